@@ -1,0 +1,1 @@
+"""Scorers, and adapters for Fairlearn and AIF360."""

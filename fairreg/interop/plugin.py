@@ -1,0 +1,1 @@
+"""Registers the metrics and mitigators of Fairlearn and AIF360."""

@@ -1,0 +1,47 @@
+"""The Metric interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fairreg import registry
+from fairreg.errors import InputError
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A Fairlearn-style function, with what scorers, audits and selection rules need to know.
+
+    Parameters
+    ----------
+    fn : callable
+        ``fn(y_true, y_pred, *, sensitive_features)``, returning one number. It may also take
+        ``sample_weight`` and ``pos_label``.
+    takes : {"scores", "decisions"}
+        What its second argument holds.
+    greater_is_better : bool
+        Scorers negate the metric when this is false.
+    gap : bool
+        Whether 0 is fair. An audit gives a gap its noise floor and p-value.
+    given_label : bool
+        Whether it conditions on the class, so that groups are shuffled within classes.
+    """
+
+    fn: Callable[..., Any]
+    takes: Literal["scores", "decisions"] = "decisions"
+    greater_is_better: bool = False
+    gap: bool = False
+    given_label: bool = False
+
+    def __post_init__(self) -> None:
+        if self.takes not in ("scores", "decisions"):
+            raise InputError(f"takes must be 'scores' or 'decisions', not {self.takes!r}.")
+
+    def __call__(self, y_true: Any, y_pred: Any, **options: Any) -> Any:
+        return self.fn(y_true, y_pred, **options)
+
+
+def get_metric(metric: str | Metric) -> Metric:
+    """Look a metric up by its registry name; a `Metric` is returned as it is."""
+    found: Metric = metric if isinstance(metric, Metric) else registry.resolve("metric", metric)
+    return found

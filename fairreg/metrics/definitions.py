@@ -1,0 +1,200 @@
+"""The public metrics.
+
+All take ``(y_true, y_pred or y_score, *, sensitive_features, sample_weight, pos_label)``. Several
+attribute columns are crossed. With more than two classes each is judged against the rest: gaps
+take the worst class, and AUCs the mean.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairreg.errors import UndefinedMetricWarning, preview
+from fairreg.groups import Floats, Grouping, as_weights, encode_attributes
+from fairreg.metrics import statistics
+from fairreg.metrics.tasks import decision_tasks, score_tasks
+
+
+def auc(
+    y_true: Any,
+    y_score: Any,
+    *,
+    sensitive_features: Any = None,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """Pooled ROC AUC; ties count half. `sensitive_features` is accepted and not used."""
+    tasks = score_tasks(y_true, y_score, pos_label)
+    n_rows = len(tasks[0].truth)
+    everyone, weights = np.zeros(n_rows, np.int64), as_weights(sample_weight, n_rows)
+    by_class = [statistics.group_aucs(t.truth, t.predicted, everyone, 1, weights) for t in tasks]
+    value = float(statistics.defined_mean(np.concatenate(by_class)))
+    if np.isnan(value):
+        warnings.warn("AUC is undefined on rows of one class.", UndefinedMetricWarning, 2)
+    return value
+
+
+def group_auc(
+    y_true: Any,
+    y_score: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> "pd.Series[float]":
+    """The AUC within each group; NaN for a group with one class."""
+    aucs, groups = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
+    return pd.Series(statistics.defined_mean(aucs, axis=0), list(groups.labels), name="auc")
+
+
+def worst_group_auc(
+    y_true: Any,
+    y_score: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """The smallest of the groups' AUCs."""
+    aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
+    return -float(statistics.largest(-statistics.defined_mean(aucs, axis=0)))
+
+
+def mean_group_auc(
+    y_true: Any,
+    y_score: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """The unweighted mean of the groups' AUCs, which gains nothing from differing base rates."""
+    aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
+    return float(statistics.defined_mean(statistics.defined_mean(aucs, axis=0)))
+
+
+def delta_auc(
+    y_true: Any,
+    y_score: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """The largest group AUC minus the smallest, as in FCRO."""
+    aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
+    return _worst_class(statistics.spread(aucs))
+
+
+def es_auc(
+    y_true: Any,
+    y_score: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """Equity-scaled AUC, FRP's equation 12: AUC / (1 + sum of |AUC - group AUC|)."""
+    aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
+    if np.isnan(aucs).all():
+        return float("nan")
+    pooled = auc(y_true, y_score, sample_weight=sample_weight, pos_label=pos_label)
+    return pooled / (1 + float(np.nansum(abs(pooled - statistics.defined_mean(aucs, axis=0)))))
+
+
+def dpd(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """Demographic parity difference, FRP's equation 13: the range of the decision rate."""
+    tasks = decision_tasks(y_true, y_pred, pos_label)
+    groups, weights = _rows(len(tasks[0].truth), sensitive_features, sample_weight)
+    rates = np.array([_rates(task.predicted, groups, weights) for task in tasks])
+    _warn_undefined("The decision rate", rates, groups)
+    return _worst_class(statistics.spread(rates))
+
+
+def delta_ed(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """Equalised-odds gap, FCRO's equation 9: the larger of the TPR range and the FPR range."""
+    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label)
+    return _worst_class(statistics.odds_range(tpr, fpr))
+
+
+def deodds(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> float:
+    """FRP's equation 14: the largest |TPR difference| + |FPR difference| of any two groups."""
+    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label)
+    return _worst_class(statistics.odds_pair_sum(tpr, fpr))
+
+
+def _rows(n_rows: int, sensitive_features: Any, sample_weight: Any) -> tuple[Grouping, Floats]:
+    return encode_attributes(sensitive_features, n_rows).joint(), as_weights(sample_weight, n_rows)
+
+
+def _rates(decided: Any, groups: Grouping, weights: Floats) -> Floats:
+    return statistics.group_rates(decided, groups.codes, len(groups.labels), weights)
+
+
+def _aucs(
+    y_true: Any, y_score: Any, sensitive_features: Any, sample_weight: Any, pos_label: Any
+) -> tuple[Floats, Grouping]:
+    """AUCs shaped (classes, groups)."""
+    tasks = score_tasks(y_true, y_score, pos_label)
+    groups, weights = _rows(len(tasks[0].truth), sensitive_features, sample_weight)
+    codes, n_groups = groups.codes, len(groups.labels)
+    aucs = np.array(
+        [statistics.group_aucs(t.truth, t.predicted, codes, n_groups, weights) for t in tasks]
+    )
+    _warn_undefined("AUC", aucs, groups)
+    return aucs, groups
+
+
+def _odds(
+    y_true: Any, y_pred: Any, sensitive_features: Any, sample_weight: Any, pos_label: Any
+) -> tuple[Floats, Floats]:
+    """True and false positive rates, each shaped (classes, groups)."""
+    tasks = decision_tasks(y_true, y_pred, pos_label)
+    groups, weights = _rows(len(tasks[0].truth), sensitive_features, sample_weight)
+    tpr = np.array([_rates(t.predicted, groups, weights * t.truth) for t in tasks])
+    fpr = np.array([_rates(t.predicted, groups, weights * ~t.truth) for t in tasks])
+    _warn_undefined("TPR", tpr, groups)
+    _warn_undefined("FPR", fpr, groups)
+    return tpr, fpr
+
+
+def _worst_class(gaps: Floats) -> float:
+    gap = float(statistics.largest(gaps))
+    if np.isnan(gap):
+        message = "The gap is undefined: fewer than two groups can be compared."
+        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
+    return gap
+
+
+def _warn_undefined(quantity: str, values: Floats, groups: Grouping) -> None:
+    undefined = [repr(groups.labels[g]) for g in np.flatnonzero(np.isnan(values).any(axis=0))]
+    if undefined:
+        warnings.warn(
+            f"{quantity} is undefined, for lack of rows of a class, and is left out for: "
+            f"{preview(undefined)}.",
+            UndefinedMetricWarning,
+            stacklevel=4,
+        )

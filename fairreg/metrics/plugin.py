@@ -1,0 +1,22 @@
+"""Registers the bundled metrics, as any plugin would."""
+
+from fairreg import Spec, hookimpl
+
+SUMMARIES = {
+    "auc": "Pooled ROC AUC",
+    "worst_group_auc": "The lowest AUC of any group",
+    "mean_group_auc": "The mean AUC within groups",
+    "es_auc": "Equity-scaled AUC",
+    "delta_auc": "Range of the groups' AUCs",
+    "dpd": "Range of the positive-decision rate",
+    "delta_ed": "The larger of the TPR range and the FPR range",
+    "deodds": "TPR gap plus FPR gap of the worst pair of groups",
+}
+
+
+@hookimpl
+def fairreg_metrics() -> list[Spec]:
+    return [
+        Spec(name, f"fairreg.metrics.records:{name.upper()}", summary)
+        for name, summary in SUMMARIES.items()
+    ]

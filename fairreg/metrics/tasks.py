@@ -1,0 +1,98 @@
+"""Checks predictions against labels, and splits them into one-against-the-rest tasks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairreg.errors import InputError, preview
+from fairreg.groups import Flags, as_vector, check_length, encode_labels, positive_class
+
+
+@dataclass(frozen=True)
+class BinaryTask:
+    """One class against the rest, with its scores or its decisions."""
+
+    label: Any
+    truth: Flags
+    predicted: NDArray[Any]
+
+
+def as_scores(y_score: Any, n_rows: int) -> NDArray[np.float64]:
+    """Check scores: one column, or one for each class."""
+    try:
+        scores = np.asarray(y_score, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"y_score must hold numbers, such as predict_proba's: {error}") from error
+    if scores.ndim not in (1, 2):
+        raise InputError(f"y_score must be a column or a matrix, but has shape {scores.shape}.")
+    check_length("y_score", len(scores), n_rows)
+    broken = ~np.isfinite(scores.reshape(n_rows, -1)).all(axis=1)
+    if broken.any():
+        raise InputError(f"y_score is NaN or infinite at positions {preview(broken.nonzero()[0])}.")
+    return scores[:, 0] if scores.shape[1:] == (1,) else scores
+
+
+def score_tasks(y_true: Any, y_score: Any, pos_label: Any) -> list[BinaryTask]:
+    """Pair each class that is judged with its column of scores."""
+    classes, codes = encode_labels(y_true, "y_true")
+    scores = as_scores(y_score, len(codes))
+    if len(classes) == 1:  # As in a small group's slice: no AUC exists, whichever column is meant.
+        return [BinaryTask(classes[0], codes == 0, np.zeros(len(codes)))]
+    if scores.ndim == 1:
+        if len(classes) > 2 and pos_label is None:
+            raise InputError(
+                f"y_true has {len(classes)} classes but y_score has one column. Pass all of "
+                "predict_proba's columns, or name this column's class with pos_label=."
+            )
+        (positive,) = _judged(classes, pos_label)
+        return [BinaryTask(classes[positive], codes == positive, scores)]
+    if scores.shape[1] != len(classes):
+        if classes.dtype.kind not in "iu" or classes[0] < 0 or classes[-1] >= scores.shape[1]:
+            raise InputError(
+                f"y_score has {scores.shape[1]} columns but y_true has {len(classes)} classes. "
+                "Pass one column for each class, in sorted order, or number the classes from 0."
+            )
+        classes, codes = np.arange(scores.shape[1]), classes[codes]
+    return [BinaryTask(classes[k], codes == k, scores[:, k]) for k in _judged(classes, pos_label)]
+
+
+def decision_tasks(y_true: Any, y_pred: Any, pos_label: Any) -> list[BinaryTask]:
+    """Pair each class that is judged with whether it was decided."""
+    classes, codes = encode_labels(y_true, "y_true")
+    decided_codes, decided = pd.factorize(as_vector(y_pred, "y_pred"), use_na_sentinel=False)
+    check_length("y_pred", len(decided_codes), len(codes))
+    known = classes.tolist()
+    strangers = [label for label in decided.tolist() if label not in known]
+    if not _could_be_classes(strangers, known):
+        raise InputError(
+            f"y_pred holds {preview(strangers, 3)}, but the classes are {preview(known)}. This "
+            "metric takes decisions, not scores: pass predict(X), or threshold the scores first."
+        )
+    known += strangers
+    decisions = np.array([known.index(label) for label in decided.tolist()])[decided_codes]
+    if len(known) == 1:
+        return [BinaryTask(known[0], codes == 0, decisions == 0)]
+    judged = _judged(np.array(known, dtype=object), pos_label)
+    return [BinaryTask(known[k], codes == k, decisions == k) for k in judged]
+
+
+def _could_be_classes(strangers: list[Any], known: list[Any]) -> bool:
+    """Whether decisions that never occur in y_true may be classes that a small sample lacks."""
+    alike = all(
+        isinstance(label, str) if isinstance(known[0], str) else _is_whole(label)
+        for label in strangers
+    )
+    return not strangers or (alike and len(known) != 2 and len(strangers) <= len(known))
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | float) and float(value).is_integer()
+
+
+def _judged(classes: NDArray[Any], pos_label: Any) -> list[int]:
+    if pos_label is not None:
+        return [positive_class(classes, pos_label)]
+    return [1] if len(classes) == 2 else list(range(len(classes)))

@@ -1,0 +1,171 @@
+"""Discovers plugins and looks their entries up by name, importing a target only when it is used."""
+
+import functools
+import pkgutil
+import warnings
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
+from typing import Any, Literal, get_args
+
+import pluggy
+
+from fairreg import hookspecs
+from fairreg.errors import FairregError, FairregWarning, InputError, PluginError, unknown_name
+from fairreg.hookspecs import Spec
+
+Kind = Literal["debiaser", "encoder", "metric"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass
+class _Plugins:
+    manager: pluggy.PluginManager
+    entries: dict[str, dict[Kind, list[Spec]]] = field(default_factory=dict)
+
+    def add(self, plugin: object, name: str, package: str) -> None:
+        """Register a plugin whole, or not at all."""
+        try:
+            self.manager.register(plugin, name)
+            self.manager.check_pending()
+            self.entries[name] = {kind: self._offered(plugin, kind, package) for kind in KINDS}
+        except Exception:
+            self.remove(name)
+            raise
+
+    def remove(self, name: str) -> None:
+        self.manager.unregister(name=name)
+        self.entries.pop(name, None)
+
+    def _offered(self, plugin: object, kind: Kind, package: str) -> list[Spec]:
+        others = self.manager.get_plugins() - {plugin}
+        hook = self.manager.subset_hook_caller(f"fairreg_{kind}s", remove_plugins=others)
+        return [replace(spec, package=package) for specs in hook() for spec in specs]
+
+
+@functools.cache
+def _plugins() -> _Plugins:
+    plugins = _Plugins(pluggy.PluginManager("fairreg"))
+    plugins.manager.add_hookspecs(hookspecs)
+    for point in entry_points(group="fairreg"):
+        package = point.dist.name if point.dist else point.module
+        try:
+            plugins.add(point.load(), f"{package}:{point.name}", package)
+        except Exception as error:
+            warnings.warn(
+                f"The plugin {point.name!r} of the package {package!r} failed to load and is left "
+                f"out: {type(error).__name__}: {error}",
+                FairregWarning,
+                stacklevel=2,
+            )
+    return plugins
+
+
+def specs(kind: Kind) -> dict[str, Spec]:
+    """Return the entries of one kind by name."""
+    found: dict[str, Spec] = {}
+    for offered in _plugins().entries.values():
+        for spec in offered[kind]:
+            if spec.name in found:
+                raise PluginError(
+                    f"The {kind} name {spec.name!r} is claimed by both "
+                    f"{found[spec.name].package!r} and {spec.package!r}. Rename one, or remove "
+                    "it with pip uninstall or fairreg.unregister."
+                )
+            found[spec.name] = spec
+    return dict(sorted(found.items()))
+
+
+def resolve(kind: Kind, name: str) -> Any:
+    """Import and return the class or record that is registered under a name."""
+    known = specs(kind)
+    if name not in known:
+        raise unknown_name("method" if kind == "debiaser" else kind, name, known)
+    spec = known[name]
+    if not isinstance(spec.target, str):
+        return spec.target
+    try:
+        return pkgutil.resolve_name(spec.target)
+    except FairregError:
+        raise
+    except Exception as error:
+        raise PluginError(
+            f"The {kind} {name!r} of the package {spec.package!r} failed to load: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+def _class_name(spec: Spec) -> str | None:
+    if isinstance(spec.target, str):
+        return spec.target.rpartition(":")[2]
+    return getattr(spec.target, "__name__", None)
+
+
+def find_class(class_name: str) -> Any:
+    """Return the registered method or encoder class of this name, or None."""
+    for kind in ("debiaser", "encoder"):
+        for spec in specs(kind).values():
+            if _class_name(spec) == class_name:
+                return resolve(kind, spec.name)
+    return None
+
+
+def name_of(kind: Kind, cls: type) -> str | None:
+    """Return the name under which a class is registered, or None."""
+    for spec in specs(kind).values():
+        if _class_name(spec) == cls.__name__ and resolve(kind, spec.name) is cls:
+            return spec.name
+    return None
+
+
+def list_debiasers() -> list[Spec]:
+    """List the registered methods."""
+    return list(specs("debiaser").values())
+
+
+def list_encoders() -> list[Spec]:
+    """List the registered encoders."""
+    return list(specs("encoder").values())
+
+
+def list_metrics() -> list[Spec]:
+    """List the registered metrics."""
+    return list(specs("metric").values())
+
+
+def create(name: str, **params: Any) -> Any:
+    """Make a method by its registry name, as in ``create("fcro", rank=3)``."""
+    method = resolve("debiaser", name)()
+    known = method.get_params()
+    for param in params:
+        if param.partition("__")[0] not in known:
+            raise unknown_name(f"parameter of {name}", param, known)
+    return method.set_params(**params)
+
+
+def register(plugin: object) -> None:
+    """Add a plugin without packaging it: any module or object with `hookimpl` functions."""
+    plugins = _plugins()
+    if plugins.manager.is_registered(plugin):
+        unregister(plugin)  # A notebook cell that is run again offers its newer classes.
+    package = getattr(plugin, "__name__", type(plugin).__name__)
+    name = f"{package}:{id(plugin)}"
+    plugins.add(plugin, name, package)
+    try:
+        if not any(plugins.entries[name].values()):
+            raise InputError(
+                f"{package} offers nothing. A plugin has a function fairreg_debiasers, "
+                "fairreg_encoders or fairreg_metrics, marked with @fairreg.hookimpl."
+            )
+        for kind in KINDS:
+            specs(kind)
+    except FairregError:
+        plugins.remove(name)
+        raise
+
+
+def unregister(plugin: object) -> None:
+    """Remove a plugin that `register` added."""
+    name = _plugins().manager.get_name(plugin)
+    if name is None:
+        raise InputError(f"{plugin!r} is not a registered plugin.")
+    _plugins().remove(name)

@@ -1,0 +1,52 @@
+"""Named rules that turn scores into decisions. A score at or above the threshold is positive."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from fairreg.errors import InputError, unknown_name
+from fairreg.groups import Flags, Floats
+
+
+@dataclass(frozen=True)
+class ThresholdRule:
+    """A fixed number, ``"prevalence"`` or ``"sensitivity:0.9"``."""
+
+    name: str
+    value: float = float("nan")
+
+    @classmethod
+    def parse(cls, rule: float | str) -> "ThresholdRule":
+        """Read a rule as users write it."""
+        if rule == "prevalence":
+            return cls("prevalence")
+        name, _, number = str(rule).rpartition(":")
+        try:
+            value = float(rule if isinstance(rule, Real) else number)
+        except ValueError:
+            forms = ["prevalence", "sensitivity:0.9", "fixed:0.5"]
+            raise unknown_name("threshold rule", rule, forms) from None
+        if name not in ("", "fixed", "sensitivity"):
+            raise unknown_name("threshold rule", name, ["prevalence", "sensitivity", "fixed"])
+        if not np.isfinite(value) or (name == "sensitivity" and not 0 < value <= 1):
+            raise InputError(
+                f"threshold={rule!r} is out of range: a threshold is finite, and a sensitivity is "
+                "a fraction, as in 'sensitivity:0.9'."
+            )
+        return cls(name or "fixed", value)
+
+    def choose(self, truth: Flags, scores: Floats) -> float:
+        """Find the threshold on these rows."""
+        if self.name == "fixed":
+            return self.value
+        if not truth.any():
+            raise InputError(f"The threshold rule {self.name!r} needs positive rows, and has none.")
+        if self.name == "prevalence":
+            return _admitting(scores, int(truth.sum()))
+        return _admitting(scores[truth], int(np.ceil(self.value * truth.sum() - 1e-9)))
+
+
+def _admitting(scores: Floats, count: int) -> float:
+    """The threshold that the top `count` scores reach."""
+    return float(np.sort(scores)[-count])
