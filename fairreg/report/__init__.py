@@ -1,0 +1,1 @@
+"""Tables, figures and HTML pages, made from plain data."""

@@ -1,0 +1,85 @@
+"""One self-contained HTML page: findings first, then sections of text, tables and figures."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fairreg.report.tables import Destination, as_text, save
+
+Block = str | pd.DataFrame | Figure
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("fairreg.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading and what stands under it.
+
+    Parameters
+    ----------
+    title : str
+    blocks : sequence of str, DataFrame or Figure
+        A string is a paragraph of plain text. A figure's label (``Figure.set_label``) is its
+        alternative text.
+    """
+
+    title: str
+    blocks: Sequence[Block]
+
+
+def render_page(
+    title: str,
+    findings: Sequence[str],
+    sections: Sequence[Section],
+    path: Destination | None = None,
+) -> str:
+    """Return a page that needs no script and no other file, and write it to `path` if given."""
+    return save(_render("page.html", title, findings, sections), path)
+
+
+def render_fragment(title: str, findings: Sequence[str], sections: Sequence[Section]) -> str:
+    """Return the same content without the page and its styles, for a notebook's output cell."""
+    return _render("content.html", title, findings, sections)
+
+
+def _render(template: str, title: str, findings: Sequence[str], sections: Sequence[Section]) -> str:
+    prepared = [(s.title, [_prepare(block, s.title) for block in s.blocks]) for s in sections]
+    return _TEMPLATES.get_template(template).render(
+        title=title, findings=findings, sections=prepared
+    )
+
+
+def _prepare(block: Block, heading: str) -> dict[str, Any]:
+    if isinstance(block, pd.DataFrame):
+        header, rows, numeric = as_text(block)
+        return {"kind": "table", "header": header, "rows": rows, "numeric": numeric}
+    if isinstance(block, Figure):
+        return {"kind": "figure", "svg": _base64_svg(block), "alt": block.get_label() or heading}
+    return {"kind": "text", "text": block}
+
+
+def _base64_svg(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    # The browser sets the text, so scripts that matplotlib's font lacks still show. The fixed
+    # salt and the absent date make the same figure give the same bytes.
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fairreg"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return base64.b64encode(buffer.getvalue()).decode()

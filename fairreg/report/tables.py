@@ -1,0 +1,111 @@
+"""Tables as CSV, Markdown and LaTeX. Whatever a label holds, it stays text.
+
+A named index becomes the first columns; an unnamed one is left out.
+"""
+
+import csv
+import re
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Destination = str | PathLike[str]
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # At the start of a row, these would be read as options of the line break before it.
+    | {character: f"{{{character}}}" for character in "[*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def to_csv(table: pd.DataFrame, path: Destination | None = None) -> str:
+    """Return the table as CSV at full precision, and write it to `path` if one is given.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    safe = _flat(table).astype(object).map(_defuse).rename(columns=_defuse)
+    # Quoting all text also holds a label together where the separator is ";" or a tab.
+    text = safe.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    return save(text, path)
+
+
+def to_markdown(table: pd.DataFrame, path: Destination | None = None, *, digits: int = 3) -> str:
+    """Return the table as Markdown, and write it to `path` if one is given."""
+    header, rows, numeric = as_text(table, digits)
+
+    def line(cells: Iterable[str]) -> str:
+        return "| " + " | ".join(_MARKDOWN_MARKUP.sub(r"\\\g<0>", cell) for cell in cells) + " |\n"
+
+    rule = line("---:" if right else "---" for right in numeric)
+    return save(line(header) + rule + "".join(map(line, rows)), path)
+
+
+def to_latex(table: pd.DataFrame, path: Destination | None = None, *, digits: int = 3) -> str:
+    """Return the table as a booktabs ``tabular``, and write it to `path` if one is given."""
+    header, rows, numeric = as_text(table, digits)
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cell.translate(_LATEX) for cell in cells) + " \\\\\n"
+
+    alignment = "".join("r" if right else "l" for right in numeric)
+    head = f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{line(header)}\\midrule\n"
+    return save(head + "".join(map(line, rows)) + "\\bottomrule\n\\end{tabular}\n", path)
+
+
+def as_text(table: pd.DataFrame, digits: int = 3) -> tuple[list[str], list[list[str]], list[bool]]:
+    """Return the header and the rows as unescaped text, and which columns hold numbers."""
+    flat = _flat(table)
+    rows = [[_cell(value, digits) for value in row] for row in flat.itertuples(index=False)]
+    numeric = [dtype.kind in "iuf" for dtype in flat.dtypes]
+    return [_cell(name, digits) for name in flat.columns], rows, numeric
+
+
+def with_interval(value: float, low: float, high: float, digits: int = 3) -> str:
+    """Write an estimate as ``0.712 [0.655, 0.764]``, or nothing if it is undefined."""
+    interval = "" if np.isnan(low) else f" [{low:.{digits}f}, {high:.{digits}f}]"
+    return "" if np.isnan(value) else f"{value:.{digits}f}{interval}"
+
+
+def save(text: str, path: Destination | None) -> str:
+    """Write the text to `path`, if one is given, making its folder; return the text."""
+    if path is not None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(text, encoding="utf-8", newline="")
+    return text
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    named = any(name is not None for name in table.index.names)
+    if isinstance(table.columns, pd.MultiIndex):
+        table = table.set_axis([" ".join(map(str, parts)) for parts in table.columns], axis=1)
+    return table.reset_index(drop=not named, allow_duplicates=True)
+
+
+def _defuse(value: Any) -> Any:
+    risky = isinstance(value, str) and _FORMULA.match(value)
+    return f"'{value}" if risky and not _NEGATIVE_NUMBER.fullmatch(value) else value
+
+
+def _cell(value: Any, digits: int) -> str:
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float | np.floating):
+        return f"{value:.{digits}f}"
+    return " ".join(str(value).split())
