@@ -1,7 +1,19 @@
 """Data sets: users' own tables, the papers' data sets, and bias amplification."""
 
+from fairreg.datasets.amplify import amplify_bias
+from fairreg.datasets.chexpert import load_chexpert
 from fairreg.datasets.dataset import Dataset
+from fairreg.datasets.harvard import load_fairvlmed, load_harvard_gf
 from fairreg.datasets.manifest import load_inputs, load_table
 from fairreg.datasets.tables import read_table
 
-__all__ = ["Dataset", "load_inputs", "load_table", "read_table"]
+__all__ = [
+    "Dataset",
+    "amplify_bias",
+    "load_chexpert",
+    "load_fairvlmed",
+    "load_harvard_gf",
+    "load_inputs",
+    "load_table",
+    "read_table",
+]

@@ -27,15 +27,13 @@ def read_attributes(table: Table, specs: Iterable[str]) -> pd.DataFrame:
         name, operator, argument = split_spec(spec, table.cells.columns)
         if name in attributes:
             raise InputError(f"The attribute {name!r} is given twice. Keep one of its forms.")
-        column = table.numbers(name) if operator == ":" else table.codes(name)
+        column = _bands(table, name, argument) if operator == ":" else table.codes(name)
         unknown = int(column.isna().sum())
         if unknown == len(column):
             raise InputError(f"{table.path} has no value of {name!r}. Choose another attribute.")
         if unknown:
             table.notes.append(f"{name!r} is unknown in {unknown} of {len(column)} rows.")
-        if operator == ":":
-            column = _bands(column, argument, spec)
-        elif operator == "=":
+        if operator == "=":
             column = _one_against_rest(column, argument, table)
         attributes[name] = column
     if not attributes:
@@ -43,7 +41,7 @@ def read_attributes(table: Table, specs: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame(attributes).reset_index(drop=True)
 
 
-def _bands(numbers: Column, listed: str, spec: str) -> Column:
+def _bands(table: Table, name: str, listed: str) -> Column:
     try:
         cuts = [float(cut) for cut in listed.split(",")]
     except ValueError:
@@ -51,13 +49,14 @@ def _bands(numbers: Column, listed: str, spec: str) -> Column:
     edges = [-np.inf, *cuts, np.inf]
     if not all(low < high for low, high in pairwise(edges)):
         raise InputError(
-            f"The cut points in {spec!r} must be numbers in rising order, as in "
-            f"'{numbers.name}:40,60'. To set one value against the rest, write "
-            f"'{numbers.name}=VALUE'."
+            f"The cut points in '{name}:{listed}' must be numbers in rising order, as in "
+            f"'{name}:40,60'. To set one value against the rest, write "
+            f"'{name}=VALUE'."
         )
     names = [f"{cut:.15g}" for cut in cuts]
     middle = [f"over {low} to {high}" for low, high in pairwise(names)]
-    return pd.cut(numbers, edges, labels=[f"up to {names[0]}", *middle, f"over {names[-1]}"])
+    labels = [f"up to {names[0]}", *middle, f"over {names[-1]}"]
+    return pd.cut(table.numbers(name), edges, labels=labels)
 
 
 def _one_against_rest(column: Column, typed: str, table: Table) -> Column:

@@ -94,7 +94,9 @@ def _read_delimited(path: Path) -> pd.DataFrame:
             'Close it, and write a mark inside a quoted value twice ("").'
         ) from error
     _check_widths(rows, separator, path)
-    return pd.DataFrame(list(rows.values()), index=list(rows), dtype="str").fillna("")
+    width = max(map(len, rows.values()), default=0)
+    padded = [row + [""] * (width - len(row)) for row in rows.values()]
+    return pd.DataFrame(padded, index=list(rows), dtype="str")
 
 
 def _regularity(text: str, separator: str) -> tuple[int, int]:
@@ -133,6 +135,7 @@ def _under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
     repeats = cells.index[(cells == header).all(axis=1)]
     if len(repeats):
         raise InputError(f"{path}, row {repeats[0]} repeats the header. Delete that row.")
+    _check_last_row(cells, path)
     return cells.set_axis(_column_names(header.tolist(), path), axis=1)
 
 
@@ -146,6 +149,14 @@ def _check_header(header: list[str], number: int, path: Path) -> None:
             "the rows above the header. Otherwise name every column, and put quotes around "
             "values that contain the separator."
         )
+
+
+def _check_last_row(cells: pd.DataFrame, path: Path) -> None:
+    """A row of totals would pass for a sample, with the number of positives as its class."""
+    leading = cells.iloc[:, 0].str.strip(" :").str.lower()
+    totals = cells.index[leading.isin(["total", "totals", "grand total", "sum"])]
+    if len(totals) == 1 and totals[0] == cells.index[-1] and (cells.iloc[-1] == "").any():
+        raise InputError(f"{path}, row {totals[0]} holds totals, not a sample. Delete that row.")
 
 
 def _column_names(header: list[str], path: Path) -> pd.Index:

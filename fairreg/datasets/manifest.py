@@ -12,7 +12,7 @@ import pandas as pd
 from fairreg.datasets.attributes import read_attributes, split_spec
 from fairreg.datasets.dataset import Dataset
 from fairreg.datasets.tables import Table
-from fairreg.datasets.words import Column, as_list, find_value, meaning, spelled_as
+from fairreg.datasets.words import Column, as_list, find_value, fold, meaning, spelled_as
 from fairreg.errors import InputError, preview, unknown_name
 
 SPLIT_NAMES = {
@@ -68,7 +68,7 @@ def load_table(
     where : dict, optional
         Keep the rows where each column has the given value, or one of a list.
     text_columns : list of str
-        Features that are categories even if they look like numbers.
+        Features, or the target, that are categories even if they look like numbers.
     sheet : str, optional
         The sheet to read, in a workbook that has several.
 
@@ -86,7 +86,7 @@ def load_table(
 
     for name, wanted in where.items():
         table.keep(_matching_rows(table, name, as_list(wanted)))
-    y = _labels(table, target)
+    y = _labels(table, target, as_text=target in as_list(text_columns))
     if image is None:
         X: Any = table.frame(_feature_names(table, features, target, roles, dropped), text_columns)
     else:
@@ -165,7 +165,7 @@ def _matching_rows(table: Table, name: str, wanted: list[Any]) -> Column:
     return spelled_as(column, wanted)
 
 
-def _labels(table: Table, name: str) -> Column:
+def _labels(table: Table, name: str, as_text: bool) -> Column:
     """Read the labels, and leave the rows that have none out of the table."""
     # A code is meant for a measurement: an age of 0 may be unknown, but a label of 0 is not.
     words = [word for word in table.missing if isinstance(meaning(word), str)]
@@ -183,7 +183,7 @@ def _labels(table: Table, name: str) -> Column:
         )
     table.keep(known)
     labels.keep(known)
-    y = labels.values(name)
+    y = labels.words(name) if as_text else labels.values(name)
     table.notes += labels.notes
     if y.dtype.kind == "f":
         if (y != y.round()).any():
@@ -202,7 +202,7 @@ def _feature_names(
     else:
         names = as_list(features)
     names = [name for name in names if name not in dropped]
-    if target in names:
+    if fold(target) in map(fold, names):
         raise InputError(f"The target {target!r} is also among the features. Leave it out there.")
     if not names:
         raise InputError(

@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
 from fairreg.datasets.cells import read_cells
-from fairreg.datasets.words import BOOLEANS, Column, as_list, one_spelling, spelled_as
+from fairreg.datasets.words import BOOLEANS, Column, as_list, fold, one_spelling, spelled_as
 from fairreg.errors import InputError, preview, unknown_name
 
 # Programs write these for an empty cell, and nobody names a category so.
@@ -49,10 +49,14 @@ class Table:
         return cls(file, read_cells(file, sheet), missing)
 
     def require(self, names: Iterable[str]) -> None:
-        """Refuse a name that is not in the header."""
+        """Refuse a name that is not in the header. A column in another case takes the name."""
         for name in names:
-            if name not in self.cells:
+            if name in self.cells:
+                continue
+            alike = [column for column in self.cells.columns if fold(column) == fold(name)]
+            if len(alike) != 1:
                 raise unknown_name(f"column of {self.path}:", name, self.cells.columns)
+            self.cells = self.cells.rename(columns={alike[0]: name})
 
     def keep(self, rows: Column) -> None:
         """Go on with the flagged rows only."""
@@ -61,7 +65,7 @@ class Table:
     def fault(self, cells: Column, problem: str) -> InputError:
         """Build the error for faulty cells of one column, pointing at the first."""
         more = f" (also row {preview(cells.index[1:], 3)})" if len(cells) > 1 else ""
-        value = "the empty cell" if pd.isna(cells.iloc[0]) else repr(str(cells.iloc[0]))
+        value: str = "the empty cell" if cells.isna().iloc[0] else repr(str(cells.iloc[0]))
         return InputError(
             f"{self.path}, row {cells.index[0]}{more}, column {cells.name!r}: {value} {problem}"
         )
@@ -97,7 +101,7 @@ class Table:
                 )
         return words
 
-    def numbers(self, name: str) -> Column:
+    def numbers(self, name: str, other_fix: str = "") -> Column:
         """A column as numbers, or an error at the first cell that is not one."""
         written = self._present(name, also_empty=_EMPTY_AMONG_NUMBERS)
         written = written.str.replace("\N{MINUS SIGN}", "-")
@@ -106,9 +110,8 @@ class Table:
         if len(strays):
             raise self.fault(
                 strays,
-                "is not a plain number, in a column of numbers. Write it with no unit or "
-                f"thousands separator. If it means unknown, pass --missing {strays.iloc[0]!r}; if "
-                "the column holds categories, name it in text_columns.",
+                "is not a plain number. Write it with no unit or thousands separator, or pass "
+                f"--missing {strays.iloc[0]!r} if it means unknown.{other_fix}",
             )
         if len(filled) == len(written) and filled.str.fullmatch(_WHOLE).all():
             return filled.astype(object).astype(np.int64)
@@ -125,7 +128,7 @@ class Table:
             numeric |= filled.str.fullmatch(_DRESSED_NUMBER)
         # Distinct values count too: "not done" may fill most of a column of measurements.
         if numeric.all() or numeric.mean() >= 0.5 or numeric[~filled.duplicated()].mean() > 0.5:
-            return self.numbers(name)
+            return self.numbers(name, " If the column holds categories, name it in text_columns.")
         if filled.str.lower().isin(BOOLEANS).all():
             flags = filled.str.lower().map(BOOLEANS)
             complete = len(flags) == len(self.cells)
@@ -145,7 +148,11 @@ class Table:
             else dict.fromkeys(as_list(text_columns), ())
         )
         self.require(known)
-        columns = {n: self.words(n, known[n]) if n in known else self.values(n) for n in names}
+        known = {fold(name): values for name, values in known.items()}
+        columns = {
+            name: self.words(name, known[fold(name)]) if fold(name) in known else self.values(name)
+            for name in names
+        }
         return pd.DataFrame(columns, index=self.cells.index).reset_index(drop=True)
 
     def _present(self, name: str, also_empty: Iterable[str] = ()) -> Column:
@@ -176,8 +183,8 @@ class Table:
     @cached_property
     def _decimal_mark(self) -> str:
         """The mark that the file uses in the numbers that can be read only one way."""
-        for _, column in self._all_cells.select_dtypes("str").items():
-            filled = column.str.strip().replace("", None).dropna()
+        for _, column in self._all_cells.items():
+            filled = column.astype("str").str.strip().replace("", None).dropna()
             numbers = filled[filled.str.fullmatch(_NUMBER)]
             clear = numbers[~numbers.str.fullmatch(_MAYBE_THOUSANDS)]
             if 2 * len(numbers) > len(filled) and clear.str.contains(",").any():

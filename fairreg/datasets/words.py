@@ -9,11 +9,14 @@ import pandas as pd
 Column: TypeAlias = "pd.Series[Any]"
 
 BOOLEANS = {"true": True, "false": False}
+# What word processors put in place of quotes and hyphens, and two invisible characters.
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013", "''\"\"-", "\u200b\0")
 
 
 def fold(value: object) -> str:
-    """Reduce a value to what is left when case, spacing and Unicode form are set aside."""
-    return " ".join(unicodedata.normalize("NFC", str(value)).split()).casefold()
+    """Reduce a value to what is left when case, spacing, typography and a full stop go."""
+    plain = unicodedata.normalize("NFKC", str(value)).translate(_TYPOGRAPHY)
+    return " ".join(plain.split()).casefold().removesuffix(".")
 
 
 def meaning(value: object) -> str | float:

@@ -1,0 +1,180 @@
+"""CheXpert, joined with its demographics workbook."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from fairreg.datasets.attributes import read_attributes, split_spec
+from fairreg.datasets.dataset import Dataset
+from fairreg.datasets.tables import Table
+from fairreg.datasets.words import Column, as_list
+from fairreg.errors import InputError, unknown_name
+
+FINDINGS = (
+    "No Finding",
+    "Enlarged Cardiomediastinum",
+    "Cardiomegaly",
+    "Lung Opacity",
+    "Lung Lesion",
+    "Edema",
+    "Consolidation",
+    "Pneumonia",
+    "Atelectasis",
+    "Pneumothorax",
+    "Pleural Effusion",
+    "Pleural Other",
+    "Fracture",
+    "Support Devices",
+)
+_ATTRIBUTES = ("race", "sex", "age")
+_AGE_CUTS = {"fcro": "age:60", "cxr_fairness": "age:40,60,80"}
+_UNCERTAIN_IS_POSITIVE = {"fcro": ("Edema", "Atelectasis"), "cxr_fairness": ()}
+_WORKBOOK = "CHEXPERT DEMO.xlsx"
+_SHEET = "CheXpert Demo 11-13"
+
+
+def load_chexpert(
+    folder: str | PathLike[str],
+    *,
+    attributes: Iterable[str] = _ATTRIBUTES,
+    target: str = "Pleural Effusion",
+    coding: str = "fcro",
+    frontal_only: bool = False,
+    official_split: bool = False,
+    demographics: str | PathLike[str] | None = None,
+) -> Dataset:
+    """Load CheXpert's chest radiographs.
+
+    Parameters
+    ----------
+    folder : str or Path
+        `CheXpert-v1.0` or `CheXpert-v1.0-small`, or the folder that holds it.
+    attributes : list of str
+        Any of "race", "sex" and "age". "age:50" sets other cuts than the coding's.
+    target : str
+        One of the 14 findings. A blank label is negative.
+    coding : {"fcro", "cxr_fairness"}
+        FCRO has White against non-White and a cut at 60 years, and takes an uncertain label as
+        positive for Edema and Atelectasis alone. CXR_Fairness has White, Black and other, cuts
+        at 40, 60 and 80, and takes every uncertain label as negative.
+    frontal_only : bool
+        Leave out the lateral views.
+    official_split : bool
+        Add the rows of `valid.csv` as the test set. By default there is `train.csv` alone, with
+        no split.
+    demographics : str or Path, optional
+        `CHEXPERT DEMO.xlsx`, if it is neither in the folder nor beside it. Only race needs it.
+
+    Returns
+    -------
+    Dataset
+        With image paths, patients, and labels such as "pleural effusion" and "no pleural effusion".
+    """
+    if target not in FINDINGS:
+        raise unknown_name("CheXpert finding", target, FINDINGS)
+    if coding not in _AGE_CUTS:
+        raise unknown_name("CheXpert coding", coding, _AGE_CUTS)
+    specs = [_AGE_CUTS[coding] if spec == "age" else spec for spec in as_list(attributes)]
+    names = [split_spec(spec, _ATTRIBUTES)[0] for spec in specs]
+    for name in names:
+        if name not in _ATTRIBUTES:
+            raise unknown_name("CheXpert attribute", name, _ATTRIBUTES)
+
+    root = _find_root(Path(folder).expanduser().absolute())
+    files = {"train": "train.csv", "test": "valid.csv"} if official_split else {"": "train.csv"}
+    rows = pd.concat(
+        _read_rows(root / file, target, frontal_only).assign(split=part)
+        for part, file in files.items()
+    )
+    notes = []
+    has_sex = rows["sex"].isin(["Male", "Female"])
+    if not has_sex.all():
+        notes.append(f"Left out {(~has_sex).sum()} rows whose sex is neither Male nor Female.")
+    rows = rows.loc[has_sex].reset_index(drop=True)
+    if "race" in names:
+        stated = rows["patient"].map(_read_races(demographics or _find_workbook(root)))
+        rows["race"] = _code_race(stated.astype("str"), coding)
+        withheld = stated.isin(["Unknown", "Patient Refused"])
+        if withheld.any():
+            notes.append(
+                f"{withheld.sum()} rows whose race is Unknown or Patient Refused count as "
+                f"{rows.loc[withheld, 'race'].iloc[0]!r}, as in the published coding."
+            )
+
+    positive = target.lower()
+    negative = "a finding" if target == "No Finding" else f"no {positive}"
+    present = rows["label"].isin([1, -1] if target in _UNCERTAIN_IS_POSITIVE[coding] else [1])
+    table = Table(root, rows)
+    sensitive_features = read_attributes(table, specs)
+    return Dataset(
+        X=rows["path"],
+        y=present.map({True: positive, False: negative}).rename(target),
+        sensitive_features=sensitive_features,
+        patients=rows["patient"],
+        split=rows["split"] if official_split else None,
+        pos_label=positive,
+        notes=(*notes, *table.notes),
+    )
+
+
+def _find_root(folder: Path) -> Path:
+    for root in (folder, folder / "CheXpert-v1.0", folder / "CheXpert-v1.0-small"):
+        if (root / "train.csv").is_file():
+            return root
+    raise InputError(
+        f"{folder} holds no train.csv. Name the folder CheXpert-v1.0 or CheXpert-v1.0-small."
+    )
+
+
+def _read_rows(file: Path, target: str, frontal_only: bool) -> pd.DataFrame:
+    table = Table.open(file)
+    if frontal_only:
+        table.keep(table.text("Frontal/Lateral") == "Frontal")
+    paths, labels = table.text("Path"), table.numbers(target).fillna(0)
+    # Paths start with the folder's published name, which a copy may no longer have.
+    parts = paths.str.extract(r"^[^/]+/(?P<inner>[^/]+/(?P<patient>patient\d+)/.+)$")
+    if parts["inner"].isna().any():
+        raise table.fault(
+            paths[parts["inner"].isna()],
+            "is not like CheXpert-v1.0/train/patient00001/study1/view1_frontal.jpg. Use the "
+            "published file, or read your own with load_table.",
+        )
+    odd = labels[~labels.isin([1, 0, -1])]
+    if len(odd):
+        raise table.fault(odd, "is not a CheXpert label. Use 1, 0, -1 or a blank.")
+    return pd.DataFrame(
+        {
+            "path": f"{file.parent}/" + parts["inner"],
+            "patient": parts["patient"],
+            "label": labels,
+            "sex": table.text("Sex"),
+            "age": table.numbers("Age"),
+        }
+    )
+
+
+def _find_workbook(root: Path) -> Path:
+    for folder in (root, root.parent):
+        if (folder / _WORKBOOK).is_file():
+            return folder / _WORKBOOK
+    raise InputError(
+        f"Race comes from {_WORKBOOK!r}, which is neither in {root} nor beside it. Put it there, "
+        "name it with demographics=, or use attributes=['sex', 'age']."
+    )
+
+
+def _read_races(workbook: str | PathLike[str]) -> Column:
+    """Each patient's race, as stated."""
+    table = Table.open(workbook, sheet=_SHEET)
+    races = table.text("PRIMARY_RACE").set_axis(table.text("PATIENT")).dropna()
+    return races[~races.index.duplicated()]
+
+
+def _code_race(stated: Column, coding: str) -> Column:
+    if coding == "fcro":
+        race = stated.str.contains("White").map({True: "White", False: "non-White"})
+    else:
+        race = stated.str.extract("^(White|Black)", expand=False).fillna("other")
+    return race.where(stated.notna())
