@@ -1,0 +1,102 @@
+"""Estimates with their confidence limits, and the arithmetic that combines them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from fairreg.groups import Floats
+
+ALPHA = 0.05
+TAIL = ALPHA / 2
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Estimates, and how far `down` and `up` their limits lie.
+
+    Sums and differences take their limits from Zou and Donner's MOVER: the margins of independent
+    estimates add in squares, which keeps each one's skew.
+    """
+
+    value: Floats
+    down: Floats
+    up: Floats
+
+    @classmethod
+    def normal(cls, value: Floats, variance: Floats, tail: float) -> "Bounds":
+        """Normal limits, each of which fails with probability `tail`."""
+        margin = -special.ndtri(tail) * np.sqrt(variance)
+        return cls(value, margin, margin)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Bounds"]) -> "Bounds":
+        """Join along the first axis."""
+        return cls(*np.concatenate([(part.value, part.down, part.up) for part in parts], axis=1))
+
+    @property
+    def low(self) -> Floats:
+        return self.value - self.down
+
+    @property
+    def high(self) -> Floats:
+        return self.value + self.up
+
+    def __getitem__(self, key: Any) -> "Bounds":
+        return Bounds(self.value[key], self.down[key], self.up[key])
+
+    def __neg__(self) -> "Bounds":
+        return Bounds(-self.value, self.up, self.down)
+
+    def __add__(self, other: "Bounds") -> "Bounds":
+        down, up = np.sqrt(self.down**2 + other.down**2), np.sqrt(self.up**2 + other.up**2)
+        return Bounds(self.value + other.value, down, up)
+
+    def __sub__(self, other: "Bounds") -> "Bounds":
+        return self + -other
+
+
+@dataclass(frozen=True)
+class Proportion:
+    """Estimates between 0 and 1, each as precise as a share of `size` independent rows."""
+
+    value: Floats
+    size: Floats
+
+    def bounds(self, tail: float = TAIL) -> Bounds:
+        """Clopper and Pearson's limits, which hold near 0 and 1 and in the smallest groups."""
+        hits, misses = self.value * self.size, (1 - self.value) * self.size
+        low = np.where(hits > 0, special.betaincinv(hits, misses + 1, tail), 0)
+        high = np.where(misses > 0, 1 - special.betaincinv(misses, hits + 1, tail), 1)
+        return Bounds(self.value, self.value - low, high - self.value)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Estimates with normal errors."""
+
+    value: Floats
+    variance: Floats
+
+    def bounds(self, tail: float = TAIL) -> Bounds:
+        """The limits, each of which fails with probability `tail`."""
+        return Bounds.normal(self.value, self.variance, tail)
+
+
+def sum_bounds(
+    first: Proportion | Difference, second: Proportion | Difference, tail: float, *, subtract: bool
+) -> Bounds:
+    """The limits of a sum or a difference of two estimates that may both stand on a row or two.
+
+    Adding in squares supposes that half the surprise moves an estimate by 0.7 of its margin. A
+    rate of one row moves by all of it, so the even split of the surprise is tried as well.
+    """
+    (a, b), (half_a, half_b) = (
+        (first.bounds(t), -second.bounds(t) if subtract else second.bounds(t))
+        for t in (tail, special.ndtr(special.ndtri(tail) / np.sqrt(2)))
+    )
+    total = a + b
+    down, up = half_a.down + half_b.down, half_a.up + half_b.up
+    return Bounds(total.value, np.maximum(total.down, down), np.maximum(total.up, up))

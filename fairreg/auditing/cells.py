@@ -1,0 +1,58 @@
+"""Rows laid out in cells, one for each level of the confounder and each group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairreg.groups import Codes, Floats, Grouping
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The rows whose group and level are known, and the independent units that they form.
+
+    A unit is one patient's rows in one cell. `codes` and `units` have an entry for each of
+    `rows`, and `unit_cells` one for each unit.
+    """
+
+    groups: Grouping
+    levels: Grouping
+    rows: Codes
+    codes: Codes
+    units: Codes
+    unit_cells: Codes
+
+    @classmethod
+    def cross(cls, groups: Grouping, levels: Grouping, patients: Codes) -> "Cells":
+        """Lay the rows out by level, then by group."""
+        rows = np.flatnonzero((groups.codes >= 0) & (levels.codes >= 0))
+        codes = levels.codes[rows] * len(groups.labels) + groups.codes[rows]
+        if patients.max() == len(patients) - 1:  # One row each: there is nothing to gather.
+            return cls(groups, levels, rows, codes, np.arange(len(rows)), codes)
+        units, keys = pd.factorize(codes * len(patients) + patients[rows])
+        return cls(groups, levels, rows, codes, units, keys // len(patients))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(levels, groups)"""
+        return len(self.levels.labels), len(self.groups.labels)
+
+    def by_unit(self, row_values: np.ndarray) -> Floats:
+        """Sum the rows' values within each unit."""
+        return np.bincount(self.units, row_values, len(self.unit_cells)).astype(float, copy=False)
+
+    def by_cell(self, unit_values: np.ndarray) -> Floats:
+        """Sum the units' values within each cell, into an array of `shape`."""
+        sums = np.bincount(self.unit_cells, unit_values, self.shape[0] * self.shape[1])
+        return sums.astype(float).reshape(self.shape)
+
+    def to_units(self, cell_values: Floats) -> Floats:
+        """Hand each unit its cell's value, or 0 where that is undefined."""
+        defined = np.nan_to_num(np.broadcast_to(cell_values, self.shape))
+        return defined.ravel()[self.unit_cells]
+
+
+def everyone(n_rows: int) -> Grouping:
+    """The grouping that puts all rows in one group."""
+    return Grouping("all", ("all",), np.zeros(n_rows, np.int64))

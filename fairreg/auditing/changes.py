@@ -1,0 +1,80 @@
+"""How AUC and each gap change between two models scored on the same rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fairreg.auditing.bounds import Difference, Proportion
+from fairreg.auditing.cells import Cells
+from fairreg.auditing.gaps import COMPARED, TERMS, compare_groups
+from fairreg.auditing.general import Trial, percentiles
+from fairreg.auditing.quantities import measure
+from fairreg.auditing.ranges import largest_rise
+from fairreg.auditing.sample import Model
+from fairreg.auditing.summaries import mean_of_classes
+from fairreg.groups import Codes
+
+# A change's lower and upper limit, given the probability with which each may fail.
+Limits = Callable[[float], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Each class's estimates under both models, and their paired changes."""
+
+    before: list[dict[str, Proportion]]
+    after: list[dict[str, Proportion]]
+    changes: list[dict[str, Difference]]
+
+    @classmethod
+    def measure(cls, before: Model, after: Model, cells: Cells) -> "Paired":
+        """Measure both models in the same cells."""
+        paired = cls([], [], [])
+        for tasks in zip(before.tasks, after.tasks, strict=True):
+            # Any: each quantity meets its own kind, which the dictionaries' type cannot say.
+            old: Any = measure(tasks[0], cells)
+            new = measure(tasks[1], cells)
+            paired.before.append({name: old[name].estimate for name in COMPARED})
+            paired.after.append({name: new[name].estimate for name in COMPARED})
+            paired.changes.append({name: new[name].change_from(old[name]) for name in COMPARED})
+        return paired
+
+    def auc_limits(self, tail: float) -> tuple[float, float]:
+        """The limits of the change in AUC, where the cells are a single group."""
+        change = mean_of_classes([changes["auc"] for changes in self.changes], tail)
+        return change.low.item(), change.high.item()
+
+    def gap_limits(self) -> dict[str, Limits]:
+        """The limits of the change in each bundled gap."""
+        return {metric: self._limits_of(metric) for metric in TERMS}
+
+    def _limits_of(self, metric: str) -> Limits:
+        old, new, change = (
+            compare_groups(metric, e) for e in (self.before, self.after, self.changes)
+        )
+        undone = [{k: Difference(-d.value, d.variance) for k, d in c.items()} for c in self.changes]
+        reverse = compare_groups(metric, undone)
+        return lambda tail: (
+            -largest_rise(new, old, reverse, tail),
+            largest_rise(old, new, change, tail),
+        )
+
+
+def general_limits(
+    trials: tuple[Trial, Trial],
+    noise_floors: tuple[float, float],
+    patients: Codes,
+    n_draws: int,
+    seed: int,
+) -> Limits:
+    """Any metric's paired bootstrap, widened by the noise that may inflate either model's gap."""
+    before, after = (trial.resampled(patients, n_draws, seed) for trial in trials)
+    floor_before, floor_after = np.nan_to_num(noise_floors)
+
+    def limits(tail: float) -> tuple[float, float]:
+        low, high = percentiles(after - before, tail)
+        return low - floor_after, high + floor_before
+
+    return limits

@@ -1,0 +1,168 @@
+"""An audit's tables, put into plain words."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fairreg.auditing.bounds import ALPHA
+from fairreg.auditing.calibration import are_probabilities
+from fairreg.auditing.gaps import SHARED_TESTS
+from fairreg.auditing.group_table import FEWEST_PATIENTS
+from fairreg.auditing.sample import Model, Sample
+from fairreg.errors import preview
+from fairreg.groups import JOINT
+
+if TYPE_CHECKING:
+    from fairreg.auditing.result import Audit
+
+GAP_TITLES = {
+    "delta_auc": "the AUC gap",
+    "dpd": "the gap in decision rates",
+    "delta_ed": "the equalised-odds gap",
+}
+
+
+def of_audit(found: "Audit") -> list[str]:
+    """The verdict, each gap that exceeds noise, and then what limits the verdict."""
+    gaps = distinct(found.gaps, found.sample).drop(list(SHARED_TESTS), level="metric")
+    real = gaps[gaps["exceeds_noise"]]
+    return [
+        _verdict(found, real),
+        *degenerate_decisions(found.model, "The model"),
+        *(_real_gap(row) for row in real.reset_index().itertuples()),
+        *_unproven(gaps),
+        *_small_groups(found),
+        *_left_out(found, gaps),
+        *_setting(found),
+    ]
+
+
+def distinct(table: pd.DataFrame, sample: Sample) -> pd.DataFrame:
+    """Leave out the intersection of a single attribute, which repeats it."""
+    return table if len(sample.groupings) > 1 else table.drop(JOINT, level="attribute")
+
+
+def name_attribute(attribute: str) -> str:
+    """What to call an attribute in a sentence."""
+    return "the intersection" if attribute == JOINT else attribute
+
+
+def name_gap(row: Any) -> str:
+    """What to call a row's gap in a sentence."""
+    title = GAP_TITLES.get(row.metric)
+    metric = f"{title} ({row.metric})" if title else row.metric
+    return f"{metric} for {name_attribute(row.attribute)}"
+
+
+def with_interval(row: Any, sign: str = "") -> str:
+    """A row's value and interval."""
+    return f"{row.value:{sign}.3f} (95% interval {row.low:{sign}.3f} to {row.high:{sign}.3f})"
+
+
+def degenerate_decisions(model: Model, subject: str) -> Iterator[str]:
+    """Flag a model whose gaps are 0 only because it decides nothing."""
+    constant = [t for t in model.tasks if t.decided.all() or not t.decided.any()]
+    if len(constant) == len(model.tasks):
+        advice = "" if model.threshold is None else " Try another threshold, such as 'prevalence'."
+        yield (
+            f"{subject} gives everyone the same decision, so its gaps in decisions are 0 and say "
+            f"nothing about fairness.{advice}"
+        )
+    elif constant:
+        yield f"{subject} never decides for these classes: {preview(t.label for t in constant)}."
+
+
+def _verdict(found: "Audit", real: pd.DataFrame) -> str:
+    if not found.n_tests:
+        return "No gap can be measured: no attribute has two groups to compare."
+    needed = math.ceil(found.n_tests / ALPHA)
+    if found.n_boot + 1 < needed:
+        return (
+            f"No verdict: n_boot={found.n_boot} is too few to show a gap beyond noise among "
+            f"{found.n_tests} tests. Use n_boot={needed} or more."
+        )
+    within = f" within the levels of {found.sample.within.name}" if found.sample.within else ""
+    tested = f"of the {found.n_tests} gaps tested{within}"
+    if real.empty:
+        return f"None {tested} exceeds sampling noise, allowing for their number."
+    attributes = preview(map(name_attribute, real.index.unique("attribute")))
+    return (
+        f"{len(real)} {tested} exceed{'s' * (len(real) == 1)} sampling noise, even allowing for "
+        f"their number. Affected: {attributes}."
+    )
+
+
+def _real_gap(row: Any) -> str:
+    sentence = (
+        f"Beyond noise: {name_gap(row)} is {with_interval(row)}, where a fair model would show "
+        f"about {row.noise_floor:.3f}; adjusted p = {row.p_adjusted:.2g}."
+    )
+    return f"{sentence} Most clearly, {row.clearest}." if pd.notna(row.clearest) else sentence
+
+
+def _unproven(gaps: pd.DataFrame) -> Iterator[str]:
+    unproven = gaps[~gaps["exceeds_noise"]].dropna(subset="p_value").reset_index()
+    hints = [name_gap(row) for row in unproven[unproven["p_value"] <= ALPHA].itertuples()]
+    if hints:
+        yield (
+            "Worth checking on new data, as significant alone but not among so many tests: "
+            f"{preview(hints)}."
+        )
+    for row in unproven.nlargest(1, "high").itertuples() if len(unproven) else ():
+        yield (
+            f"A gap within noise is not proof of fairness: {name_gap(row)} is {row.value:.3f} "
+            f"against a noise floor of {row.noise_floor:.3f}, and could be as large as "
+            f"{row.high:.3f}."
+        )
+
+
+def _small_groups(found: "Audit") -> Iterator[str]:
+    flags = distinct(found.groups, found.sample)["too_small"]
+    for attribute in flags.index.unique("attribute"):
+        small = flags.xs(attribute).groupby(level="group", sort=False).any()
+        if small.any():
+            yield (
+                f"Too small to judge in {name_attribute(attribute)}, with fewer than "
+                f"{FEWEST_PATIENTS} patients of some class: {small.sum()} of {len(small)} groups, "
+                f"namely {preview(f'“{label}”' for label in small[small].index)}."
+            )
+
+
+def _left_out(found: "Audit", gaps: pd.DataFrame) -> Iterator[str]:
+    undefined = [name_gap(row) for row in gaps[gaps["value"].isna()].reset_index().itertuples()]
+    if undefined and found.n_tests:
+        yield f"Undefined, for lack of groups to compare: {preview(undefined)}."
+    groups = distinct(found.groups, found.sample)
+    lacking = groups[groups["auc"].isna()].index.get_level_values("group").unique()
+    if len(lacking):
+        yield (
+            "Left out of the gaps in AUC and in TPR or FPR, for lack of rows of a class: "
+            f"{preview(f'“{label}”' for label in lacking)}."
+        )
+    for column in filter(None, [*found.sample.attributes.each(), found.sample.within]):
+        if unknown := (column.codes < 0).sum():
+            affected = (
+                "all gaps" if column is found.sample.within else "its gaps and the joint ones"
+            )
+            yield f"Rows with no value for {column.name}: {unknown:,}, left out of {affected}."
+
+
+def _setting(found: "Audit") -> Iterator[str]:
+    model, counts = found.model, found.overall.iloc[0]
+    rows = f"{counts['n']:,} rows"
+    if counts["patients"] < counts["n"]:
+        rows += f" of {counts['patients']:,} patients"
+    if model.threshold is None:
+        decisions = f"each of {len(model.tasks)} classes is judged against the rest"
+    else:
+        decisions = f"a score of {model.threshold:.3g} or more decides for “{model.tasks[0].label}”"
+        if model.rule.name != "fixed":
+            decisions += f" (chosen on these rows by the {model.rule.name} rule)"
+    summary = {row.Index: row for row in found.summary.xs(JOINT).itertuples()}
+    mean = summary["mean_group_auc"].value
+    beside = f", and {mean:.3f} on average within groups" if pd.notna(mean) else ""
+    yield f"On {rows}, AUC is {with_interval(summary['auc'])}{beside}; {decisions}."
+    if not all(are_probabilities(task.scores) for task in model.tasks):
+        yield "The scores are not between 0 and 1, so calibration is left out."

@@ -1,0 +1,153 @@
+"""Any `Metric` in an audit, by calling it on every resample and every shuffle."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairreg.auditing.bounds import TAIL
+from fairreg.auditing.cells import Cells
+from fairreg.auditing.gaps import TERMS, Row
+from fairreg.auditing.sample import Task
+from fairreg.auditing.significance import p_value
+from fairreg.auditing.summaries import SUMMARIES
+from fairreg.errors import InputError, UndefinedMetricWarning
+from fairreg.groups import Codes, Floats
+from fairreg.metric import Metric, get_metric
+from fairreg.metrics.statistics import defined_mean
+
+Metrics = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric] | None
+BUNDLED = (*TERMS, *SUMMARIES)
+
+
+def name_metrics(metrics: Metrics) -> dict[str, Metric]:
+    """Resolve and name the metrics that an audit does not compute anyway."""
+    listed = [metrics] if isinstance(metrics, str | Metric) else metrics or []
+    pairs = listed.items() if isinstance(listed, Mapping) else [(None, m) for m in listed]
+    named: dict[str, Metric] = {}
+    for key, given in pairs:
+        if not isinstance(given, str | Metric):
+            raise InputError(
+                f"metrics= holds {given!r}. Pass registry names, or wrap a function as in "
+                "fairreg.Metric(fn, takes='decisions', gap=True)."
+            )
+        metric = get_metric(given)
+        name = key or (given if isinstance(given, str) else getattr(given.fn, "__name__", "metric"))
+        taken = get_metric(name) if name in BUNDLED else named.setdefault(name, metric)
+        if taken != metric:
+            raise InputError(
+                f"metrics= gives the name {name!r} to a second metric. Name them yourself, as in "
+                "metrics={'my_gap': metric}."
+            )
+    return named
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One metric on one model and one grouping. A gap is its worst class and level."""
+
+    name: str
+    metric: Metric
+    tasks: list[Task]
+    cells: Cells
+
+    def observed(self) -> float:
+        """The metric on the rows as they are; NaN, with a warning, if it refuses them."""
+        try:
+            return self._evaluate(self.cells.rows, self.cells.codes)
+        except ValueError as error:
+            message = f"{self.name} is left out for {self.cells.groups.name!r}: {error}"
+            warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
+            return float("nan")
+
+    def resampled(self, patients: Codes, n_draws: int, seed: int) -> Floats:
+        """The metric on patients drawn with replacement. One seed gives one series of draws."""
+        rng = np.random.default_rng(seed)
+        rows, codes = self.cells.rows, self.cells.codes
+        owners, distinct = pd.factorize(patients[rows])
+
+        def draws() -> Iterator[tuple[Codes, Codes]]:
+            for _ in range(n_draws):
+                drawn = rng.integers(len(distinct), size=len(distinct))
+                times = np.bincount(drawn, minlength=len(distinct))[owners]
+                yield rows.repeat(times), codes.repeat(times)
+
+        return self._evaluate_all(draws())
+
+    def shuffled(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The metric after patients swap groups, within levels and, if need be, classes."""
+        cells = self.cells
+        strata = cells.unit_cells // cells.shape[1]
+        for task in self.tasks if self.metric.given_label else []:
+            for side in (task.truth, ~task.truth):
+                strata = pd.factorize(2 * strata + (cells.by_unit(side[cells.rows]) > 0))[0]
+        seats = np.argsort(strata, kind="stable")
+
+        def draws() -> Iterator[tuple[Codes, Codes]]:
+            dealt = np.empty_like(cells.unit_cells)
+            for _ in range(n_draws):
+                dealt[np.argsort(strata + rng.random(len(strata)))] = cells.unit_cells[seats]
+                yield cells.rows, dealt[cells.units]
+
+        return self._evaluate_all(draws())
+
+    def _evaluate_all(self, draws: Iterable[tuple[Codes, Codes]]) -> Floats:
+        values = []
+        for rows, codes in draws:
+            try:
+                values.append(self._evaluate(rows, codes))
+            except ValueError:  # A draw may lack a class or a group.
+                values.append(np.nan)
+        return np.array(values)
+
+    def _evaluate(self, rows: Codes, codes: Codes) -> float:
+        levels, groups = np.divmod(codes, self.cells.shape[1])
+        labels = np.array(self.cells.groups.labels, dtype=object)[groups]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The audit names the small groups once, itself.
+            values = np.array(
+                [
+                    self._call(task, rows[levels == level], labels[levels == level])
+                    for task in self.tasks
+                    for level in np.flatnonzero(np.bincount(levels))
+                ]
+            )
+        if self.metric.gap and not np.isnan(values).all():
+            return float(values[np.nanargmax(np.abs(values))])
+        return float(defined_mean(values))
+
+    def _call(self, task: Task, rows: Codes, labels: np.ndarray) -> float:
+        scored = self.metric.takes == "scores"
+        predicted = task.scores[rows] if scored else task.decided[rows].astype(np.int64)
+        value = self.metric(task.truth[rows].astype(np.int64), predicted, sensitive_features=labels)
+        return float(value) if np.isfinite(value) else np.nan
+
+
+def percentiles(draws: Floats, tail: float = TAIL) -> tuple[float, float]:
+    """The two limits of the draws that are defined."""
+    low, high = pd.Series(draws).quantile([tail, 1 - tail])
+    return low, high
+
+
+def general_row(trial: Trial, patients: Codes, n_draws: int, rng: np.random.Generator) -> Row:
+    """A metric's value and interval, and for a gap its noise floor and p-value."""
+    value = trial.observed()
+    if np.isnan(value):
+        return {"value": value}
+    resampled = trial.resampled(patients, n_draws, int(rng.integers(2**32)))
+    low, high = percentiles(resampled)
+    row = {"value": value, "low": min(low, value), "high": max(high, value)}
+    if not trial.metric.gap:
+        return row
+    fair = trial.shuffled(n_draws, rng)
+    if not (np.r_[value, resampled, fair] < 0).any():
+        # Resampled sizes never reach 0. Noise adds at most its own size to the true gap.
+        row["low"] = float(np.clip(value - percentiles(fair, 2 * TAIL)[1], 0, row["low"]))
+    elif trial.cells.shape != (1, 2) or len(trial.tasks) > 1:
+        # A signed gap is the most extreme of several, and so is pushed away from 0 as well.
+        noise = percentiles(np.abs(fair), 2 * TAIL)[1]
+        row |= {"low": min(row["low"], value - noise), "high": max(row["high"], value + noise)}
+    noise_floor = float(defined_mean(np.abs(fair)))
+    return row | {"noise_floor": noise_floor, "p_value": p_value(np.abs(np.r_[value, fair]))}

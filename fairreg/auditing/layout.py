@@ -1,0 +1,159 @@
+"""Which tables and figures an audit's page shows, and the words around them."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fairreg.auditing.calibration import are_probabilities
+from fairreg.auditing.findings import distinct
+from fairreg.auditing.quantities import TITLES
+from fairreg.auditing.sample import Task
+from fairreg.errors import unknown_name
+from fairreg.groups import JOINT, Grouping
+from fairreg.report import figures
+from fairreg.report.page import Block, Section
+from fairreg.report.tables import with_interval
+
+if TYPE_CHECKING:
+    from fairreg.auditing.pair import PairedAudit
+    from fairreg.auditing.result import Audit
+
+MOST_ROWS = 50
+MOST_CURVES = 14
+MOST_CLASSES = 10
+COLUMNS = TITLES | {"calibration_error": "calibration error"}
+DRAWN = ("auc", "tpr", "fpr", "decision_rate")
+
+READING_GAPS = (
+    "A gap is the largest difference between two groups, so even a fair model shows one: the "
+    "noise floor is its mean size on groups like these. The p-value weighs each group by its "
+    "precision, and the adjusted one allows for all the gaps tested. It can find a pattern across "
+    "groups even where no single pair lifts the interval above 0. Brackets hold 95% intervals."
+)
+GAP_DEFINITIONS = (
+    "delta_auc is the range of AUC, and dpd that of the rate of positive decisions, which also "
+    "reflects real differences in prevalence. delta_ed is the larger of the ranges of the true and "
+    "false positive rates (TPR, FPR). deodds adds those two differences for the worst pair."
+)
+READING_AUCS = (
+    "Pooled AUC gains from any difference in prevalence between groups; the mean within groups "
+    "does not. es_auc shrinks the pooled AUC by the groups' distances from it. Noise pulls es_auc "
+    "and worst_group_auc down where groups are small."
+)
+READING_CHANGES = (
+    "Each change is the second model's value minus the first's, on the same rows, with its 95% "
+    "interval. A change is clear if it stays so when allowing for all the changes looked at."
+)
+
+
+def audit_sections(found: "Audit") -> list[Section]:
+    """The gaps, the AUCs, and then each attribute's groups."""
+    gaps, summary = distinct(found.gaps, found.sample), distinct(found.summary, found.sample)
+    aucs = _with_intervals(summary, "value", "").unstack(sort=False)
+    gap_blocks: list[Block] = [
+        READING_GAPS,
+        figures.gaps_against_noise(gaps),
+        _compact(gaps.drop(columns="clearest"), "gap"),
+        GAP_DEFINITIONS,
+    ]
+    return [
+        Section("Gaps", gap_blocks),
+        Section("Performance", [READING_AUCS, aucs, _group_rows(found.overall)]),
+        *(_attribute_section(found, grouping) for grouping in found.sample.groupings),
+    ]
+
+
+def pair_sections(found: "PairedAudit") -> list[Section]:
+    """The changes, and then what each model's own audit finds."""
+    changes = distinct(found.changes, found.before.sample)
+    drawn = changes.rename(columns={"low": "value_low", "high": "value_high"})
+    figure = figures.intervals(drawn, {"value": "Second model minus first"}, {"value": 0})
+    figure.set_figwidth(8)
+    return [
+        Section("Changes", [READING_CHANGES, figure, _compact(changes, "change")]),
+        Section("The first model", found.before.findings()),
+        Section("The second model", found.after.findings()),
+    ]
+
+
+def attribute_figures(found: "Audit", attribute: str, label: object) -> dict[str, Figure]:
+    """The figures of one attribute and one class, on its largest groups if it has many."""
+    groupings = {g.name: g for g in found.sample.groupings} | {JOINT: found.sample.groupings[-1]}
+    if attribute not in groupings:
+        raise unknown_name("attribute", attribute, groupings)
+    task = _task(found, label)
+    table, overall = (_of_class(t, task) for t in (found.groups, found.overall))
+    table = pd.DataFrame(table.xs(attribute)).assign(code=lambda groups: range(len(groups)))
+    codes = groupings[attribute].codes
+    curves = {
+        str(name): (task.truth[codes == code], task.scores[codes == code])
+        for name, code in _largest(table, MOST_CURVES)["code"].items()
+    }
+    shown, reference = _largest(table, MOST_ROWS), {name: overall[name].item() for name in DRAWN}
+    drawn = {
+        "intervals": figures.intervals(shown, {name: TITLES[name] for name in DRAWN}, reference),
+        "roc": figures.roc_curves(curves),
+    }
+    if are_probabilities(task.scores):
+        drawn["calibration"] = figures.calibration_curves(curves)
+    return drawn | {"sizes": figures.group_sizes(shown)}
+
+
+def _attribute_section(found: "Audit", grouping: Grouping) -> Section:
+    tasks = sorted(found.model.tasks, key=lambda task: -task.truth.sum())
+    notes = ["Lines are 95% intervals, and the dashed line is the value on all rows."]
+    if found.sample.within:
+        notes.append(f"These figures pool the levels of {found.sample.within.name}.")
+    if len(grouping.labels) > MOST_CURVES:
+        notes.append(
+            f"Of {len(grouping.labels):,} groups, the largest are drawn: at most {MOST_ROWS} as "
+            f"rows and {MOST_CURVES} as curves. The table holds them all."
+        )
+    if len(tasks) > MOST_CLASSES:
+        notes.append(f"The {MOST_CLASSES} commonest classes are drawn.")
+    blocks: list[Block] = [" ".join(notes)]
+    for task in tasks[:MOST_CLASSES]:
+        blocks += [f"Class {task.label} against the rest:"] * (len(tasks) > 1)
+        blocks += attribute_figures(found, grouping.name, task.label).values()
+    blocks.append(_group_rows(pd.DataFrame(found.groups.xs(grouping.name))))
+    crossed = " and ".join(found.sample.attributes.names)
+    return Section(f"By {crossed if grouping.name == JOINT else grouping.name}", blocks)
+
+
+def _task(found: "Audit", label: object) -> Task:
+    tasks = found.model.tasks
+    for task in tasks:
+        if task.label == label or (label is None and len(tasks) == 1):
+            return task
+    raise unknown_name("label", label, [task.label for task in tasks])
+
+
+def _of_class(table: pd.DataFrame, task: Task) -> pd.DataFrame:
+    several = "class" in table.index.names
+    return pd.DataFrame(table.xs(task.label, level="class")) if several else table
+
+
+def _largest(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    return table[table["n"].rank(method="first", ascending=False) <= count]
+
+
+def _group_rows(table: pd.DataFrame) -> pd.DataFrame:
+    counts = ["n", "positives"] + ["patients"] * bool((table["patients"] < table["n"]).any())
+    estimates = {
+        title: _with_intervals(table, name, f"{name}_", 2) for name, title in COLUMNS.items()
+    }
+    return table[counts].assign(**estimates, **{"too small": table["too_small"]})
+
+
+def _compact(table: pd.DataFrame, title: str) -> pd.DataFrame:
+    """Fold `low` and `high` into the column `value`, and call it `title`."""
+    folded = table.assign(value=_with_intervals(table, "value", "")).drop(columns=["low", "high"])
+    return folded.rename(columns=lambda name: title if name == "value" else name.replace("_", " "))
+
+
+def _with_intervals(
+    table: pd.DataFrame, name: str, prefix: str, digits: int = 3
+) -> "pd.Series[str]":
+    triples = table[[name, f"{prefix}low", f"{prefix}high"]].to_numpy()
+    return pd.Series([with_interval(*triple, digits) for triple in triples], table.index)

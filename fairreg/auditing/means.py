@@ -1,0 +1,100 @@
+"""The mean of a value in each cell, and its variance when a patient's rows are correlated."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairreg.auditing.cells import Cells
+from fairreg.groups import Flags, Floats
+from fairreg.metrics.statistics import ratio
+
+
+@dataclass(frozen=True)
+class Means:
+    """The mean of `values` over the `counted` rows of each cell.
+
+    Results are shaped (levels, groups), (levels, 1) or, where the name says so, (units,).
+    """
+
+    cells: Cells
+    values: np.ndarray
+    counted: Flags
+
+    @cached_property
+    def unit_sizes(self) -> Floats:
+        return self.cells.by_unit(self.counted)
+
+    @cached_property
+    def unit_totals(self) -> Floats:
+        return self.cells.by_unit(self.values * self.counted)
+
+    @cached_property
+    def count(self) -> Floats:
+        return self.cells.by_cell(self.unit_sizes)
+
+    @cached_property
+    def value(self) -> Floats:
+        return ratio(self.cells.by_cell(self.unit_totals), self.count)
+
+    @cached_property
+    def clustered(self) -> bool:
+        """Whether any unit has several rows."""
+        return bool(self.unit_sizes.max(initial=0) > 1)
+
+    @cached_property
+    def level_mean(self) -> Floats:
+        return self._pool(self.value)
+
+    @cached_property
+    def level_variance(self) -> Floats:
+        """The variance of one row's value, over all groups of a level."""
+        return np.maximum(self._pool(self._mean_square) - self.level_mean**2, 0)
+
+    @cached_property
+    def unit_residuals(self) -> Floats:
+        """How far each unit's total lies from what its level's mean predicts."""
+        return self.unit_totals - self.unit_sizes * self.cells.to_units(self.level_mean)
+
+    @cached_property
+    def unit_variances(self) -> Floats:
+        """The variance of each unit's total, in multiples of one row's."""
+        if not self.clustered:
+            return self.unit_sizes
+        pairs = self.unit_sizes * (self.unit_sizes - 1)
+        row_variances = self.cells.to_units(self.level_variance)
+        # One correlation serves all cells, since a small group cannot estimate its own.
+        excess = np.sum(self.unit_residuals**2 - self.unit_sizes * row_variances)
+        correlation = np.nan_to_num(ratio(excess, np.sum(pairs * row_variances)), nan=1)
+        return self.unit_sizes + np.clip(correlation, 0, 1) * pairs
+
+    @cached_property
+    def unit_influences(self) -> Floats:
+        """Each unit's share of the error in its cell's mean."""
+        errors = self.unit_totals - self.unit_sizes * self.cells.to_units(self.value)
+        return errors * self.cells.to_units(ratio(np.ones(1), self.count))
+
+    @cached_property
+    def fair_variance(self) -> Floats:
+        """The variance of each cell's mean if the groups of a level do not differ."""
+        return ratio(self.level_variance * self.cells.by_cell(self.unit_variances), self.count**2)
+
+    @cached_property
+    def design_effect(self) -> Floats:
+        """How many rows it takes to tell as much as one independent row."""
+        if not self.clustered:
+            return np.ones(self.cells.shape)
+        shared = ratio(self.cells.by_cell(self.unit_variances), self.count)
+        if_independent = ratio(self._mean_square - self.value**2, self.count)
+        own = ratio(self.cells.by_cell(self.unit_influences**2), if_independent)
+        if_identical = ratio(self.cells.by_cell(self.unit_sizes**2), self.count)
+        return np.minimum(np.fmax(shared, own), if_identical)
+
+    @cached_property
+    def _mean_square(self) -> Floats:
+        squares = self.cells.by_unit(self.values**2 * self.counted)
+        return ratio(self.cells.by_cell(squares), self.count)
+
+    def _pool(self, means: Floats) -> Floats:
+        totals = np.nansum(means * self.count, axis=1, keepdims=True)
+        return ratio(totals, self.count.sum(axis=1, keepdims=True))

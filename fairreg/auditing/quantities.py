@@ -1,0 +1,152 @@
+"""Rates and AUCs in each cell: their precision, their noise, and their change between models."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairreg.auditing.bounds import Difference, Proportion
+from fairreg.auditing.cells import Cells
+from fairreg.auditing.means import Means
+from fairreg.auditing.sample import Task
+from fairreg.auditing.shuffles import shuffled_deviations
+from fairreg.groups import Codes, Flags, Floats
+from fairreg.metrics.statistics import ratio
+
+TITLES = {
+    "auc": "AUC",
+    "tpr": "TPR",
+    "fpr": "FPR",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "decision_rate": "decision rate",
+}
+# Imagined rows that keep a small group from looking precise because its few rows happen to agree.
+PHANTOM_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The share of some rows in which something holds."""
+
+    means: Means
+
+    @cached_property
+    def estimate(self) -> Proportion:
+        return Proportion(self.means.value, self.means.count / self.means.design_effect)
+
+    @property
+    def fair_variance(self) -> Floats:
+        return self.means.fair_variance
+
+    def fair_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The rates of a fair model: (draws, levels, groups)."""
+        return self.means.level_mean + shuffled_deviations(self.means, n_draws, rng)
+
+    def change_from(self, before: "Rate") -> Difference:
+        """The paired change, with Bonett and Price's two added disagreements."""
+        change = _change(before.means, self.means)
+        phantom = ratio(np.full(1, PHANTOM_ROWS), self.estimate.size**2)
+        return Difference(change.value, change.cells.by_cell(change.unit_influences**2) + phantom)
+
+
+@dataclass(frozen=True)
+class Auc:
+    """An AUC as DeLong has it: the mean placement of the positives, and of the negatives."""
+
+    positives: Means
+    negatives: Means
+
+    @cached_property
+    def estimate(self) -> Proportion:
+        """The AUC, with the larger of DeLong's variance and Newcombe's, which never vanishes."""
+        auc = np.clip(self.positives.value, 0, 1)
+        m, n = (side.count / side.design_effect for side in (self.positives, self.negatives))
+        shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
+        newcombe = m * n / (1 + ((m + n) / 2 - 1) * shape)
+        delong = ratio(auc * (1 - auc), self._variance)
+        rarer = np.minimum(m, n)
+        return Proportion(auc, np.fmin(newcombe, delong) * rarer / (rarer + PHANTOM_ROWS))
+
+    @cached_property
+    def fair_variance(self) -> Floats:
+        placements = self.positives.fair_variance + self.negatives.fair_variance
+        return placements * self._inflation + self._pairing_variance
+
+    def fair_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The AUCs of a fair model: (draws, levels, groups).
+
+        Shuffling placements, not scores, lets groups with equal AUCs differ in their scores' scale.
+        """
+        deviations = shuffled_deviations(self.positives, n_draws, rng)
+        deviations += shuffled_deviations(self.negatives, n_draws, rng)
+        pairing = np.sqrt(self._pairing_variance) * rng.standard_normal(deviations.shape)
+        draws: Floats = self.positives.level_mean + deviations * np.sqrt(self._inflation) + pairing
+        return draws
+
+    def change_from(self, before: "Auc") -> Difference:
+        """The paired change, with DeLong's variance."""
+        sides = _change(before.positives, self.positives), _change(before.negatives, self.negatives)
+        phantom = sum(
+            ratio(PHANTOM_ROWS * s.fair_variance * s.design_effect, s.count) for s in sides
+        )
+        return Difference(sides[0].value, Auc(*sides)._variance + phantom)
+
+    @cached_property
+    def _variance(self) -> Floats:
+        influences = self.positives.unit_influences + self.negatives.unit_influences
+        return self.positives.cells.by_cell(influences**2)
+
+    @cached_property
+    def _inflation(self) -> float:
+        """The variance gained where a patient's positive and negative rows err together."""
+        first, second = (
+            ratio(side.unit_residuals, side.count.sum())
+            for side in (self.positives, self.negatives)
+        )
+        return float(np.fmax(1, ratio(np.sum((first + second) ** 2), np.sum(first**2 + second**2))))
+
+    @cached_property
+    def _pairing_variance(self) -> Floats:
+        """The part of an AUC's variance that placements miss; it matters in tiny groups."""
+        first, second = self.positives, self.negatives
+        of_one_pair = first.level_mean * (1 - first.level_mean)
+        rest = np.maximum(of_one_pair - first.level_variance - second.level_variance, 0)
+        return ratio(rest * first.design_effect * second.design_effect, first.count * second.count)
+
+
+Quantity = Rate | Auc
+
+
+def measure(task: Task, cells: Cells) -> dict[str, Quantity]:
+    """Set up each of `TITLES` on one class. The work is done when a result is first asked for."""
+    truth, decided = task.truth[cells.rows], task.decided[cells.rows]
+    placements = _placements(truth, task.ranks[cells.rows], cells)
+    comparable, placements = ~np.isnan(placements), np.nan_to_num(placements)
+    return {
+        "auc": Auc(*(Means(cells, placements, comparable & side) for side in (truth, ~truth))),
+        "tpr": Rate(Means(cells, decided, truth)),
+        "fpr": Rate(Means(cells, decided, ~truth)),
+        "ppv": Rate(Means(cells, truth, decided)),
+        "npv": Rate(Means(cells, ~truth, ~decided)),
+        "decision_rate": Rate(Means(cells, decided, np.ones_like(truth))),
+    }
+
+
+def _placements(truth: Flags, ranks: Codes, cells: Cells) -> Floats:
+    """For each row, the share of its cell's other class against which it is ordered rightly."""
+    span = ranks.max(initial=0) + 1
+    keys, ties = np.unique(cells.codes * span + ranks, return_inverse=True)
+    tie_cells = keys // span
+
+    def share_below(side: Flags) -> Floats:
+        counts = np.bincount(ties, side).astype(float)
+        totals = np.bincount(tie_cells, counts).astype(float)
+        below = np.cumsum(counts) - counts / 2 - (np.cumsum(totals) - totals)[tie_cells]
+        return ratio(below, totals[tie_cells])[ties]
+
+    return np.where(truth, share_below(~truth), 1 - share_below(truth))
+
+
+def _change(before: Means, after: Means) -> Means:
+    return Means(after.cells, after.values.astype(float) - before.values, after.counted)

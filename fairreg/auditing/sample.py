@@ -1,0 +1,142 @@
+"""An audit's arguments, checked once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairreg import groups
+from fairreg.auditing.cells import Cells, everyone
+from fairreg.errors import InputError, preview
+from fairreg.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.metrics.tasks import score_tasks
+from fairreg.thresholds import ThresholdRule
+
+MAX_CELLS = 3000
+MIN_DRAWS = 20
+MAX_DRAWN_VALUES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Task:
+    """One class against the rest."""
+
+    label: Any
+    truth: Flags
+    scores: Floats
+    decided: Flags
+
+    @cached_property
+    def ranks(self) -> Codes:
+        """Each score's place among the distinct scores."""
+        return np.unique(self.scores, return_inverse=True)[1]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model's scores and decisions. `threshold` is None where the top class is decided."""
+
+    tasks: list[Task]
+    rule: ThresholdRule
+    threshold: float | None
+
+    @classmethod
+    def check(cls, y: Any, y_score: Any, threshold: float | str, pos_label: Any) -> "Model":
+        """Pair the scores with the labels, and turn them into decisions."""
+        rule = ThresholdRule.parse(threshold)
+        classes, _ = groups.encode_labels(y)
+        if len(classes) < 2:
+            raise InputError(f"y has one class, {preview(classes)}. An audit needs two or more.")
+        if len(classes) == 2:
+            groups.positive_class(classes, pos_label)
+        scored = score_tasks(y, y_score, pos_label)
+        if len(scored) == 1:
+            cut = rule.choose(scored[0].truth, scored[0].predicted)
+            tasks = [Task(t.label, t.truth, t.predicted, t.predicted >= cut) for t in scored]
+            return cls(tasks, rule, cut)
+        if rule != ThresholdRule("fixed", 0.5):
+            raise InputError(
+                f"threshold={threshold!r} needs one positive class, and there are {len(scored)} "
+                "classes. Name it with pos_label=, or leave threshold out to decide the top class."
+            )
+        top = np.argmax([t.predicted for t in scored], axis=0)
+        tasks = [Task(t.label, t.truth, t.predicted, top == k) for k, t in enumerate(scored)]
+        return cls(tasks, rule, None)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Who the rows are. `groupings` omits the intersection of one attribute, which repeats it."""
+
+    attributes: Attributes
+    groupings: list[Grouping]
+    patients: Codes
+    within: Grouping | None
+
+    @classmethod
+    def check(cls, n_rows: int, sensitive_features: Any, patients: Any, within: Any) -> "Sample":
+        """Code the attributes, the patients and the confounder's levels."""
+        attributes = groups.encode_attributes(sensitive_features, n_rows)
+        groupings = attributes.groupings() if len(attributes.names) > 1 else attributes.each()
+        levels = None if within is None else _levels(within, n_rows)
+        for grouping in groupings:
+            _check_size(grouping, levels)
+        return cls(attributes, groupings, groups.encode_patients(patients, n_rows), levels)
+
+    def check_draws(self, n_boot: int) -> None:
+        """Refuse too few draws for a test at the 5% level, or too many for memory."""
+        n_levels = len(self.within.labels) if self.within else 1
+        most = MAX_DRAWN_VALUES // (n_levels * max(len(g.labels) for g in self.groupings))
+        if not isinstance(n_boot, Integral) or not MIN_DRAWS <= n_boot <= most:
+            raise InputError(
+                f"n_boot={n_boot!r} is out of range. For these groups, pass a whole number from "
+                f"{MIN_DRAWS} to {most}."
+            )
+
+    def cells(self, grouping: Grouping | None = None, *, by_level: bool = False) -> Cells:
+        """Lay out one grouping, or all rows as one group, perhaps by the confounder's levels."""
+        pooled = everyone(len(self.patients))
+        levels = self.within if by_level and self.within else pooled
+        return Cells.cross(grouping or pooled, levels, self.patients)
+
+    def crossed(self, grouping: Grouping) -> list[Codes]:
+        """For the intersection, each attribute's value in each of its groups; else nothing."""
+        if grouping.name != JOINT:
+            return []
+        codes, examples = np.unique(grouping.codes, return_index=True)
+        return list(self.attributes.codes[examples[codes >= 0]].T)
+
+    def stack(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        """Join the tables of `groupings` under an index level `attribute`, `joint` included."""
+        with_joint = {**tables, JOINT: tables[self.groupings[-1].name]}
+        return pd.concat(with_joint, names=["attribute"])
+
+
+def _levels(within: Any, n_rows: int) -> Grouping:
+    try:
+        confounders = groups.encode_attributes(within, n_rows)
+    except InputError as error:
+        reworded = str(error).replace("sensitive_features", "within")
+        raise InputError(f"within= cannot be used as given. {reworded}") from None
+    crossed = confounders.joint()
+    name = " and ".join(confounders.names).replace("attribute_0", "the confounder")
+    return Grouping(name, crossed.labels, crossed.codes)
+
+
+def _check_size(grouping: Grouping, levels: Grouping | None) -> None:
+    for checked in filter(None, (grouping, levels)):
+        if not checked.labels:
+            raise InputError(
+                f"{checked.name!r} is unknown in every row. Leave out the columns that are empty, "
+                "or give their missing values a label such as 'unknown'."
+            )
+    n_cells = len(grouping.labels) * (len(levels.labels) if levels else 1)
+    if n_cells > MAX_CELLS:
+        crossed = " crossed with within=" if levels else ""
+        raise InputError(
+            f"sensitive_features{crossed} gives {n_cells} groups, and an audit's limit is "
+            f"{MAX_CELLS}. Audit fewer attributes at a time, or merge some of their values."
+        )

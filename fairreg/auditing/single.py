@@ -1,0 +1,156 @@
+"""The audit of one model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairreg.auditing import gaps
+from fairreg.auditing.bounds import ALPHA, Proportion
+from fairreg.auditing.gaps import Row
+from fairreg.auditing.general import Metrics, Trial, general_row, name_metrics
+from fairreg.auditing.group_table import describe_groups, join_classes
+from fairreg.auditing.quantities import measure
+from fairreg.auditing.result import Audit
+from fairreg.auditing.sample import Model, Sample
+from fairreg.auditing.significance import holm
+from fairreg.auditing.summaries import auc_summaries
+from fairreg.groups import Grouping
+from fairreg.metric import Metric
+
+INTERVAL_COLUMNS = ["value", "low", "high"]
+TEST_COLUMNS = ["noise_floor", "p_value", "p_adjusted", "exceeds_noise"]
+
+
+def audit(
+    y: Any,
+    y_score: Any,
+    *,
+    sensitive_features: Any,
+    threshold: float | str = 0.5,
+    pos_label: Any = None,
+    patients: Any = None,
+    within: Any = None,
+    metrics: Metrics = None,
+    n_boot: int = 1000,
+    random_state: int | None = 0,
+) -> Audit:
+    """Measure a model in every group, and tell the gaps between groups from sampling noise.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true classes.
+    y_score : array-like of shape (n,) or (n, classes)
+        The positive class's scores, or one column for each class in sorted order.
+    sensitive_features : array-like, Series, DataFrame or dict
+        One attribute or several. Each is audited, and so is their intersection, ``"joint"``.
+    threshold : float or str
+        A number, ``"prevalence"`` or ``"sensitivity:0.9"``. A score at or above it is positive.
+        With more than two classes and no `pos_label`, the top class is decided instead.
+    pos_label : optional
+        The positive class; needed for two labels other than 0/1 or booleans.
+    patients : array-like of shape (n,), optional
+        Ids that make patients, not rows, the independent units.
+    within : array-like, Series or DataFrame, optional
+        A confounder such as the site. Groups are then compared only inside its levels, and a gap
+        is that of the worst level.
+    metrics : sequence or dict of str or Metric, optional
+        More metrics. Each is called up to ``2 * n_boot`` times for each attribute.
+    n_boot : int
+        The number of shuffles and resamples.
+    random_state : int or None
+        Their seed.
+
+    Returns
+    -------
+    Audit
+
+    Examples
+    --------
+    >>> y, score = [0, 1] * 100, [0.2, 0.8] * 50 + [0.2, 0.4] * 50
+    >>> found = audit(y, score, sensitive_features={"sex": ["M"] * 100 + ["F"] * 100})
+    >>> found.gaps.loc[("sex", "delta_ed"), ["value", "lower_group", "exceeds_noise"]].tolist()
+    [np.float64(1.0), 'F', np.True_]
+    """
+    model = Model.check(y, y_score, threshold, pos_label)
+    sample = Sample.check(len(model.tasks[0].truth), sensitive_features, patients, within)
+    return run_audit(model, sample, name_metrics(metrics), n_boot, random_state)
+
+
+def run_audit(
+    model: Model, sample: Sample, metrics: dict[str, Metric], n_boot: int, seed: int | None
+) -> Audit:
+    """Audit arguments that are already checked."""
+    sample.check_draws(n_boot)
+    # Separate streams, so that asking for another metric leaves the bundled ones as they were.
+    rng, general_rng = np.random.default_rng(seed).spawn(2)
+    overall, pooled_aucs, _ = _study(model, sample, None, n_boot, rng)
+    groups, gap_rows, summaries = {}, {}, {}
+    for grouping in sample.groupings:
+        name = grouping.name
+        groups[name], aucs, gap_rows[name] = _study(model, sample, grouping, n_boot, rng)
+        summaries[name] = auc_summaries(pooled_aucs, aucs)
+        for key, metric in metrics.items():
+            trial = Trial(key, metric, model.tasks, sample.cells(grouping, by_level=metric.gap))
+            rows = gap_rows if metric.gap else summaries
+            rows[name][key] = general_row(trial, sample.patients, n_boot, general_rng)
+    n_tests = _adjust_for_all_tests(gap_rows)
+    where = ["class"] * (len(model.tasks) > 1) + ["level"] * (sample.within is not None)
+    behind = ["higher_group", "lower_group", "quantity", *where, "clearest"]
+    return Audit(
+        gaps=tabulate(sample, gap_rows, INTERVAL_COLUMNS + TEST_COLUMNS + behind),
+        summary=tabulate(sample, summaries, INTERVAL_COLUMNS),
+        groups=sample.stack(groups),
+        overall=overall,
+        model=model,
+        sample=sample,
+        n_boot=n_boot,
+        n_tests=n_tests,
+    )
+
+
+def tabulate(sample: Sample, rows: dict[str, dict[str, Row]], columns: list[str]) -> pd.DataFrame:
+    """Turn each grouping's rows into one table, indexed by attribute and metric."""
+    return sample.stack(
+        {
+            name: pd.DataFrame(list(found.values()), pd.Index(list(found), name="metric"), columns)
+            for name, found in rows.items()
+        }
+    )
+
+
+def _study(
+    model: Model, sample: Sample, grouping: Grouping | None, n_boot: int, rng: np.random.Generator
+) -> tuple[pd.DataFrame, list[Proportion], dict[str, Row]]:
+    """A grouping's table, AUCs and gaps. Only one class's row-sized arrays live at a time."""
+    cells = sample.cells(grouping)
+    compared = sample.cells(grouping, by_level=True) if sample.within else cells
+    tables, aucs, classes = [], [], []
+    for task in model.tasks:
+        quantities = measure(task, cells)
+        tables.append(describe_groups(task, cells, quantities))
+        aucs.append(quantities["auc"].estimate)
+        if grouping:
+            quantities = measure(task, compared) if sample.within else quantities
+            classes.append(
+                gaps.judge(task.label, quantities, sample.crossed(grouping), n_boot, rng)
+            )
+    rows = {metric: gaps.gap_row(metric, classes, compared) for metric in gaps.TERMS if classes}
+    return join_classes(tables, model.tasks), aucs, rows
+
+
+def _adjust_for_all_tests(gap_rows: dict[str, dict[str, Row]]) -> int:
+    """Add each gap's adjusted p-value and verdict, and return the number of distinct tests."""
+    tests = {
+        (name, metric): row["p_value"]
+        for name, rows in gap_rows.items()
+        for metric, row in rows.items()
+        if "p_value" in row and metric not in gaps.SHARED_TESTS
+    }
+    adjusted = dict(zip(tests, holm(np.array(list(tests.values()))), strict=True))
+    for name, rows in gap_rows.items():
+        for metric, row in rows.items():
+            row["p_adjusted"] = adjusted.get((name, gaps.SHARED_TESTS.get(metric, metric)), np.nan)
+            row["exceeds_noise"] = bool(row["p_adjusted"] <= ALPHA)
+    return len(tests)
