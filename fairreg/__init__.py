@@ -11,6 +11,7 @@ from fairreg import registry
 from fairreg.errors import FairregError, FairregWarning, InputError
 from fairreg.hookspecs import Spec, hookimpl
 from fairreg.metric import Metric
+from fairreg.needs import Needs
 from fairreg.registry import (
     create,
     list_debiasers,
@@ -28,6 +29,31 @@ __version__ = "0.1.0"
 _LAZY = {
     "audit": "auditing",
     "audit_pair": "auditing",
+    "Batch": "training.batch",
+    "Debiaser": "debiaser",
+    "Encoder": "encoder",
+    "checksum": "encoder",
+    "resolve_encoder": "encoder",
+    "ImageEncoder": "encoders.image",
+    "ModuleEncoder": "encoders.wrapped",
+    "TableEncoder": "encoders.table",
+    "VisionLanguageEncoder": "encoders.vision_language",
+    "read_image": "inputs.images",
+    "PromptDebiaser": "prompting",
+    "PromptModel": "prompting",
+    "PromptTower": "towers",
+    "Recipe": "training.recipe",
+    "Step": "training.steps",
+    "balanced": "training.steps",
+    "shuffled": "training.steps",
+    "Task": "task",
+    "Trainer": "training.trainer",
+    "Accelerated": "training.runtime",
+    "mixed_precision": "training.runtime",
+    "load": "storage",
+    "compare": "benchmark.comparison",
+    "FairSearch": "benchmark.search",
+    "from_module": "interop.modules",
     "make_scorer": "interop.scorers",
 }
 

@@ -172,7 +172,10 @@ def encode_labels(y: Any, argument: str = "y") -> tuple[NDArray[Any], Codes]:
             f"{argument} has no label (NaN) in {len(rows)} rows, at positions {preview(rows)}. "
             "Drop those rows."
         )
-    if classes.dtype.kind == "f" and not (np.isfinite(classes) & (classes == classes.round())).all():
+    if (
+        classes.dtype.kind == "f"
+        and not (np.isfinite(classes) & (classes == classes.round())).all()
+    ):
         raise InputError(
             f"Unknown label type: {argument} holds continuous values ({preview(classes, 3)}), "
             "where classes are expected."

@@ -23,7 +23,9 @@ def group_rates(decided: Flags, codes: Codes, n_groups: int, weights: Floats) ->
     return ratio(hits.astype(float), totals.astype(float))
 
 
-def group_aucs(truth: Flags, scores: Floats, codes: Codes, n_groups: int, weights: Floats) -> Floats:
+def group_aucs(
+    truth: Flags, scores: Floats, codes: Codes, n_groups: int, weights: Floats
+) -> Floats:
     """The weighted ROC AUC within each group; ties count half."""
     order = np.lexsort((scores, codes))
     groups, ranked = codes[order] + 1, scores[order]

@@ -1,0 +1,1 @@
+"""Base classes that spare an encoder's author the preprocessing."""

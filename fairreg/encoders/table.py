@@ -1,0 +1,27 @@
+"""The base of encoders for tables."""
+
+from typing import Any, ClassVar
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fairreg.encoder import Encoder
+from fairreg.inputs.tables import describe_columns, encode_table, encoded_width
+
+
+class TableEncoder(Encoder):
+    """Imputes, scales and one-hot encodes a table. A subclass writes `module`."""
+
+    takes: ClassVar[str] = "table"
+
+    def prepare(self, X: pd.DataFrame) -> dict[str, Any]:
+        return {"columns": describe_columns(X)}
+
+    def transform(self, rows: pd.DataFrame, augment: bool) -> Tensor:
+        return torch.from_numpy(encode_table(rows, self.state["columns"]))
+
+    @property
+    def width(self) -> int:
+        """How many numbers `transform` makes of a row."""
+        return encoded_width(self.state["columns"])

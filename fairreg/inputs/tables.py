@@ -1,0 +1,96 @@
+"""Learns a table's preprocessing as plain data, and applies it: impute, scale, one-hot encode."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairreg.errors import InputError, preview
+
+MAX_CATEGORIES = 200
+
+
+def describe_columns(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Record each column's statistics or its categories."""
+    return [_describe(name, column) for name, column in table.items()]
+
+
+def encoded_width(columns: list[dict[str, Any]]) -> int:
+    """How many numbers a row becomes."""
+    return sum(
+        (len(column["categories"]) if "categories" in column else 1) + column["flag_missing"]
+        for column in columns
+    )
+
+
+def encode_table(table: pd.DataFrame, columns: list[dict[str, Any]]) -> NDArray[np.float32]:
+    """Turn a table into numbers. A category that training did not see is all zeros."""
+    parts: list[Any] = []
+    for (name, values), column in zip(table.items(), columns, strict=True):
+        if "categories" in column:
+            codes, seen = pd.factorize(values)
+            position = pd.Index(column["categories"]).get_indexer(pd.Index(map(_spell, seen)))
+            codes = np.append(position, -1)[codes]
+            parts.extend(codes == np.arange(len(column["categories"]))[:, None])
+        else:
+            numbers = _numbers(name, values)
+            filled = np.where(np.isnan(numbers), column["median"], numbers)
+            parts.append((filled - column["mean"]) / column["scale"])
+        if column["flag_missing"]:
+            parts.append(values.isna().to_numpy())
+    return np.ascontiguousarray(np.array(parts, dtype=np.float32).T)
+
+
+def match_columns(
+    table: pd.DataFrame, names: list[str] | None, count: int, owner: str
+) -> pd.DataFrame:
+    """Line a table up with the training columns: by name where both have names, else by order."""
+    if names is not None and any(isinstance(name, str) for name in table.columns):
+        missing = [repr(name) for name in names if name not in table.columns]
+        if missing:
+            raise InputError(f"X lacks columns that the model was fitted on: {preview(missing)}.")
+        return table[names]
+    if table.shape[1] != count:
+        raise InputError(
+            f"X has {table.shape[1]} features, but {owner} is expecting {count} features as input."
+        )
+    return table
+
+
+def _describe(name: object, column: "pd.Series[Any]") -> dict[str, Any]:
+    flag_missing = bool(column.isna().any())
+    if column.dtype.kind in "mMc":
+        raise InputError(
+            f"The column {name!r} has the type {column.dtype}. Turn it into a number, or drop it."
+        )
+    if column.dtype.kind not in "biuf":
+        common = column.dropna().map(_spell).astype(str).value_counts().index[:MAX_CATEGORIES]
+        return {"categories": sorted(common), "flag_missing": flag_missing}
+    numbers = _numbers(name, column)
+    known = numbers[~np.isnan(numbers)]
+    if not len(known) or known.min() == known.max():
+        constant = float(known[0]) if len(known) else 0.0
+        # Training says nothing about other values, so a huge scale keeps them from counting.
+        return {"median": constant, "mean": constant, "scale": 1e30, "flag_missing": flag_missing}
+    return {
+        "median": float(np.median(known)),
+        "mean": float(known.mean()),
+        "scale": float(known.std()),
+        "flag_missing": flag_missing,
+    }
+
+
+def _numbers(name: object, column: "pd.Series[Any]") -> NDArray[np.float64]:
+    try:
+        numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The column {name!r} held numbers in training, but: {error}") from error
+    if np.isinf(numbers).any():
+        raise InputError(f"The column {name!r} holds inf. Replace it with NaN, which is imputed.")
+    return numbers
+
+
+def _spell(value: Any) -> str:
+    # A column of whole numbers turns into floats as soon as one is missing.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,0 +1,128 @@
+"""Small building blocks for encoders and methods."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Features(nn.Sequential):
+    """Layers in a row, with the width of their output as ``dim``."""
+
+    def __init__(self, *layers: nn.Module, dim: int) -> None:
+        super().__init__(*layers)
+        self.dim = dim
+
+
+def mlp(width: int, hidden: Sequence[int] = (256, 128), dropout: float = 0.3) -> Features:
+    """The network for tables and for frozen features."""
+    layers: list[nn.Module] = []
+    for size in hidden:
+        layers += [nn.Linear(width, size), nn.ReLU(), nn.Dropout(dropout)]
+        width = size
+    return Features(*layers, dim=width)
+
+
+class Standardise(nn.Module):
+    """Subtracts a fixed mean and divides by a fixed scale."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, mean: Sequence[float], scale: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean), persistent=False)
+        self.register_buffer("scale", torch.tensor(scale), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.scale
+
+
+class Classifier(nn.Module):
+    """An encoder and a linear head: the default deployed module."""
+
+    def __init__(self, encoder: Features, n_classes: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = nn.Linear(encoder.dim, n_classes)
+
+    def embed(self, x: Tensor) -> Tensor:
+        """The representation that the head reads."""
+        features: Tensor = self.encoder(x)
+        return features
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.embed(x))
+        return logits
+
+
+class Frozen(nn.Module):
+    """Holds a shared pretrained network that follows its owner between devices.
+
+    Gradients pass through it, but it is never trained, copied or put into a ``state_dict``.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self._held = (network,)  # In a tuple, torch does not register it.
+
+    @property
+    def network(self) -> Any:
+        return self._held[0]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.network._apply(fn)
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+class _Normalise(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.normalize(x, dim=-1)
+
+
+def unit_length(encoder: Features) -> Features:
+    """The same layers, with their output scaled to length 1."""
+    return Features(*encoder, _Normalise(), dim=encoder.dim)
+
+
+class UnitClassifier(Classifier):
+    """A classifier on a unit-length representation, whose head would learn slowly without a scale.
+
+    `offset` is added to the logits, for a method that trains under another class prior.
+    """
+
+    offset: Tensor
+
+    def __init__(self, encoder: Features, n_classes: int, scale: float) -> None:
+        super().__init__(unit_length(encoder), n_classes)
+        self.scale = scale
+        self.register_buffer("offset", torch.zeros(n_classes))
+
+    def classify(self, z: Tensor) -> Tensor:
+        """The logits of a representation."""
+        logits: Tensor = self.scale * self.head(z) + self.offset
+        return logits
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classify(self.embed(x))
+
+
+class AttributeHeads(nn.ModuleList):
+    """One linear head for each attribute."""
+
+    def __init__(self, dim: int, n_values: Sequence[int]) -> None:
+        super().__init__(nn.Linear(dim, size) for size in n_values)
+
+    def forward(self, z: Tensor) -> list[Tensor]:
+        return [head(z) for head in self]
+
+
+def one_hot_attributes(s: Tensor, n_values: Sequence[int]) -> Tensor:
+    """All attributes side by side, one column for each value; unknown is all zeros."""
+    blocks = [F.one_hot(s[:, j] + 1, size + 1)[:, 1:] for j, size in enumerate(n_values)]
+    return torch.cat([s[:, :0], *blocks], dim=1).float()

@@ -1,0 +1,115 @@
+"""Named rules that choose among epochs or trials by their scores on validation rows."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairreg import metrics
+from fairreg.errors import UndefinedMetricWarning, unknown_name
+from fairreg.groups import Attributes, Codes, Floats
+from fairreg.metric import Metric, get_metric
+from fairreg.metrics.statistics import defined_mean
+
+RULES = ("auc", "worst-group-auc", "gap:0.02", "top-five")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model's validation scores. `gap` is the mean over the attributes; lower is fairer."""
+
+    auc: float
+    worst_group_auc: float
+    gap: float
+    one_decision: bool
+
+
+def decide(probabilities: Floats, positive: int | None, threshold: float | None) -> Codes:
+    """Class positions: the most probable, or by a threshold on the positive one of two."""
+    if threshold is None or positive is None:
+        return np.asarray(probabilities.argmax(axis=1), dtype=np.int64)
+    return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+
+
+def judge(
+    y: Codes,
+    probabilities: Floats,
+    decisions: Codes,
+    attributes: Attributes | None,
+    metric: str | Metric = "delta_ed",
+) -> Candidate:
+    """Score one model on held-out rows."""
+    worst = gap = float("nan")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UndefinedMetricWarning)
+        auc = metrics.auc(y, probabilities)
+        if attributes is not None:
+            worst = metrics.worst_group_auc(y, probabilities, sensitive_features=attributes)
+            gap = mean_gap(get_metric(metric), y, probabilities, decisions, attributes)
+    return Candidate(auc, worst, gap, one_decision=bool(decisions.min() == decisions.max()))
+
+
+def mean_gap(
+    metric: Metric, y: Codes, probabilities: Floats, decisions: Codes, attributes: Attributes
+) -> float:
+    """A metric's mean over the attributes, signed so that lower is better."""
+    values = [
+        metric_value(metric, y, probabilities, decisions, grouping.codes)
+        for grouping in attributes.each()
+    ]
+    return float(defined_mean(np.array(values))) * (-1 if metric.greater_is_better else 1)
+
+
+def metric_value(
+    metric: Metric, y: Codes, probabilities: Floats, decisions: Codes, groups: Codes
+) -> float:
+    """Call a metric on the rows whose group is known. Of two classes, 1 is the positive one."""
+    known = groups >= 0
+    if not known.any():
+        return float("nan")
+    scores = probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
+    predicted = scores if metric.takes == "scores" else decisions
+    # Two columns of digits, as one column may hold only a limited number of values.
+    digits = np.column_stack(np.unravel_index(groups[known], (50, 50, 50)))
+    features = groups[known] if groups.max() < 50 else digits
+    return float(metric(y[known], predicted[known], sensitive_features=features))
+
+
+@dataclass(frozen=True)
+class SelectionRule:
+    """One of ``"auc"``, ``"worst-group-auc"``, ``"gap:BUDGET"`` and FCRO's ``"top-five"``."""
+
+    name: str
+    auc_budget: float = 0.0
+
+    @classmethod
+    def parse(cls, rule: str) -> "SelectionRule":
+        """Read a rule as users write it."""
+        name, _, budget = str(rule).partition(":")
+        if name == "gap" and budget.replace(".", "", 1).isdecimal():
+            return cls(name, float(budget))
+        if rule not in RULES:
+            raise unknown_name("selection rule", rule, RULES)
+        return cls(name)
+
+    def choose(self, candidates: Sequence[Candidate]) -> int:
+        """The position of the best. One decision for everyone has no gap, and never wins by it."""
+        useful = [i for i, c in enumerate(candidates) if not c.one_decision]
+        pool = sorted(
+            useful or range(len(candidates)), key=lambda i: _last_if_nan(-candidates[i].auc)
+        )
+        if self.name == "worst-group-auc":
+            return min(pool, key=lambda i: _last_if_nan(-candidates[i].worst_group_auc))
+        if self.name == "top-five":
+            pool = pool[:5]
+        elif self.name == "gap":
+            floor = candidates[pool[0]].auc - self.auc_budget
+            pool = [i for i in pool if not candidates[i].auc < floor]
+        else:
+            return pool[0]
+        return min(pool, key=lambda i: _last_if_nan(candidates[i].gap))
+
+
+def _last_if_nan(value: float) -> float:
+    return float("inf") if np.isnan(value) else value

@@ -1,0 +1,1 @@
+"""The one training loop, with its devices, precision, feature cache and processes."""

@@ -1,0 +1,82 @@
+"""One batch of training rows, and the weighted reductions that losses are made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+TINY = 1e-12
+
+
+@dataclass
+class Batch:
+    """What a loss receives.
+
+    Attributes
+    ----------
+    x : Tensor
+        Inputs for the modules that `Task.encoder` makes.
+    y : Tensor of shape (n,)
+        Class positions.
+    s : Tensor of shape (n, attributes)
+        Attribute codes; -1 is unknown.
+    group : Tensor of shape (n,)
+        Positions in `Task.groups`.
+    weight : Tensor of shape (n,)
+        Sample weights, which average 1 over the training rows.
+    index : Tensor of shape (n,)
+        Positions among the training rows.
+    text : Tensor or None
+        Frozen features of the rows' notes.
+    """
+
+    x: Tensor
+    y: Tensor
+    s: Tensor
+    group: Tensor
+    weight: Tensor
+    index: Tensor
+    text: Tensor | None = None
+    _outputs: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def output(self, network: Callable[[Tensor], Any]) -> Any:
+        """``network(self.x)``, computed once for all the steps on this batch."""
+        if network not in self._outputs:
+            self._outputs[network] = network(self.x)
+        return self._outputs[network]
+
+    def losses(self, logits: Tensor) -> Tensor:
+        """Each row's cross-entropy, unweighted."""
+        return F.cross_entropy(logits, self.y, reduction="none")
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The weighted mean of one value a row."""
+        return (values * self.weight).mean()
+
+    def cross_entropy(self, logits: Tensor) -> Tensor:
+        """The weighted mean cross-entropy."""
+        return self.mean(self.losses(logits))
+
+    def attribute_cross_entropy(self, logits: Tensor, attribute: int) -> Tensor:
+        """The weighted cross-entropy of one attribute, over the rows where it is known."""
+        codes = self.s[:, attribute]
+        losses = F.cross_entropy(logits, codes, ignore_index=-1, reduction="none")
+        return (losses * self.weight).sum() / (self.weight * (codes >= 0)).sum().clamp(min=TINY)
+
+    def attributes_cross_entropy(self, logits: Sequence[Tensor]) -> Tensor:
+        """The mean of `attribute_cross_entropy`, given the logits of each attribute."""
+        return torch.stack(
+            [self.attribute_cross_entropy(z, j) for j, z in enumerate(logits)]
+        ).mean()
+
+    def means_by(self, values: Tensor, keys: Tensor, n_keys: int) -> tuple[Tensor, Tensor]:
+        """Each key's weighted mean of `values` (0 if it is absent), and its total weight."""
+        totals = self.weight.new_zeros(n_keys).index_add(0, keys, self.weight)
+        sums = values.new_zeros(n_keys).index_add(0, keys, values * self.weight)
+        return sums / totals.clamp(min=TINY), totals

@@ -1,0 +1,77 @@
+"""Runs a frozen backbone over each image once, through the cache."""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairreg.cache import FeatureCache
+from fairreg.encoder import Encoder
+from fairreg.inputs import Inputs
+from fairreg.progress import track
+from fairreg.training.loading import Request, load_batches
+from fairreg.training.runtime import Runtime, mixed_precision
+
+# On a CPU, small batches stay in the processor's cache and run faster.
+BATCH_SIZES = {"cpu": 8, "cuda": 128}
+
+
+def frozen_features(encoder: Encoder, inputs: Inputs, views: int, runtime: Runtime) -> Tensor:
+    """Return (views, rows, dim) features. View 0 is the plain image; the others are augmented."""
+    if inputs.kind == "table":
+        batches = _encode(encoder, inputs, _requests(list(range(len(inputs))), 1024), runtime)
+        return torch.cat(list(batches))[None]
+    cache = FeatureCache(f"{encoder.cache_key()} {runtime.dtype}")
+    hashes = [encoder.identify(image) for image in inputs.rows]
+    return torch.stack([_view(encoder, inputs, hashes, v, cache, runtime) for v in range(views)])
+
+
+def _view(
+    encoder: Encoder,
+    inputs: Inputs,
+    hashes: list[bytes],
+    view: int,
+    cache: FeatureCache,
+    runtime: Runtime,
+) -> Tensor:
+    keys = [hashlib.sha256(content + str(view).encode()).digest() for content in hashes]
+    found = {keys[position]: value for position, value in cache.read(keys)}
+    wanted = list({key: row for row, key in enumerate(keys) if key not in found}.values())
+    requests = _requests(wanted, BATCH_SIZES.get(runtime.device.type, 32))
+    if view:
+        # An image's own content seeds its views, so that they do not depend on the other rows.
+        requests = [
+            Request(r.positions, [int.from_bytes(keys[row][:7]) for row in r.positions])
+            for r in requests
+        ]
+    pending: list[tuple[bytes, bytes]] = []
+    for request, batch in zip(requests, _encode(encoder, inputs, requests, runtime), strict=True):
+        rows = zip(request.positions, batch.numpy(), strict=True)
+        pending += [(keys[position], row.tobytes()) for position, row in rows]
+        if len(pending) >= 128 or request is requests[-1]:
+            cache.write(pending)
+            found.update(pending)
+            pending = []
+    return torch.from_numpy(np.stack([np.frombuffer(found[key], np.float32) for key in keys]))
+
+
+def _requests(positions: list[int], size: int) -> list[Request]:
+    return [Request(positions[start : start + size]) for start in range(0, len(positions), size)]
+
+
+def _encode(
+    encoder: Encoder, inputs: Inputs, requests: list[Request], runtime: Runtime
+) -> Iterator[Tensor]:
+    if not requests:
+        return
+    backbone = encoder.backbone().to(runtime.device)
+    batches = load_batches(encoder, inputs, requests, runtime)
+    try:
+        for batch in track(batches, len(requests), "Encoding", verbose=runtime.verbose):
+            with torch.no_grad(), runtime.active(), mixed_precision():
+                features = backbone(batch)
+            yield features.float().cpu()
+    finally:
+        backbone.cpu()

@@ -1,0 +1,177 @@
+"""Takes a Debiaser from checked rows to a trained model."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import joblib
+import numpy as np
+from sklearn.utils import check_random_state
+from torch import nn
+
+from fairreg.encoder import Encoder, resolve_encoder
+from fairreg.encoders.vision_language import VisionLanguageEncoder
+from fairreg.errors import FairregWarning, InputError
+from fairreg.groups import positive_class
+from fairreg.inputs import Inputs
+from fairreg.inputs.images import content_hash
+from fairreg.selection import SelectionRule
+from fairreg.task import Task
+from fairreg.thresholds import ThresholdRule
+from fairreg.training import data, distributed
+from fairreg.training.checkpoints import Checkpoints
+from fairreg.training.data import Rows
+from fairreg.training.feeds import make_feed
+from fairreg.training.inference import infer, to_probabilities
+from fairreg.training.recipe import Recipe
+from fairreg.training.runtime import Runtime, choose_runtime, reseed, seeded
+from fairreg.training.trainer import Trainer
+from fairreg.training.validation import Validator
+
+if TYPE_CHECKING:
+    from fairreg.debiaser import Debiaser
+
+RECIPE_PARAMETERS = ("epochs", "batch_size", "lr", "weight_decay", "optimizer", "schedule")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a fit leaves behind."""
+
+    model: nn.Module
+    task: Task
+    recipe: Recipe
+    threshold: float | None
+    history: list[dict[str, Any]]
+
+
+def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
+    """Prepare the encoder, build the model, and let the method train it."""
+    name = type(method).__name__
+    threshold, positive = _threshold_rule(method, rows)
+    selection = _selection_rule(method, validation)
+    rows = replace(rows, notes=rows.notes if method.needs.text else None)
+    if method.needs.attributes and rows.attributes is None:
+        message = f"{name} got no sensitive_features, and trains without its fairness term."
+        warnings.warn(message, FairregWarning, stacklevel=3)
+    images = rows.inputs.kind == "images"
+    runtime = choose_runtime(
+        method.device, method.precision, images=images, verbose=method.verbose, shared=True
+    )
+    runtime = replace(runtime, verbose=runtime.verbose and distributed.is_leader())
+    digest = None if method.checkpoint is None else _digest(method, rows)
+    seed = draw_seed(method.random_state, digest)
+    seed = distributed.agree(seed) if runtime.shared else seed
+    rows, held = data.split_validation(rows, validation, seed)
+
+    with seeded(seed, runtime.device):
+        encoder = _prepare_encoder(method, rows.inputs)
+        pretrained = encoder.fingerprint is not None
+        frozen = pretrained and not (method.finetune or method.needs.pixels)
+        views = data.check_views(method.views, finetuning=pretrained and not frozen)
+        text = data.embed_notes(rows, encoder, runtime)
+        feed = make_feed(encoder, rows.inputs, runtime, frozen=frozen, views=views)
+        task = data.describe_task(rows, encoder, feed, text, runtime, frozen=frozen)
+        given = {p: getattr(method, p) for p in RECIPE_PARAMETERS if getattr(method, p) is not None}
+        recipe = replace(method.recipe(task), **given)
+        validator = None
+        if held is not None:
+            held_feed = data.feed_like(task, held.inputs, runtime, name)
+            validator = Validator(held, held_feed, positive, threshold, selection)
+        checkpoints = None
+        if method.checkpoint is not None:
+            checkpoints = Checkpoints(method.checkpoint, joblib.hash([digest, encoder.cache_key()]))
+
+        reseed(seed, runtime.device)  # Loading a backbone draws numbers, and happens only once.
+        model = method.build(task).eval()
+        if runtime.shared and runtime.device.type == "cuda":
+            model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        with placed(model, task, runtime):
+            trainer = Trainer(
+                model, task, rows, feed, text=text, recipe=recipe, runtime=runtime, seed=seed,
+                validator=validator, checkpoints=checkpoints,
+            )  # fmt: skip
+            method.train(model, trainer)
+            cut = threshold.value if threshold else None
+            if threshold and threshold.name != "fixed":
+                judge = validator or Validator(rows, feed, positive, threshold, None)
+                logits = infer(model.eval(), judge.feed, recipe.batch_size, runtime)
+                cut = judge.choose_threshold(to_probabilities(logits))
+    if checkpoints:
+        checkpoints.clear()
+    return Fitted(model.eval(), task, recipe, cut, trainer.history)
+
+
+@contextlib.contextmanager
+def placed(model: nn.Module, task: Task, runtime: Runtime) -> Iterator[None]:
+    """Lend a model to the device. At rest it is on the CPU, so it pickles for any machine."""
+    try:
+        with runtime.active():
+            model.to(runtime.device)
+            yield
+    finally:
+        model.cpu()
+        if task.frozen and runtime.device.type != "cpu":
+            task.source.backbone().cpu()
+
+
+def draw_seed(random_state: Any, digest: str | None = None) -> int:
+    """An integer seed, without touching NumPy's global generator."""
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    if random_state is None:
+        # A fit that may resume has to draw the same seed again.
+        return int(digest[:8], 16) if digest else int(np.random.default_rng().integers(2**31))
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _prepare_encoder(method: "Debiaser", inputs: Inputs) -> Encoder:
+    encoder = resolve_encoder(method.encoder, inputs.kind, method.needs)
+    if method.needs.clip and not isinstance(encoder, VisionLanguageEncoder):
+        raise InputError(
+            f"{type(method).__name__} needs images and a CLIP encoder, such as "
+            f"encoder='clip:ViT-B-16-quickgelu/openai', but got {encoder!r}."
+        )
+    encoder.state = encoder.prepare(inputs.rows)
+    return encoder
+
+
+def _threshold_rule(method: "Debiaser", rows: Rows) -> tuple[ThresholdRule | None, int | None]:
+    if method.threshold is None:
+        return None, None
+    if len(rows.classes) != 2:
+        raise InputError(f"threshold applies to two classes, and y has {len(rows.classes)}.")
+    return ThresholdRule.parse(method.threshold), positive_class(rows.classes, method.pos_label)
+
+
+def _selection_rule(method: "Debiaser", validation: Any) -> SelectionRule | None:
+    if method.selection is None:
+        return None
+    rule = SelectionRule.parse(method.selection)
+    if validation is None:
+        raise InputError("selection chooses an epoch on held-out rows. Pass validation= to fit.")
+    if rule.name != "auc" and isinstance(validation, tuple | list) and len(validation) < 3:
+        raise InputError(f"selection={method.selection!r} needs validation=(X, y, S).")
+    return rule
+
+
+def _digest(method: "Debiaser", rows: Rows) -> str:
+    ignored = ("encoder", "checkpoint", "device", "verbose")
+    params = {k: v for k, v in method.get_params(deep=False).items() if k not in ignored}
+    return str(joblib.hash([repr(type(method)), repr(method.encoder), params, rows_digest(rows)]))
+
+
+def rows_digest(rows: Rows) -> str:
+    """A hash of the data's content, wherever its files lie."""
+    inputs = rows.inputs
+    content = (
+        inputs.rows.to_json(orient="split", index=False, double_precision=15)
+        if (inputs.kind == "table")
+        else b"".join(map(content_hash, inputs.rows))
+    )
+    attributes = rows.attributes and (rows.attributes.values, rows.attributes.codes.tobytes())
+    columns = [rows.y.tobytes(), rows.weights.tobytes(), rows.patients.tobytes(), repr(rows.notes)]
+    return str(joblib.hash([content, repr(attributes), repr(rows.classes.tolist()), columns]))

@@ -1,0 +1,32 @@
+"""Runs a fitted network over a feed."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairreg.groups import Floats
+from fairreg.progress import track
+from fairreg.training.feeds import Feed, VectorFeed
+from fairreg.training.runtime import Runtime
+
+
+def infer(
+    network: Callable[[Tensor], Tensor], feed: Feed, batch_size: int, runtime: Runtime
+) -> Tensor:
+    """Return the network's output for each row, on the CPU."""
+    n_rows, vectors = len(feed), isinstance(feed, VectorFeed)
+    size = min(batch_size, 256 if vectors else 64)
+    # Matrix products round differently for different shapes. Vectors are cheap, so the last
+    # batch is filled up, and a row's result is the same to the last bit in any company.
+    rows = np.arange(-(-n_rows // size) * size if vectors else n_rows).clip(max=n_rows - 1)
+    batches = np.split(rows, range(size, len(rows), size))
+    inputs = track(feed(batches), len(batches), "Predicting", verbose=runtime.verbose)
+    with torch.no_grad(), runtime.active():
+        return torch.cat([network(x) for x in inputs])[:n_rows].cpu()
+
+
+def to_probabilities(logits: Tensor) -> Floats:
+    """Softmax in float64, which Fairlearn's post-processing requires."""
+    return logits.double().softmax(dim=1).numpy()

@@ -1,0 +1,75 @@
+"""The state of one `Trainer.run`: its modules and optimisers, and how a batch updates them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairreg.training import distributed
+from fairreg.training.batch import Batch
+from fairreg.training.recipe import Recipe
+from fairreg.training.runtime import Runtime
+from fairreg.training.steps import Step
+
+
+class Optimisation:
+    """Applies the steps to a batch, in turn."""
+
+    def __init__(
+        self, steps: Sequence[Step], model: nn.Module, recipe: Recipe, runtime: Runtime
+    ) -> None:
+        self.steps = [step for step in steps if step.parameters]
+        self.runtime = runtime
+        self.parameters = list(dict.fromkeys(p for step in steps for p in step.parameters))
+        self.trains_model = not set(model.parameters()).isdisjoint(self.parameters)
+        modules = [module for step in steps for module in step.modules]
+        self.modules = nn.ModuleList([model, *modules] if self.trains_model else modules)
+        self.modules.to(runtime.device)
+        self.optimizers = [
+            step.optimizer or recipe.make_optimizer(step.parameters, recipe.lr)
+            for step in self.steps
+        ]
+        self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+
+    def scale_lr(self, factor: float) -> None:
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+
+    def update(self, batch: Batch) -> Tensor:
+        """Return the sum of the steps' losses, left on the device."""
+        total = batch.weight.new_zeros(())
+        for step, optimizer in zip(self.steps, self.optimizers, strict=True):
+            loss = step.loss(batch)
+            total += loss.detach()
+            if not loss.requires_grad:  # A term with no usable rows.
+                continue
+            self.scaler.scale(loss).backward(inputs=step.parameters)
+            if self.runtime.shared:
+                distributed.average_gradients(step.parameters)
+            self.scaler.step(optimizer)
+            self.scaler.update()
+            for parameter in step.parameters:
+                parameter.grad = None
+        return total
+
+    def is_finite(self) -> bool:
+        return all(bool(parameter.isfinite().all()) for parameter in self.parameters)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "modules": self.modules.state_dict(),
+            "parameters": [parameter.detach() for parameter in self.parameters],
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.modules.load_state_dict(state["modules"])
+        for parameter, saved in zip(self.parameters, state["parameters"], strict=True):
+            parameter.detach().copy_(saved)
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])

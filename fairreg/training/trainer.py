@@ -1,0 +1,203 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fairreg import splits
+from fairreg.errors import TrainingError
+from fairreg.groups import Codes
+from fairreg.progress import track
+from fairreg.task import Task
+from fairreg.training import distributed
+from fairreg.training.batch import Batch
+from fairreg.training.checkpoints import Checkpoints
+from fairreg.training.data import Rows
+from fairreg.training.feeds import Feed
+from fairreg.training.optimisation import Optimisation
+from fairreg.training.recipe import Recipe
+from fairreg.training.runtime import Runtime, reseed
+from fairreg.training.steps import Sampler, Step, shuffled, trainable
+from fairreg.training.validation import Validator
+
+Positions = Codes | Tensor | Sequence[int]
+
+
+class Trainer:
+    """What a method's ``train`` works with.
+
+    Attributes
+    ----------
+    task : Task
+    recipe : Recipe
+    device : torch.device
+    y, s, group, weight : Tensor
+        The columns of `Batch`, for all the training rows.
+    notes : list of str or None
+        The rows' ``text=``.
+    epoch, epochs : int
+        The current epoch, from 0, and the length of the current run.
+    seed : int
+        For randomness outside torch, whose generator is seeded already.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Task,
+        rows: Rows,
+        feed: Feed,
+        *,
+        text: Tensor | None,
+        recipe: Recipe,
+        runtime: Runtime,
+        seed: int,
+        validator: Validator | None,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        self.task, self.recipe, self.seed, self.device = task, recipe, seed, runtime.device
+        self.epoch, self.epochs = 0, recipe.epochs
+        self.history: list[dict[str, Any]] = []
+        self.notes = rows.notes
+        codes = rows.attributes.codes if rows.attributes else np.zeros((len(rows), 0), np.int64)
+        weights = (rows.weights / rows.weights.mean()).astype(np.float32)
+        columns = (rows.y, codes, rows.groups().codes, weights)
+        self.y, self.s, self.group, self.weight = (
+            torch.tensor(column, device=self.device) for column in columns
+        )
+        self._text = None if text is None else text.to(self.device)
+        self._model, self._rows, self._feed, self._runtime = model, rows, feed, runtime
+        self._validator, self._checkpoints, self._runs = validator, checkpoints, 0
+
+    @property
+    def cell(self) -> Tensor:
+        """Each row's group and class as one key: ``group * n_classes + y``."""
+        return self.group * self.task.n_classes + self.y
+
+    def run(
+        self,
+        *steps: Step,
+        sampler: Sampler = shuffled,
+        rows: Positions | None = None,
+        epochs: int | None = None,
+        finish: Callable[[], None] | None = None,
+    ) -> None:
+        """Train, and leave the steps' modules in evaluation mode.
+
+        Parameters
+        ----------
+        *steps : Step
+            They alternate on each batch.
+        sampler : callable
+            From the rows and a NumPy generator to one epoch's order.
+        rows : positions, optional
+            The rows to train on, repeats included; by default all.
+        epochs : int, optional
+            By default the recipe's.
+        finish : callable, optional
+            Makes the deployed module ready to predict. It runs without gradients, at the end and
+            before each scoring of the validation rows.
+        """
+        self.epochs, self._runs = epochs or self.recipe.epochs, self._runs + 1
+        optimisation = Optimisation(steps, self._model, self.recipe, self._runtime)
+        validator = self._validator if optimisation.trains_model else None
+        history, snapshots = self._resume(optimisation)
+        remaining = range(len(history), self.epochs)
+        for self.epoch in track(
+            remaining, len(remaining), "Training", verbose=self._runtime.verbose
+        ):
+            loss = self._train_epoch(optimisation, sampler, self._positions(rows))
+            history.append({"run": self._runs, "epoch": self.epoch, "loss": loss})
+            if finish and (validator or self.epoch == self.epochs - 1):
+                with torch.no_grad():
+                    finish()
+            if validator:
+                history[-1] |= validator.score(self._model, self.recipe.batch_size, self._runtime)
+            if validator and validator.selection:
+                state = self._model.state_dict().items()
+                snapshots.append({name: value.to("cpu", copy=True) for name, value in state})
+            if self._checkpoints:
+                progress = {"history": history, "snapshots": snapshots}
+                self._checkpoints.save(self._runs, optimisation.state() | progress)
+        if validator and (best := validator.choose_epoch(history)) is not None:
+            self._model.load_state_dict(snapshots[best])
+            history = [row | {"chosen": row["epoch"] == best} for row in history]
+        optimisation.modules.eval()
+        self.history += history
+        reseed(self.seed + self._runs, self.device)  # What follows is the same after a resume.
+
+    def collect(self, fn: Callable[[Batch], Tensor], rows: Positions | None = None) -> Tensor:
+        """Apply `fn` to the rows in order, without gradients or augmentation; join the results."""
+        with torch.no_grad():
+            return torch.cat([fn(batch) for batch in self._batches(self._positions(rows), None)])
+
+    def batch(self, rows: Positions) -> Batch:
+        """These rows as one batch, without augmentation."""
+        positions = self._positions(rows)
+        return next(self._batches(positions, None, len(positions)))
+
+    def hold_out(self, share: float) -> tuple[Codes, Codes]:
+        """Split the training rows by patient, stratified by class and group: (kept, held out)."""
+        return splits.hold_out(self._rows.strata(), self._rows.patients, share, self.seed)
+
+    def optimizer(
+        self, *parts: nn.Module | Tensor, lr: float | None = None
+    ) -> torch.optim.Optimizer:
+        """The recipe's optimiser, for steps that share one or need another learning rate."""
+        return self.recipe.make_optimizer(trainable(parts), lr or self.recipe.lr)
+
+    def _train_epoch(self, optimisation: Optimisation, sampler: Sampler, rows: Codes) -> float:
+        # Each epoch has its own streams: a method's helpers cannot shift them, nor can a resume.
+        rng = np.random.default_rng([self.seed, self.epoch])
+        reseed(int(rng.integers(2**62)), self.device)
+        order = sampler(rows, rng)
+        n_batches = math.ceil(len(order) / self.recipe.batch_size)
+        total = torch.zeros((), device=self.device)
+        optimisation.modules.train()
+        batches = self._batches(order, rng)
+        for number, batch in enumerate(batches):
+            optimisation.scale_lr(
+                self.recipe.lr_factor(self.epoch + number / n_batches, self.epochs)
+            )
+            total += optimisation.update(batch)
+            # Reading the loss makes a GPU wait, so it is checked now and then.
+            if number % 50 == 49 and not total.isfinite():
+                break
+        optimisation.modules.eval()
+        if self._runtime.shared:
+            distributed.copy_from_leader(optimisation.modules.buffers())
+        if not (total.isfinite() and optimisation.is_finite()):
+            raise TrainingError(
+                f"The loss or its gradient became NaN or infinite in epoch {self.epoch + 1}. Lower "
+                f"lr (now {self.recipe.lr:g}) or the weight of the method's penalty, or set "
+                "precision='float32'."
+            )
+        return float(total) / n_batches
+
+    def _batches(
+        self, order: Codes, rng: np.random.Generator | None, size: int | None = None
+    ) -> Iterator[Batch]:
+        # Equal parts leave no tiny last batch, on which batch statistics would be noise.
+        parts = np.array_split(order, math.ceil(len(order) / (size or self.recipe.batch_size)))
+        index, sizes = torch.from_numpy(order).to(self.device), list(map(len, parts))
+        columns = [column[index] for column in (self.y, self.s, self.group, self.weight)]
+        pieces = zip(*(column.split(sizes) for column in [*columns, index]), strict=True)
+        for x, (y, s, group, weight, rows) in zip(self._feed(parts, rng), pieces, strict=True):
+            text = None if self._text is None else self._text[rows]
+            yield Batch(x, y, s, group, weight, rows, text)
+
+    def _positions(self, rows: Positions | None) -> Codes:
+        if rows is None:
+            return np.arange(len(self._rows))
+        return np.array(rows.cpu().numpy() if isinstance(rows, Tensor) else rows, dtype=np.int64)
+
+    def _resume(self, optimisation: Optimisation) -> tuple[list[dict[str, Any]], list[Any]]:
+        saved = self._checkpoints.load(self._runs) if self._checkpoints else None
+        if saved is None:
+            return [], []
+        optimisation.restore(saved)
+        return saved["history"], saved["snapshots"]

@@ -1,0 +1,74 @@
+"""Adv, from "Achieving Fairness through Adversarial Learning: an Application to Recidivism
+Prediction".
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fairreg import Batch, Debiaser, Step, Trainer
+
+
+class AdvClassifier(Debiaser):
+    """Trains against adversaries that guess the attributes from the logits.
+
+    Parameters
+    ----------
+    alpha : float
+        The weight of the adversaries' loss. Its negative has no lower bound, so a very large
+        weight diverges.
+    given_label : bool
+        Show the adversaries the true class, for equalised odds; without it, demographic parity.
+    joint : bool
+        One adversary for the intersectional group, instead of one for each attribute.
+    hidden : int
+        An adversary's hidden units.
+    adversary_lr : float
+        An adversary that lags behind the classifier teaches it nothing.
+    """
+
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "alpha": (0.3, 1.0, 3.0, 10.0),
+        "joint": (False, True),
+    }
+
+    alpha: float = 1.0
+    given_label: bool = True
+    joint: bool = False
+    hidden: int = 100
+    adversary_lr: float = 1e-2
+
+    def train(self, model: Any, trainer: Trainer) -> None:
+        task = trainer.task
+        if not task.attributes:
+            return super().train(model, trainer)
+        width = task.n_classes * (2 if self.given_label else 1)
+        adversaries = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, self.hidden), nn.ReLU(), nn.Linear(self.hidden, size))
+            for size in ([task.n_groups] if self.joint else task.n_values)
+        )
+
+        def guessing_loss(logits: Tensor, batch: Batch) -> Tensor:
+            # A shift of all logits changes no decision, and must not serve to fool an adversary.
+            seen = logits - logits.mean(1, keepdim=True)
+            if self.given_label:
+                seen = torch.cat([seen, F.one_hot(batch.y, task.n_classes)], dim=1)
+            guesses = [adversary(seen) for adversary in adversaries]
+            if self.joint:
+                return batch.mean(F.cross_entropy(guesses[0], batch.group, reduction="none"))
+            return batch.attributes_cross_entropy(guesses)
+
+        def adversary_loss(batch: Batch) -> Tensor:
+            return guessing_loss(batch.output(model).detach(), batch)
+
+        def classifier_loss(batch: Batch) -> Tensor:
+            logits = batch.output(model)
+            return batch.cross_entropy(logits) - self.alpha * guessing_loss(logits, batch)
+
+        return trainer.run(
+            Step(adversary_loss, adversaries, trainer.optimizer(adversaries, lr=self.adversary_lr)),
+            Step(classifier_loss, model),
+        )

@@ -1,0 +1,11 @@
+"""Empirical risk minimisation."""
+
+from typing import ClassVar
+
+from fairreg import Debiaser, Needs
+
+
+class ERMClassifier(Debiaser):
+    """Weighted cross-entropy and nothing else: the baseline that a method has to beat."""
+
+    needs: ClassVar[Needs] = Needs(attributes=False)

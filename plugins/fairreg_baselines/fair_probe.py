@@ -1,0 +1,75 @@
+"""A convex baseline: logistic regression whose mean score is alike in every group, class by class."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import nn
+
+from fairreg import Debiaser, InputError, Task, Trainer
+from fairreg.groups import Codes
+from fairreg.layers import Classifier, Features, Standardise
+from fairreg_baselines.heads import Matrix, as_matrix, write_head
+from fairreg_baselines.logistic import fit_logistic
+
+
+def mean_contrasts(features: Matrix, y: Codes, groups: Codes, weight: Matrix) -> Matrix:
+    """Rows C such that |C w|^2 is the variance of the groups' mean scores, averaged over classes.
+
+    Groups count by their weight within the class, so a tiny one cannot steer the fit.
+    """
+    rows = []
+    for label in np.unique(y):
+        in_class = weight * (y == label)
+        members = (groups == np.unique(groups[y == label])[:, None]) * in_class
+        sizes = members.sum(1, keepdims=True)
+        means, shares = members @ features / sizes, sizes / sizes.sum()
+        rows.append(np.sqrt(shares) * (means - shares.T @ means))
+    return np.concatenate(rows) / len(rows) ** 0.5
+
+
+class FairProbeClassifier(Debiaser):
+    """Logistic regression on frozen features or a table, with a penalty on unequal mean scores.
+
+    An encoder that takes pixels is first trained as in ERM, and then frozen.
+
+    Parameters
+    ----------
+    strength : float
+        The weight of the variance, across groups, of the mean score within each class.
+    prior_variance : float
+        The ridge penalty, as the variance that the log-odds have before any data is seen.
+    """
+
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "strength": (0.03, 0.1, 0.3, 1.0, 3.0, 10.0),
+        "prior_variance": (1.0, 4.0, 16.0),
+    }
+
+    strength: float = 0.3
+    prior_variance: float = 4.0
+
+    def build(self, task: Task) -> nn.Module:
+        if task.vector_dim is None:
+            return super().build(task)
+        scaling = [Standardise(task.feature_mean, task.feature_scale)] if task.frozen else []
+        return Classifier(Features(nn.Flatten(), *scaling, dim=task.vector_dim), task.n_classes)
+
+    def train(self, model: Any, trainer: Trainer) -> None:
+        if self.strength < 0 or self.prior_variance <= 0:
+            raise InputError("strength must be 0 or more, and prior_variance above 0.")
+        if trainer.task.vector_dim is None:
+            super().train(model, trainer)
+        features = as_matrix(trainer.collect(lambda batch: model.embed(batch.x)))
+        y, groups, weight = (
+            trainer.y.cpu().numpy(),
+            trainer.group.cpu().numpy(),
+            as_matrix(trainer.weight),
+        )
+        contrasts = self.strength**0.5 * mean_contrasts(features, y, groups, weight)
+        ridge = max(features.var(0).sum(), 1e-6) / (self.prior_variance * len(y))
+        n_classes = trainer.task.n_classes
+        write_head(
+            model.head,
+            *fit_logistic(features, y, weight, n_classes, ridge=ridge, contrasts=contrasts),
+        )

@@ -1,0 +1,93 @@
+"""LEACE, from "LEACE: Perfect linear concept erasure in closed form"."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fairreg import Debiaser, Task, Trainer
+from fairreg.errors import import_extra
+from fairreg.layers import Classifier, Features, one_hot_attributes
+from fairreg_baselines.heads import as_matrix, write_head
+from fairreg_baselines.logistic import fit_logistic
+
+
+class Eraser(nn.Module):
+    """The fitted erasure, held as buffers so that it is saved. It starts as the identity."""
+
+    left: Tensor
+    right: Tensor
+    bias: Tensor
+
+    def __init__(self, dim: int, n_columns: int) -> None:
+        super().__init__()
+        rank = min(dim, n_columns)
+        self.register_buffer("left", torch.zeros(dim, rank))
+        self.register_buffer("right", torch.zeros(rank, dim))
+        self.register_buffer("bias", torch.zeros(dim))
+
+    def fit(self, features: Tensor, concepts: Tensor, tolerance: float) -> None:
+        erasure = import_extra("concept_erasure", "leace")
+        features, concepts = features.cpu().double(), concepts.cpu().double()
+        # Limiting the covariance's trace mixes in another projection, and is not idempotent.
+        fitted = erasure.LeaceEraser.fit(
+            features, concepts, svd_tol=tolerance, constrain_cov_trace=False
+        )
+        self.left.copy_(fitted.proj_left)
+        self.right.copy_(fitted.proj_right)
+        self.bias.copy_(fitted.bias)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return z - (z - self.bias) @ self.right.T @ self.left.T
+
+
+class LEACEClassifier(Debiaser):
+    """Trains as ERM, erases all linear trace of the attributes, and refits the head.
+
+    Parameters
+    ----------
+    joint : bool
+        Erase the intersectional group, instead of each attribute.
+    tolerance : float
+        Weaker directions stay. The package's own 0.01 can leave a rare group unerased.
+    """
+
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "joint": (False, True),
+        **Debiaser.search_space,
+    }
+
+    joint: bool = False
+    tolerance: float = 1e-4
+
+    def build(self, task: Task) -> nn.Module:
+        encoder = task.encoder()
+        eraser = Eraser(encoder.dim, task.n_groups if self.joint else sum(task.n_values))
+        return Classifier(Features(encoder, eraser, dim=encoder.dim), task.n_classes)
+
+    def train(self, model: Any, trainer: Trainer) -> None:
+        import_extra("concept_erasure", "leace")  # Fail before the training, not after it.
+        super().train(model, trainer)
+        task, (encoder, eraser) = trainer.task, model.encoder
+        if not task.attributes:
+            return
+        features = trainer.collect(lambda batch: encoder(batch.x))
+        eraser.fit(features, self._concepts(trainer), self.tolerance)
+        erased, y = as_matrix(eraser(features)), trainer.y.cpu().numpy()
+        ridge = max(erased.var(0).sum(), 1e-6) / (16 * len(y))
+        weight = as_matrix(trainer.weight)
+        write_head(model.head, *fit_logistic(erased, y, weight, task.n_classes, ridge=ridge))
+
+    def _concepts(self, trainer: Trainer) -> Tensor:
+        if self.joint:
+            return F.one_hot(trainer.group, trainer.task.n_groups)
+        blocks = one_hot_attributes(trainer.s, trainer.task.n_values).split(
+            trainer.task.n_values, 1
+        )
+        # An unknown value takes the mean, and so adds nothing to the covariance.
+        filled = [
+            b + (1 - b.sum(1, keepdim=True)) * b.sum(0) / b.sum().clamp(min=1) for b in blocks
+        ]
+        return torch.cat(filled, dim=1)

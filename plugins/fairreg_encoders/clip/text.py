@@ -1,0 +1,142 @@
+"""CLIP's text tower, run from embeddings, and only as far as the last token that matters."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from open_clip.transformer import text_global_pool
+from torch import Tensor, nn
+
+from fairreg import InputError, PromptTower, mixed_precision
+from fairreg.layers import Frozen
+from fairreg_encoders.clip.hooks import replacing_tokens, splice
+
+
+class _NativeTower:
+    """open_clip's own transformer."""
+
+    def __init__(self, text: Any) -> None:
+        if getattr(text, "cls_emb", None) is not None or not hasattr(text, "positional_embedding"):
+            raise InputError(f"Prompts cannot enter a text tower of type {type(text).__name__}.")
+        self.text, self.embedding, self.blocks = (
+            text,
+            text.token_embedding,
+            text.transformer.resblocks,
+        )
+        self.pooling = getattr(text, "text_pool_type", None) or text.pool_type
+        self.end_id = getattr(text, "text_eos_id", getattr(text, "eos_id", None))
+
+    def length(self, tokens: Tensor) -> int:
+        # Under a causal mask, nothing after the end token can reach it.
+        if self.text.attn_mask is None or self.pooling != "argmax":
+            return tokens.shape[1]
+        return int(tokens.argmax(dim=1).max()) + 1
+
+    def encode(self, x: Tensor, tokens: Tensor) -> Tensor:
+        text, length = self.text, tokens.shape[1]
+        mask = None if text.attn_mask is None else text.attn_mask[:length, :length]
+        if getattr(text, "use_pad_mask", False):
+            padding = text._build_additive_mask(tokens, length, x.dtype)
+            mask = padding if mask is None else mask + padding
+        x = text.transformer(x + text.positional_embedding[:length], attn_mask=mask)
+        pooled: Tensor = text_global_pool(text.ln_final(x), tokens, self.pooling, self.end_id)
+        projection = text.text_projection
+        if projection is None:
+            return pooled
+        features: Tensor = projection(pooled) if callable(projection) else pooled @ projection
+        return features
+
+
+class _HuggingFaceTower:
+    """A BERT-like tower, as in BiomedCLIP. It masks its padding."""
+
+    def __init__(self, text: Any) -> None:
+        self.text, self.embedding = text, text.transformer.get_input_embeddings()
+        depth = text.config.num_hidden_layers
+        stacks = (m for m in text.transformer.modules() if isinstance(m, nn.ModuleList))
+        self.blocks = next(stack for stack in stacks if len(stack) == depth)
+
+    def length(self, tokens: Tensor) -> int:
+        return int((tokens != self.text.config.pad_token_id).sum(dim=1).max())
+
+    def encode(self, x: Tensor, tokens: Tensor) -> Tensor:
+        mask = (tokens != self.text.config.pad_token_id).long()
+        output = self.text.transformer(inputs_embeds=x, attention_mask=mask)
+        features: Tensor = self.text.proj(self.text.pooler(output, mask))
+        return features
+
+
+def _tower(model: Any) -> _NativeTower | _HuggingFaceTower:
+    text = getattr(model, "text", model)
+    return _HuggingFaceTower(text) if hasattr(text, "config") else _NativeTower(text)
+
+
+def encode_tokens(model: Any, tokens: Tensor) -> Tensor:
+    """The same as ``model.encode_text``, without the cost of the padding."""
+    try:
+        tower = _tower(model)
+    except InputError:
+        features: Tensor = model.encode_text(tokens)
+        return features
+    tokens = tokens[:, : tower.length(tokens)]
+    return tower.encode(tower.embedding(tokens), tokens)
+
+
+class TextPrompts(PromptTower):
+    """Reads [start, context, class name, ".", end] with the frozen text tower."""
+
+    tokens: Tensor
+
+    def __init__(
+        self,
+        model: Any,
+        tokenize: Callable[[Sequence[str]], Tensor],
+        class_names: Sequence[str],
+        n_ctx: int,
+        phrase: str,
+    ) -> None:
+        super().__init__()
+        tower = _tower(model)
+        self.clip, self.n_ctx, self.scale = Frozen(model), n_ctx, float(model.logit_scale.exp())
+        self.width, self.depth = tower.embedding.embedding_dim, len(tower.blocks)
+        blank, written = tokenize(["", phrase])
+        n_written = int((written != blank[-1]).sum() - (blank != blank[-1]).sum())
+        self.n_random = max(0, n_ctx - n_written)
+        start = " ".join(["X"] * self.n_random + phrase.split())
+        tokens = tokenize([f"{start} {name}." for name in class_names])
+        if (tokens[:, -1] != blank[-1]).any():
+            raise InputError(
+                f"n_ctx={n_ctx} and the class names overflow the text tower's {len(blank)} "
+                "positions. Lower n_ctx, or shorten class_names."
+            )
+        self.register_buffer("tokens", tokens[:, : tower.length(tokens)], persistent=False)
+
+    def initial_context(self) -> Tensor:
+        embedding = _tower(self.clip.network).embedding.weight.cpu()
+        written = embedding[self.tokens[0, 1 + self.n_random : 1 + self.n_ctx].cpu()]
+        return torch.cat([0.02 * torch.randn(self.n_random, self.width), written])
+
+    def forward(self, context: Tensor, deeper: Sequence[Tensor] = ()) -> Tensor:
+        tower, n_classes = _tower(self.clip.network), len(self.tokens)
+        contexts = context.reshape(-1, self.n_ctx, self.width)
+        tokens = self.tokens.repeat(len(contexts), 1)
+        x = splice(tower.embedding(tokens), contexts.repeat_interleave(n_classes, dim=0), start=1)
+        with mixed_precision(), replacing_tokens(tower.blocks[1:], deeper, start=1):
+            features = tower.encode(x, tokens)
+        return features.float().view(*context.shape[:-2], n_classes, -1)
+
+    def logits(self, cosines: Tensor) -> Tensor:
+        return self.scale * cosines
+
+
+class TrainableText(nn.Module):
+    """A copy of the text tower in which the transformer's blocks train."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.clip = copy.deepcopy(model, {id(model.visual): nn.Identity()})
+        _tower(self.clip).blocks.requires_grad_(True)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return encode_tokens(self.clip, tokens)

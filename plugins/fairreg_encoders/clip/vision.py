@@ -1,0 +1,49 @@
+"""CLIP's image tower with prompt tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from fairreg import Accelerated, InputError
+from fairreg.layers import Frozen
+from fairreg_encoders.clip.hooks import replacing_tokens, splice
+
+
+class PromptedVision(Accelerated):
+    """Called as ``(images, prompts)``; see `VisionLanguageEncoder.prompted_vision`."""
+
+    def __init__(self, visual: nn.Module, dim: int) -> None:
+        super().__init__(_WithTokens(visual))
+        _, blocks, width = _parts(visual)
+        self.dim, self.width, self.depth = dim, width, len(blocks)
+
+
+class _WithTokens(nn.Module):
+    def __init__(self, visual: nn.Module) -> None:
+        super().__init__()
+        self.visual = Frozen(visual)
+
+    def forward(self, images: Tensor, prompts: Sequence[Tensor]) -> Tensor:
+        first_norm, blocks, _ = _parts(self.visual.network)
+
+        def append(norm: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+            return splice(arguments[0], prompts[0], arguments[0].shape[1])
+
+        with first_norm.register_forward_pre_hook(append):
+            with replacing_tokens(blocks[1:], prompts[1:], start=None):
+                features: Tensor = self.visual.network(images)
+        return features
+
+
+def _parts(visual: Any) -> tuple[nn.Module, Any, int]:
+    """The layer that follows the positions, the blocks, and their width."""
+    if hasattr(visual, "ln_pre") and visual.pool_type == "tok" and visual.attn_pool is None:
+        return visual.ln_pre, visual.transformer.resblocks, visual.transformer.width
+    trunk: Any = getattr(visual, "trunk", None)
+    if hasattr(trunk, "norm_pre") and getattr(trunk, "global_pool", None) == "token":
+        return trunk.norm_pre, trunk.blocks, trunk.embed_dim
+    raise InputError(
+        "Visual prompts need a vision transformer that reads its class token, such as "
+        f"ViT-B-16, but this model's image tower is a {type(visual).__name__}."
+    )

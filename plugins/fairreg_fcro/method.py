@@ -1,0 +1,123 @@
+"""FCRO, from "On Fairness of Medical Image Classification with Multiple Sensitive Attributes via
+Learning Orthogonal Representations".
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from fairreg import Batch, Debiaser, Step, Task, Trainer, balanced, shuffled
+from fairreg.layers import AttributeHeads, UnitClassifier, unit_length
+from fairreg_fcro.losses import column_loss, row_loss
+from fairreg_fcro.subspace import Subspaces
+
+ACCUMULATION_EPOCHS = 4
+
+
+class FCROClassifier(Debiaser):
+    """Keeps the representation orthogonal to one that was trained to tell the attributes.
+
+    Parameters
+    ----------
+    lambda_col, lambda_row : float
+        The weights of the column and row losses. The paper's, for a fine-tuned DenseNet-121 in
+        batches of 128, are 80 and 500. The row loss grows with the batch size.
+    rank : int or float
+        The size of the sensitive subspace: a count, or a share of the energy such as 0.99.
+    dim : int
+        The width of both representations.
+    conditional : bool
+        Apply both losses within each class, on class-balanced batches, for equalised odds.
+    accumulative : bool
+        Build the subspace from the batches of the first four epochs, instead of beforehand.
+    live : bool
+        Run the sensitive branch at every step, on the augmented image, as the authors do.
+    noise_free : bool
+        Drop each row's product with itself from the row loss.
+    sensitive_epochs : int, optional
+        The length of the sensitive branch's training; by default `epochs`.
+    logit_scale : float
+        Multiplies the head's output. The authors' is 1.
+    """
+
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "lambda_row": (30.0, 100.0, 300.0, 1000.0),
+        "lambda_col": (1.0, 10.0, 80.0),
+    }
+
+    lambda_col: float = 10.0
+    lambda_row: float = 100.0
+    rank: float = 3
+    dim: int = 128
+    conditional: bool = True
+    accumulative: bool = False
+    live: bool = False
+    noise_free: bool = False
+    sensitive_epochs: int | None = None
+    logit_scale: float = 10.0
+
+    def build(self, task: Task) -> nn.Module:
+        return UnitClassifier(task.encoder(self.dim), task.n_classes, self.logit_scale)
+
+    def train(self, model: Any, trainer: Trainer) -> None:
+        task = trainer.task
+        if not task.attributes:
+            return super().train(model, trainer)
+        branch = self._train_sensitive_branch(trainer)
+        n_keys = task.n_classes if self.conditional else 1
+        subspaces = Subspaces(n_keys, self.dim, self.rank).to(trainer.device)
+        stored = trainer.collect(lambda batch: branch(batch.x))
+        if not self.accumulative:
+            for key in range(n_keys):
+                subspaces.fit(key, stored[self._keys(trainer.y) == key])
+
+        def loss(batch: Batch) -> Tensor:
+            with torch.no_grad():
+                sensitive = branch(batch.x) if self.live else stored[batch.index]
+            if self.accumulative and trainer.epoch < ACCUMULATION_EPOCHS:
+                for key in range(n_keys):
+                    subspaces.update(key, sensitive[self._keys(batch.y) == key])
+            target = model.embed(batch.x)
+            bases = [subspaces.basis(key) for key in range(n_keys)]
+            column, row = self.penalties(target, sensitive, bases, batch.y, batch.weight)
+            # Class-balanced batches have an even prior; the deployed logits keep the true one.
+            logits = model.classify(target) - log_prior
+            return batch.cross_entropy(logits) + self.lambda_col * column + self.lambda_row * row
+
+        log_prior = torch.zeros(task.n_classes, device=trainer.device)
+        if self.conditional:
+            log_prior = (log_prior.new_tensor(task.class_counts).clamp(min=1) / task.n_rows).log()
+            model.offset.copy_(log_prior)
+        sampler = balanced(trainer.y) if self.conditional else shuffled
+        return trainer.run(Step(loss, [model, subspaces]), sampler=sampler)
+
+    def penalties(
+        self, target: Tensor, sensitive: Tensor, bases: list[Tensor], y: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The column and row losses, averaged over the classes with two rows or more."""
+        column = row = usable = target.new_zeros(())
+        for key, basis in enumerate(bases):
+            member = self._keys(y) == key
+            enough = member.sum() >= 2
+            # Weights of zero stand in for selecting rows, which would make a GPU wait.
+            inside = weight * member * enough
+            column = column + column_loss(target, basis, inside)
+            row = row + row_loss(target, sensitive, inside, noise_free=self.noise_free)
+            usable = usable + enough
+        return column / usable.clamp(min=1), row / usable.clamp(min=1)
+
+    def _keys(self, y: Tensor) -> Tensor:
+        return y if self.conditional else torch.zeros_like(y)
+
+    def _train_sensitive_branch(self, trainer: Trainer) -> nn.Module:
+        branch = unit_length(trainer.task.encoder(self.dim))
+        heads = AttributeHeads(self.dim, trainer.task.n_values)
+
+        def loss(batch: Batch) -> Tensor:
+            logits = heads(self.logit_scale * branch(batch.x))
+            return batch.attributes_cross_entropy(logits)
+
+        trainer.run(Step(loss, [branch, heads]), epochs=self.sensitive_epochs)
+        return branch

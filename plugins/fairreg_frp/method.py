@@ -1,0 +1,156 @@
+"""FRP, from "Hyperbolic Relational Prompts for Intersectional Fairness in Medical VLMs"."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fairreg import Batch, InputError, Needs, PromptDebiaser, Recipe, Step, Task, Trainer
+from fairreg.layers import one_hot_attributes
+from fairreg_frp.graph import Graph, Modulator, PromptSynthesis
+from fairreg_frp.subgroups import Prototypes, SubgroupVariance
+
+
+class FRPClassifier(PromptDebiaser):
+    """Prompts made by a graph over each batch, trained to even out the groups' losses.
+
+    Parameters
+    ----------
+    lambda_fair : float
+        The weight of the variance of the groups' losses.
+    layers : int
+        The number of graph layers.
+    curvature : float
+        The ball's c.
+    dropout : float
+        Inside the graph layers.
+    symmetric : bool
+        Add the text-to-image direction to the task loss, as the paper does.
+    graph, modulator, hyperbolic, use_text : bool
+        Each switches one component off when false, for the paper's ablations.
+    conditional : bool
+        Take the variance within each class, which aims at equalised odds.
+    memory : bool
+        Keep running losses and a prototype for each group, so rare groups count in every batch.
+    learn_curvature : bool
+        Train c, starting from `curvature`.
+    curriculum : bool
+        Bring the attributes in one by one, in their order, over the first half of training.
+    """
+
+    needs: ClassVar[Needs] = Needs(prompts=True, text=True)
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "lambda_fair": (0.1, 0.3, 1.0, 3.0),
+        "conditional": (False, True),
+        "memory": (False, True),
+        "learn_curvature": (False, True),
+        "curriculum": (False, True),
+    }
+
+    n_ctx: int = 32
+    lambda_fair: float = 0.1
+    layers: int = 2
+    curvature: float = 1.0
+    dropout: float = 0.1
+    symmetric: bool = False
+    graph: bool = True
+    modulator: bool = True
+    hyperbolic: bool = True
+    use_text: bool = True
+    conditional: bool = False
+    memory: bool = False
+    learn_curvature: bool = False
+    curriculum: bool = False
+
+    def clip_recipe(self) -> Recipe:
+        return replace(super().clip_recipe(), warmup="linear")
+
+    def train(self, model: Any, trainer: Trainer) -> None:
+        relations = Relations(self, model, trainer)
+        fairness = SubgroupVariance(trainer.task, conditional=self.conditional, memory=self.memory)
+
+        def loss(batch: Batch) -> Tensor:
+            features = model.embed(batch.x)
+            stage = self._stage(trainer)
+            context = model.context + relations(features.detach(), batch, stage)
+            losses = self._task_losses(model.classify(features, model.tower(context)), batch)
+            penalty = fairness(losses, batch, relations.merged[stage])
+            return batch.mean(losses) + self.lambda_fair * penalty
+
+        def detach_graph() -> None:
+            # Shuffled, as in training: a sorted table would make each batch one group.
+            order = torch.randperm(len(trainer.y))
+            stage = self._stage(trainer)
+            shifts = trainer.collect(lambda b: relations(model.embed(b.x), b, stage)[None], order)
+            model.store(model.tower(model.context + shifts.mean(0)))
+
+        trainer.run(Step(loss, [model, relations, fairness]), finish=detach_graph)
+
+    def _task_losses(self, logits: Tensor, batch: Batch) -> Tensor:
+        losses = batch.losses(logits)
+        if not self.symmetric:
+            return losses
+        # Each class's prompt picks among the rows, and all rows of that class are right.
+        return (losses + F.nll_loss(logits.log_softmax(dim=0), batch.y, reduction="none")) / 2
+
+    def _stage(self, trainer: Trainer) -> int:
+        """How many attributes count in this epoch."""
+        n_attributes = len(trainer.task.attributes)
+        reached = 1 + 2 * (n_attributes - 1) * trainer.epoch // max(trainer.epochs - 1, 1)
+        return max(0, min(n_attributes, reached)) if self.curriculum else n_attributes
+
+
+class Relations(nn.Module):
+    """From a batch to its shift of the context. It exists in training only."""
+
+    attributes: Tensor
+    merged: Tensor
+
+    def __init__(self, method: FRPClassifier, model: Any, trainer: Trainer) -> None:
+        super().__init__()
+        if not method.curvature > 0:
+            raise InputError(
+                f"curvature must be above 0, not {method.curvature}. Flat is hyperbolic=False."
+            )
+        task: Task = trainer.task
+        self.with_text = method.use_text and task.text_dim > 0
+        dim = model.image.dim + (task.text_dim if self.with_text else 0)
+        self.synthesis = PromptSynthesis(model.image.dim, model.context.shape)
+        self.graph = self.prototypes = None
+        if method.graph:
+            modulated = method.modulator and bool(task.attributes)
+            self.graph = Graph(
+                dim,
+                layers=method.layers,
+                dropout=method.dropout,
+                curvature=method.curvature if method.hyperbolic else None,
+                learn_curvature=method.learn_curvature,
+                modulator=Modulator(sum(task.n_values)) if modulated else None,
+            )
+            self.prototypes = Prototypes(task.n_groups, dim) if method.memory else None
+
+        # For each stage of the curriculum: each group's one-hot attributes, and its coarser group.
+        codes = trainer.s.new_zeros(task.n_groups, len(task.attributes))
+        codes[trainer.group] = trainer.s
+        columns = torch.arange(len(task.attributes), device=codes.device)
+        stages = [torch.where(columns < k, codes, -1) for k in range(len(columns) + 1)]
+        one_hots = [one_hot_attributes(stage, task.n_values) for stage in stages]
+        merged = [
+            F.pad(stage.cpu(), (0, 1)).unique(dim=0, return_inverse=True)[1] for stage in stages
+        ]
+        self.register_buffer("attributes", torch.stack(one_hots))
+        self.register_buffer("merged", torch.stack(merged))
+
+    def forward(self, images: Tensor, batch: Batch, stage: int) -> Tensor:
+        nodes, attributes = images, self.attributes[stage][batch.group]
+        if self.with_text and batch.text is not None:
+            nodes = torch.cat([images, F.normalize(batch.text, dim=-1)], dim=1)
+        if self.prototypes:
+            nodes = torch.cat([nodes, self.prototypes(nodes, batch.group)])
+            attributes = torch.cat([attributes, self.attributes[stage]])
+        related = self.graph(nodes, attributes)[: len(batch)] if self.graph else nodes
+        shift: Tensor = self.synthesis(images, related)
+        return shift
