@@ -77,8 +77,9 @@ def true_values(case: Case, gap: float) -> tuple["pd.Series[float]", pd.DataFram
         {"auc": auc, "tpr": tpr, "fpr": FPR, "decision_rate": rate, "ppv": positive * tpr / rate},
         [", ".join(map(str, group)) for group in GROUPS.to_numpy()],
     )
-    pooled, values = WEIGHTS @ auc, {}
-    for attribute, codes in {**GROUPS, "joint": np.arange(len(GROUPS))}.items():
+    pooled = WEIGHTS @ auc
+    values: dict[tuple[str, str], float] = {}
+    for attribute, codes in GROUPS.assign(joint=GROUPS.index).items():
         # Negatives score alike in every group, so AUCs mix by the groups' shares, as rates do.
         aucs, tprs, rates = (
             np.bincount(codes, WEIGHTS * x) / np.bincount(codes, WEIGHTS) for x in (auc, tpr, rate)
@@ -93,7 +94,7 @@ def true_values(case: Case, gap: float) -> tuple["pd.Series[float]", pd.DataFram
             "mean_group_auc": aucs.mean(),
             "es_auc": pooled / (1 + np.abs(aucs - pooled).sum()),
         }
-        values |= {(attribute, name): round(float(value), 12) for name, value in metrics.items()}
+        values |= {(str(attribute), name): round(float(v), 12) for name, v in metrics.items()}
     return pd.Series(values), groups
 
 
@@ -105,7 +106,7 @@ def run_once(case: Case, seed: int, n_boot: int) -> dict[tuple[str, ...], float]
     pair = audit_pair(data["y"], data["fair"], data["biased"], **data["who"], **options)
     powered = audit(larger["y"], larger["biased"], **larger["who"], **options).gaps.xs("joint")
     fair, biased = true_values(case, 0), true_values(case, PLANTED)
-    checks = {
+    checks: dict[str, Any] = {
         "alarm": pair.before.gaps["p_value"] <= LEVEL,
         "covers 0": _covers(pair.before.gaps, fair[0]),
         "covers gap": _covers(pair.after.gaps, biased[0]),
@@ -128,14 +129,14 @@ def _covers(table: pd.DataFrame, truth: "pd.Series[float]") -> "pd.Series[Any]":
 
 
 def _covers_groups(found: Audit, truth: pd.DataFrame) -> "pd.Series[Any]":
-    groups = found.groups.xs("joint")
+    groups = pd.DataFrame(found.groups.xs("joint"))
     tables = {
         name: groups[[name, f"{name}_low", f"{name}_high"]].set_axis(
             ["value", "low", "high"], axis=1
         )
         for name in truth.columns
     }
-    return pd.concat({name: _covers(table, truth[name]) for name, table in tables.items()})
+    return pd.concat([_covers(t, truth[name]) for name, t in tables.items()], keys=list(tables))
 
 
 def simulate(case: Case, n_datasets: int, n_boot: int, jobs: int = 1) -> "pd.Series[float]":

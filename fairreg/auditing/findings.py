@@ -32,6 +32,7 @@ def of_audit(found: "Audit") -> list[str]:
         _verdict(found, real),
         *degenerate_decisions(found.model, "The model"),
         *(_real_gap(row) for row in real.reset_index().itertuples()),
+        *_prevalence_caveat(real),
         *_unproven(gaps),
         *_small_groups(found),
         *_left_out(found, gaps),
@@ -84,7 +85,7 @@ def _verdict(found: "Audit", real: pd.DataFrame) -> str:
             f"{found.n_tests} tests. Use n_boot={needed} or more."
         )
     within = f" within the levels of {found.sample.within.name}" if found.sample.within else ""
-    tested = f"of the {found.n_tests} gaps tested{within}"
+    tested = f"of the {found.n_tests} gap{'s' * (found.n_tests > 1)} tested{within}"
     if real.empty:
         return f"None {tested} exceeds sampling noise, allowing for their number."
     attributes = preview(map(name_attribute, real.index.unique("attribute")))
@@ -100,6 +101,11 @@ def _real_gap(row: Any) -> str:
         f"about {row.noise_floor:.3f}; adjusted p = {row.p_adjusted:.2g}."
     )
     return f"{sentence} Most clearly, {row.clearest}." if pd.notna(row.clearest) else sentence
+
+
+def _prevalence_caveat(real: pd.DataFrame) -> Iterator[str]:
+    if "dpd" in real.index.unique("metric"):
+        yield "Decision rates differ even for an accurate model if the groups' prevalences do."
 
 
 def _unproven(gaps: pd.DataFrame) -> Iterator[str]:
@@ -160,7 +166,7 @@ def _setting(found: "Audit") -> Iterator[str]:
         decisions = f"a score of {model.threshold:.3g} or more decides for “{model.tasks[0].label}”"
         if model.rule.name != "fixed":
             decisions += f" (chosen on these rows by the {model.rule.name} rule)"
-    summary = {row.Index: row for row in found.summary.xs(JOINT).itertuples()}
+    summary: dict[Any, Any] = {row.Index: row for row in found.summary.xs(JOINT).itertuples()}
     mean = summary["mean_group_auc"].value
     beside = f", and {mean:.3f} on average within groups" if pd.notna(mean) else ""
     yield f"On {rows}, AUC is {with_interval(summary['auc'])}{beside}; {decisions}."

@@ -116,7 +116,7 @@ def _locate(
     pair: Pair, metric: str, classes: Sequence[Judged], cells: Cells
 ) -> tuple[Judged, str, int]:
     k, term, level = np.unravel_index(pair.row, (len(classes), len(TERMS[metric]), cells.shape[0]))
-    return classes[k], TERMS[metric][term], int(level)
+    return classes[int(k)], TERMS[metric][term], int(level)
 
 
 def _needs(metric: str) -> list[str]:

@@ -117,7 +117,7 @@ def _attribute_section(found: "Audit", grouping: Grouping) -> Section:
         blocks += [f"Class {task.label} against the rest:"] * (len(tasks) > 1)
         blocks += attribute_figures(found, grouping.name, task.label).values()
     blocks.append(_group_rows(pd.DataFrame(found.groups.xs(grouping.name))))
-    crossed = " and ".join(found.sample.attributes.names)
+    crossed = f"the intersection of {', '.join(found.sample.attributes.names)}"
     return Section(f"By {crossed if grouping.name == JOINT else grouping.name}", blocks)
 
 
@@ -143,7 +143,7 @@ def _group_rows(table: pd.DataFrame) -> pd.DataFrame:
     estimates = {
         title: _with_intervals(table, name, f"{name}_", 2) for name, title in COLUMNS.items()
     }
-    return table[counts].assign(**estimates, **{"too small": table["too_small"]})
+    return table[counts].assign(**{"too small": table["too_small"]}, **estimates)
 
 
 def _compact(table: pd.DataFrame, title: str) -> pd.DataFrame:
@@ -156,4 +156,4 @@ def _with_intervals(
     table: pd.DataFrame, name: str, prefix: str, digits: int = 3
 ) -> "pd.Series[str]":
     triples = table[[name, f"{prefix}low", f"{prefix}high"]].to_numpy()
-    return pd.Series([with_interval(*triple, digits) for triple in triples], table.index)
+    return pd.Series([with_interval(v, low, high, digits) for v, low, high in triples], table.index)

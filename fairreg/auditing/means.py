@@ -65,8 +65,9 @@ class Means:
         row_variances = self.cells.to_units(self.level_variance)
         # One correlation serves all cells, since a small group cannot estimate its own.
         excess = np.sum(self.unit_residuals**2 - self.unit_sizes * row_variances)
-        correlation = np.nan_to_num(ratio(excess, np.sum(pairs * row_variances)), nan=1)
-        return self.unit_sizes + np.clip(correlation, 0, 1) * pairs
+        most = np.sum(pairs * row_variances)
+        correlation = min(max(excess / most, 0), 1) if most > 0 else 1
+        return self.unit_sizes + correlation * pairs
 
     @cached_property
     def unit_influences(self) -> Floats:

@@ -104,7 +104,8 @@ class Auc:
             ratio(side.unit_residuals, side.count.sum())
             for side in (self.positives, self.negatives)
         )
-        return float(np.fmax(1, ratio(np.sum((first + second) ** 2), np.sum(first**2 + second**2))))
+        apart = np.sum(first**2 + second**2)
+        return max(1.0, float(np.sum((first + second) ** 2) / apart)) if apart > 0 else 1.0
 
     @cached_property
     def _pairing_variance(self) -> Floats:

@@ -44,7 +44,7 @@ def _unit_totals(
     own_variances, sizes = np.bincount(groups, variances)[sizes > 0], sizes[sizes > 0]
     squares = np.sum(residuals**2)
     exact = len(residuals) <= EXACT_UNITS
-    kurtosis = len(residuals) * ratio(np.sum(residuals**4), squares**2)
+    kurtosis = len(residuals) * np.sum(residuals**4) / squares**2 if squares > 0 else 0
     dealt = exact | (sizes < NORMAL_UNITS * kurtosis)
     # A large group's sum is as good as normal, which spares dealing its units.
     scale = np.sqrt(squares / variances.sum())

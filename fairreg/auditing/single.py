@@ -15,6 +15,7 @@ from fairreg.auditing.result import Audit
 from fairreg.auditing.sample import Model, Sample
 from fairreg.auditing.significance import holm
 from fairreg.auditing.summaries import auc_summaries
+from fairreg.errors import InputError
 from fairreg.groups import Grouping
 from fairreg.metric import Metric
 
@@ -70,8 +71,9 @@ def audit(
     --------
     >>> y, score = [0, 1] * 100, [0.2, 0.8] * 50 + [0.2, 0.4] * 50
     >>> found = audit(y, score, sensitive_features={"sex": ["M"] * 100 + ["F"] * 100})
-    >>> found.gaps.loc[("sex", "delta_ed"), ["value", "lower_group", "exceeds_noise"]].tolist()
-    [np.float64(1.0), 'F', np.True_]
+    >>> gap = found.gaps.loc[("sex", "delta_ed")]
+    >>> print(gap["value"], gap["lower_group"], gap["exceeds_noise"])
+    1.0 F True
     """
     model = Model.check(y, y_score, threshold, pos_label)
     sample = Sample.check(len(model.tasks[0].truth), sensitive_features, patients, within)
@@ -83,6 +85,8 @@ def run_audit(
 ) -> Audit:
     """Audit arguments that are already checked."""
     sample.check_draws(n_boot)
+    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise InputError(f"random_state={seed!r} must be a whole number from 0 up, or None.")
     # Separate streams, so that asking for another metric leaves the bundled ones as they were.
     rng, general_rng = np.random.default_rng(seed).spawn(2)
     overall, pooled_aucs, _ = _study(model, sample, None, n_boot, rng)

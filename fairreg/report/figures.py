@@ -104,6 +104,7 @@ def group_sizes(table: pd.DataFrame) -> Figure:
     for axes, title in ((sizes, "Rows"), (rates, "Share of rows that are positive")):
         axes.set_title(title, fontsize=10)
         axes.margins(x=0.18)
+        axes.locator_params("x", nbins=5)
     return figure
 
 
