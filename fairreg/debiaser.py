@@ -61,6 +61,7 @@ class Debiaser(_Hyperparameters):
         given pixels. Otherwise the default is 1.
     epochs, batch_size, lr, weight_decay : optional
         By default the method's `recipe`, which adapts to the encoder and the number of rows.
+        `lr` and `weight_decay` may be multiples of that default, such as ``"0.3x"``.
     optimizer : {"adamw", "adam", "sgd"}, optional
     schedule : {"cosine", "constant"}, optional
     selection : str, optional
@@ -100,8 +101,8 @@ class Debiaser(_Hyperparameters):
 
     needs: ClassVar[Needs] = Needs()
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
-        "lr": (3e-4, 1e-3, 3e-3),
-        "weight_decay": (0.01, 0.1, 1.0),
+        "lr": ("0.3x", "1x", "3x"),
+        "weight_decay": ("0.1x", "1x", "3x"),
     }
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
 
@@ -110,8 +111,8 @@ class Debiaser(_Hyperparameters):
     views: int | str | None = None
     epochs: int | None = None
     batch_size: int | None = None
-    lr: float | None = None
-    weight_decay: float | None = None
+    lr: float | str | None = None
+    weight_decay: float | str | None = None
     optimizer: str | None = None
     schedule: str | None = None
     selection: str | None = None
@@ -176,7 +177,10 @@ class Debiaser(_Hyperparameters):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's class: the most probable one, unless there is a `threshold`."""
-        probabilities = self.predict_proba(X)
+        return self.decide(self.predict_proba(X))
+
+    def decide(self, probabilities: Floats) -> NDArray[Any]:
+        """The classes that `predict` gives for these probabilities."""
         positive = (
             None if self.threshold_ is None else positive_class(self.classes_, self.pos_label)
         )

@@ -33,7 +33,7 @@ class Spec:
 
 @hookspec
 def fairreg_debiasers() -> Iterable[Spec]:
-    """Return entries whose targets are `Debiaser` subclasses, or other estimator classes."""
+    """Return entries whose targets are `Debiaser` subclasses."""
     raise NotImplementedError
 
 

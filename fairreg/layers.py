@@ -16,13 +16,30 @@ class Features(nn.Sequential):
         self.dim = dim
 
 
-def mlp(width: int, hidden: Sequence[int] = (256, 128), dropout: float = 0.3) -> Features:
-    """The network for tables and for frozen features."""
-    layers: list[nn.Module] = []
+def mlp(width: int, dropout: float, hidden: Sequence[int] = (256, 128)) -> Features:
+    """The network for tables and for frozen features. `dropout` applies to its inputs."""
+    layers: list[nn.Module] = [InputDropout(dropout)]
     for size in hidden:
-        layers += [nn.Linear(width, size), nn.ReLU(), nn.Dropout(dropout)]
+        layers += [nn.Linear(width, size), nn.ReLU()]
         width = size
     return Features(*layers, dim=width)
+
+
+def default_dropout(width: int, n_rows: int) -> float:
+    """More for wide inputs and few rows, and little where each column is needed.
+
+    A network that memorises its rows shows no gap on them, which leaves a penalty nothing to do.
+    """
+    return min(0.5, 3 * width / n_rows, width / 200)
+
+
+class InputDropout(nn.Dropout):
+    """Dropout from uniform numbers, which a CPU draws faster than Bernoulli ones."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return input
+        return input * torch.rand_like(input).ge_(self.p).div_(1 - self.p)
 
 
 class Standardise(nn.Module):

@@ -3,6 +3,7 @@
 import functools
 import pkgutil
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any, Literal, get_args
@@ -80,7 +81,11 @@ def resolve(kind: Kind, name: str) -> Any:
     known = specs(kind)
     if name not in known:
         raise unknown_name("method" if kind == "debiaser" else kind, name, known)
-    spec = known[name]
+    return load_target(known[name])
+
+
+def load_target(spec: Spec) -> Any:
+    """Import what an entry points to."""
     if not isinstance(spec.target, str):
         return spec.target
     try:
@@ -89,7 +94,7 @@ def resolve(kind: Kind, name: str) -> Any:
         raise
     except Exception as error:
         raise PluginError(
-            f"The {kind} {name!r} of the package {spec.package!r} failed to load: "
+            f"The entry {spec.name!r} of the package {spec.package!r} failed to load: "
             f"{type(error).__name__}: {error}"
         ) from error
 
@@ -134,12 +139,16 @@ def list_metrics() -> list[Spec]:
 
 def create(name: str, **params: Any) -> Any:
     """Make a method by its registry name, as in ``create("fcro", rank=3)``."""
-    method = resolve("debiaser", name)()
-    known = method.get_params()
+    return configure(resolve("debiaser", name)(), name, params)
+
+
+def configure(estimator: Any, name: str, params: Mapping[str, Any]) -> Any:
+    """``set_params``, with the nearest names for a misspelt one."""
+    known = estimator.get_params()
     for param in params:
         if param.partition("__")[0] not in known:
             raise unknown_name(f"parameter of {name}", param, known)
-    return method.set_params(**params)
+    return estimator.set_params(**params)
 
 
 def register(plugin: object) -> None:

@@ -38,8 +38,13 @@ def save(
     *,
     embed_backbone: bool = False,
     search: Mapping[str, Any] | None = None,
+    table: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write a fitted method, and the record of the `FairSearch` that chose it, if any."""
+    """Write a fitted method.
+
+    `search` is the record of the `FairSearch` that chose it, and `table` says how ``fairreg fit``
+    read its data, so that ``fairreg predict`` can read new rows alike.
+    """
     name = registry.name_of("debiaser", type(method))
     if name is None:
         raise InputError(
@@ -66,6 +71,7 @@ def save(
         "threshold": method.threshold_,
         "history": method.history_.to_dict("records"),
         "search": search,
+        "table": table,
     }
     header = json.dumps(record, default=_plain)
     metadata = {"format": str(FORMAT), "fairreg": header, "sha256": _digest(header, tensors)}
@@ -97,6 +103,11 @@ def load(path: str | os.PathLike[str], *, encoder: Encoder | str | None = None) 
     if record["search"] is None:
         return method
     return fairreg.FairSearch.from_record(record["search"], method)
+
+
+def table_options(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """How the training table was read, if the model comes from ``fairreg fit``."""
+    return dict(_read(Path(path))[0]["table"] or {})
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

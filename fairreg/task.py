@@ -8,7 +8,7 @@ from torch import nn
 from fairreg.encoder import Encoder
 from fairreg.encoders.vision_language import VisionLanguageEncoder
 from fairreg.errors import InputError, PluginError, unknown_name
-from fairreg.layers import Features, Standardise, mlp
+from fairreg.layers import Features, Standardise, default_dropout, mlp
 from fairreg.training.runtime import Accelerated
 
 
@@ -109,7 +109,7 @@ class Task:
         """
         network = self.features()
         if self.frozen:
-            adapter = mlp(network.dim)
+            adapter = mlp(network.dim, default_dropout(network.dim, self.n_rows))
             standardise = Standardise(self.feature_mean, self.feature_scale)
             network = Features(standardise, *adapter, dim=adapter.dim)
         if dim is None:

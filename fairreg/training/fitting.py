@@ -76,7 +76,7 @@ def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
         feed = make_feed(encoder, rows.inputs, runtime, frozen=frozen, views=views)
         task = data.describe_task(rows, encoder, feed, text, runtime, frozen=frozen)
         given = {p: getattr(method, p) for p in RECIPE_PARAMETERS if getattr(method, p) is not None}
-        recipe = replace(method.recipe(task), **given)
+        recipe = method.recipe(task).overridden(given)
         validator = None
         if held is not None:
             held_feed = data.feed_like(task, held.inputs, runtime, name)

@@ -1,9 +1,11 @@
 """How long and how fast to train."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,6 +48,14 @@ class Recipe:
         if self.schedule not in SCHEDULES:
             raise unknown_name("schedule", self.schedule, SCHEDULES)
 
+    def overridden(self, given: Mapping[str, Any]) -> "Recipe":
+        """Apply the user's arguments. ``"0.3x"`` is a multiple of this recipe's value."""
+        values = dict(given)
+        for name in ("lr", "weight_decay"):
+            if isinstance(text := values.get(name), str) and re.fullmatch(r"\d*\.?\d+x", text):
+                values[name] = float(text[:-1]) * getattr(self, name)
+        return replace(self, **values)
+
     def make_optimizer(self, parameters: Iterable[Tensor], lr: float) -> torch.optim.Optimizer:
         """A fused optimiser: on small networks the update is a large share of a step."""
         decay = self.weight_decay
@@ -71,7 +81,9 @@ def default_recipe(task: Task) -> Recipe:
         return Recipe(epochs=10, batch_size=32, lr=1e-4, weight_decay=0.01)
     if task.vector_dim is None:
         return Recipe(epochs_for(task, 64, steps=800), 64, lr=2e-3, weight_decay=0.05)
-    return Recipe(epochs_for(task, 128, steps=500), 128, lr=1e-3, weight_decay=0.1)
+    # With few rows for each feature, the full rate memorises them within these steps.
+    caution = min(1.0, max(0.25, task.n_rows / (25 * task.vector_dim), 100 / task.vector_dim))
+    return Recipe(epochs_for(task, 128, steps=500), 128, lr=1e-3 * caution, weight_decay=3.0)
 
 
 def epochs_for(task: Task, batch_size: int, steps: int) -> int:

@@ -40,7 +40,7 @@ class GroupDROClassifier(Debiaser):
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
         "eta": (0.001, 0.01, 0.1),
         "adjustment": (0.0, 1.0, 3.0),
-        "weight_decay": (0.1, 1.0, 10.0),
+        "weight_decay": ("0.3x", "1x", "3x"),
     }
 
     eta: float = 0.01

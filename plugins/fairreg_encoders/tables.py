@@ -1,11 +1,13 @@
 """Encoders for tables and embeddings."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import pandas as pd
 from torch import nn
 
 from fairreg import TableEncoder
-from fairreg.layers import Features, mlp
+from fairreg.layers import Features, default_dropout, mlp
 
 
 class IdentityEncoder(TableEncoder):
@@ -22,13 +24,17 @@ class MLPEncoder(TableEncoder):
     ----------
     hidden : sequence of int
         The layers' widths.
-    dropout : float
-        The dropout rate.
+    dropout : float, optional
+        The dropout rate of the inputs. By default it grows with the columns for each row.
     """
 
-    def __init__(self, *, hidden: Sequence[int] = (256, 128), dropout: float = 0.3) -> None:
+    def __init__(self, *, hidden: Sequence[int] = (256, 128), dropout: float | None = None) -> None:
         self.hidden = hidden
         self.dropout = dropout
 
+    def prepare(self, X: pd.DataFrame) -> dict[str, Any]:
+        return {**super().prepare(X), "n_rows": len(X)}
+
     def module(self) -> nn.Module:
-        return mlp(self.width, self.hidden, self.dropout)
+        automatic = default_dropout(self.width, self.state["n_rows"])
+        return mlp(self.width, automatic if self.dropout is None else self.dropout, self.hidden)

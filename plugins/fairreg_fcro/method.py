@@ -59,7 +59,10 @@ class FCROClassifier(Debiaser):
     logit_scale: float = 10.0
 
     def build(self, task: Task) -> nn.Module:
-        return UnitClassifier(task.encoder(self.dim), task.n_classes, self.logit_scale)
+        model = UnitClassifier(task.encoder(self.dim), task.n_classes, self.logit_scale)
+        # The squared singular values of the sensitive representation, for choosing `rank`.
+        model.register_buffer("sensitive_energies", torch.zeros(self.dim))
+        return model
 
     def train(self, model: Any, trainer: Trainer) -> None:
         task = trainer.task
@@ -69,6 +72,7 @@ class FCROClassifier(Debiaser):
         n_keys = task.n_classes if self.conditional else 1
         subspaces = Subspaces(n_keys, self.dim, self.rank).to(trainer.device)
         stored = trainer.collect(lambda batch: branch(batch.x))
+        model.sensitive_energies.copy_(torch.linalg.svdvals((stored.T @ stored).cpu()))
         if not self.accumulative:
             for key in range(n_keys):
                 subspaces.fit(key, stored[self._keys(trainer.y) == key])

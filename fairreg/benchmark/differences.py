@@ -1,0 +1,50 @@
+"""Paired differences between two methods, with intervals that count both sources of noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from fairreg.groups import Codes, Floats
+from fairreg.metrics.statistics import defined_mean
+
+BLOCKS = 20
+
+
+def patient_blocks(patients: Codes) -> Codes:
+    """Deal the patients into blocks. A jackknife leaves out one block at a time."""
+    return np.random.default_rng(0).permutation(patients.max() + 1)[patients] % BLOCKS
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An estimate, its standard error and that error's degrees of freedom."""
+
+    value: float
+    error: float
+    freedom: float
+
+    @classmethod
+    def of(cls, changes: Floats) -> "Difference":
+        """From (repeats, 1 + BLOCKS) changes: on all rows, then without each block.
+
+        The jackknife's variance is that of drawing other patients. It is taken after averaging
+        the repeats, because their test sets overlap. The variance between the repeats, which is
+        that of training again, is added to it.
+        """
+        changes = changes[~np.isnan(changes[:, 0])]
+        if not len(changes):
+            return cls(np.nan, np.nan, np.nan)
+        repeats, left_out = len(changes), defined_mean(changes[:, 1:], axis=0)
+        parts = [((BLOCKS - 1) * np.nanvar(left_out), BLOCKS - 1)]
+        if repeats > 1:
+            parts.append((changes[:, 0].var(ddof=1) / repeats, repeats - 1))
+        variance = sum(part for part, _ in parts)
+        # Satterthwaite's approximation.
+        freedom = variance**2 / sum(part**2 / df for part, df in parts) if variance else np.inf
+        return cls(float(changes[:, 0].mean()), float(np.sqrt(variance)), float(freedom))
+
+    def interval(self, comparisons: int = 1) -> tuple[float, float]:
+        """A 95% interval that holds for this many comparisons at once, by Bonferroni."""
+        margin = float(stats.t.ppf(1 - 0.025 / comparisons, self.freedom)) * self.error
+        return self.value - margin, self.value + margin

@@ -1,0 +1,154 @@
+"""Scores the chosen trials on their test rows."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairreg import metrics
+from fairreg.auditing import audit
+from fairreg.benchmark.differences import BLOCKS, Difference, patient_blocks
+from fairreg.errors import FairregWarning
+from fairreg.groups import Attributes, Codes, Floats
+from fairreg.metric import Metric, get_metric
+from fairreg.metrics.statistics import defined_mean
+from fairreg.selection import mean_gap, metric_value
+
+POOLED, MEAN = "overall", "per-attribute mean"
+METRICS = ("delta_ed", "deodds", "dpd", "delta_auc", "es_auc", "worst_group_auc", "mean_group_auc")
+NO_DIFFERENCE = "no detectable difference"
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One method's predictions on held-out rows. `scores` is None if it only decides."""
+
+    y: Codes
+    scores: Floats | None
+    decisions: Codes
+    attributes: Attributes
+    patients: Codes
+    blocks: Codes
+    n_classes: int
+
+    @classmethod
+    def on(cls, bench: Any, rows: Codes, scores: Floats | None, decisions: Codes) -> "Scored":
+        patients = bench.rows.patients
+        attributes, blocks = bench.rows.attributes.take(rows), patient_blocks(patients)[rows]
+        return cls(
+            bench.y[rows], scores, decisions, attributes, patients[rows], blocks, len(bench.order)
+        )
+
+    @property
+    def scores_or_decisions(self) -> Floats:
+        return np.eye(self.n_classes)[self.decisions] if self.scores is None else self.scores
+
+    def jackknife(self, metric: Metric) -> Floats:
+        """AUC and the mean per-attribute gap, shaped (2, 1 + BLOCKS); see `Difference.of`."""
+        scores, values = self.scores_or_decisions, []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FairregWarning)
+            for block in range(-1, BLOCKS):
+                kept = self.blocks != block
+                y, attributes = self.y[kept], self.attributes.take(kept)
+                auc = np.nan if self.scores is None else metrics.auc(y, scores[kept])
+                values.append(
+                    (auc, mean_gap(metric, y, scores[kept], self.decisions[kept], attributes))
+                )
+        return np.array(values).T
+
+    def noise_floors(self) -> pd.DataFrame:
+        """The audit's gaps table, for these decisions."""
+        decided = np.eye(self.n_classes)[self.decisions]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FairregWarning)
+            return audit(
+                self.y,
+                decided[:, 1] if self.n_classes == 2 else decided,
+                sensitive_features=self.attributes,
+                patients=self.patients,
+                n_boot=200,
+            ).gaps
+
+    def measure(self, chosen: Mapping[str, Metric]) -> list[dict[str, Any]]:
+        """One record for each attribute and metric, and for each group's AUC."""
+        records: list[dict[str, Any]] = []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FairregWarning)
+            if self.scores is not None:
+                value = metrics.auc(self.y, self.scores)
+                records.append({"attribute": POOLED, "metric": "auc", "value": value})
+            accuracy = float(np.mean(self.y == self.decisions))
+            records.append({"attribute": POOLED, "metric": "accuracy", "value": accuracy})
+            floors, groupings = self.noise_floors()["noise_floor"], self.attributes.groupings()
+            for name, metric in chosen.items():
+                if metric.takes == "scores" and self.scores is None:
+                    continue
+                predictions = self.y, self.scores_or_decisions, self.decisions
+                values = [metric_value(metric, *predictions, g.codes) for g in groupings]
+                on_decisions = metric.takes == "decisions"
+                noise = [
+                    floors.get((g.name, name), np.nan) if on_decisions else np.nan
+                    for g in groupings
+                ]
+                for column in (values, noise):
+                    column.append(float(defined_mean(np.array(column[:-1]))))
+                records += [
+                    {"attribute": attribute, "metric": name, "value": value, "noise_floor": floor}
+                    for attribute, value, floor in zip(
+                        [g.name for g in groupings] + [MEAN], values, noise, strict=True
+                    )
+                ]
+        return records
+
+    def group_aucs(self) -> list[dict[str, Any]]:
+        if self.scores is None:
+            return []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FairregWarning)
+            return [
+                {"attribute": name, "group": group, "auc": auc}
+                for name, column in self.attributes.to_frame().items()
+                for group, auc in metrics.group_auc(
+                    self.y, self.scores, sensitive_features=column
+                ).items()
+            ]
+
+
+def paired_differences(scored: Mapping[str, Mapping[int, Scored]], baseline: str) -> pd.DataFrame:
+    """Each method minus the baseline, in AUC and in the mean per-attribute ``delta_ed``."""
+    gap = get_metric("delta_ed")
+    knives = {m: {r: s.jackknife(gap) for r, s in repeats.items()} for m, repeats in scored.items()}
+    others, records = [method for method in knives if method != baseline], []
+    for method in others:
+        shared = sorted(knives[method].keys() & knives[baseline].keys())
+        changes = np.array([knives[method][r] - knives[baseline][r] for r in shared])
+        for position, metric in enumerate(("auc", "delta_ed")):
+            found = Difference.of(changes[:, position] if shared else np.empty((0, 1)))
+            low, high = found.interval(comparisons=2 * len(others))
+            flat = any(len(set(s.decisions)) == 1 for s in scored[method].values())
+            verdict = _verdict(low, high, len(shared), flat and metric == "delta_ed")
+            records.append((method, metric, found.value, low, high, verdict))
+    columns = ["method", "metric", "difference", "low", "high", "verdict"]
+    return pd.DataFrame(records, columns=columns).set_index(["method", "metric"])
+
+
+def _verdict(low: float, high: float, repeats: int, one_decision: bool) -> str:
+    if np.isnan(low):
+        return "undefined"
+    if one_decision:
+        return "one decision for everyone"
+    if low <= 0 <= high:
+        return NO_DIFFERENCE
+    return "needs more seeds" if repeats < 2 else "higher" if low > 0 else "lower"
+
+
+def name_metrics(extra: Sequence[str | Metric]) -> dict[str, Metric]:
+    """The standard metrics, and the user's."""
+    return {
+        m if isinstance(m, str) else getattr(m.fn, "__name__", "metric"): get_metric(m)
+        for m in [*METRICS, *extra]
+    }

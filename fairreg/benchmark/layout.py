@@ -1,0 +1,168 @@
+"""Arranges a study as sentences, tables and report sections."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fairreg.benchmark.evaluation import MEAN, METRICS, NO_DIFFERENCE, POOLED
+from fairreg.groups import JOINT
+from fairreg.report import tradeoffs
+from fairreg.report.page import Block, Section
+from fairreg.report.tables import with_interval
+
+if TYPE_CHECKING:
+    from fairreg.benchmark.study import Study
+
+
+def _mean_and_deviation(mean: float, deviation: float) -> str:
+    spread = "" if np.isnan(deviation) else f" ± {deviation:.3f}"
+    return "" if np.isnan(mean) else f"{mean:.3f}{spread}"
+
+
+def _table(study: "Study", columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
+    """One row for each method, and a column for each named (attribute, metric)."""
+    results = study.results
+    cells = {
+        (method, attribute, metric): _mean_and_deviation(value, std)
+        for method, attribute, metric, value, std in results.iloc[:, :5].itertuples(index=False)
+    }
+    methods = pd.Index(list(study.predictions), name="method")
+    return pd.DataFrame(
+        {title: [cells.get((m, *key), "") for m in methods] for title, key in columns.items()},
+        methods,
+    )
+
+
+def summary(study: "Study") -> pd.DataFrame:
+    table = _table(
+        study,
+        {
+            "AUC": (POOLED, "auc"),
+            "within-group AUC": (JOINT, "mean_group_auc"),
+            "gap": (MEAN, "delta_ed"),
+            "joint gap": (JOINT, "delta_ed"),
+        },
+    )
+    joint = study.results[
+        study.results["attribute"].eq(JOINT) & study.results["metric"].eq("delta_ed")
+    ]
+    table["joint noise floor"] = joint.set_index("method")["noise_floor"].round(3)
+    verdicts = study.differences["verdict"]
+    table[f"gap against {study.baseline}"] = [
+        verdicts.get((m, "delta_ed"), "") for m in table.index
+    ]
+    return table
+
+
+def findings(study: "Study") -> list[str]:
+    results = study.results.set_index(["method", "attribute", "metric"]).sort_index()
+    gap = results.loc[(study.baseline, MEAN, "delta_ed")]
+    sentences = [
+        f"The mean per-attribute equalised-odds gap of {study.baseline} is {gap['value']:.3f}. "
+        f"Sampling noise alone would give a fair model about {gap['noise_floor']:.3f}."
+    ]
+    alike = []
+    for method, rows in study.differences.groupby("method", sort=False):
+        changes = [
+            f"a {row['verdict']} {name}, by {with_interval(row['difference'], row['low'], row['high'])}"
+            for name, (_, row) in zip(("AUC", "gap"), rows.iterrows(), strict=True)
+            if row["verdict"] in ("higher", "lower")
+        ]
+        if changes:
+            sentences.append(
+                f"Against {study.baseline}, {method} has {', and '.join(changes[::-1])}."
+            )
+        elif set(rows["verdict"]) <= {NO_DIFFERENCE, "undefined"}:
+            alike.append(str(method))
+        elif "needs more seeds" in set(rows["verdict"]):
+            sentences.append(
+                f"{method} may differ from {study.baseline}, but one seed cannot tell."
+            )
+    if alike:
+        sentences.append(f"There is {NO_DIFFERENCE} from {study.baseline} for: {', '.join(alike)}.")
+    return sentences
+
+
+def sections(study: "Study") -> list[Section]:
+    overview: list[Block] = [
+        "Means and standard deviations over the repeats, on test rows. The gap is delta_ed, the "
+        "larger of the TPR and FPR ranges, averaged over the attributes; the joint gap is that of "
+        "their intersection. A noise floor is the gap of a fair model on groups of these sizes.",
+        summary(study),
+        study.plot(),
+    ]
+    differences: list[Block] = [
+        "Paired on the same rows. The 95% intervals hold for all of these differences at once, and "
+        "count both the choice of test patients and the variation between repeats.",
+        study.differences,
+    ]
+    cost = study.trials.groupby("method", sort=False).agg(
+        trials=("seconds", "size"),
+        failed=("error", "count"),
+        seconds=("seconds", "sum"),
+        process_peak_mib=("peak_mib", "max"),
+    )
+    chosen = study.trials[study.trials["chosen"] & study.trials["params"].ne("")]
+    run = pd.DataFrame({"setting": list(study.run), "value": list(map(str, study.run.values()))})
+    more = [m for m in study.results["metric"].unique() if m not in (*METRICS, "auc", "accuracy")]
+    extra = {f"{a}: {m}": (a, m) for m in more for a in study.attributes}
+    candidates = [
+        Section("Accuracy against fairness", overview),
+        Section("Notes", list(study.notes)),
+        Section(
+            f"Differences from {study.baseline}", differences if len(study.differences) else []
+        ),
+        Section("Gaps, jointly and by attribute (FCRO's layout)", [_fcro_table(study)]),
+        *(
+            Section(f"{name} (FRP's layout)", [_frp_table(study, name)])
+            for name in study.attributes
+        ),
+        Section("Further metrics", [_table(study, extra)] if extra else []),
+        Section("Calibration of the intersectional groups", _calibration(study)),
+        Section(
+            "Settings that tuning chose",
+            [chosen[["method", "seed", "params"]]] if len(chosen) else [],
+        ),
+        Section("The run", [cost, run]),
+    ]
+    return [section for section in candidates if section.blocks]
+
+
+def _fcro_table(study: "Study") -> pd.DataFrame:
+    gaps = {"ΔAUC": "delta_auc", "ΔED": "delta_ed"}
+    columns = {f"{a} {title}": (a, m) for a in study.attributes for title, m in gaps.items()}
+    return _table(study, {"AUC": (POOLED, "auc"), **columns})
+
+
+def _frp_table(study: "Study", attribute: str) -> pd.DataFrame:
+    columns = {"DPD": (attribute, "dpd"), "DEOdds": (attribute, "deodds"), "AUC": (POOLED, "auc")}
+    columns |= {
+        "ES-AUC": (attribute, "es_auc"),
+        "worst group's AUC": (attribute, "worst_group_auc"),
+    }
+    table = _table(study, columns)
+    if len(study.group_aucs):
+        own = study.group_aucs[study.group_aucs["attribute"] == attribute]
+        for group, rows in own.groupby("group", sort=False):
+            aucs = rows.groupby("method")["auc"].agg(["mean", "std"]).reindex(table.index)
+            table[f"AUC: {group}"] = list(map(_mean_and_deviation, aucs["mean"], aucs["std"]))
+    return table
+
+
+def _calibration(study: "Study") -> list[Block]:
+    curves = {}
+    for method, repeats in study.predictions.items():
+        scored = [s for s in repeats.values() if s.scores is not None and s.n_classes == 2]
+        if scored:
+            joints = [s.attributes.joint() for s in scored]
+            groups = np.concatenate([np.array([*j.labels, ""])[j.codes] for j in joints])
+            truth = np.concatenate([s.y == 1 for s in scored])
+            scores = np.concatenate([s.scores_or_decisions[:, 1] for s in scored])
+            curves[method] = [(truth[groups == g], scores[groups == g]) for g in set(groups) - {""}]
+    caption = (
+        "The share of positives against the predicted probability, in five bins of equal size: the "
+        "mean over the groups, and one standard deviation. A wider band means that a score means "
+        "different things in different groups. Methods that balance classes lie below the diagonal."
+    )
+    return [caption, tradeoffs.calibration_bands(curves)] if curves else []

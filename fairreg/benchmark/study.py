@@ -1,0 +1,159 @@
+"""The result of `compare`."""
+
+import os
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import joblib
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from fairreg.benchmark import layout
+from fairreg.benchmark.evaluation import MEAN, POOLED, Scored, paired_differences
+from fairreg.benchmark.protocol import Protocol, Split
+from fairreg.benchmark.trials import Bench
+from fairreg.groups import JOINT
+from fairreg.metric import Metric
+from fairreg.report import page, tables, tradeoffs
+
+LIBRARIES = ("fairreg", "torch", "scikit-learn", "numpy", "timm", "transformers", "open_clip_torch")
+
+
+@dataclass(frozen=True, repr=False)
+class Study:
+    """What a comparison found. All figures are from test rows.
+
+    Attributes
+    ----------
+    results : DataFrame
+        One row for each method, attribute and metric: the mean ``value`` over the repeats, its
+        ``std`` and, for gaps in decisions, the ``noise_floor``.
+    repeats : DataFrame
+        The same before averaging.
+    group_aucs : DataFrame
+        Each group's AUC in each repeat.
+    differences : DataFrame
+        Each method minus `baseline`, with simultaneous 95% intervals and a verdict.
+    trials : DataFrame
+        Every trial: its settings, validation scores, time, memory or error, and if it was chosen.
+    notes : list of str
+        What was left out, failed or warned.
+    run : dict
+        The protocol, seeds, versions and hardware.
+    """
+
+    results: pd.DataFrame
+    repeats: pd.DataFrame
+    group_aucs: pd.DataFrame
+    differences: pd.DataFrame
+    trials: pd.DataFrame
+    baseline: str
+    notes: list[str]
+    run: dict[str, Any]
+    predictions: Mapping[str, Mapping[int, Scored]] = field(compare=False)
+    title: str
+
+    @classmethod
+    def from_predictions(
+        cls,
+        scored: Mapping[str, Mapping[int, Scored]],
+        metrics: Mapping[str, Metric],
+        trials: pd.DataFrame,
+        notes: list[str],
+        run: dict[str, Any],
+        title: str,
+    ) -> "Study":
+        every = [({"method": m, "repeat": r}, s) for m in scored for r, s in scored[m].items()]
+        repeats = pd.DataFrame([key | row for key, s in every for row in s.measure(metrics)])
+        group_aucs = pd.DataFrame([key | row for key, s in every for row in s.group_aucs()])
+        results = repeats.groupby(["method", "attribute", "metric"], sort=False).agg(
+            value=("value", "mean"),
+            std=("value", "std"),
+            noise_floor=("noise_floor", "mean"),
+            repeats=("value", "count"),
+        )
+        flat = dict.fromkeys(key["method"] for key, s in every if len(set(s.decisions)) == 1)
+        notes = notes + [
+            f"{m} gave everyone one decision, so its gap of 0 means nothing." for m in flat
+        ]
+        baseline = "erm" if "erm" in scored else next(iter(scored))
+        differences = paired_differences(scored, baseline)
+        return cls(
+            results.reset_index(),
+            repeats,
+            group_aucs,
+            differences,
+            trials,
+            baseline,
+            notes,
+            run,
+            scored,
+            title,
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each method: AUC, the gaps, and how it differs from the baseline."""
+        return layout.summary(self)
+
+    def findings(self) -> list[str]:
+        """The outcome in plain words."""
+        return layout.findings(self)
+
+    def plot(self) -> Figure:
+        """AUC against the mean per-attribute gap, with the Pareto front."""
+        by_key = self.results.set_index(["attribute", "metric", "method"]).sort_index()
+        methods = list(self.predictions)
+        gap = by_key.loc[(MEAN, "delta_ed")].reindex(methods)
+        auc = self.results[self.results["metric"].eq("auc") & self.results["attribute"].eq(POOLED)]
+        auc = auc.set_index("method").reindex(methods)
+        points = pd.DataFrame(
+            {"gap": gap["value"], "gap_std": gap["std"], "auc": auc["value"], "auc_std": auc["std"]}
+        )
+        return tradeoffs.auc_against_gap(
+            points, noise_floor=float(gap["noise_floor"][self.baseline])
+        )
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The report as one self-contained page."""
+        return page.render_page(self.title, self.findings(), layout.sections(self), path)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write ``report.html``, ``results.csv``, ``differences.csv`` and ``trials.csv``."""
+        for name in ("results", "differences", "trials"):
+            tables.to_csv(getattr(self, name), Path(folder, f"{name}.csv"))
+        self.to_html(Path(folder, "report.html"))
+
+    @property
+    def attributes(self) -> list[str]:
+        """The attributes' names, after ``"joint"``."""
+        return [JOINT, *next(iter(self.predictions[self.baseline].values())).attributes.names]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.summary().to_string(), "", *self.findings()])
+
+    def _repr_html_(self) -> str:
+        return page.render_fragment(self.title, self.findings(), layout.sections(self)[:1])
+
+
+def describe_run(
+    bench: Bench, protocol: Protocol, splits: Sequence[Split], seconds: float
+) -> dict[str, Any]:
+    """What a reader needs to repeat the study."""
+    first, classes = splits[0], bench.rows.classes[bench.order].tolist()
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return {
+        "encoder": repr(bench.encoder),
+        "positive class" if bench.binary else "classes": classes[1] if bench.binary else classes,
+        "rows": f"{len(first.train)} train, {len(first.validation)} validation, {len(first.test)} test",
+        **{name: value for name, value in asdict(protocol).items() if value is not None},
+        "seeds": [split.seed for split in splits],
+        "seconds": round(seconds, 1),
+        "hardware": f"{joblib.cpu_count()} cores, {platform.machine()}{gpu}",
+        "python": platform.python_version(),
+        **{library: version(library) for library in LIBRARIES},
+    }

@@ -1,0 +1,116 @@
+"""Runs trials through joblib: on local processes, or on a Ray cluster."""
+
+import contextlib
+import multiprocessing
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from sklearn.base import clone
+
+from fairreg.benchmark.store import TrialStore, read_outcome, write_outcome
+from fairreg.benchmark.trials import Bench, Outcome, Trial, run_trial
+from fairreg.debiaser import Debiaser
+from fairreg.errors import InputError, import_extra, unknown_name
+from fairreg.progress import track
+from fairreg.training.data import check_views
+from fairreg.training.features import frozen_features
+from fairreg.training.feeds import FRESH
+from fairreg.training.runtime import choose_runtime, seeded
+
+BACKENDS = ("local", "ray")
+# Starting a worker takes seconds, and each holds its own copy of the data.
+TRIALS_PER_WORKER, MAX_DEFAULT_WORKERS = 4, 8
+
+
+def run_trials(
+    bench: Bench,
+    trials: Sequence[Trial],
+    *,
+    folder: Path | None = None,
+    n_jobs: int | None = None,
+    backend: str = "local",
+    verbose: bool = True,
+) -> list[Outcome]:
+    """Return each trial's outcome, running only those that `folder` does not hold."""
+    if backend not in BACKENDS:
+        raise unknown_name("backend", backend, BACKENDS)
+    store = None if folder is None else TrialStore(folder, bench)
+    paths = [store.path(trial) if store else None for trial in trials]
+    done = {i: found for i, path in enumerate(paths) if path and (found := read_outcome(path))}
+    jobs = [(i, bench, trials[i], paths[i]) for i in range(len(trials)) if i not in done]
+    if jobs:
+        _encode_once(bench, [trial for _, _, trial, _ in jobs], verbose)
+        results = _on_ray(jobs, n_jobs) if backend == "ray" else _locally(jobs, n_jobs)
+        for i, outcome in track(results, len(jobs), "Trials", verbose=verbose):
+            done[i], path = outcome, paths[i]
+            if path and not path.exists():  # The worker's disk may be another machine's.
+                write_outcome(path, trials[i], outcome)
+    return [done[i] for i in range(len(trials))]
+
+
+def _work(
+    index: int, bench: Bench, trial: Trial, path: Path | None, gpus: Any = None
+) -> tuple[int, Outcome]:
+    device = gpus.get() if gpus else None
+    try:
+        outcome = run_trial(bench, trial, device)
+    finally:
+        if gpus:
+            gpus.put(device)
+    if path:
+        write_outcome(path, trial, outcome)
+    return index, outcome
+
+
+def _locally(jobs: list[Any], n_jobs: int | None) -> Iterable[tuple[int, Outcome]]:
+    n_gpus = torch.cuda.device_count()
+    if n_jobs is None:
+        worthwhile = max(1, min(len(jobs) // TRIALS_PER_WORKER, MAX_DEFAULT_WORKERS))
+        n_jobs = min(n_gpus or joblib.cpu_count(), worthwhile)
+    with contextlib.ExitStack() as stack:
+        gpus = None
+        if n_gpus and n_jobs != 1:
+            gpus = stack.enter_context(multiprocessing.get_context("spawn").Manager()).Queue()
+            for index in range(n_gpus):
+                gpus.put(f"cuda:{index}")
+        parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
+        yield from parallel(joblib.delayed(_work)(*job, gpus) for job in jobs)
+
+
+def _on_ray(jobs: list[Any], n_jobs: int | None) -> Iterable[tuple[int, Outcome]]:
+    if n_jobs is None or n_jobs < 2:
+        raise InputError(f"backend='ray' needs n_jobs of 2 or more, not {n_jobs}.")
+    ray = import_extra("ray", "ray")
+    import_extra("ray.util.joblib", "ray").register_ray()
+    if not ray.is_initialized():
+        ray.init()  # Joins the cluster that RAY_ADDRESS names, or starts one here.
+    n_gpus = int(ray.cluster_resources().get("GPU", 0))
+    resources = {"num_gpus": 1} if n_gpus else {}
+    with joblib.parallel_config(backend="ray", ray_remote_args=resources):
+        parallel = joblib.Parallel(
+            min(n_jobs, max(n_gpus, 2)) if n_gpus > 1 else n_jobs, batch_size=1
+        )
+        results: list[tuple[int, Outcome]] = parallel(joblib.delayed(_work)(*job) for job in jobs)
+    return results
+
+
+def _encode_once(bench: Bench, trials: Sequence[Trial], verbose: bool) -> None:
+    """Fill the feature cache first, or parallel trials would each encode the same images."""
+    inputs, encoder = bench.rows.inputs, clone(bench.encoder)
+    if inputs.kind != "images" or encoder.fingerprint is None:
+        return
+    wanted = set()
+    for trial in trials:
+        estimator = trial.method.estimator
+        method = estimator if isinstance(estimator, Debiaser) else Debiaser()
+        if not (method.finetune or method.needs.pixels or "encoder" in trial.method.params):
+            views = check_views(method.views, finetuning=False)
+            wanted.add((method.device, method.precision, 1 if views == FRESH else int(views)))
+    for device, precision, views in wanted:
+        with seeded(0):
+            encoder.state = encoder.prepare(inputs.rows)
+            runtime = choose_runtime(device, precision, images=True, verbose=verbose)
+            frozen_features(encoder, inputs, views, runtime)

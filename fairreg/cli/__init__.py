@@ -1,0 +1,41 @@
+"""The command line. Each command imports what it needs, so that ``fairreg list`` is instant."""
+
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from fairreg.cli import audit, compare, manage, models
+from fairreg.errors import FairregError
+
+app = typer.Typer(
+    help="Train and audit classifiers for fairness across intersecting groups.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("list")(manage.list_entries)
+app.command()(compare.demo)
+app.command()(compare.compare)
+app.command()(audit.audit)
+app.command()(models.fit)
+app.command()(models.predict)
+app.command()(manage.cache)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake gives one message and exit status 1."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # A label must not crash an ASCII terminal.
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="fairreg")
+        except (FairregError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise SystemExit(1) from None
+
+
+def _show_warning(message: Warning | str, *location: Any, **more: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)

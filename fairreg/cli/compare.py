@@ -1,0 +1,120 @@
+"""``fairreg compare`` and ``fairreg demo``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from fairreg.cli import options
+from fairreg.cli.output import print_notes, print_table
+from fairreg.errors import InputError
+
+if TYPE_CHECKING:
+    from fairreg.benchmark.study import Study
+
+Out = Annotated[
+    Path, Option(help="The folder for report.html and results.csv. A sweep resumes from it.")
+]
+
+
+def compare(
+    table: Annotated[Path | None, Argument(help="A CSV, TSV, Excel or Parquet file.")] = None,
+    target: Annotated[str | None, options.TARGET] = None,
+    sensitive: Annotated[list[str] | None, options.SENSITIVE] = None,
+    image: options.Image = None,
+    patient: options.Patient = None,
+    positive: options.Positive = None,
+    text: options.Text = None,
+    split: Annotated[str | None, Option(help="A column of train, validation and test.")] = None,
+    features: options.Features = None,
+    drop: options.Drop = None,
+    missing: options.Missing = None,
+    text_columns: options.TextColumns = None,
+    sheet: options.Sheet = None,
+    methods: Annotated[list[str] | None, Option(help="As erm,frp,fcro, the default.")] = None,
+    encoder: options.Encoder = None,
+    settings: options.Settings = None,
+    metric: Annotated[list[str] | None, Option(help="Further metrics to report.")] = None,
+    seeds: Annotated[int | None, Option(help="Repeats on new splits; 3 by default.")] = None,
+    folds: Annotated[int | None, Option(help="Validation folds around one test set.")] = None,
+    budget: Annotated[int | None, Option(help="Settings that each method may try.")] = None,
+    selection: Annotated[str | None, Option(help="auc, worst-group-auc or gap:0.02.")] = None,
+    threshold: Annotated[str | None, options.THRESHOLD] = None,
+    jobs: Annotated[int | None, Option(help="Trials at a time.")] = None,
+    backend: Annotated[str | None, Option(help="local or ray.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file that describes the study.")] = None,
+    data: Annotated[Path | None, Option(help="The folder that a config's data is in.")] = None,
+    smoke: Annotated[bool, Option("--smoke", help="Try a config with one seed and epoch.")] = False,
+    out: Out = Path("out"),
+) -> None:
+    """Train several methods on the same splits, and compare their accuracy and fairness."""
+    study: dict[str, Any] = {
+        "seeds": seeds, "folds": folds, "budget": budget, "selection": selection, "n_jobs": jobs,
+        "threshold": threshold, "backend": backend, "metrics": options.names(metric) or None,
+    }  # fmt: skip
+    study = {name: value for name, value in study.items() if value is not None}
+    columns: dict[str, Any] = {
+        "image": image, "patient": patient, "positive": positive, "text": text, "split": split,
+        "features": options.names(features) or None, "drop": options.names(drop), "sheet": sheet,
+        "missing": missing or (), "text_columns": options.names(text_columns),
+    }  # fmt: skip
+    if config is not None:
+        if table or target or sensitive or methods or settings or any(columns.values()):
+            raise InputError(
+                "--config names the data, methods and settings, so leave their flags out."
+            )
+        from fairreg.benchmark.config import run_config
+
+        return _show(
+            run_config(config, out=out, data=data, encoder=encoder, smoke=smoke, **study), out
+        )
+    if not (table and target and sensitive) or data or smoke:
+        raise InputError(
+            "Give a table with --target and --sensitive, or --config (with --data, --smoke)."
+        )
+    from fairreg.datasets import load_table
+
+    dataset = load_table(table, target=target, sensitive=sensitive, **columns)
+    from fairreg.benchmark.config import compare_dataset
+
+    found = compare_dataset(
+        dataset,
+        out=out,
+        title=f"Fairness methods on {table.name}: {target}",
+        methods=options.names(methods) or ["erm", "frp", "fcro"],
+        encoder=encoder or "auto",
+        settings=options.hyperparameters(settings),
+        **study,
+    )
+    return _show(found, out)
+
+
+def demo(out: Out = Path("out/demo")) -> None:
+    """Compare methods on generated images with a planted shortcut. Nothing is downloaded."""
+    from fairreg.benchmark.config import compare_dataset
+    from fairreg.benchmark.entries import Method
+    from fairreg.datasets import make_shortcut_images
+
+    print(
+        "Training on synthetic images, in which sex, age and site leave marks that hint at the label."
+    )
+    extended = {"conditional": True, "memory": True, "lambda_fair": 3.0}
+    study = compare_dataset(
+        make_shortcut_images(),
+        out=out,
+        title="Demo on synthetic images",
+        methods=["erm", "frp", Method("frp", extended, "frp with extensions"), "fcro"],
+        encoder="cnn",
+        settings={"epochs": 8},
+    )
+    _show(study, out)
+
+
+def _show(study: "Study", out: Path) -> None:
+    from fairreg.report.tables import as_text
+
+    header, rows, _ = as_text(study.summary())
+    print_table(header, rows)
+    print("\n".join(study.findings()))
+    print_notes(study.notes)
+    print(f"Wrote {out / 'report.html'} and {out / 'results.csv'}")

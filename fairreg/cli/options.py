@@ -1,0 +1,52 @@
+"""The flags that several commands share."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fairreg.errors import InputError
+
+Table = Annotated[Path, Argument(help="A CSV, TSV, Excel or Parquet file.", metavar="TABLE")]
+TARGET = Option(help="The column of labels.")
+SENSITIVE = Option(help="An attribute: sex, age:40,60 or race=White. Repeat for several.")
+Image = Annotated[str | None, Option(help="The column of image paths, relative to the table.")]
+Patient = Annotated[str | None, Option(help="The column of patient ids.")]
+Positive = Annotated[str | None, Option(help="The positive class, unless the labels are 0 and 1.")]
+Text = Annotated[str | None, Option(help="The column of clinical notes.")]
+Missing = Annotated[list[str] | None, Option(help="A word that means unknown. Repeat for several.")]
+Features = Annotated[list[str] | None, Option(help="The input columns, as a,b,c.")]
+Drop = Annotated[list[str] | None, Option(help="Columns that are not inputs, as a,b,c.")]
+TextColumns = Annotated[
+    list[str] | None, Option(help="Columns of categories that look like numbers.")
+]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
+Encoder = Annotated[str | None, Option(help="Such as timm:resnet18.a1_in1k; see `fairreg list`.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", help="A hyperparameter, as epochs=10. Repeat for several.")
+]
+THRESHOLD = Option(help="A number, prevalence or sensitivity:0.9.")
+
+
+def names(values: list[str] | None) -> list[str]:
+    """Flatten a flag that may be repeated, and may hold commas."""
+    return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]
+
+
+def hyperparameters(assignments: list[str] | None) -> dict[str, Any]:
+    """Read ``name=value`` pairs. A value is a number, true, false or a [list]; else it is text."""
+    settings: dict[str, Any] = {}
+    for assignment in assignments or []:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set takes name=value, such as epochs=10, not {assignment!r}.")
+        literal = (
+            text.lower() if text in ("True", "False") else text.replace(".", "0.", text[:1] == ".")
+        )
+        try:
+            value = tomllib.loads(f"value = {literal}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = None if text == "None" else text
+        settings[name.replace("-", "_")] = value
+    return settings

@@ -1,0 +1,171 @@
+"""Looks inside a fitted model, as FCRO's figures do."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+from sklearn.manifold import TSNE
+from sklearn.preprocessing import scale
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from fairreg import metrics, splits
+from fairreg.debiaser import Debiaser
+from fairreg.errors import InputError, import_extra
+from fairreg.groups import encode_attributes, encode_patients
+from fairreg.inputs import as_inputs
+from fairreg.report import representations
+
+
+def sensitive_variance(model: Debiaser) -> "pd.Series[float]":
+    """The share of a fitted FCRO model's sensitive representation that each rank captures."""
+    check_is_fitted(model)
+    energies = getattr(model.model_, "sensitive_energies", None)
+    if energies is None or not energies.any():
+        raise InputError(f"{type(model).__name__} has no sensitive branch that was trained.")
+    shares = (energies.cumsum(0) / energies.sum()).numpy()
+    return pd.Series(shares, pd.RangeIndex(1, len(shares) + 1, name="rank"), name="share")
+
+
+def plot_sensitive_variance(model: Debiaser, max_rank: int = 12) -> Figure:
+    """Draw `sensitive_variance`."""
+    return representations.variance_by_rank(sensitive_variance(model).iloc[:max_rank])
+
+
+def probe_attributes(
+    representation: Any, *, sensitive_features: Any, patients: Any = None, random_state: int = 0
+) -> "pd.Series[float]":
+    """The cross-validated AUC with which logistic regression reads each attribute; 0.5 is none."""
+    features = scale(np.asarray(representation, dtype=float))
+    ids, aucs = encode_patients(patients, len(features)), {}
+    for grouping in encode_attributes(sensitive_features, len(features)).each():
+        known = grouping.codes >= 0
+        X, y = features[known], grouping.codes[known]
+        scores = np.zeros((len(y), len(grouping.labels)))
+        for train, held in splits.folds(y, ids[known], 5, random_state):
+            if len(set(y[train])) > 1:
+                probe = LogisticRegression(C=0.1, max_iter=500).fit(X[train], y[train])
+                scores[np.ix_(held, probe.classes_)] = probe.predict_proba(X[held])
+        aucs[grouping.name] = metrics.auc(y, scores)
+    return pd.Series(aucs, name="auc")
+
+
+def plot_representation(
+    representation: Any,
+    *,
+    sensitive_features: Any,
+    patients: Any = None,
+    max_points: int = 2000,
+    random_state: int = 0,
+) -> Figure:
+    """Draw the t-SNE of ``model.embed(X)`` by subgroup, beside `probe_attributes`.
+
+    Groups can look mixed in t-SNE and still be easy to read, which is why the probe is there.
+    """
+    features = np.asarray(representation, dtype=float)
+    joint = encode_attributes(sensitive_features, len(features)).joint()
+    rows = np.random.default_rng(random_state).permutation(np.flatnonzero(joint.codes >= 0))[
+        :max_points
+    ]
+    flat = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=random_state).fit_transform(
+        features[rows]
+    )
+    points = {label: flat[joint.codes[rows] == code] for code, label in enumerate(joint.labels)}
+    probe = probe_attributes(
+        features,
+        sensitive_features=sensitive_features,
+        patients=patients,
+        random_state=random_state,
+    )
+    return representations.embedding_and_probe(points, probe)
+
+
+def grad_cam(model: Debiaser, X: Any, *, label: Any = None) -> NDArray[np.float32]:
+    """Grad-CAM++ maps in [0, 1], shaped (n, size, size), over the images as the model sees them.
+
+    `label` is the class to explain; by default each image's most probable one. The maps come from
+    the last feature map, or from the patch tokens that enter a transformer's last block.
+    """
+    cam = import_extra("pytorch_grad_cam", "gradcam")
+    pixels, task = _pixels(model, X), model.task_
+    backbone = [task.source.backbone()] if task.frozen else []
+    network = copy.deepcopy(nn.Sequential(*backbone, model.model_)).eval()
+    targets = None if label is None else [lambda logits: logits[task.position_of(label)]] * 8
+    layer, maps = _last_spatial_layer(network, pixels[:1]), []
+    with cam.GradCAMPlusPlus(_Contrast(network), [layer], _as_grid) as explain:
+        for batch in pixels.split(8):
+            # A frozen backbone has no gradients to follow unless its input asks for them.
+            maps.append(explain(batch.clone().requires_grad_(), targets and targets[: len(batch)]))
+    return np.concatenate(maps)
+
+
+def plot_grad_cam(model: Debiaser, X: Any, *, label: Any = None) -> Figure:
+    """Draw a few images above their `grad_cam` maps."""
+    images = _pixels(model, X).permute(0, 2, 3, 1).numpy()
+    state = model.task_.source.state
+    if "std" in state:
+        images = (images * state["std"] + state["mean"]).clip(0, 1)
+    else:
+        images = (images - images.min()) / np.ptp(images)
+    return representations.heat_maps(images, grad_cam(model, X, label=label))
+
+
+class _Contrast(nn.Module):
+    """Logits less their mean, since what all classes share explains no decision."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.network(x)
+        return logits - logits.mean(1, keepdim=True)
+
+
+def _pixels(model: Debiaser, X: Any) -> Tensor:
+    check_is_fitted(model)
+    inputs = as_inputs(X)
+    if "table" in (inputs.kind, model.task_.kind):
+        raise InputError("Grad-CAM needs images, and a model that was fitted on images.")
+    return model.task_.source.transform(inputs.take(range(len(inputs))).rows, False)
+
+
+def _last_spatial_layer(network: nn.Module, example: Tensor) -> nn.Module:
+    calls: list[tuple[nn.Module, int]] = []
+
+    def note(layer: nn.Module, inputs: Any, output: Any) -> None:
+        pooling = "Pool" in type(layer).__name__
+        if (
+            isinstance(output, Tensor)
+            and output.ndim in (3, 4)
+            and output.shape[2] > 1
+            and not pooling
+        ):
+            calls.append((layer, output.ndim))
+
+    hooks = [layer.register_forward_hook(note) for layer in network.modules()]
+    with torch.no_grad():
+        network(example)
+    for hook in hooks:
+        hook.remove()
+    # After the last attention, patch tokens no longer reach the class token. That block's first
+    # norm is the third last, before its second one and the final one.
+    norms = [layer for layer, ndim in calls if ndim == 3 and isinstance(layer, nn.LayerNorm)]
+    grids = [layer for layer, ndim in calls if ndim == 4]
+    if len(norms) < 3 and not grids:
+        raise InputError(
+            "Grad-CAM finds no feature map in this model's trainable or cached network."
+        )
+    return norms[-3] if len(norms) >= 3 else grids[-1]
+
+
+def _as_grid(activations: Tensor) -> Tensor:
+    if activations.ndim == 4:
+        return activations
+    side = int(activations.shape[1] ** 0.5)  # Class and register tokens come first.
+    return activations[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))

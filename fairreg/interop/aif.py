@@ -1,0 +1,107 @@
+"""Converts to and from AIF360's ``BinaryLabelDataset``."""
+
+import logging
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairreg.errors import InputError, import_extra, preview
+from fairreg.groups import (
+    as_vector,
+    as_weights,
+    check_length,
+    encode_attributes,
+    encode_labels,
+    positive_class,
+)
+from fairreg.metrics.tasks import as_scores
+
+
+def import_aif360(module: str) -> ModuleType:
+    """Import a part of AIF360, without the handler and the notices that it adds to the root logger."""
+    root, placeholder = logging.getLogger(), logging.NullHandler()
+    root.addHandler(placeholder)  # With a handler in place, logging installs none of its own.
+    try:
+        return import_extra(f"aif360.{module}", "aif360")
+    finally:
+        root.removeHandler(placeholder)
+
+
+def to_aif360(
+    y: Any,
+    *,
+    sensitive_features: Any,
+    y_pred: Any = None,
+    y_score: Any = None,
+    X: Any = None,
+    pos_label: Any = None,
+    sample_weight: Any = None,
+) -> Any:
+    """Make a ``BinaryLabelDataset``, of the true labels or, given `y_pred`, of a model's decisions.
+
+    ``ClassificationMetric`` takes one of each. The positive class becomes 1. Attribute values
+    become their positions in sorted order, which ``metadata["protected_attribute_maps"]`` lists.
+    `X` is an optional numeric table; images have no place in AIF360.
+    """
+    classes, codes = encode_labels(y)
+    if len(classes) != 2:
+        raise InputError(f"AIF360 takes two classes, and y has {len(classes)}.")
+    positive = classes[positive_class(classes, pos_label)]
+    labels = classes[codes] if y_pred is None else as_vector(y_pred, "y_pred")
+    check_length("y_pred", len(labels), len(codes))
+    if strangers := set(labels.tolist()) - set(classes.tolist()):
+        raise InputError(f"y_pred must hold decisions, but holds {preview(strangers, 3)}.")
+    attributes = encode_attributes(sensitive_features, len(codes))
+    if (unknown := (attributes.codes < 0).any(axis=1)).any():
+        raise InputError(
+            f"AIF360 takes no missing attributes. Drop the {unknown.sum()} rows with one."
+        )
+
+    table = pd.DataFrame(
+        X if X is not None else {}, index=None if X is not None else range(len(codes))
+    )
+    check_length("X", len(table), len(codes))
+    table = table.rename(columns=str).reset_index(drop=True)
+    table[list(attributes.names)] = attributes.codes
+    label = "_" * max(map(len, table.columns)) + "label" if "label" in table else "label"
+    table[label] = labels == positive
+    negative = next(name for name in classes.tolist() if name != positive)
+    dataset = import_aif360("datasets").BinaryLabelDataset(
+        df=table,
+        label_names=[label],
+        protected_attribute_names=list(attributes.names),
+        metadata={
+            "label_maps": [
+                {0.0: negative, 1.0: classes.tolist()[classes.tolist().index(positive)]}
+            ],
+            "protected_attribute_maps": [
+                {float(i): v for i, v in enumerate(values)} for values in attributes.values
+            ],
+        },
+    )
+    dataset.instance_weights = as_weights(sample_weight, len(codes))
+    if y_score is not None:
+        scores = as_scores(y_score, len(codes))
+        dataset.scores = (
+            scores if scores.ndim == 1 else scores[:, positive_class(classes, pos_label)]
+        )[:, None]
+    return dataset
+
+
+def from_aif360(dataset: Any) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
+    """Return a ``BinaryLabelDataset`` as (X, y, sensitive_features), for ``fit``.
+
+    y is 1 for the favourable label. X leaves out the protected columns, which AIF360 keeps among
+    the features. The rows' weights stay in ``dataset.instance_weights``.
+    """
+    names = dataset.protected_attribute_names
+    X = pd.DataFrame(dataset.features, columns=dataset.feature_names)
+    attributes = pd.DataFrame(dataset.protected_attributes, columns=names)
+    for name, meaning in zip(
+        names, dataset.metadata.get("protected_attribute_maps", []), strict=False
+    ):
+        attributes[name] = [meaning.get(value, value) for value in attributes[name]]
+    y = np.asarray(dataset.labels[:, 0] == dataset.favorable_label, dtype=np.int64)
+    return X.drop(columns=names, errors="ignore"), y, attributes

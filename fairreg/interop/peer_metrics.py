@@ -1,0 +1,90 @@
+"""Fairlearn's and AIF360's group metrics as `Metric` records.
+
+Both libraries compute the numbers. These wrappers give them 0/1 labels and one known group for
+each row, since on other input they raise or, worse, return 0.
+"""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairreg.groups import as_weights, encode_attributes
+from fairreg.interop.aif import import_aif360
+from fairreg.interop.plugin import AIF360_METRICS, FAIRLEARN_METRICS
+from fairreg.metric import Metric
+from fairreg.metrics.tasks import decision_tasks, score_tasks
+
+
+def _with_fairlearn(name: str, y: Any, predicted: Any, groups: Any, weights: Any) -> float:
+    import fairlearn.metrics
+
+    function = getattr(fairlearn.metrics, name)
+    return float(function(y, predicted, sensitive_features=groups, sample_weight=weights))
+
+
+def _with_aif360(name: str, y: Any, predicted: Any, groups: Any, weights: Any) -> float:
+    """AIF360 sets one privileged group against the rest; each group takes that turn."""
+    function, truth = getattr(import_aif360("sklearn.metrics"), name), pd.Series(y, groups)
+    values = np.array(
+        [function(truth, predicted, priv_group=g, sample_weight=weights) for g in np.unique(groups)]
+    )
+    if name.endswith("ratio"):
+        return float(np.min(np.minimum(values, 1 / np.maximum(values, 1e-300))))
+    return float(np.max(np.abs(values)))
+
+
+class _PeerMetric:
+    def __init__(self, compute: Callable[..., float], name: str) -> None:
+        self.compute, self.__name__ = compute, name
+        self.on_scores = "auc" in name
+        self.greater_is_better = name.endswith(("ratio", "min"))
+
+    def __call__(
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sensitive_features: Any,
+        sample_weight: Any = None,
+        pos_label: Any = None,
+    ) -> float:
+        tasks = (score_tasks if self.on_scores else decision_tasks)(y_true, y_pred, pos_label)
+        n_rows = len(tasks[0].truth)
+        groups = encode_attributes(sensitive_features, n_rows).joint().codes
+        known, weights = groups >= 0, as_weights(sample_weight, n_rows)
+        if len(np.unique(groups[known])) < 2:
+            return float("nan")
+        values = [
+            self.compute(
+                self.__name__,
+                1 * t.truth[known],
+                1 * t.predicted[known],
+                groups[known],
+                weights[known],
+            )
+            for t in tasks
+        ]
+        return min(values) if self.greater_is_better else max(values)
+
+
+def _records(compute: Callable[..., float], names: tuple[str, ...]) -> SimpleNamespace:
+    functions = [_PeerMetric(compute, name) for name in names]
+    return SimpleNamespace(
+        **{
+            fn.__name__: Metric(
+                fn,
+                takes="scores" if fn.on_scores else "decisions",
+                greater_is_better=fn.greater_is_better,
+                gap=not fn.greater_is_better,
+                given_label=not fn.__name__.startswith(("demographic", "statistical", "disparate")),
+            )
+            for fn in functions
+        }
+    )
+
+
+fairlearn = _records(_with_fairlearn, FAIRLEARN_METRICS)
+aif360 = _records(_with_aif360, AIF360_METRICS)

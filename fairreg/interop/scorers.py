@@ -1,0 +1,102 @@
+"""scikit-learn scorers for any registered metric."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import sklearn
+import sklearn.metrics
+
+from fairreg.errors import InputError, unknown_name
+from fairreg.metric import Metric, get_metric
+
+
+def make_scorer(
+    metric: str | Metric, *, prot_attr: str | Sequence[str] | None = None, **options: Any
+) -> Any:
+    """Make a scorer for ``cross_validate`` or ``GridSearchCV``. Gaps are negated.
+
+    Pass ``error_score="raise"`` to those: otherwise they turn this scorer's errors into NaN, and
+    ``GridSearchCV`` picks its first candidate.
+
+    Parameters
+    ----------
+    metric : str or Metric
+        A name from `list_metrics`, or a record.
+    prot_attr : str or list of str, optional
+        Levels of ``y``'s pandas index that hold the attributes, as in AIF360. Without it, the
+        scorer requests ``sensitive_features`` through metadata routing.
+    **options
+        For the metric, such as ``pos_label``.
+    """
+    record = get_metric(metric)
+    name = metric if isinstance(metric, str) else getattr(record.fn, "__name__", "metric")
+    levels = [prot_attr] if isinstance(prot_attr, str) else prot_attr
+    scorer = sklearn.metrics.make_scorer(
+        _Checked(record, name, levels),
+        response_method=("predict_proba", "decision_function")
+        if record.takes == "scores"
+        else "predict",
+        greater_is_better=record.greater_is_better,
+        **options,
+    )
+    # The request outlives the context, so the scorer works whenever routing is switched on.
+    with sklearn.config_context(enable_metadata_routing=True):
+        return scorer.set_score_request(sensitive_features=levels is None)
+
+
+@dataclass
+class _Checked:
+    """A metric that fails loudly, where a silent NaN would choose a model at random."""
+
+    metric: Metric
+    __name__: str
+    levels: Sequence[str] | None
+
+    def __call__(
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        **options: Any,
+    ) -> float:
+        if self.levels is not None:
+            sensitive_features = _from_index(y_true, self.levels)
+        if sensitive_features is not None:
+            options["sensitive_features"] = sensitive_features
+        elif _requires_attributes(self.metric):
+            raise InputError(
+                f"The {self.__name__} scorer got no sensitive_features. Call "
+                "sklearn.set_config(enable_metadata_routing=True) and pass them to fit or in "
+                "params=, or keep them in y's pandas index and name its levels with prot_attr=."
+            )
+        if sample_weight is not None:
+            options["sample_weight"] = sample_weight
+        value = float(self.metric(y_true, y_pred, **options))
+        if math.isnan(value):
+            raise InputError(
+                f"{self.__name__} is undefined on this fold, where too few groups have the classes "
+                "that it needs. Use fewer folds, stratify them by class and group, or merge groups."
+            )
+        return value
+
+
+def _requires_attributes(metric: Metric) -> bool:
+    parameter = inspect.signature(metric.fn).parameters.get("sensitive_features")
+    return metric.gap or (parameter is not None and parameter.default is parameter.empty)
+
+
+def _from_index(y_true: Any, levels: Sequence[str]) -> pd.DataFrame:
+    if not isinstance(y_true, pd.Series | pd.DataFrame):
+        raise InputError(
+            f"prot_attr={list(levels)} names levels of y's index, so pass y as a Series."
+        )
+    for level in levels:
+        if level not in y_true.index.names:
+            raise unknown_name("level of y's index", level, y_true.index.names)
+    return y_true.index.to_frame(index=False)[list(levels)]

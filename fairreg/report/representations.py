@@ -1,0 +1,59 @@
+"""FCRO's figures of what a representation holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from fairreg.report.figures import COLOURS, GREY, add_legend, new_figure, plain
+from fairreg.report.tradeoffs import MARKERS
+
+
+def variance_by_rank(shares: "pd.Series[float]") -> Figure:
+    """Draw the cumulative share of the variance against the rank in the index."""
+    figure, (axes,) = new_figure("Share of sensitive variance by rank", 5, 3.4)
+    axes.plot(shares.index, shares, marker="o", markersize=4, color=COLOURS[0])
+    axes.set(xlabel="Rank", ylabel="Share of the sensitive variance", ylim=(0, 1.02))
+    axes.locator_params(axis="x", integer=True)
+    return figure
+
+
+def embedding_and_probe(points: Mapping[str, NDArray[Any]], probe: "pd.Series[float]") -> Figure:
+    """Draw each group's (n, 2) points, beside the AUC with which each attribute can be read."""
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure.set_label("A representation by subgroup")
+    scatter, bars = figure.subplots(1, 2, width_ratios=[3, 2])
+    handles = [
+        scatter.scatter(
+            *xy.T,
+            s=7,
+            alpha=0.6,
+            color=COLOURS[i % len(COLOURS)],
+            marker=MARKERS[i // len(COLOURS) % len(MARKERS)],
+            linewidths=0,
+        )
+        for i, xy in enumerate(points.values())
+    ]
+    scatter.set(title="t-SNE", xticks=[], yticks=[])
+    drawn = bars.barh(np.arange(len(probe)), probe, color=COLOURS[0], height=0.5)
+    bars.bar_label(drawn, fmt="{:.2f}", padding=3)
+    bars.axvline(0.5, color=GREY, linestyle=":")
+    bars.set_yticks(np.arange(len(probe)), list(map(plain, probe.index)))
+    bars.set(title="Linear probe", xlabel="AUC for the attribute (0.5 is chance)", xlim=(0.4, 1.08))
+    add_legend(figure, handles, list(points))
+    return figure
+
+
+def heat_maps(images: NDArray[Any], maps: NDArray[Any]) -> Figure:
+    """Draw (n, height, width, 3) images in [0, 1] above the same with their maps laid over."""
+    figure = Figure(figsize=(2 * len(images), 4), layout="constrained")
+    figure.set_label("Grad-CAM++")
+    grid = figure.subplots(2, len(images), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for (bare, covered), image, heat in zip(grid.T, images, maps, strict=True):
+        bare.imshow(image)
+        covered.imshow(image)
+        covered.imshow(heat, cmap="inferno", alpha=0.55, vmin=0, vmax=1)
+    return figure

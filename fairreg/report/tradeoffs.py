@@ -1,0 +1,102 @@
+"""Figures that set several models side by side."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from fairreg.report.figures import COLOURS, GREY, add_legend, new_figure, plain
+
+MARKERS = "osD^vPX"
+BINS = 5
+
+
+def pareto_front(gap: NDArray[Any], auc: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which points no other beats on both a smaller gap and a higher AUC."""
+    at_least = (gap[None] <= gap[:, None]) & (auc[None] >= auc[:, None])
+    better = (gap[None] < gap[:, None]) | (auc[None] > auc[:, None])
+    front: NDArray[np.bool_] = ~(at_least & better).any(axis=1) & ~np.isnan(gap + auc)
+    return front
+
+
+def auc_against_gap(
+    points: pd.DataFrame,
+    *,
+    noise_floor: float = math.nan,
+    gap_label: str = "Equalised-odds gap, mean over attributes",
+    chosen: tuple[float, float] | None = None,
+) -> Figure:
+    """Draw ``auc`` against ``gap``, with bars for ``auc_std`` and ``gap_std`` where given.
+
+    Rows with the same index label share a marker. `chosen` is a (gap, AUC) point to circle.
+    """
+    figure, (axes,) = new_figure("AUC against the fairness gap", 8.2, 4.6)
+    points = points.dropna(subset=["gap", "auc"])
+    handles: list[Any] = []
+    labels: list[object] = []
+    for i, (label, rows) in enumerate(points.groupby(level=0, sort=False)):
+        style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "linestyle": ""}
+        bars = {"xerr": rows.get("gap_std"), "yerr": rows.get("auc_std")}
+        axes.errorbar(rows["gap"], rows["auc"], **bars, elinewidth=0.8, alpha=0.35, **style)
+        handles += axes.plot(
+            rows["gap"], rows["auc"], marker=MARKERS[i % len(MARKERS)], zorder=3, **style
+        )
+        labels.append(label)
+    front = points[pareto_front(points["gap"].to_numpy(), points["auc"].to_numpy())].sort_values(
+        "gap"
+    )
+    if len(front) > 1:
+        handles += axes.plot(front["gap"], front["auc"], "--", color=GREY, linewidth=1)
+        labels.append("Pareto front")
+    if not math.isnan(noise_floor):
+        handles.append(axes.axvline(noise_floor, color=GREY, linestyle=":"))
+        labels.append("Noise floor")
+    if chosen:
+        handles += axes.plot(*chosen, "o", markersize=15, markerfacecolor="none", color="black")
+        labels.append("Chosen")
+    axes.set(xlabel=f"{plain(gap_label)} (lower is fairer)", ylabel="AUC")
+    add_legend(figure, handles, labels)
+    return figure
+
+
+def calibration_bands(models: Mapping[str, Sequence[tuple[NDArray[Any], NDArray[Any]]]]) -> Figure:
+    """For each model, the mean and deviation of its groups' calibration curves, as in FCRO.
+
+    Each model has one (is positive, probability) pair of arrays for each group.
+    """
+    columns = min(4, len(models))
+    rows = math.ceil(len(models) / columns)
+    figure = Figure(figsize=(2.3 * columns + 0.5, 2.3 * rows + 0.4), layout="constrained")
+    figure.set_label("Calibration across groups")
+    for panel, (name, groups) in enumerate(models.items(), start=1):
+        axes = figure.add_subplot(rows, columns, panel, xlim=(0, 1), ylim=(0, 1))
+        axes.set_title(plain(name), fontsize=10)
+        axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+        curves = np.array([_binned(*group) for group in groups if len(group[0]) >= 4 * BINS])
+        if len(curves):
+            # The groups are compared at the same scores, wherever two or more reach them.
+            grid = np.linspace(0, 1, 101)
+            heights = np.array([np.interp(grid, x, y, np.nan, np.nan) for x, y in curves])
+            reached = (~np.isnan(heights)).sum(0) >= min(2, len(curves))
+            mean, spread = np.nanmean(heights[:, reached], 0), np.nanstd(heights[:, reached], 0)
+            axes.fill_between(
+                grid[reached],
+                mean - spread,
+                mean + spread,
+                color=COLOURS[0],
+                alpha=0.25,
+                linewidth=0,
+            )
+            axes.plot(grid[reached], mean, color=COLOURS[0])
+    figure.supxlabel("Predicted probability", fontsize=10)
+    figure.supylabel("Share of positives", fontsize=10)
+    return figure
+
+
+def _binned(truth: NDArray[Any], scores: NDArray[Any]) -> list[list[float]]:
+    bins = np.array_split(np.argsort(scores), BINS)
+    return [[float(values[rows].mean()) for rows in bins] for values in (scores, truth)]

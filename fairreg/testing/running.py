@@ -1,0 +1,83 @@
+"""Runs a set of named checks, on small generated data."""
+
+import contextlib
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import fairreg
+from fairreg import registry
+from fairreg.errors import FairregWarning, unknown_name
+
+N_ROWS = 72
+
+
+def run_checks(checks: Sequence[Callable[[Any], None]], subject: Any, skip: Iterable[str]) -> None:
+    """Run every check that is not skipped, and report all failures together."""
+    by_name, skipped, failures = {check.__name__: check for check in checks}, set(skip), []
+    for name in skipped - set(by_name):
+        raise unknown_name("check", name, by_name)
+    for name, check in by_name.items():
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", FairregWarning)
+                if name not in skipped:
+                    check(subject)
+        except Exception as error:
+            kind = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
+            failures.append(f"- {name}: {kind}{error}")
+    require(not failures, "\n".join([f"{subject} failed:", *failures]))
+
+
+def require(condition: object, complaint: str) -> None:
+    """Like assert, and also under ``python -O``."""
+    if not condition:
+        raise AssertionError(complaint)
+
+
+def require_close(found: Any, expected: Any, complaint: str) -> None:
+    same_shape = np.shape(found) == np.shape(expected)
+    require(same_shape and np.allclose(found, expected, rtol=0, atol=1e-5), complaint)
+
+
+def sample(kind: str, n_classes: int = 2) -> tuple[Any, Any, pd.DataFrame]:
+    """A table or images in which the class shows plainly, with two attributes."""
+    rng = np.random.default_rng(0)
+    y = np.arange(N_ROWS) % n_classes
+    S = pd.DataFrame({"a": rng.choice(["p", "q"], N_ROWS), "b": rng.choice([1, 2, 3], N_ROWS)})
+    if kind == "table":
+        return rng.normal(size=(N_ROWS, 6)) + 3 * np.eye(6)[y], y, S
+    pixels = rng.integers(0, 100, (N_ROWS, 16, 16, 3)) + 150 * np.eye(3)[y][:, None, None]
+    return pixels.astype(np.uint8), y, S
+
+
+@contextlib.contextmanager
+def registered(method: type) -> Iterator[None]:
+    """Lend the registry a class that it lacks, so that it can be saved."""
+    offer = fairreg.hookimpl(lambda: [fairreg.Spec("method-under-test", method)])
+    plugin, lacking = _Plugin(fairreg_debiasers=offer), not registry.name_of("debiaser", method)
+    if lacking:
+        fairreg.register(plugin)
+    try:
+        yield
+    finally:
+        if lacking:
+            fairreg.unregister(plugin)
+
+
+class _Plugin(SimpleNamespace):
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+def reloaded(fitted: Any) -> Any:
+    """Save a model and open it again. An encoder given as an instance is passed again."""
+    with tempfile.TemporaryDirectory() as folder, registered(type(fitted)):
+        fitted.save(Path(folder, "model.fairreg"))
+        encoder = None if isinstance(fitted.encoder, str) else fitted.encoder
+        return fairreg.load(Path(folder, "model.fairreg"), encoder=encoder)
