@@ -128,7 +128,7 @@ def _covers(table: pd.DataFrame, truth: "pd.Series[float]") -> "pd.Series[Any]":
     return truth[table.index].between(table["low"], table["high"])
 
 
-def _covers_groups(found: Audit, truth: pd.DataFrame) -> "pd.Series[Any]":
+def _covers_groups(found: Audit, truth: pd.DataFrame) -> Any:
     groups = pd.DataFrame(found.groups.xs("joint"))
     tables = {
         name: groups[[name, f"{name}_low", f"{name}_high"]].set_axis(
