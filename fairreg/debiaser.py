@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
@@ -44,6 +45,21 @@ class _Hyperparameters(ClassifierMixin, BaseEstimator):
                     f"and would be ignored. Write `{field.name}: TYPE = ...`."
                 )
         dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+
+    def _check_hyperparameters(self) -> None:
+        """Hold numbers and switches to their annotations: "false" would count as true."""
+        wanted: dict[Any, Any] = {
+            float: (Real, "a number"),
+            int: (Integral, "a whole number"),
+            int | None: (Integral | None, "a whole number"),
+            bool: (Integral | np.bool_, "True or False"),
+        }
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            accepted, words = wanted.get(field.type, (object, ""))
+            if field.name != "random_state" and not isinstance(getattr(self, field.name), accepted):
+                raise InputError(
+                    f"{field.name} must be {words}, not {getattr(self, field.name)!r}."
+                )
 
 
 class Debiaser(_Hyperparameters):
@@ -168,6 +184,7 @@ class Debiaser(_Hyperparameters):
         validation : float or tuple, optional
             A share of the rows to hold out, ``(X, y)`` or ``(X, y, S)``.
         """
+        self._check_hyperparameters()
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         return self._adopt(fit_model(self, rows, validation), rows.classes)
 

@@ -30,7 +30,7 @@ def default_dropout(width: int, n_rows: int) -> float:
 
     A network that memorises its rows shows no gap on them, which leaves a penalty nothing to do.
     """
-    return min(0.5, 3 * width / n_rows, width / 200)
+    return min(0.5, 4 * width / n_rows, width / 200)
 
 
 class InputDropout(nn.Dropout):

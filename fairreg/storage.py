@@ -17,7 +17,7 @@ from torch import Tensor, nn
 import fairreg
 from fairreg import registry
 from fairreg.debiaser import Debiaser
-from fairreg.encoder import Encoder, make_encoder
+from fairreg.encoder import Encoder, resolve_encoder
 from fairreg.encoders.wrapped import ModuleEncoder
 from fairreg.errors import FairregError, InputError, ModelFileError
 from fairreg.files import atomic_path
@@ -140,7 +140,9 @@ def _restore(
             "is not installed or registered."
         )
     described = record["encoder"]
-    encoder = _restore_encoder(described, _unprefixed("backbone.", tensors), given)
+    needs = registry.resolve("debiaser", record["method"]).needs
+    own = None if given is None else resolve_encoder(given, record["task"]["kind"], needs)
+    encoder = _restore_encoder(described, _unprefixed("backbone.", tensors), own)
     argument = given or described["argument"] or encoder
     method: Debiaser = registry.create(
         record["method"], **_tuples(record["params"]), encoder=argument
@@ -174,11 +176,11 @@ def _describe_encoder(encoder: Encoder, argument: object, referenced: bool) -> d
 
 
 def _restore_encoder(
-    described: dict[str, Any], weights: dict[str, Tensor], given: Encoder | str | None
+    described: dict[str, Any], weights: dict[str, Tensor], given: Encoder | None
 ) -> Encoder:
     encoder: Encoder
     if given is not None:
-        encoder = make_encoder(given).__sklearn_clone__()
+        encoder = given
     elif described["params"] is None:
         raise ModelFileError(
             f"it was fitted with your own {described['description']}. Pass that again, as in "

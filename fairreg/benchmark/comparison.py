@@ -235,7 +235,7 @@ def _choose(
     for i, (trial, outcome) in enumerate(zip(trials, outcomes, strict=True)):
         records.append({
             "method": trial.method.label, "repeat": trial.repeat, "seed": trial.split.seed,
-            "params": ", ".join(f"{k}={v}" for k, v in trial.params.items()), "chosen": False,
+            "params": trial.describe_params(), "chosen": False,
             "threshold": outcome.threshold, "seconds": outcome.seconds,
             "peak_mib": outcome.peak_mib, "error": outcome.error,
         })  # fmt: skip

@@ -60,9 +60,10 @@ class Scored:
                 )
         return np.array(values).T
 
-    def noise_floors(self) -> pd.DataFrame:
-        """The audit's gaps table, for these decisions."""
-        decided = np.eye(self.n_classes)[self.decisions]
+    def audited(self, wanted: Mapping[str, Metric]) -> pd.DataFrame:
+        """The audit's gaps table, on the scores if one of the metrics takes them."""
+        on_scores = any(metric.takes == "scores" for metric in wanted.values())
+        decided = self.scores_or_decisions if on_scores else np.eye(self.n_classes)[self.decisions]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairregWarning)
             return audit(
@@ -70,7 +71,8 @@ class Scored:
                 decided[:, 1] if self.n_classes == 2 else decided,
                 sensitive_features=self.attributes,
                 patients=self.patients,
-                n_boot=200,
+                metrics={name: metric for name, metric in wanted.items() if name not in METRICS},
+                n_boot=399,
             ).gaps
 
     def measure(self, chosen: Mapping[str, Metric]) -> list[dict[str, Any]]:
@@ -83,7 +85,7 @@ class Scored:
                 records.append({"attribute": POOLED, "metric": "auc", "value": value})
             accuracy = float(np.mean(self.y == self.decisions))
             records.append({"attribute": POOLED, "metric": "accuracy", "value": accuracy})
-            floors, groupings = self.noise_floors()["noise_floor"], self.attributes.groupings()
+            floors, groupings = self.audited({})["noise_floor"], self.attributes.groupings()
             for name, metric in chosen.items():
                 if metric.takes == "scores" and self.scores is None:
                     continue

@@ -57,6 +57,9 @@ class Trial:
     split: Split
     repeat: int
 
+    def describe_params(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.params.items())
+
 
 @dataclass(frozen=True)
 class Predictions:

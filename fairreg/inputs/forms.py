@@ -82,7 +82,7 @@ def _as_images(X: Any) -> Any:
 
 def _is_image(entry: Any) -> bool:
     if isinstance(entry, str):
-        return Path(entry).suffix.lower() in IMAGE_SUFFIXES or "/" in entry and _is_file(entry)
+        return Path(entry).suffix.lower() in IMAGE_SUFFIXES or ("/" in entry and _is_file(entry))
     is_array = hasattr(entry, "__array__") and getattr(entry, "ndim", 2) >= 2
     return is_array or isinstance(entry, os.PathLike | Image.Image)
 

@@ -59,7 +59,7 @@ def match_columns(
 
 
 def _describe(name: object, column: "pd.Series[Any]") -> dict[str, Any]:
-    flag_missing = bool(column.isna().any())
+    flag_missing = bool(column.isna().any() and column.notna().any())
     if column.dtype.kind in "mMc":
         raise InputError(
             f"The column {name!r} has the type {column.dtype}. Turn it into a number, or drop it."

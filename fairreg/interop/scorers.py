@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -48,13 +47,11 @@ def make_scorer(
         return scorer.set_score_request(sensitive_features=levels is None)
 
 
-@dataclass
 class _Checked:
     """A metric that fails loudly, where a silent NaN would choose a model at random."""
 
-    metric: Metric
-    __name__: str
-    levels: Sequence[str] | None
+    def __init__(self, metric: Metric, name: str, levels: Sequence[str] | None) -> None:
+        self.metric, self.__name__, self.levels = metric, name, levels
 
     def __call__(
         self,

@@ -81,9 +81,11 @@ def default_recipe(task: Task) -> Recipe:
         return Recipe(epochs=10, batch_size=32, lr=1e-4, weight_decay=0.01)
     if task.vector_dim is None:
         return Recipe(epochs_for(task, 64, steps=800), 64, lr=2e-3, weight_decay=0.05)
-    # With few rows for each feature, the full rate memorises them within these steps.
-    caution = min(1.0, max(0.25, task.n_rows / (25 * task.vector_dim), 100 / task.vector_dim))
-    return Recipe(epochs_for(task, 128, steps=500), 128, lr=1e-3 * caution, weight_decay=3.0)
+    epochs = epochs_for(task, 128, steps=450)
+    if not task.frozen and not list(task.source.module().parameters()):
+        return Recipe(epochs, 128, lr=0.02, weight_decay=0.1)  # A linear model has far to go.
+    # The full rate would memorise a few thousand rows within these steps.
+    return Recipe(epochs, 128, lr=1e-3 * min(1, max(0.3, task.n_rows / 10_000)), weight_decay=3.0)
 
 
 def epochs_for(task: Task, batch_size: int, steps: int) -> int:

@@ -22,8 +22,8 @@ class FCROClassifier(Debiaser):
     Parameters
     ----------
     lambda_col, lambda_row : float
-        The weights of the column and row losses. The paper's, for a fine-tuned DenseNet-121 in
-        batches of 128, are 80 and 500. The row loss grows with the batch size.
+        The weights of the column and row losses, the paper's by default. They are meant for
+        batches of 128: the row loss grows with the batch size.
     rank : int or float
         The size of the sensitive subspace: a count, or a share of the energy such as 0.99.
     dim : int
@@ -43,12 +43,12 @@ class FCROClassifier(Debiaser):
     """
 
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
-        "lambda_row": (30.0, 100.0, 300.0, 1000.0),
-        "lambda_col": (1.0, 10.0, 80.0),
+        "lambda_row": (150.0, 500.0, 1500.0, 5000.0),
+        "lambda_col": (10.0, 80.0, 250.0),
     }
 
-    lambda_col: float = 10.0
-    lambda_row: float = 100.0
+    lambda_col: float = 80.0
+    lambda_row: float = 500.0
     rank: float = 3
     dim: int = 128
     conditional: bool = True

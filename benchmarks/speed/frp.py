@@ -1,0 +1,142 @@
+"""FRP on an untrained ViT-B/16: training against the paper's recipe, and prediction.
+
+    python benchmarks/speed/frp.py
+
+On a CPU both runs are scaled up from measured steps. On a GPU ours also runs in full.
+"""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import fairreg
+from fairreg_frp.graph import Graph, Modulator, PromptSynthesis
+from timing import DEVICE, RUNTIME, announce, empty_cache, fastest, jpeg_files, labels, now, seconds
+
+IMAGES, EPOCHS, VIEWS, BATCH, N_CTX = 7000, 50, 4, 32, 32
+STEPS = EPOCHS * -(-IMAGES // BATCH)
+
+
+def relational_modules() -> nn.ModuleList:
+    graph = Graph(
+        512, layers=2, dropout=0.1, curvature=1, learn_curvature=False, modulator=Modulator(5)
+    )
+    return nn.ModuleList([graph, PromptSynthesis(512, torch.Size([N_CTX, 512]))]).to(DEVICE)
+
+
+def plain_step_seconds(clip: Any, paths: Sequence[Path]) -> float:
+    """Images encoded at every step, all 77 text positions, float32. Decoding is left out."""
+    preprocess = open_clip.image_transform(224, is_train=True)
+    pixels = torch.stack([preprocess(Image.open(path)) for path in paths]).to(DEVICE)
+    y, attributes = torch.arange(BATCH, device=DEVICE) % 2, torch.rand(BATCH, 5, device=DEVICE)
+    tokens = open_clip.tokenize([f"{'X ' * N_CTX}{name}." for name in ("0", "1")]).to(DEVICE)
+    graph, synthesis = modules = relational_modules()
+    context = nn.Parameter(0.02 * torch.randn(N_CTX, 512, device=DEVICE))
+    optimizer = torch.optim.SGD(
+        [context, *modules.parameters()], 0.002, momentum=0.9, weight_decay=5e-4
+    )
+
+    def step() -> None:
+        with torch.no_grad():
+            features = clip.encode_image(pixels, normalize=True)
+        prompt = context + synthesis(features, graph(features, attributes))
+        x = clip.token_embedding(tokens)
+        x = torch.cat([x[:, :1], prompt.expand(2, -1, -1), x[:, 1 + N_CTX :]], dim=1)
+        x = clip.ln_final(clip.transformer(x + clip.positional_embedding, attn_mask=clip.attn_mask))
+        classes = F.normalize(x[torch.arange(2), tokens.argmax(1)] @ clip.text_projection, dim=-1)
+        losses = F.cross_entropy(clip.logit_scale.exp() * features @ classes.T, y, reduction="none")
+        optimizer.zero_grad()
+        (losses.mean() + 0.1 * losses.view(4, -1).mean(1).var()).backward()
+        optimizer.step()
+
+    return fastest(step, repeats=2 if DEVICE.type == "cpu" else 10)[0]
+
+
+def print_profile(clf: Any) -> None:
+    """Where a step on cached features goes."""
+    graph, synthesis = modules = relational_modules()
+    model, nodes = clf.model_.to(DEVICE), F.normalize(torch.randn(BATCH, 512, device=DEVICE))
+    optimizer = clf.recipe_.make_optimizer(modules.parameters(), 0.002)
+    parts = {
+        "text tower": lambda: model.tower(model.context).sum().backward(),
+        "graph": lambda: graph(nodes, torch.rand(BATCH, 5, device=DEVICE)).sum().backward(),
+        "prompt maps": lambda: synthesis(nodes, nodes).sum().backward(),
+        "optimiser": optimizer.step,
+    }
+    times = zip(parts, fastest(*parts.values(), repeats=5), strict=True)
+    print("A step in float32: " + ", ".join(f"{name} {1000 * t:.0f} ms" for name, t in times))
+
+
+class Clocked(fairreg.FRPClassifier):
+    def _task_losses(self, logits: Tensor, batch: fairreg.Batch) -> Tensor:
+        vars(self).setdefault("ticks_", []).append(now())
+        return super()._task_losses(logits, batch)
+
+
+def main() -> None:
+    announce("FRP, ViT-B/16")
+    clip = (
+        open_clip.CLIP(**open_clip.get_model_config("ViT-B-16-quickgelu"))
+        .eval()
+        .requires_grad_(False)
+    )
+    encoder = fairreg.CLIPEncoder(clip)
+    count = BATCH if DEVICE.type == "cpu" else 32 * BATCH
+    y, S = labels(count)
+    with jpeg_files(count) as paths:
+        clf: Any = Clocked(encoder=encoder, views=VIEWS, epochs=8, verbose=False)
+        encoder.fingerprint  # noqa: B018 (loads the network, which is no part of a pass)
+        with empty_cache():
+            cold = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
+            clf.ticks_ = []
+            warm = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
+        step = statistics.median(b - a for a, b in zip(clf.ticks_, clf.ticks_[1:], strict=False))
+        encoding = (cold - warm) * IMAGES / count
+        plain = STEPS * plain_step_seconds(clip.to(DEVICE), paths[:BATCH])
+        print(f"Paper's recipe: {plain / 60:.0f} min, scaled up from single steps")
+        print(
+            f"Ours: {encoding / 60:.1f} min encoding + {STEPS * step / 60:.1f} min training, scaled up"
+        )
+        print(
+            f"Training: {plain / (encoding + STEPS * step):.1f} times faster (target 25, with bfloat16)"
+        )
+        print_profile(clf)
+
+        pixels = clf.task_.source.transform(paths, False).to(DEVICE)
+
+        def bare() -> None:
+            with torch.no_grad(), RUNTIME.active(), fairreg.mixed_precision():
+                for batch in pixels.split(8 if DEVICE.type == "cpu" else 128):
+                    clip.visual(batch)
+
+        def predict() -> None:
+            with empty_cache():
+                clf.predict_proba(paths)
+
+        ours, encoder_alone = fastest(predict, bare, repeats=2)
+        print(
+            f"Prediction from files: {ours / encoder_alone:.2f} times the bare encoder (target 1.05)"
+        )
+    if DEVICE.type == "cuda":
+        run_in_full(fairreg.FRPClassifier(encoder=encoder, views=VIEWS, epochs=EPOCHS))
+
+
+def run_in_full(clf: Any) -> None:
+    y, S = labels(IMAGES)
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()  # By the baseline.
+    with jpeg_files(IMAGES) as paths, empty_cache():
+        taken = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
+    gigabytes = (torch.cuda.max_memory_allocated() - held) / 1e9
+    print(f"In full: {taken:.0f} s and {gigabytes:.1f} GB (target on an H100: 120 s and 4 GB)")
+
+
+if __name__ == "__main__":
+    main()

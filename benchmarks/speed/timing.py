@@ -1,0 +1,75 @@
+"""What the speed benchmarks share: a clock, generated JPEG files and an empty feature cache."""
+
+import contextlib
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import joblib
+import numpy as np
+import torch
+from PIL import Image
+
+from fairreg.training.runtime import choose_runtime
+
+RUNTIME = choose_runtime("auto", "auto", images=True, verbose=False)
+DEVICE = RUNTIME.device
+
+
+def announce(title: str) -> None:
+    machine = f"{joblib.cpu_count()} cores, {platform.machine()}"
+    hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else machine
+    print(f"\n{title} ({hardware}; precision='auto' is {RUNTIME.dtype})")
+
+
+def now() -> float:
+    """The time, once the device has finished its work."""
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = now()
+    work()
+    return now() - started
+
+
+def fastest(*works: Callable[[], object], repeats: int = 3) -> list[float]:
+    """Each work's best time. They take turns, so that a slow moment does not pick the winner."""
+    times = [[seconds(work) for work in works] for _ in range(repeats)]
+    return [min(column) for column in zip(*times, strict=True)]
+
+
+@contextlib.contextmanager
+def empty_cache() -> Iterator[None]:
+    before = os.environ.get("FAIRREG_CACHE", "")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["FAIRREG_CACHE"] = folder
+        try:
+            yield
+        finally:
+            os.environ["FAIRREG_CACHE"] = before
+
+
+@contextlib.contextmanager
+def jpeg_files(count: int, width: int = 600, height: int = 450) -> Iterator[list[Path]]:
+    """Distinct, smooth colour images with some grain, which decode as slowly as photographs."""
+    rng = np.random.default_rng(0)
+    grain = rng.normal(0, 4, (height, width, 3))
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{i}.jpg") for i in range(count)]
+        for path in paths:
+            coarse = Image.fromarray(rng.integers(30, 225, (12, 16, 3), dtype=np.uint8))
+            pixels = np.asarray(coarse.resize((width, height))) + grain
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=85)
+        yield paths
+
+
+def labels(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two classes, and attributes that cross into six groups."""
+    rng = np.random.default_rng(0)
+    return np.arange(n_rows) % 2, np.c_[rng.integers(3, size=n_rows), rng.integers(2, size=n_rows)]

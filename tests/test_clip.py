@@ -1,0 +1,181 @@
+import copy
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from PIL import Image
+
+import fairreg
+from fairreg.errors import WeightsError
+from fairreg_prompts.fairclip import sinkhorn
+from samples import TINY_CLIP, images, save_clip
+
+X, y, S = images()
+NAMES, PHRASE = ["healthy eye", "glaucoma"], "a photo of a"
+PROMPTS = [f"{PHRASE} {name}." for name in NAMES]
+
+
+def fitted(name, encoder, **params):
+    settings = {"epochs": 1, "batch_size": 20, "random_state": 0, "precision": "float32"} | params
+    return fairreg.create(name, encoder=encoder, **settings).fit(X, y, sensitive_features=S)
+
+
+@pytest.fixture(scope="module")
+def biomed_like(tmp_path_factory):
+    """A timm image tower and a pretrained Hugging Face text tower, as in BiomedCLIP."""
+    bert = "sentence-transformers/all-MiniLM-L6-v2"
+    config = {
+        "embed_dim": 32,
+        "vision_cfg": {
+            "timm_model_name": "test_vit",
+            "timm_pool": "",
+            "timm_proj": "linear",
+            "image_size": 160,
+        },
+        "text_cfg": {
+            "hf_model_name": bert,
+            "hf_tokenizer_name": bert,
+            "hf_proj_type": "mlp",
+            "hf_pooler_type": "mean_pooler",
+            "context_length": 64,
+        },
+    }
+    folder = save_clip(tmp_path_factory.mktemp("biomed"), config)
+    open_clip.tokenizer.HFTokenizer(bert).save_pretrained(folder)
+    return fairreg.CLIPEncoder(str(folder))
+
+
+@pytest.fixture(params=["clip", "biomed_like", "ready model", "no causal mask"])
+def any_clip(request):
+    if " " not in request.param:
+        return request.getfixturevalue(request.param)
+    config = copy.deepcopy(TINY_CLIP)
+    if request.param == "no causal mask":
+        config["text_cfg"] |= {"no_causal_mask": True, "pool_type": "last"}
+    return fairreg.CLIPEncoder(open_clip.CustomTextCLIP(**config))
+
+
+@pytest.mark.parametrize("n_ctx", [2, 4])
+def test_the_prompt_path_reproduces_encode_text(any_clip, n_ctx):
+    expected = any_clip.network.encode_text(any_clip.tokenize(PROMPTS))
+    tower = any_clip.prompt_tower(NAMES, n_ctx, 32, PHRASE)
+    torch.testing.assert_close(tower(tower.initial_context()), expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(any_clip.embed_text(PROMPTS), expected, atol=1e-5, rtol=0)
+
+
+def test_the_padding_is_cut_and_an_overflow_is_refused(clip):
+    assert clip.prompt_tower(["cat"], 32, 32).tokens.shape == (1, 36)
+    with pytest.raises(fairreg.InputError, match="Lower n_ctx"):
+        clip.prompt_tower(["cat"], 75, 32)
+
+
+@pytest.mark.parametrize("name", ["frp", "cocoop", "vpt", "maple", "fairclip"])
+def test_methods_run_on_a_hugging_face_text_tower(biomed_like, name):
+    extra = {"fairclip": {"group_batch": 2, "blur": 0.1}}.get(name, {})
+    assert np.isfinite(fitted(name, biomed_like, **extra).predict_proba(X[:4])).all()
+
+
+def test_preprocessing_matches_open_clip(clip_folder, clip):
+    _, _, reference = open_clip.create_model_and_transforms(f"local-dir:{clip_folder}")
+    picture = Image.fromarray(
+        np.random.default_rng(0).integers(256, size=(48, 48, 3), dtype=np.uint8)
+    )
+    encoder = fitted("clip", clip).task_.source
+    torch.testing.assert_close(
+        encoder.transform([picture], False)[0], reference(picture), atol=0.02, rtol=0
+    )
+
+
+def test_zero_shot_follows_the_order_of_the_classes(clip):
+    forward, backward = (
+        fitted("clip", clip, class_names=names).predict_proba(X) for names in (NAMES, NAMES[::-1])
+    )
+    assert forward == pytest.approx(backward[:, ::-1], abs=1e-6)
+    assert abs(forward - backward).max() > 1e-3
+
+
+def test_coop_starts_as_zero_shot_and_cocoop_as_coop(clip):
+    expected = pytest.approx(fitted("clip", clip, class_names=NAMES).predict_proba(X), abs=1e-5)
+    untrained = {"class_names": NAMES, "phrase": PHRASE, "n_ctx": 4, "lr": 1e-30}
+    assert fitted("coop", clip, **untrained).predict_proba(X) == expected
+    conditional = fitted("cocoop", clip, **untrained)
+    assert conditional.predict_proba(X) != expected
+    for parameter in conditional.model_.shift[-1].parameters():
+        torch.nn.init.zeros_(parameter)
+    assert conditional.predict_proba(X) == expected
+
+
+@pytest.mark.parametrize("name", ["frp", "coop", "cocoop", "vpt", "maple", "fairclip"])
+def test_clips_own_weights_never_change(clip, name):
+    before = fairreg.checksum(clip.network)
+    fitted(name, clip, lr=0.1, **{"fairclip": {"strength": 0}}.get(name, {}))
+    assert fairreg.checksum(clip.network) == before
+    assert all(parameter.grad is None for parameter in clip.network.parameters())
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_vpt_has_its_tokens_and_nothing_else(clip, depth):
+    clf, lengths = fitted("vpt", clip, depth=depth, n_tokens=5), []
+    assert sum(p.numel() for p in clf.model_.parameters()) == depth * 5 * 32
+    last = clip.network.visual.transformer.resblocks[-1]
+    with last.register_forward_hook(lambda block, inputs, output: lengths.append(output.shape[1])):
+        clf.embed(X[:1])
+        clip.network.encode_image(torch.zeros(1, 3, 16, 16))
+    assert lengths == [17 + 5, 17]
+
+
+def test_maple_has_the_published_size_on_vit_b16():
+    with torch.device("meta"):
+        model = open_clip.CLIP(**open_clip.get_model_config("ViT-B-16"))
+        from fairreg_encoders.clip.vision import PromptedVision
+        from fairreg_prompts.maple import CoupledPrompts
+
+        tower = fairreg.PromptTower()
+        defaults = fairreg.MaPLeClassifier()
+        tower.width, tower.initial_context = 512, lambda: torch.zeros(defaults.n_ctx, 512)
+        prompts = CoupledPrompts(PromptedVision(model.visual, 512), tower, 2, defaults.depth)
+    assert sum(p.numel() for p in prompts.parameters()) == 3_555_072
+
+
+def test_each_maple_prompt_reaches_both_towers(clip):
+    model = fitted("maple", clip).model_
+    for output in (model.text_features(), model.embed(torch.randn(2, 3, 16, 16))):
+        first, deeper = torch.autograd.grad(output[:, 0].sum(), [model.context, model.deeper])
+        assert all(gradient.any() for gradient in (first, *deeper))
+
+
+def test_sinkhorn_is_half_the_squared_shift():
+    scores = 20 + torch.randn(32, generator=torch.Generator().manual_seed(0))
+    assert float(sinkhorn(scores, scores, 1e-4, 200)) == pytest.approx(0, abs=1e-4)
+    assert float(sinkhorn(torch.ones(4), torch.ones(4), 1e-4, 200)) == 0
+    assert float(sinkhorn(scores, scores + 2, 1e-4, 200)) == pytest.approx(2, rel=0.1)
+
+
+def test_a_checkpoint_file_loads_and_gives_its_weights(clip_folder, clip, tmp_path):
+    import json
+
+    (tmp_path / "Tiny-Test.json").write_text(json.dumps(TINY_CLIP))
+    open_clip.add_model_config(tmp_path / "Tiny-Test.json")
+    by_file = fitted("clip", f"clip:Tiny-Test/{clip_folder}/open_clip_model.safetensors")
+    assert by_file.predict_proba(X) == pytest.approx(fitted("clip", clip).predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "name", ["ViT-B-16", "ViT-B-16/no-such-weights", "ViT-B-16/openai", "folder"]
+)
+def test_missing_weights_are_never_replaced_by_random_ones(name, clip_folder, tmp_path):
+    (tmp_path / "open_clip_config.json").write_text(
+        (clip_folder / "open_clip_config.json").read_text()
+    )
+    with pytest.raises(WeightsError, match="timm:resnet18"):
+        fitted("frp", f"clip:{tmp_path if name == 'folder' else name}")
+
+
+def test_pretrained_clip_tells_colours():
+    pictures = [Image.new("RGB", (224, 224), colour) for colour in ("blue", "red")]
+    try:
+        clf = fairreg.CLIPClassifier(template="a plain {} picture").fit(pictures, ["blue", "red"])
+    except WeightsError as error:
+        pytest.skip(f"OpenAI's CLIP cannot be downloaded here: {str(error)[:90]}")
+    assert clf.predict(pictures).tolist() == ["blue", "red"]

@@ -1,0 +1,68 @@
+"""What holds for every method."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import fairreg
+from fairreg.datasets import make_shortcut_table
+from fairreg.testing import check_debiaser
+from samples import CLIP_ONLY, METHODS, ON_TABLES, table
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_conformance(name, clip):
+    method = fairreg.create(name, **({"encoder": clip} if name in CLIP_ONLY else {}))
+    if name == "fairclip":
+        method.set_params(group_batch=4, blur=0.1)
+    check_debiaser(method, skip=["sample_weights"] if name == "clip" else [])  # It learns nothing.
+
+
+@pytest.mark.parametrize("name", ["frp", "coop", "cocoop"])
+def test_conformance_on_clip(name, clip):
+    check_debiaser(fairreg.create(name, encoder=clip))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_search_space_names_hyperparameters(name):
+    method = fairreg.create(name)
+    assert method.search_space
+    assert set(method.search_space) <= set(method.get_params())
+
+
+@pytest.mark.parametrize("name", CLIP_ONLY)
+def test_clip_methods_say_what_they_need(name):
+    X, y, S = table()
+    with pytest.raises(fairreg.InputError, match="needs images and a CLIP encoder"):
+        fairreg.create(name).fit(X, y, sensitive_features=S)
+
+
+@pytest.mark.filterwarnings("ignore::fairreg.FairregWarning")
+@pytest.mark.parametrize("name", ON_TABLES)
+def test_defaults_learn_three_separated_classes(name):
+    rng = np.random.default_rng(0)
+    y, S = rng.integers(3, size=1000), rng.integers(3, size=(1000, 2))
+    X = rng.normal(size=(1000, 10)) + 5 * np.eye(10)[y]
+    assert fairreg.create(name, random_state=0).fit(X, y, sensitive_features=S).score(X, y) >= 0.9
+
+
+@functools.cache
+def held_out(name):
+    data = make_shortcut_table(12_000)
+    train, test = data.take(range(2000)), data.take(range(2000, 12_000))
+    clf = fairreg.create(name, threshold="prevalence", random_state=0)
+    clf.fit(train.X, train.y, sensitive_features=train.sensitive_features)
+    gaps = [
+        fairreg.metrics.delta_ed(test.y, clf.predict(test.X), sensitive_features=s)
+        for _, s in test.sensitive_features.items()
+    ]
+    return fairreg.metrics.auc(test.y, clf.predict_proba(test.X)), np.mean(gaps)
+
+
+@pytest.mark.parametrize("name", [n for n in ON_TABLES if fairreg.create(n).needs.attributes])
+def test_a_planted_shortcut_is_used_less_than_by_erm(name):
+    (auc, gap), (erm_auc, erm_gap) = held_out(name), held_out("erm")
+    assert erm_auc > 0.9
+    assert gap < erm_gap
+    assert auc > 0.7
