@@ -1,6 +1,7 @@
 """What prompt learners share: the cosine classifier over a prompt tower, and its recipe."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -77,7 +78,11 @@ class PromptDebiaser(Debiaser):
         return Recipe(50, 32, lr=0.002, weight_decay=5e-4, optimizer="sgd", warmup="constant")
 
     def recipe(self, task: Task) -> Recipe:
-        return self.clip_recipe() if task.clip and not self.finetune else super().recipe(task)
+        if task.clip and not self.finetune:
+            return self.clip_recipe()
+        # Cosine logits on small networks memorise their rows sooner than a linear head does.
+        plain = super().recipe(task)
+        return plain if task.vector_dim is None else replace(plain, lr=plain.lr / 2)
 
     def tower(self, task: Task, dim: int) -> PromptTower:
         """The encoder's prompt tower for these classes."""

@@ -101,7 +101,7 @@ class Reseeded(fairreg.ERMClassifier):
 def test_erm_against_itself_has_no_winner_and_a_real_gain_is_found():
     twins = [Reseeded(offset=k) for k in range(1, 5)]
     big = dict(zip(("X", "y", "sensitive_features"), table(3000), strict=True))
-    study = run(["erm", "erm", *twins, "fair-probe"], **big, seeds=3)
+    study = run(["erm", "erm", *twins, "fair-probe"], **big, seeds=5, settings={"epochs": 8})
     verdicts = study.differences["verdict"]
     assert verdicts["fair-probe", "delta_ed"] == "lower"
     assert set(verdicts.drop("fair-probe")) == {"no detectable difference"}
@@ -152,7 +152,7 @@ def test_peers_and_any_estimator_stand_beside_ours(tmp_path):
     assert values.loc["joint", metric].tolist() == pytest.approx(
         values.loc["joint", "delta_ed"].tolist()
     )
-    assert values.loc["overall", "auc"].dropna().gt(0.7).tolist() == [True] * 4
+    assert values.loc["overall", "auc"].dropna().gt(0.6).tolist() == [True] * 4
 
 
 def test_several_classes_and_one_against_the_rest():

@@ -38,7 +38,10 @@ class Difference:
         repeats, left_out = len(changes), defined_mean(changes[:, 1:], axis=0)
         parts = [((BLOCKS - 1) * np.nanvar(left_out), BLOCKS - 1)]
         if repeats > 1:
-            parts.append((changes[:, 0].var(ddof=1) / repeats, repeats - 1))
+            # Repeats also differ by their test rows, which the jackknife has counted already.
+            sampling = (BLOCKS - 1) * np.nanvar(changes[:, 1:] - left_out, axis=1).sum()
+            training = max(0.0, changes[:, 0].var(ddof=1) - sampling / (repeats - 1))
+            parts.append((training / repeats, repeats - 1))
         variance = sum(part for part, _ in parts)
         # Satterthwaite's approximation.
         freedom = variance**2 / sum(part**2 / df for part, df in parts) if variance else np.inf

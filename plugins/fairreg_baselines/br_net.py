@@ -23,16 +23,16 @@ class BRNetClassifier(Debiaser):
     Parameters
     ----------
     strength : float
-        The weight of the summed squared correlations.
+        The weight of the summed squared correlations. The authors' is 1.
     control : optional
         A class. Measure the bias on its rows only, as the authors do with their controls.
     dim : int
         The width of the features.
     """
 
-    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {"strength": (0.1, 0.3, 1.0, 3.0)}
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {"strength": (0.03, 0.1, 0.3, 1.0)}
 
-    strength: float = 1.0
+    strength: float = 0.1
     control: Any = None
     dim: int = 128
 

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint docs check-install speed gpu
+
+demo: $(VENV)/.installed
+	$(BIN)/fairreg demo --out out/demo
+
+# One thread for each of two workers: the test models are too small to gain from more.
+test: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
+
+check-install: $(VENV)/.installed-dev
+	bash .ci/check-install $(BIN)/python
+
+speed: $(VENV)/.installed-dev
+	for name in frp fcro encoding adv scaling audit; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
+
+gpu: $(VENV)/.installed-dev
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device.')"
+	$(BIN)/pytest tests/test_gpu.py
+	for name in frp fcro encoding; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/.installed
