@@ -146,7 +146,7 @@ FCRO_VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def fcro(folder: Path) -> None:
-    ablations = {
+    ablations: dict[str, dict[str, Any]] = {
         "no penalties": {"lambda_col": 0, "lambda_row": 0},
         "column loss only": {"lambda_row": 0},
         "row loss only": {"lambda_col": 0},

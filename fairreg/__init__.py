@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from fairreg.towers import PromptTower
     from fairreg.training.batch import Batch
     from fairreg.training.recipe import Recipe
-    from fairreg.training.runtime import Accelerated, mixed_precision
+    from fairreg.training.runtime import Accelerated, active_device, mixed_precision
     from fairreg.training.steps import Step, balanced, shuffled
     from fairreg.training.trainer import Trainer
     from fairreg_adv.method import AdvClassifier
@@ -122,6 +122,7 @@ __all__ = [
     "Trainer",
     "VPTClassifier",
     "VisionLanguageEncoder",
+    "active_device",
     "audit",
     "audit_pair",
     "balanced",
@@ -169,7 +170,7 @@ _MODULES = {
     "towers": ("PromptTower",),
     "training.batch": ("Batch",),
     "training.recipe": ("Recipe",),
-    "training.runtime": ("Accelerated", "mixed_precision"),
+    "training.runtime": ("Accelerated", "active_device", "mixed_precision"),
     "training.steps": ("Step", "balanced", "shuffled"),
     "training.trainer": ("Trainer",),
 }

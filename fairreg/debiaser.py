@@ -41,7 +41,7 @@ class _Hyperparameters(ClassifierMixin, BaseEstimator):
         for field in inherited:
             if field.name in vars(cls) and field.name not in inspect.get_annotations(cls):
                 raise TypeError(
-                    f"{cls.__name__}.{field.name} overrides a hyperparameter without an annotation, "
+                    f"{cls.__name__}.{field.name} overrides a hyperparameter with no annotation, "
                     f"and would be ignored. Write `{field.name}: TYPE = ...`."
                 )
         dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
@@ -54,7 +54,7 @@ class _Hyperparameters(ClassifierMixin, BaseEstimator):
             int | None: (Integral | None, "a whole number"),
             bool: (Integral | np.bool_, "True or False"),
         }
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+        for field in dataclasses.fields(self):
             accepted, words = wanted.get(field.type, (object, ""))
             if field.name != "random_state" and not isinstance(getattr(self, field.name), accepted):
                 raise InputError(
@@ -234,7 +234,7 @@ class Debiaser(_Hyperparameters):
         self.model_, self.task_, self.recipe_ = fitted.model, fitted.task, fitted.recipe
         self.history_ = pd.DataFrame(fitted.history)
         for stale in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if fitted.task.n_columns is not None:
             self.n_features_in_ = fitted.task.n_columns
         if fitted.task.columns is not None:

@@ -168,4 +168,5 @@ def _as_grid(activations: Tensor) -> Tensor:
     if activations.ndim == 4:
         return activations
     side = int(activations.shape[1] ** 0.5)  # Class and register tokens come first.
-    return activations[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+    patches = activations[:, -side * side :].transpose(1, 2)
+    return patches.reshape(len(patches), -1, side, side)

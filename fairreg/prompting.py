@@ -113,6 +113,6 @@ def name_classes(task: Task, class_names: Sequence[str] | None) -> list[str]:
         return [str(label).replace("_", " ") for label in task.classes]
     if isinstance(class_names, str) or len(class_names) != task.n_classes:
         raise InputError(
-            f"class_names={class_names!r} must have one name for each of the classes {task.classes}."
+            f"class_names={class_names!r} needs one name for each of the classes {task.classes}."
         )
     return list(class_names)

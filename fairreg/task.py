@@ -117,7 +117,7 @@ class Task:
         return Features(network, nn.Linear(network.dim, dim), dim=dim)
 
     def features(self) -> Features:
-        """Make a fresh network from ``batch.x`` to the encoder's own features, with nothing added."""
+        """Make a fresh network from ``batch.x`` to the encoder's own features, and no further."""
         if self.frozen:
             return Features(dim=len(self.feature_mean))
         module = self.source.module()

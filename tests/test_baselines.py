@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.functional import normalize
 
 import fairreg
+from fairreg.inspection import probe_attributes
 from fairreg.layers import Features
 from fairreg.training.optimisation import Optimisation
 from fairreg.training.steps import balanced
@@ -205,3 +206,15 @@ def test_fair_probe_equalises_mean_scores_within_each_class():
         return means.groupby("y").std().max()
 
     assert spread(1000) < 0.01 * spread(0)
+
+
+def test_parades_penalty_is_at_its_floor_for_an_embedding_that_is_the_attribute():
+    signs = normalize(torch.randn(2, 16).sign())[torch.arange(10) % 2]
+    assert correlation(signs, signs, torch.nn.Identity()).tolist() == pytest.approx([16**-2] * 10)
+
+
+def test_orths_target_code_keeps_the_attributes_however_confused_its_discriminator():
+    clf = fairreg.OrthClassifier(lambda_entropy=10.0, random_state=0).fit(
+        X, y, sensitive_features=S
+    )
+    assert probe_attributes(clf.embed(X), sensitive_features=S).min() > 0.9

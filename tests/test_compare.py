@@ -255,7 +255,8 @@ def test_processes_and_ray_give_the_serial_result(tmp_path):
 import ray
 from test_compare import run
 run(["erm", "fcro"], n_jobs=2, out=sys.argv[1] + "/local")
-ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=10**8)
+ray.init(address="local", num_cpus=2, include_dashboard=False,
+         _node_ip_address="127.0.0.1", object_store_memory=10**8)
 run(["erm", "fcro"], n_jobs=2, backend="ray", out=sys.argv[1] + "/ray")
 print("actors", len(ray._private.state.actors()))
 ray.shutdown()

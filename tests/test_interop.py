@@ -198,7 +198,12 @@ def test_classification_metric_judges_our_model_and_the_dataset_comes_back():
 
 
 def test_importing_aif360_leaves_logging_alone():
-    code = "import logging, fairreg; sys.stderr = sys.stdout; fairreg.to_aif360([0, 1], sensitive_features=[0, 1]); print(logging.root.handlers)"
+    code = """
+import logging, fairreg
+sys.stderr = sys.stdout
+fairreg.to_aif360([0, 1], sensitive_features=[0, 1])
+print(logging.root.handlers)
+"""
     assert python(code) == "[]\n"
 
 

@@ -3,12 +3,14 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 
 import fairreg
 from fairreg.datasets import make_shortcut_table
 from fairreg.testing import check_debiaser
-from samples import CLIP_ONLY, METHODS, ON_TABLES, table
+from samples import CLIP_ONLY, METHODS, ON_TABLES, images, table
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -48,10 +50,10 @@ def test_defaults_learn_three_separated_classes(name):
 
 
 @functools.cache
-def held_out(name):
+def held_out(name, **params):
     data = make_shortcut_table(12_000)
     train, test = data.take(range(2000)), data.take(range(2000, 12_000))
-    clf = fairreg.create(name, threshold="prevalence", random_state=0)
+    clf = fairreg.create(name, threshold="prevalence", random_state=0, **params)
     clf.fit(train.X, train.y, sensitive_features=train.sensitive_features)
     gaps = [
         fairreg.metrics.delta_ed(test.y, clf.predict(test.X), sensitive_features=s)
@@ -60,9 +62,35 @@ def held_out(name):
     return fairreg.metrics.auc(test.y, clf.predict_proba(test.X)), np.mean(gaps)
 
 
-@pytest.mark.parametrize("name", [n for n in ON_TABLES if fairreg.create(n).needs.attributes])
+# Their published objectives can be met without removing the attributes: see docs/methods.md, and
+# the tests of why in test_baselines.py and below.
+INEFFECTIVE = {"frp", "parade", "orth"}
+MITIGATING = [n for n in ON_TABLES if fairreg.create(n).needs.attributes and n not in INEFFECTIVE]
+
+
+@pytest.mark.parametrize("name", MITIGATING)
 def test_a_planted_shortcut_is_used_less_than_by_erm(name):
     (auc, gap), (erm_auc, erm_gap) = held_out(name), held_out("erm")
     assert erm_auc > 0.9
-    assert gap < erm_gap
+    assert gap < 0.8 * erm_gap
     assert auc > 0.7
+
+
+def test_frp_leaves_the_shortcut_once_its_loss_is_within_classes():
+    _, gap = held_out("frp", conditional=True, memory=True, lambda_fair=3.0)
+    assert gap < 0.8 * held_out("erm")[1]
+
+
+def test_fairclips_penalty_narrows_the_groups_similarities(clip):
+    X, y, S = images(320)
+
+    def spread(strength):
+        clf = fairreg.FairCLIPClassifier(
+            encoder=clip, strength=strength, epochs=3, lr=1e-3, blur=0.1, random_state=0
+        )
+        model = clf.fit(X, y, sensitive_features=S["sex"]).model_
+        prompts = torch.nn.functional.normalize(model.class_features).numpy()
+        matched = pd.Series((clf.embed(X) * prompts[y]).sum(1))
+        return np.ptp(matched.groupby(S["sex"]).mean())
+
+    assert spread(10.0) < spread(0.0)

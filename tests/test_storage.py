@@ -98,7 +98,7 @@ def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
 
 
 def test_a_backbone_is_referenced_checked_and_embedded_on_request(tmp_path):
-    X, y, S = images()
+    X, y, _ = images()
     folder = tmp_path / "clip"
     folder.mkdir()
     clf = fairreg.CoCoOpClassifier(

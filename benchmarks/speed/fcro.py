@@ -3,6 +3,7 @@
 python benchmarks/speed/fcro.py
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from timing import DEVICE, announce, fastest, jpeg_files, labels, now
 
 BATCH = 16 if DEVICE.type == "cpu" else 128
 STEPS = 4
+TICKS: list[float] = []
 
 
 class Untrained(fairreg.TimmEncoder):
@@ -25,7 +27,7 @@ class Untrained(fairreg.TimmEncoder):
 
 class Clocked(fairreg.FCROClassifier):
     def penalties(self, *arguments: Any) -> tuple[Tensor, Tensor]:
-        vars(self).setdefault("ticks_", []).append(now())
+        TICKS.append(now())
         return super().penalties(*arguments)
 
 
@@ -65,7 +67,7 @@ def main() -> None:
     y, S = labels(count)
     with jpeg_files(count) as paths:
         clf.fit(paths, y, sensitive_features=S)
-    gaps = sorted(b - a for a, b in zip(clf.ticks_, clf.ticks_[1:], strict=False))
+    gaps = sorted(b - a for a, b in itertools.pairwise(TICKS))
     ours, (plain, branch) = gaps[len(gaps) // 2], fastest(*plain_recipe())
     print(
         f"Paper's recipe: {plain:.2f} s a step, of which the sensitive branch takes {branch:.2f} s"

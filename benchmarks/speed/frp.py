@@ -5,6 +5,7 @@
 On a CPU both runs are scaled up from measured steps. On a GPU ours also runs in full.
 """
 
+import itertools
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from timing import DEVICE, RUNTIME, announce, empty_cache, fastest, jpeg_files, 
 
 IMAGES, EPOCHS, VIEWS, BATCH, N_CTX = 7000, 50, 4, 32, 32
 STEPS = EPOCHS * -(-IMAGES // BATCH)
+TICKS: list[float] = []
 
 
 def relational_modules() -> nn.ModuleList:
@@ -76,7 +78,7 @@ def print_profile(clf: Any) -> None:
 
 class Clocked(fairreg.FRPClassifier):
     def _task_losses(self, logits: Tensor, batch: fairreg.Batch) -> Tensor:
-        vars(self).setdefault("ticks_", []).append(now())
+        TICKS.append(now())
         return super()._task_losses(logits, batch)
 
 
@@ -95,18 +97,14 @@ def main() -> None:
         encoder.fingerprint  # noqa: B018 (loads the network, which is no part of a pass)
         with empty_cache():
             cold = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
-            clf.ticks_ = []
+            TICKS.clear()
             warm = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
-        step = statistics.median(b - a for a, b in zip(clf.ticks_, clf.ticks_[1:], strict=False))
+        step = statistics.median(b - a for a, b in itertools.pairwise(TICKS))
         encoding = (cold - warm) * IMAGES / count
         plain = STEPS * plain_step_seconds(clip.to(DEVICE), paths[:BATCH])
-        print(f"Paper's recipe: {plain / 60:.0f} min, scaled up from single steps")
-        print(
-            f"Ours: {encoding / 60:.1f} min encoding + {STEPS * step / 60:.1f} min training, scaled up"
-        )
-        print(
-            f"Training: {plain / (encoding + STEPS * step):.1f} times faster (target 25, with bfloat16)"
-        )
+        print(f"Scaled up from measured steps. The paper's recipe: {plain / 60:.0f} min")
+        print(f"Ours: {encoding / 60:.1f} min encoding, {STEPS * step / 60:.1f} min training")
+        print(f"Training: {plain / (encoding + STEPS * step):.1f} times faster (target 25)")
         print_profile(clf)
 
         pixels = clf.task_.source.transform(paths, False).to(DEVICE)
@@ -121,9 +119,7 @@ def main() -> None:
                 clf.predict_proba(paths)
 
         ours, encoder_alone = fastest(predict, bare, repeats=2)
-        print(
-            f"Prediction from files: {ours / encoder_alone:.2f} times the bare encoder (target 1.05)"
-        )
+        print(f"Prediction: {ours / encoder_alone:.2f} times the bare encoder (target 1.05)")
     if DEVICE.type == "cuda":
         run_in_full(fairreg.FRPClassifier(encoder=encoder, views=VIEWS, epochs=EPOCHS))
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,11 @@ import pandas as pd
 from fairreg.benchmark import entries
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.evaluation import MEAN, POOLED, Scored, name_metrics
+from fairreg.benchmark.execution import asks_for_attributes, gives_scores
 from fairreg.benchmark.protocol import Protocol, Split
 from fairreg.benchmark.study import Study, describe_run
 from fairreg.benchmark.sweep import run_trials
-from fairreg.benchmark.trials import Bench, Outcome, Trial, asks_for_attributes, gives_scores
+from fairreg.benchmark.trials import Bench, Outcome, Trial
 from fairreg.encoder import Encoder
 from fairreg.encoders.vision_language import VisionLanguageEncoder
 from fairreg.errors import InputError, TrainingError, unknown_name
@@ -126,10 +128,9 @@ def compare(
     problems = trial_notes(trials, outcomes)
     if not scored:
         raise TrainingError(" ".join(["Every trial failed.", *problems]))
+    said = list(dict.fromkeys([*notes, *remarks, *problems]))
     run = describe_run(bench, protocol, splits, time.perf_counter() - started)
-    study = Study.from_predictions(
-        scored, chosen_metrics, table, [*notes, *remarks, *problems], run, title
-    )
+    study = Study.from_predictions(scored, chosen_metrics, table, said, run, title)
     if out is not None:
         study.save(out)
     return study
@@ -197,7 +198,7 @@ def _caveats(method: Method) -> list[str]:
 def _split_notes(rows: Rows, split: Split, *, has_patients: bool) -> list[str]:
     assert rows.attributes is not None
     notes = [
-        f"{grouping.name} is unknown in {count} rows, which are left out of its gap and the joint gap."
+        f"{grouping.name!r} is unknown in {count} of {len(rows)} rows."
         for grouping in rows.attributes.each()
         if (count := int((grouping.codes < 0).sum()))
     ]
@@ -210,19 +211,18 @@ def _split_notes(rows: Rows, split: Split, *, has_patients: bool) -> list[str]:
 
 def trial_notes(trials: Sequence[Trial], outcomes: Sequence[Outcome]) -> list[str]:
     """What failed or warned, once for each method and message."""
-    said = pd.Series(
+    said = Counter(
         [
             (trial.method.label, kind, message)
             for trial, outcome in zip(trials, outcomes, strict=True)
             for kind, messages in (("failed", [outcome.error]), ("warned", outcome.warnings))
             for message in messages
             if message
-        ],
-        dtype=object,
+        ]
     )
     return [
         f"{label} {kind} in {count} of its trials: {message}"
-        for (label, kind, message), count in said.value_counts(sort=False).to_dict().items()
+        for (label, kind, message), count in said.items()
     ]
 
 

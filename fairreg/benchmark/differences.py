@@ -13,7 +13,8 @@ BLOCKS = 20
 
 def patient_blocks(patients: Codes) -> Codes:
     """Deal the patients into blocks. A jackknife leaves out one block at a time."""
-    return np.random.default_rng(0).permutation(patients.max() + 1)[patients] % BLOCKS
+    order: Codes = np.random.default_rng(0).permutation(patients.max() + 1)
+    return order[patients] % BLOCKS
 
 
 @dataclass(frozen=True)

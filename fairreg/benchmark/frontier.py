@@ -118,9 +118,11 @@ def _findings(
         ]
     settings = f" ({chosen['params']})" if chosen["params"] else ""
     sure = "so the gain is clear" if chosen["gain_low"] > 0 else "so the gain may be noise"
+    gain = with_interval(chosen["gain"], chosen["gain_low"], chosen["gain_high"])
     return [
         opening,
-        f"Chosen: {chosen['method']}{settings}, with AUC {chosen['auc']:.3f} and {abs(chosen['gap']):.3f}.",
-        f"It gains {with_interval(chosen['gain'], chosen['gain_low'], chosen['gain_high'])}, {sure}. "
-        f"The interval allows for choosing among {len(table)} candidates; the estimate is optimistic.",
+        f"Chosen: {chosen['method']}{settings}, with AUC {chosen['auc']:.3f} and a mean {name} of "
+        f"{abs(chosen['gap']):.3f}.",
+        f"It gains {gain}, {sure}. The interval allows for choosing among {len(table)} candidates; "
+        "the estimate itself is optimistic.",
     ]

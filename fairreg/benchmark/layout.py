@@ -22,16 +22,9 @@ def _mean_and_deviation(mean: float, deviation: float) -> str:
 
 def _table(study: "Study", columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
     """One row for each method, and a column for each named (attribute, metric)."""
-    results = study.results
-    cells = {
-        (method, attribute, metric): _mean_and_deviation(value, std)
-        for method, attribute, metric, value, std in results.iloc[:, :5].itertuples(index=False)
-    }
-    methods = pd.Index(list(study.predictions), name="method")
-    return pd.DataFrame(
-        {title: [cells.get((m, *key), "") for m in methods] for title, key in columns.items()},
-        methods,
-    )
+    found = {title: study.by_method(*key) for title, key in columns.items()}
+    cells = {t: list(map(_mean_and_deviation, f["value"], f["std"])) for t, f in found.items()}
+    return pd.DataFrame(cells, pd.Index(list(study.predictions), name="method"))
 
 
 def summary(study: "Study") -> pd.DataFrame:
@@ -44,10 +37,7 @@ def summary(study: "Study") -> pd.DataFrame:
             "joint gap": (JOINT, "delta_ed"),
         },
     )
-    joint = study.results[
-        study.results["attribute"].eq(JOINT) & study.results["metric"].eq("delta_ed")
-    ]
-    table["joint noise floor"] = joint.set_index("method")["noise_floor"].round(3)
+    table["joint noise floor"] = study.by_method(JOINT, "delta_ed")["noise_floor"].round(3)
     verdicts = study.differences["verdict"]
     table[f"gap against {study.baseline}"] = [
         verdicts.get((m, "delta_ed"), "") for m in table.index
@@ -56,8 +46,7 @@ def summary(study: "Study") -> pd.DataFrame:
 
 
 def findings(study: "Study") -> list[str]:
-    results = study.results.set_index(["method", "attribute", "metric"]).sort_index()
-    gap = results.loc[(study.baseline, MEAN, "delta_ed")]
+    gap = study.by_method(MEAN, "delta_ed").loc[study.baseline]
     sentences = [
         f"The mean per-attribute equalised-odds gap of {study.baseline} is {gap['value']:.3f}. "
         f"Sampling noise alone would give a fair model about {gap['noise_floor']:.3f}."
@@ -65,13 +54,13 @@ def findings(study: "Study") -> list[str]:
     alike = []
     for method, rows in study.differences.groupby("method", sort=False):
         changes = [
-            f"a {row['verdict']} {name}, by {with_interval(row['difference'], row['low'], row['high'])}"
+            f"a {row['verdict']} {name} ({with_interval(*row[['difference', 'low', 'high']])})"
             for name, (_, row) in zip(("AUC", "gap"), rows.iterrows(), strict=True)
             if row["verdict"] in ("higher", "lower")
         ]
         if changes:
             sentences.append(
-                f"Against {study.baseline}, {method} has {', and '.join(changes[::-1])}."
+                f"Against {study.baseline}, {method} has {' and '.join(changes[::-1])}."
             )
         elif set(rows["verdict"]) <= {NO_DIFFERENCE, "undefined"}:
             alike.append(str(method))

@@ -19,10 +19,11 @@ from fairreg.benchmark import entries
 from fairreg.benchmark.comparison import set_up, trial_notes
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.evaluation import Scored
+from fairreg.benchmark.execution import configured, fit_arguments
 from fairreg.benchmark.frontier import Contender, choose
 from fairreg.benchmark.protocol import Split
 from fairreg.benchmark.sweep import run_trials
-from fairreg.benchmark.trials import Bench, Outcome, Trial, configured, fit_arguments
+from fairreg.benchmark.trials import Bench, Outcome, Trial
 from fairreg.debiaser import Debiaser
 from fairreg.encoder import Encoder
 from fairreg.errors import InputError, TrainingError
@@ -39,7 +40,7 @@ UNMITIGATED = (Method("erm"), Method("fair-probe", {"strength": 0.0}))
 CANDIDATES: Mapping[str, Settings] = {
     "fair-probe": [{"strength": s} for s in (0.3, 0.1, 0.8, 0.5, 0.2, 1.5, 0.03, 4.0)],
     "reweight": [{}, {"lr": "0.3x"}],
-    "fcro": [{}, {"lambda_row": 1500.0}, {"lambda_row": 150.0}],
+    "fcro": [{"lambda_row": weight} for weight in (500.0, 1500.0, 150.0)],
     "group-dro": [{}],
     "adv": [{"alpha": 3.0}],
     "frp": [{"conditional": True, "memory": True, "lambda_fair": 2.0}],
@@ -143,7 +144,8 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         positive = self.pos_label if len(rows.classes) == 2 else None
         bench, methods, notes = set_up(rows, methods, encoder, positive, self.threshold)
 
-        settings = [(method, {}) for method in plain] + self._settings(methods)
+        settings: list[tuple[Method, dict[str, Any]]] = [(method, {}) for method in plain]
+        settings += self._settings(methods)
         folds = splits.folds(rows.strata(), rows.patients, self.folds, seed)
         parts = [Split(train, held, held[:0], seed) for train, held in folds]
         trials = [

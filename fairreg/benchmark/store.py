@@ -1,5 +1,7 @@
 """Finished trials on disk: one file each, written atomically and named by what made it."""
 
+import contextlib
+import inspect
 import json
 import zipfile
 from pathlib import Path
@@ -20,7 +22,7 @@ FIELDS = ("threshold", "seconds", "peak_mib", "warnings")
 
 
 class TrialStore:
-    """A folder of ``KEY.npz`` files. The key covers the data, split, encoder, method and version."""
+    """A folder of ``KEY.npz`` files. The key covers the data, split, encoder and method."""
 
     def __init__(self, folder: Path, bench: Bench) -> None:
         self.folder = folder.resolve()
@@ -33,9 +35,24 @@ class TrialStore:
         estimator, split = trial.method.estimator, trial.split
         params = {**estimator.get_params(deep=False), **trial.params}
         settings = {k: _plain(v) for k, v in params.items() if k not in ("verbose", "checkpoint")}
-        method = [repr(type(estimator)), settings, repr(trial.method.attributes)]
+        method = [
+            repr(type(estimator)),
+            _source(type(estimator)),
+            settings,
+            repr(trial.method.attributes),
+        ]
         rows = [part.tobytes() for part in (split.train, split.validation, split.test)]
         return self.folder / f"{joblib.hash([self._bench, method, rows, split.seed])}.npz"
+
+
+def _source(method: type) -> list[str]:
+    """The method's code, so that its author's next edit is not answered from old trials."""
+    found = []
+    # A class from a notebook has no module to read, but its functions can be read.
+    for part in [inspect.getmodule(method), *filter(inspect.isfunction, vars(method).values())]:
+        with contextlib.suppress(OSError, TypeError):
+            found.append(inspect.getsource(part))  # type: ignore[arg-type]
+    return found
 
 
 def _plain(value: Any) -> Any:

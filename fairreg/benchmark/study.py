@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from fairreg.benchmark import layout
 from fairreg.benchmark.evaluation import MEAN, POOLED, Scored, paired_differences
-from fairreg.benchmark.protocol import Protocol, Split
+from fairreg.benchmark.protocol import PARTS, Protocol, Split
 from fairreg.benchmark.trials import Bench
 from fairreg.groups import JOINT
 from fairreg.metric import Metric
@@ -96,6 +96,11 @@ class Study:
             title,
         )
 
+    def by_method(self, attribute: str, metric: str) -> pd.DataFrame:
+        """One attribute's and metric's rows of `results`, indexed by method."""
+        wanted = self.results["attribute"].eq(attribute) & self.results["metric"].eq(metric)
+        return self.results[wanted].set_index("method").reindex(list(self.predictions))
+
     def summary(self) -> pd.DataFrame:
         """One row for each method: AUC, the gaps, and how it differs from the baseline."""
         return layout.summary(self)
@@ -106,11 +111,7 @@ class Study:
 
     def plot(self) -> Figure:
         """AUC against the mean per-attribute gap, with the Pareto front."""
-        by_key = self.results.set_index(["attribute", "metric", "method"]).sort_index()
-        methods = list(self.predictions)
-        gap = by_key.loc[(MEAN, "delta_ed")].reindex(methods)
-        auc = self.results[self.results["metric"].eq("auc") & self.results["attribute"].eq(POOLED)]
-        auc = auc.set_index("method").reindex(methods)
+        gap, auc = self.by_method(MEAN, "delta_ed"), self.by_method(POOLED, "auc")
         points = pd.DataFrame(
             {"gap": gap["value"], "gap_std": gap["std"], "auc": auc["value"], "auc_std": auc["std"]}
         )
@@ -149,7 +150,7 @@ def describe_run(
     return {
         "encoder": repr(bench.encoder),
         "positive class" if bench.binary else "classes": classes[1] if bench.binary else classes,
-        "rows": f"{len(first.train)} train, {len(first.validation)} validation, {len(first.test)} test",
+        "rows": ", ".join(f"{len(getattr(first, part))} {part}" for part in PARTS),
         **{name: value for name, value in asdict(protocol).items() if value is not None},
         "seeds": [split.seed for split in splits],
         "seconds": round(seconds, 1),

@@ -10,8 +10,9 @@ import joblib
 import torch
 from sklearn.base import clone
 
+from fairreg.benchmark.execution import run_trial
 from fairreg.benchmark.store import TrialStore, read_outcome, write_outcome
-from fairreg.benchmark.trials import Bench, Outcome, Trial, run_trial
+from fairreg.benchmark.trials import Bench, Outcome, Trial
 from fairreg.debiaser import Debiaser
 from fairreg.errors import InputError, import_extra, unknown_name
 from fairreg.progress import track

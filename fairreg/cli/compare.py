@@ -95,9 +95,7 @@ def demo(out: Out = Path("out/demo")) -> None:
     from fairreg.benchmark.entries import Method
     from fairreg.datasets import make_shortcut_images
 
-    print(
-        "Training on synthetic images, in which sex, age and site leave marks that hint at the label."
-    )
+    print("Training on synthetic images: sex, age and site leave marks that hint at the label.")
     extended = {"conditional": True, "memory": True, "lambda_fair": 3.0}
     study = compare_dataset(
         make_shortcut_images(),

@@ -1,4 +1,4 @@
-"""Generated data with a planted shortcut: the attributes show, and they correlate with the label."""
+"""Generated data with a planted shortcut: the attributes show, and correlate with the label."""
 
 import numpy as np
 import pandas as pd

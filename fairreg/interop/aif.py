@@ -20,7 +20,7 @@ from fairreg.metrics.tasks import as_scores
 
 
 def import_aif360(module: str) -> ModuleType:
-    """Import a part of AIF360, without the handler and the notices that it adds to the root logger."""
+    """Import a part of AIF360, without the handler and notices that it gives the root logger."""
     root, placeholder = logging.getLogger(), logging.NullHandler()
     root.addHandler(placeholder)  # With a handler in place, logging installs none of its own.
     try:

@@ -52,7 +52,7 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
             )
         elif self.outputs == "logits":
             output = output.softmax(dim=1)
-        return output.numpy()[:, np.argsort(self.classes)]
+        return np.asarray(output.numpy()[:, np.argsort(self.classes)])
 
     def predict(self, X: Any) -> NDArray[Any]:
         probabilities = self.predict_proba(X)

@@ -31,7 +31,9 @@ def as_scores(y_score: Any, n_rows: int) -> NDArray[np.float64]:
     check_length("y_score", len(scores), n_rows)
     broken = ~np.isfinite(scores.reshape(n_rows, -1)).all(axis=1)
     if broken.any():
-        raise InputError(f"y_score is NaN or infinite at positions {preview(broken.nonzero()[0])}.")
+        raise InputError(
+            f"y_score is NaN or infinite at positions {preview(np.flatnonzero(broken))}."
+        )
     return scores[:, 0] if scores.shape[1:] == (1,) else scores
 
 

@@ -40,7 +40,7 @@ def auc_against_gap(
     labels: list[object] = []
     for i, (label, rows) in enumerate(points.groupby(level=0, sort=False)):
         style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "linestyle": ""}
-        bars = {"xerr": rows.get("gap_std"), "yerr": rows.get("auc_std")}
+        bars: dict[str, Any] = {"xerr": rows.get("gap_std"), "yerr": rows.get("auc_std")}
         axes.errorbar(rows["gap"], rows["auc"], **bars, elinewidth=0.8, alpha=0.35, **style)
         handles += axes.plot(
             rows["gap"], rows["auc"], marker=MARKERS[i % len(MARKERS)], zorder=3, **style

@@ -16,9 +16,7 @@ from fairreg.testing.running import reloaded, require, require_close, run_checks
 from fairreg.training.runtime import seeded
 
 
-def check_encoder(
-    encoder: Encoder | type[Encoder] | str, X: Any = None, *, skip: Iterable[str] = ()
-) -> None:
+def check_encoder(encoder: Any, X: Any = None, *, skip: Iterable[str] = ()) -> None:
     """Check an encoder.
 
     Parameters
@@ -30,7 +28,7 @@ def check_encoder(
         Checks that cannot apply: ``plain_state``, ``rows_apart``, ``augmentation``, ``width``,
         ``fresh_modules``, ``fingerprint`` or ``saving``.
     """
-    made = encoder() if isinstance(encoder, type) else make_encoder(encoder)
+    made = make_encoder(encoder) if isinstance(encoder, str | Encoder) else encoder()
     if X is None:
         X = sample("images" if made.takes == "images" else "table")[0][:8]
     with seeded(0), torch.no_grad():
@@ -72,7 +70,7 @@ def augmentation(subject: _Subject) -> None:
         with seeded(1):
             views.append(subject.encoder.transform(subject.rows, True))
     require(views[0].shape == subject.tensor().shape, "augmentation changes the shape")
-    require_close(*views, "augmentation must draw from torch's generator")  # type: ignore[call-arg]
+    require_close(views[0], views[1], "augmentation must draw from torch's generator")
 
 
 def width(subject: _Subject) -> None:

@@ -1,5 +1,6 @@
 """Keeps a fit's progress on disk after each epoch, so that it can resume."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ class Checkpoints:
     A resumed fit repeats the method's ``train``; each run then skips the epochs that it has.
     """
 
-    def __init__(self, folder: str | Path, digest: str) -> None:
+    def __init__(self, folder: str | os.PathLike[str], digest: str) -> None:
         self.folder, self.digest = Path(folder), digest
 
     def load(self, run: int) -> dict[str, Any] | None:

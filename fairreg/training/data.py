@@ -94,7 +94,7 @@ def check_rows(
     present = classes[np.unique(codes[weights > 0])].tolist()
     if len(present) < 2:
         raise InputError(f"y has only one class, {present[0]!r}. Training needs two or more.")
-    notes = None
+    notes: list[str] | None = None
     if text is not None:
         notes = ["" if pd.isna(note) else str(note) for note in as_vector(text, "text")]
         check_length("text", len(notes), n_rows)
@@ -144,8 +144,8 @@ def embed_notes(rows: Rows, encoder: Encoder, runtime: Runtime) -> Tensor | None
         return None
     if not isinstance(encoder, VisionLanguageEncoder):
         raise InputError(
-            f"text= needs a CLIP encoder, and {encoder!r} is none. Use encoder='clip:ARCH/WEIGHTS', "
-            "or leave the text out."
+            f"text= needs a CLIP encoder, and {encoder!r} is none. Use "
+            "encoder='clip:ARCH/WEIGHTS', or leave the text out."
         )
     written = torch.tensor([bool(note.strip()) for note in rows.notes])
     with runtime.active():

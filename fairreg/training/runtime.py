@@ -80,6 +80,12 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def active_device() -> torch.device:
+    """The device of the fit or prediction that is under way, or else the CPU."""
+    runtime = _active.get()
+    return torch.device("cpu") if runtime is None else runtime.device
+
+
 def mixed_precision() -> contextlib.AbstractContextManager[Any]:
     """Autocast for a large network. Losses and decompositions stay outside, in float32."""
     runtime = _active.get()

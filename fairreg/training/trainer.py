@@ -107,9 +107,8 @@ class Trainer:
         validator = self._validator if optimisation.trains_model else None
         history, snapshots = self._resume(optimisation)
         remaining = range(len(history), self.epochs)
-        for self.epoch in track(
-            remaining, len(remaining), "Training", verbose=self._runtime.verbose
-        ):
+        for epoch in track(remaining, len(remaining), "Training", verbose=self._runtime.verbose):
+            self.epoch = epoch
             loss = self._train_epoch(optimisation, sampler, self._positions(rows))
             history.append({"run": self._runs, "epoch": self.epoch, "loss": loss})
             if finish and (validator or self.epoch == self.epochs - 1):

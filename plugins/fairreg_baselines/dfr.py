@@ -16,7 +16,7 @@ C_VALUES = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 
 
 def balanced_subsample(cells: Codes, min_cell: int, rng: np.random.Generator) -> Codes:
-    """Equally many rows of each cell. One under `min_cell` gives all it has, and shrinks no other."""
+    """Equally many rows of each cell. One under `min_cell` gives all, and shrinks no other."""
     present, counts = np.unique(cells, return_counts=True)
     size = min(counts[counts >= min_cell], default=counts.max())
     return np.concatenate([rng.permutation(np.flatnonzero(cells == c))[:size] for c in present])
@@ -81,8 +81,8 @@ class DFRClassifier(Debiaser):
             message = "DFR has too few held-out rows of a class to refit the head, and is ERM."
             warnings.warn(message, FairregWarning, stacklevel=2)
             return super().train(model, trainer)
-        if skipped := np.count_nonzero(task.cell_counts) - len(set(cells)):
-            message = f"DFR skips {skipped} (group, class) cells that have no held-out rows."
+        if np.count_nonzero(task.cell_counts) > len(set(cells)):
+            message = "DFR skips the (group, class) cells that have no held-out rows."
             warnings.warn(message, FairregWarning, stacklevel=2)
 
         trainer.run(Step(lambda batch: self.loss(model, batch), model), rows=kept)

@@ -1,4 +1,4 @@
-"""A convex baseline: logistic regression whose mean score is alike in every group, class by class."""
+"""A convex baseline: logistic regression with like mean scores in all groups, class by class."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -25,7 +25,8 @@ def mean_contrasts(features: Matrix, y: Codes, groups: Codes, weight: Matrix) ->
         sizes = members.sum(1, keepdims=True)
         means, shares = members @ features / sizes, sizes / sizes.sum()
         rows.append(np.sqrt(shares) * (means - shares.T @ means))
-    return np.concatenate(rows) / len(rows) ** 0.5
+    contrasts: Matrix = np.concatenate(rows) / len(rows) ** 0.5
+    return contrasts
 
 
 class FairProbeClassifier(Debiaser):

@@ -49,7 +49,7 @@ class Subspaces(nn.Module):
         super().__init__()
         if not (0 < rank < 1 or (1 <= rank < dim and float(rank).is_integer())):
             raise InputError(
-                f"rank must be a count below dim={dim}, or a share below 1 such as 0.99, not {rank}."
+                f"rank must be a count below dim={dim}, or a share such as 0.99, not {rank}."
             )
         self.rank = rank
         self.register_buffer("bases", torch.zeros(count, dim, dim))

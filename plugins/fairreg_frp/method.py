@@ -77,7 +77,7 @@ class FRPClassifier(PromptDebiaser):
             stage = self._stage(trainer)
             context = model.context + relations(features.detach(), batch, stage)
             losses = self._task_losses(model.classify(features, model.tower(context)), batch)
-            penalty = fairness(losses, batch, relations.merged[stage])
+            penalty: Tensor = fairness(losses, batch, relations.merged[stage])
             return batch.mean(losses) + self.lambda_fair * penalty
 
         def detach_graph() -> None:

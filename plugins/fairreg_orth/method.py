@@ -79,9 +79,9 @@ class OrthClassifier(Debiaser):
                 confusion = batch.mean(negative_entropy(guess(code)))
                 entropy_weight = self.lambda_entropy * self.gamma_entropy**age
                 total = total + (told + entropy_weight * confusion) / len(n_values)
-                divergence = divergence + kl_from_prior(mean, log_variance, priors[j + 1]) / len(
-                    n_values
-                )
-            return total + self.lambda_prior * self.gamma_prior**age * batch.mean(divergence)
+                own_divergence = kl_from_prior(mean, log_variance, priors[j + 1])
+                divergence = divergence + own_divergence / len(n_values)
+            prior_weight: float = self.lambda_prior * self.gamma_prior**age
+            return total + prior_weight * batch.mean(divergence)
 
         trainer.run(Step(loss, [model, to_log_variance, *sensitive_heads, discriminators]))

@@ -23,7 +23,7 @@ def sinkhorn(scores: Tensor, others: Tensor, blur: float, diameter: float) -> Te
 
 
 class FairCLIPClassifier(WrittenPrompts):
-    """Fine-tunes both towers on image-text pairs, matching each group's similarities to the batch's.
+    """Fine-tunes both towers on image-text pairs, with like similarities in every group.
 
     The text is the row's note where ``text=`` gives one, and else its class's prompt.
 

@@ -12,7 +12,7 @@ import open_clip
 import torch
 from torch import Tensor, nn
 
-from fairreg import Accelerated, PromptTower, VisionLanguageEncoder, mixed_precision
+from fairreg import Accelerated, PromptTower, VisionLanguageEncoder, active_device, mixed_precision
 from fairreg.layers import Features
 from fairreg_encoders.clip.text import TextPrompts, TrainableText, encode_tokens
 from fairreg_encoders.clip.vision import PromptedVision
@@ -110,9 +110,13 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
 
     def embed_text(self, texts: Sequence[str]) -> Tensor:
         distinct, which = self.tokenize(texts).unique(dim=0, return_inverse=True)
-        device = self.network.logit_scale.device
-        with torch.no_grad(), mixed_precision():
-            parts = [encode_tokens(self.network, part.to(device)) for part in distinct.split(64)]
+        home, device = self.network.logit_scale.device, active_device()
+        try:
+            with torch.no_grad(), mixed_precision():
+                network = self.network.to(device)
+                parts = [encode_tokens(network, part.to(device)) for part in distinct.split(64)]
+        finally:
+            self.network.to(home)
         features: Tensor = torch.cat(parts).float().cpu()[which]
         return features
 

@@ -1,7 +1,7 @@
 """Swaps tokens on their way into a transformer block, without changing the network."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 @contextlib.contextmanager
 def replacing_tokens(
-    blocks: Sequence[nn.Module], prompts: Sequence[Tensor], start: int | None
+    blocks: Iterable[nn.Module], prompts: Sequence[Tensor], start: int | None
 ) -> Iterator[None]:
     """Give each block its prompt, at position `start`, or at the end if that is None."""
     with contextlib.ExitStack() as hooks:

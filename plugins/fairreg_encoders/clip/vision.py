@@ -30,9 +30,9 @@ class _WithTokens(nn.Module):
         def append(norm: nn.Module, arguments: tuple[Tensor]) -> Tensor:
             return splice(arguments[0], prompts[0], arguments[0].shape[1])
 
-        with first_norm.register_forward_pre_hook(append):
-            with replacing_tokens(blocks[1:], prompts[1:], start=None):
-                features: Tensor = self.visual.network(images)
+        deeper = replacing_tokens(blocks[1:], prompts[1:], start=None)
+        with first_norm.register_forward_pre_hook(append), deeper:
+            features: Tensor = self.visual.network(images)
         return features
 
 

@@ -1,0 +1,51 @@
+site_name: fairreg
+theme: readthedocs
+exclude_docs: example_plugin/
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.highlight
+  - pymdownx.snippets:
+      base_path: docs
+      check_paths: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [., plugins]
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            members: false
+nav:
+  - index.md
+  - tutorial.md
+  - choosing.md
+  - Data and models:
+      - data.md
+      - encoders.md
+      - models.md
+  - Methods:
+      - erm.md
+      - frp.md
+      - fcro.md
+      - methods.md
+      - search.md
+  - Measuring:
+      - metrics.md
+      - audit.md
+      - interop.md
+      - benchmarks.md
+      - results.md
+      - performance.md
+  - Extending:
+      - plugins.md
+      - api.md
+      - architecture.md
