@@ -140,7 +140,8 @@ def frp(folder: Path) -> None:
 
 FCRO_VARIANTS: dict[str, dict[str, Any]] = {
     "fcro": {},
-    "noise-free row loss": {"noise_free": True},
+    "the paper's losses and weights": {"noise_free": False, "lambda_col": 80, "lambda_row": 500},
+    "row loss with its noise": {"noise_free": False},
     "2-epoch sensitive branch": {"sensitive_epochs": 2},
 }
 
@@ -160,6 +161,7 @@ def fcro(folder: Path) -> None:
 
 def attributes(folder: Path) -> None:
     models = {name: create("fcro", **params) for name, params in FCRO_VARIANTS.items()}
+    del models["row loss with its noise"]
     for count in (2, 4, 8):
         data = make_shortcut_table(6000, n_attributes=count, bias=0.65)
         report(f"{count} attributes", data, {"erm": create("erm"), **models}, splits=4)
@@ -168,7 +170,7 @@ def attributes(folder: Path) -> None:
 def sizes(folder: Path) -> None:
     names = [spec.name for spec in fairreg.list_debiasers() if not create(spec.name).needs.clip]
     models = {"logistic regression": YARDSTICK, **{name: create(name) for name in names}}
-    for rows, splits in ((1000, 4), (100_000, 1)):
+    for rows, splits in ((1000, 2), (100_000, 1)):
         report(f"{rows} training rows", make_shortcut_table(round(rows / 0.6)), models, splits)
 
 

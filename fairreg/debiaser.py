@@ -50,6 +50,7 @@ class _Hyperparameters(ClassifierMixin, BaseEstimator):
         """Hold numbers and switches to their annotations: "false" would count as true."""
         wanted: dict[Any, Any] = {
             float: (Real, "a number"),
+            float | None: (Real | None, "a number"),
             int: (Integral, "a whole number"),
             int | None: (Integral | None, "a whole number"),
             bool: (Integral | np.bool_, "True or False"),

@@ -58,10 +58,10 @@ def findings(study: "Study") -> list[str]:
             for name, (_, row) in zip(("AUC", "gap"), rows.iterrows(), strict=True)
             if row["verdict"] in ("higher", "lower")
         ]
+        if changes and rows["verdict"].iloc[1] == NO_DIFFERENCE:
+            changes.append("no detectable difference in the gap")
         if changes:
-            sentences.append(
-                f"Against {study.baseline}, {method} has {' and '.join(changes[::-1])}."
-            )
+            sentences.append(f"Against {study.baseline}, {method} has {' and '.join(changes)}.")
         elif set(rows["verdict"]) <= {NO_DIFFERENCE, "undefined"}:
             alike.append(str(method))
         elif "needs more seeds" in set(rows["verdict"]):

@@ -40,7 +40,10 @@ UNMITIGATED = (Method("erm"), Method("fair-probe", {"strength": 0.0}))
 CANDIDATES: Mapping[str, Settings] = {
     "fair-probe": [{"strength": s} for s in (0.3, 0.1, 0.8, 0.5, 0.2, 1.5, 0.03, 4.0)],
     "reweight": [{}, {"lr": "0.3x"}],
-    "fcro": [{"lambda_row": weight} for weight in (500.0, 1500.0, 150.0)],
+    "fcro": [
+        {"lambda_row": weight, "lambda_col": 80.0, "noise_free": False}
+        for weight in (500.0, 1500.0, 150.0)
+    ],
     "group-dro": [{}],
     "adv": [{"alpha": 3.0}],
     "frp": [{"conditional": True, "memory": True, "lambda_fair": 2.0}],

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from fairreg.report.figures import COLOURS, GREY, add_legend, new_figure, plain
 
-MARKERS = "osD^vPX"
+MARKERS = "osD^vPX<>"  # More than there are colours, so that the pairs do not repeat.
+AUC_SPAN = 0.1
 BINS = 5
 
 
@@ -36,6 +37,12 @@ def auc_against_gap(
     """
     figure, (axes,) = new_figure("AUC against the fairness gap", 8.2, 4.6)
     points = points.dropna(subset=["gap", "auc"])
+    # One model far below the rest would squeeze them into a line, so it is put on the axis.
+    floor, true_auc = points["auc"].max() - AUC_SPAN, points["auc"].groupby(level=0).max()
+    if (below := points["auc"] < floor).any():
+        floor = points["auc"][~below].min() - AUC_SPAN / 10
+        points = points.assign(auc=points["auc"].clip(lower=floor))
+        axes.set_ylim(floor, points["auc"].max() + AUC_SPAN / 10)
     handles: list[Any] = []
     labels: list[object] = []
     for i, (label, rows) in enumerate(points.groupby(level=0, sort=False)):
@@ -43,9 +50,15 @@ def auc_against_gap(
         bars: dict[str, Any] = {"xerr": rows.get("gap_std"), "yerr": rows.get("auc_std")}
         axes.errorbar(rows["gap"], rows["auc"], **bars, elinewidth=0.8, alpha=0.35, **style)
         handles += axes.plot(
-            rows["gap"], rows["auc"], marker=MARKERS[i % len(MARKERS)], zorder=3, **style
+            rows["gap"],
+            rows["auc"],
+            marker=MARKERS[i % len(MARKERS)],
+            zorder=3,
+            clip_on=False,
+            **style,
         )
-        labels.append(label)
+        off_scale = true_auc[str(label)] < floor
+        labels.append(f"{label} (AUC {true_auc[str(label)]:.2f})" if off_scale else label)
     front = points[pareto_front(points["gap"].to_numpy(), points["auc"].to_numpy())].sort_values(
         "gap"
     )

@@ -21,9 +21,11 @@ class FCROClassifier(Debiaser):
 
     Parameters
     ----------
-    lambda_col, lambda_row : float
-        The weights of the column and row losses, the paper's by default. They are meant for
-        batches of 128: the row loss grows with the batch size.
+    lambda_col : float
+        The weight of the column loss. The paper's is 80.
+    lambda_row : float, optional
+        The weight of the row loss, which grows with the square of the batch size. The default is
+        1500 for batches of 128, and makes up for other sizes. The paper's is 500.
     rank : int or float
         The size of the sensitive subspace: a count, or a share of the energy such as 0.99.
     dim : int
@@ -35,7 +37,7 @@ class FCROClassifier(Debiaser):
     live : bool
         Run the sensitive branch at every step, on the augmented image, as the authors do.
     noise_free : bool
-        Drop each row's product with itself from the row loss.
+        Drop each row's product with itself from the row loss. The paper keeps it.
     sensitive_epochs : int, optional
         The length of the sensitive branch's training; by default `epochs`.
     logit_scale : float
@@ -44,17 +46,17 @@ class FCROClassifier(Debiaser):
 
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
         "lambda_row": (150.0, 500.0, 1500.0, 5000.0),
-        "lambda_col": (10.0, 80.0, 250.0),
+        "lambda_col": (1.0, 10.0, 80.0),
     }
 
-    lambda_col: float = 80.0
-    lambda_row: float = 500.0
+    lambda_col: float = 10.0
+    lambda_row: float | None = None
     rank: float = 3
     dim: int = 128
     conditional: bool = True
     accumulative: bool = False
     live: bool = False
-    noise_free: bool = False
+    noise_free: bool = True
     sensitive_epochs: int | None = None
     logit_scale: float = 10.0
 
@@ -88,8 +90,9 @@ class FCROClassifier(Debiaser):
             column, row = self.penalties(target, sensitive, bases, batch.y, batch.weight)
             # Class-balanced batches have an even prior; the deployed logits keep the true one.
             logits = model.classify(target) - log_prior
-            return batch.cross_entropy(logits) + self.lambda_col * column + self.lambda_row * row
+            return batch.cross_entropy(logits) + self.lambda_col * column + lambda_row * row
 
+        lambda_row = self._row_weight(min(trainer.recipe.batch_size, task.n_rows))
         log_prior = torch.zeros(task.n_classes, device=trainer.device)
         if self.conditional:
             log_prior = (log_prior.new_tensor(task.class_counts).clamp(min=1) / task.n_rows).log()
@@ -111,6 +114,12 @@ class FCROClassifier(Debiaser):
             row = row + row_loss(target, sensitive, inside, noise_free=self.noise_free)
             usable = usable + enough
         return column / usable.clamp(min=1), row / usable.clamp(min=1)
+
+    def _row_weight(self, batch_size: int) -> float:
+        if self.lambda_row is not None:
+            return self.lambda_row
+        # In tiny batches the loss is mostly noise, which must not be blown up.
+        return 1500 * (128 / max(batch_size, 32)) ** 2
 
     def _keys(self, y: Tensor) -> Tensor:
         return y if self.conditional else torch.zeros_like(y)
