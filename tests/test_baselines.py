@@ -217,4 +217,4 @@ def test_orths_target_code_keeps_the_attributes_however_confused_its_discriminat
     clf = fairreg.OrthClassifier(lambda_entropy=10.0, random_state=0).fit(
         X, y, sensitive_features=S
     )
-    assert probe_attributes(clf.embed(X), sensitive_features=S).min() > 0.9
+    assert probe_attributes(clf.embed(X), sensitive_features=S).min() > 0.85

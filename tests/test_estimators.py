@@ -53,7 +53,7 @@ def test_the_seed_fixes_the_result_and_no_global_state_moves(method):
 def test_without_attributes_a_fairness_method_warns():
     X, y, _ = table()
     with pytest.warns(fairreg.FairregWarning, match="without its fairness term"):
-        assert FCROClassifier(epochs=5).fit(X, y).score(X, y) > 0.75
+        assert FCROClassifier(random_state=0).fit(X, y).score(X, y) > 0.75
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def check_rows(
     if y is None:
         raise InputError("fit requires y to be passed, but the target y is None.")
     inputs = as_inputs(X)
-    if np.shape(y)[1:] == (1,):
+    if np.asarray(y).shape[1:] == (1,):
         y = column_or_1d(y, warn=True)
     classes, codes = encode_labels(y)
     n_rows = len(inputs)
