@@ -117,7 +117,7 @@ def mixed_table(n=200):
 
 def test_a_mixed_table_is_matched_by_name():
     X, y = mixed_table()
-    clf = ERMClassifier(epochs=30, random_state=0).fit(X, y)
+    clf = ERMClassifier(epochs=30, lr=0.003, random_state=0).fit(X, y)
     assert clf.score(X, y) == 1
     rearranged = X.iloc[:, ::-1].assign(extra=1, empty=5.0, stage=X.stage.astype(float))
     assert clf.predict_proba(rearranged) == pytest.approx(clf.predict_proba(X))

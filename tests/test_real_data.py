@@ -18,15 +18,15 @@ def held_out_auc(clf, X, y, S, n_train):
     return metrics.auc(y.iloc[test], clf.predict_proba(X.iloc[test]))
 
 
-@pytest.mark.parametrize(("method", "least"), [("frp", 0.86), ("fcro", 0.84)])
-def test_ham10000_with_resnet18(data_dir, method, least):
+def test_ham10000_with_resnet18(data_dir):
     rows = pd.read_csv(data_dir / "ham10000/metadata.csv")
     paths = pd.Series([data_dir / "ham10000" / path for path in rows["path"]])
     S = pd.DataFrame(
         {"sex": rows["sex"].replace("unknown", None), "age": pd.cut(rows["age"], [-1, 59, 200])}
     )
-    clf = fairreg.create(method, encoder=RESNET, random_state=0)
-    assert held_out_auc(clf, paths, rows["malignant"], S, 3600) >= least
+    for method, least in {"frp": 0.86, "fcro": 0.84}.items():  # One test, to encode once.
+        clf = fairreg.create(method, encoder=RESNET, random_state=0)
+        assert held_out_auc(clf, paths, rows["malignant"], S, 3600) >= least, method
 
 
 def test_frp_on_adult_as_pandas_reads_it(data_dir):

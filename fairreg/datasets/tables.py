@@ -23,7 +23,7 @@ _NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?"
 _WHOLE = r"[+-]?[0-9]{1,18}"
 _MAYBE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 # A number with something around it, as in "<0.1", "$1,200.50", "12%" or "1 200".
-_DRESSED_NUMBER = r"[<>≤≥~$€£(]? ?[+-]?[0-9][0-9.,'’\s\x{a0}\x{202f}]*[%€)]?"  # noqa: RUF001
+_DRESSED_NUMBER = r"[<>≤≥~$€£(]? ?[+-]?[0-9][0-9.,'’\s" "\u00a0\u202f" r"]*[%€)]?"  # noqa: RUF001
 
 
 class Table:

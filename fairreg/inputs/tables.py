@@ -39,7 +39,7 @@ def encode_table(table: pd.DataFrame, columns: list[dict[str, Any]]) -> NDArray[
             parts.append((filled - column["mean"]) / column["scale"])
         if column["flag_missing"]:
             parts.append(values.isna().to_numpy())
-    return np.ascontiguousarray(np.array(parts, dtype=np.float32).T)
+    return np.ascontiguousarray(np.array(parts, dtype=np.float32).reshape(len(parts), len(table)).T)
 
 
 def match_columns(

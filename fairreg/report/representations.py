@@ -29,7 +29,7 @@ def embedding_and_probe(points: Mapping[str, NDArray[Any]], probe: "pd.Series[fl
     handles = [
         scatter.scatter(
             *xy.T,
-            s=7,
+            s=14,
             alpha=0.6,
             color=COLOURS[i % len(COLOURS)],
             marker=MARKERS[i // len(COLOURS) % len(MARKERS)],
