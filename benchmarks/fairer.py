@@ -130,9 +130,10 @@ def frp(folder: Path) -> None:
         "lambda 1": {"lambda_fair": 1.0},
         "lambda 1, conditional": both | {"memory": False},
         "lambda 1, conditional, memory": both,
-        "the same, learned curvature": both | {"learn_curvature": True},
-        "the same, curriculum": both | {"curriculum": True},
-        "the same, no graph": both | {"graph": False},
+        "lambda 2, conditional, memory": both | {"lambda_fair": 2.0},
+        "lambda 1, conditional, memory, learned curvature": both | {"learn_curvature": True},
+        "lambda 1, conditional, memory, curriculum": both | {"curriculum": True},
+        "lambda 1, conditional, memory, no graph": both | {"graph": False},
     }
     models = {name: create("frp", **params) for name, params in variants.items()}
     report("ham10000", ham10000(folder), {"coop": create("coop"), **models})
