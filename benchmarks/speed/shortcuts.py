@@ -16,11 +16,11 @@ import fairreg
 from fairreg.datasets import load_table
 from timing import announce
 
-ROWS, TRAIN, SEEDS, EPOCHS = 3600, 1800, 3, 6
+ROWS, TRAIN, SEEDS, EPOCHS = 3600, 1800, 2, 6
 
 
 def main(folder: Path) -> None:
-    announce("FCRO on HAM10000")
+    announce("ERM on HAM10000")
     data = load_table(
         folder / "ham10000/metadata.csv",
         image="path",
@@ -34,19 +34,15 @@ def main(folder: Path) -> None:
     def auc(**params: Any) -> float:
         scores = []
         for seed in range(SEEDS):
-            clf = fairreg.FCROClassifier(
-                encoder=encoder, epochs=EPOCHS, sensitive_epochs=2, random_state=seed
-            )
-            clf.set_params(**params).fit(
-                train.X, train.y, sensitive_features=train.sensitive_features
-            )
+            clf = fairreg.ERMClassifier(encoder=encoder, epochs=EPOCHS, lr=1e-3, random_state=seed)
+            clf.set_params(**params).fit(train.X, train.y)
             scores.append(fairreg.metrics.auc(test.y, clf.predict_proba(test.X)))
         return float(np.mean(scores))
 
     pairs: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-        "4 cached views against fresh augmentation and a live branch": (
+        "4 cached views against fresh augmentation": (
             {"views": 4, "precision": "float32"},
-            {"views": "fresh", "live": True, "precision": "float32"},
+            {"views": "fresh", "precision": "float32"},
         ),
         "bfloat16 against float32": ({"precision": "bfloat16"}, {"precision": "float32"}),
     }
