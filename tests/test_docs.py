@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from follow_docs import follow
 
 ROOT = Path(__file__).parents[1]

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import pytest
 
 import fairreg
 from fairreg import metrics

@@ -52,14 +52,14 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
             )
         elif self.outputs == "logits":
             output = output.softmax(dim=1)
-        return np.asarray(output.numpy()[:, np.argsort(self.classes)])
+        return output[:, torch.from_numpy(np.argsort(self.classes))].numpy()
 
     def predict(self, X: Any) -> NDArray[Any]:
         probabilities = self.predict_proba(X)
         if self.threshold is None:
             return np.asarray(self.classes_[probabilities.argmax(axis=1)])
         second = probabilities[:, self.classes_.tolist().index(self.classes[1])]
-        return np.asarray(self.classes)[1 * (second >= self.threshold)]
+        return np.where(second >= self.threshold, self.classes[1], self.classes[0])
 
     def _run(self, X: Any) -> Tensor:
         inputs, outputs = as_inputs(X), []

@@ -42,6 +42,8 @@ def auc_against_gap(
     if (below := points["auc"] < floor).any():
         floor = points["auc"][~below].min() - AUC_SPAN / 10
         points = points.assign(auc=points["auc"].clip(lower=floor))
+        if "auc_std" in points:
+            points["auc_std"] = points["auc_std"].mask(below, 0)
         axes.set_ylim(floor, points["auc"].max() + AUC_SPAN / 10)
     handles: list[Any] = []
     labels: list[object] = []
