@@ -59,7 +59,8 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
         if self.threshold is None:
             return np.asarray(self.classes_[probabilities.argmax(axis=1)])
         second = probabilities[:, self.classes_.tolist().index(self.classes[1])]
-        return np.where(second >= self.threshold, self.classes[1], self.classes[0])
+        decided: NDArray[Any] = np.where(second >= self.threshold, self.classes[1], self.classes[0])
+        return decided
 
     def _run(self, X: Any) -> Tensor:
         inputs, outputs = as_inputs(X), []
