@@ -204,6 +204,8 @@ def test_labels_stay_text_in_the_report(tmp_path):
 
 
 SWEEP = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts deaf to Ctrl-C.
 from test_compare import run
 run(["erm", "fair-probe"], seeds=int(sys.argv[2]), out=sys.argv[1], n_jobs=int(sys.argv[3]))
 """
