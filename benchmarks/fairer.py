@@ -109,7 +109,12 @@ def report(title: str, data: Dataset, models: Mapping[str, Any], splits: int = S
     table = pd.DataFrame({name: run.mean() for name, run in runs.items()}).T.rename_axis("model")
     changes = [(run["gap"] - first) / first.mean() for run in runs.values()]
     table.insert(
-        2, "change", [f"{c.mean():+.0%} ± {c.sem():.0%}" if c.any() else "" for c in changes]
+        2,
+        "change",
+        [
+            f"{c.mean():+.0%} ± {c.sem():.0%}".removesuffix(" ± nan%") if c.any() else ""
+            for c in changes
+        ],
     )
     print(f"\n{title}\n\n{to_markdown(table)}", flush=True)
 
