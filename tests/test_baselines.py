@@ -75,7 +75,7 @@ def test_jtt_repeats_the_errors_and_is_erm_without_repeats(monkeypatch):
 
 def test_jtt_warns_when_the_first_model_is_perfect():
     with pytest.warns(fairreg.FairregWarning, match="no errors"):
-        fairreg.JTTClassifier(epochs=1, first_epochs=20).fit(y.to_frame(), y)
+        fairreg.JTTClassifier(epochs=1, first_epochs=20, random_state=0).fit(y.to_frame(), y)
 
 
 @pytest.mark.parametrize("joint", [False, True])

@@ -50,6 +50,7 @@ def biomed_like(tmp_path_factory):
 def any_clip(request):
     if " " not in request.param:
         return request.getfixturevalue(request.param)
+    torch.manual_seed(0)
     config = copy.deepcopy(TINY_CLIP)
     if request.param == "no causal mask":
         config["text_cfg"] |= {"no_causal_mask": True, "pool_type": "last"}

@@ -162,7 +162,8 @@ def test_reductions_steer_our_estimators_through_weights(reduction, options):
     plain = metrics.dpd(y, quick().fit(X, y).predict(X), sensitive_features=FIRST)
     mitigated = reduction(quick(), DemographicParity(), **options)
     mitigated.fit(X, y, sensitive_features=FIRST)
-    assert metrics.dpd(y, mitigated.predict(X), sensitive_features=FIRST) < plain / 2
+    draw = {"random_state": 0} if reduction is ExponentiatedGradient else {}
+    assert metrics.dpd(y, mitigated.predict(X, **draw), sensitive_features=FIRST) < plain / 2
 
 
 def test_aif360s_reweighing_and_scorers():
