@@ -45,3 +45,8 @@ def get_metric(metric: str | Metric) -> Metric:
     """Look a metric up by its registry name; a `Metric` is returned as it is."""
     found: Metric = metric if isinstance(metric, Metric) else registry.resolve("metric", metric)
     return found
+
+
+def metric_name(metric: str | Metric) -> str:
+    """What tables and messages call a metric: its registry name, or else its function's."""
+    return metric if isinstance(metric, str) else getattr(metric.fn, "__name__", "metric")

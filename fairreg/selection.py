@@ -8,7 +8,7 @@ import numpy as np
 
 from fairreg import metrics
 from fairreg.errors import UndefinedMetricWarning, unknown_name
-from fairreg.groups import Attributes, Codes, Floats
+from fairreg.groups import MAX_VALUES, Attributes, Codes, Floats
 from fairreg.metric import Metric, get_metric
 from fairreg.metrics.statistics import defined_mean
 
@@ -37,7 +37,6 @@ def judge(
     probabilities: Floats,
     decisions: Codes,
     attributes: Attributes | None,
-    metric: str | Metric = "delta_ed",
 ) -> Candidate:
     """Score one model on held-out rows."""
     worst = gap = float("nan")
@@ -46,7 +45,7 @@ def judge(
         auc = metrics.auc(y, probabilities)
         if attributes is not None:
             worst = metrics.worst_group_auc(y, probabilities, sensitive_features=attributes)
-            gap = mean_gap(get_metric(metric), y, probabilities, decisions, attributes)
+            gap = mean_gap(get_metric("delta_ed"), y, probabilities, decisions, attributes)
     return Candidate(auc, worst, gap, one_decision=bool(decisions.min() == decisions.max()))
 
 
@@ -70,9 +69,9 @@ def metric_value(
         return float("nan")
     scores = probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
     predicted = scores if metric.takes == "scores" else decisions
-    # Two columns of digits, as one column may hold only a limited number of values.
-    digits = np.column_stack(np.unravel_index(groups[known], (50, 50, 50)))
-    features = groups[known] if groups.max() < 50 else digits
+    features = groups[known]
+    if groups.max() >= MAX_VALUES:  # Too many for one column, so they are written as three digits.
+        features = np.column_stack(np.unravel_index(features, (MAX_VALUES,) * 3))
     return float(metric(y[known], predicted[known], sensitive_features=features))
 
 

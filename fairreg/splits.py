@@ -37,9 +37,9 @@ def _places(strata: Codes, patients: Codes, seed: int, shares: Floats) -> Codes:
     stratum = np.zeros(len(sizes), np.int64)
     stratum[patient[by_rarity]] = strata[by_rarity]  # A patient counts in their rarest stratum.
     rng = np.random.default_rng(seed)
-    place, behind, wanted = np.zeros(len(sizes), np.int64), rng.random(len(shares)) / 2, shares
+    place, behind = np.zeros(len(sizes), np.int64), rng.random(len(shares)) / 2
     for next_patient in np.lexsort((rng.random(len(sizes)), stratum)):
-        behind += wanted * sizes[next_patient]
+        behind += shares * sizes[next_patient]
         place[next_patient] = part = behind.argmax()
         behind[part] -= sizes[next_patient]
     return place[patient]

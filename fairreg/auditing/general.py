@@ -15,7 +15,7 @@ from fairreg.auditing.significance import p_value
 from fairreg.auditing.summaries import SUMMARIES
 from fairreg.errors import InputError, UndefinedMetricWarning
 from fairreg.groups import Codes, Floats
-from fairreg.metric import Metric, get_metric
+from fairreg.metric import Metric, get_metric, metric_name
 from fairreg.metrics.statistics import defined_mean
 
 Metrics = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric] | None
@@ -34,7 +34,7 @@ def name_metrics(metrics: Metrics) -> dict[str, Metric]:
                 "fairreg.Metric(fn, takes='decisions', gap=True)."
             )
         metric = get_metric(given)
-        name = key or (given if isinstance(given, str) else getattr(given.fn, "__name__", "metric"))
+        name = key or metric_name(given)
         taken = get_metric(name) if name in BUNDLED else named.setdefault(name, metric)
         if taken != metric:
             raise InputError(

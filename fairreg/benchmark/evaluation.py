@@ -13,7 +13,7 @@ from fairreg.auditing import audit
 from fairreg.benchmark.differences import BLOCKS, Difference, patient_blocks
 from fairreg.errors import FairregWarning
 from fairreg.groups import Attributes, Codes, Floats
-from fairreg.metric import Metric, get_metric
+from fairreg.metric import Metric, get_metric, metric_name
 from fairreg.metrics.statistics import defined_mean
 from fairreg.selection import mean_gap, metric_value
 
@@ -46,6 +46,11 @@ class Scored:
     def scores_or_decisions(self) -> Floats:
         return np.eye(self.n_classes)[self.decisions] if self.scores is None else self.scores
 
+    @property
+    def one_decision(self) -> bool:
+        """Whether everyone got the same decision, which makes any gap 0."""
+        return len(set(self.decisions)) == 1
+
     def jackknife(self, metric: Metric) -> Floats:
         """AUC and the mean per-attribute gap, shaped (2, 1 + BLOCKS); see `Difference.of`."""
         scores, values = self.scores_or_decisions, []
@@ -76,7 +81,7 @@ class Scored:
             ).gaps
 
     def measure(self, chosen: Mapping[str, Metric]) -> list[dict[str, Any]]:
-        """One record for each attribute and metric, and for each group's AUC."""
+        """One record for each attribute and metric."""
         records: list[dict[str, Any]] = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairregWarning)
@@ -131,7 +136,7 @@ def paired_differences(scored: Mapping[str, Mapping[int, Scored]], baseline: str
         for position, metric in enumerate(("auc", "delta_ed")):
             found = Difference.of(changes[:, position] if shared else np.empty((0, 1)))
             low, high = found.interval(comparisons=2 * len(others))
-            flat = any(len(set(s.decisions)) == 1 for s in scored[method].values())
+            flat = any(s.one_decision for s in scored[method].values())
             verdict = _verdict(low, high, len(shared), flat and metric == "delta_ed")
             records.append((method, metric, found.value, low, high, verdict))
     columns = ["method", "metric", "difference", "low", "high", "verdict"]
@@ -150,7 +155,4 @@ def _verdict(low: float, high: float, repeats: int, one_decision: bool) -> str:
 
 def name_metrics(extra: Sequence[str | Metric]) -> dict[str, Metric]:
     """The standard metrics, and the user's."""
-    return {
-        m if isinstance(m, str) else getattr(m.fn, "__name__", "metric"): get_metric(m)
-        for m in [*METRICS, *extra]
-    }
+    return {metric_name(m): get_metric(m) for m in [*METRICS, *extra]}

@@ -60,7 +60,7 @@ def choose(
     table["auc_loss"] = table["auc"].iloc[reference] - table["auc"]
     table["gain"] = [gain.value for gain in gains]
     table[["gain_low", "gain_high"]] = [gain.interval(max(1, len(table) - 1)) for gain in gains]
-    usable = np.array([len(set(c.scored.decisions)) > 1 for c in contenders]) & table["gap"].notna()
+    usable = np.array([not c.scored.one_decision for c in contenders]) & table["gap"].notna()
     table["on_frontier"] = pareto_front(
         table["gap"].where(usable).to_numpy(), table["auc"].to_numpy()
     )

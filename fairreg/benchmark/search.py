@@ -28,7 +28,7 @@ from fairreg.debiaser import Debiaser
 from fairreg.encoder import Encoder
 from fairreg.errors import InputError, TrainingError
 from fairreg.groups import Floats
-from fairreg.metric import Metric, get_metric
+from fairreg.metric import Metric, get_metric, metric_name
 from fairreg.report import tradeoffs
 from fairreg.training.data import check_rows
 from fairreg.training.fitting import draw_seed
@@ -167,7 +167,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         choice = choose(
             [_contender(bench, parts, *run) for run in runs],
             metric,
-            self._metric_name,
+            metric_name(self.metric),
             max_auc_loss=self.max_auc_loss,
             max_gap=self.max_gap,
         )
@@ -190,14 +190,6 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         turns = (itertools.zip_longest(*stage) for stage in zip(*queues, strict=True))
         ordered = (pair for stage in turns for turn in stage for pair in turn if pair)
         return list(itertools.islice(ordered, self.budget))
-
-    @property
-    def _metric_name(self) -> str:
-        return (
-            self.metric
-            if isinstance(self.metric, str)
-            else getattr(self.metric.fn, "__name__", "metric")
-        )
 
     @property
     def _best(self) -> Debiaser:
@@ -231,7 +223,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         table = self.frontier_
         labels = table["method"].where(table["mitigates"], "no mitigation")
         gap, auc = table.loc[table["chosen"], ["gap", "auc"]].iloc[0]
-        label = f"{self._metric_name}, mean over attributes"
+        label = f"{metric_name(self.metric)}, mean over attributes"
         return tradeoffs.auc_against_gap(
             table.set_index(labels), gap_label=label, chosen=(gap, auc)
         )
@@ -242,7 +234,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
 
     def to_record(self) -> dict[str, Any]:
         """The search as plain data. Instances among its arguments are kept by name."""
-        params = self.get_params(deep=False) | {"metric": self._metric_name}
+        params = self.get_params(deep=False) | {"metric": metric_name(self.metric)}
         if self.methods is not None:
             listed = entries.as_methods(self.methods, {})
             params["methods"] = [

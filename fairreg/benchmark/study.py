@@ -77,7 +77,7 @@ class Study:
             noise_floor=("noise_floor", "mean"),
             repeats=("value", "count"),
         )
-        flat = dict.fromkeys(key["method"] for key, s in every if len(set(s.decisions)) == 1)
+        flat = dict.fromkeys(key["method"] for key, s in every if s.one_decision)
         notes = notes + [
             f"{m} gave everyone one decision, so its gap of 0 means nothing." for m in flat
         ]

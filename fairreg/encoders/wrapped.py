@@ -43,9 +43,10 @@ class ModuleEncoder(Encoder):
         self.augment = augment
 
     def prepare(self, X: Any) -> dict[str, Any]:
-        if self.shared.get("weights") != self.fingerprint:  # The user may have trained it since.
+        fingerprint = self.fingerprint
+        if self.shared.get("weights") != fingerprint:  # The user may have trained it since.
             self.shared.pop("backbone", None)
-            self.shared["weights"] = self.fingerprint
+            self.shared["weights"] = fingerprint
         with torch.no_grad():
             probe = copy.deepcopy(self.network).cpu().eval()(self.transform(X[:1], False))
         return {"dim": probe[0].numel()}

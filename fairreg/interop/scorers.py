@@ -10,7 +10,7 @@ import sklearn
 import sklearn.metrics
 
 from fairreg.errors import InputError, unknown_name
-from fairreg.metric import Metric, get_metric
+from fairreg.metric import Metric, get_metric, metric_name
 
 
 def make_scorer(
@@ -32,10 +32,9 @@ def make_scorer(
         For the metric, such as ``pos_label``.
     """
     record = get_metric(metric)
-    name = metric if isinstance(metric, str) else getattr(record.fn, "__name__", "metric")
     levels = [prot_attr] if isinstance(prot_attr, str) else prot_attr
     scorer = sklearn.metrics.make_scorer(
-        _Checked(record, name, levels),
+        _Checked(record, metric_name(metric), levels),
         response_method=("predict_proba", "decision_function")
         if record.takes == "scores"
         else "predict",
