@@ -32,12 +32,14 @@ class FindingRepairs:
         Of all the scores together, since a rare finding's own may look like another scale's.
     repairs : dict
         A `ScoreRepair` of probabilities for each finding that is not too rare.
+    threshold : ndarray
+        One for each finding.
     """
 
     classes: NDArray[Any]
     scale: Scale
     repairs: dict[Any, Any]
-    thresholds: Floats
+    threshold: Floats
     said: list[str]
 
     @classmethod
@@ -83,6 +85,26 @@ class FindingRepairs:
             repaired[part.rows, part.column] = crossed
         return made, repaired
 
+    @property
+    def changed(self) -> bool:
+        return any(repair.changed_ for repair in self.repairs.values())
+
+    @property
+    def within_noise(self) -> bool:
+        return all(repair.within_noise_ for repair in self.repairs.values())
+
+    @property
+    def takes_features(self) -> bool:
+        return any(repair.takes_features_ for repair in self.repairs.values())
+
+    @property
+    def costs(self) -> pd.DataFrame:
+        return self._joined("costs_")
+
+    @property
+    def frontier(self) -> pd.DataFrame:
+        return self._joined("frontier_")
+
     def apply(self, y_score: Any, sensitive_features: Any, features: Any) -> Floats:
         """The repaired probability of each finding."""
         scores = read_finding_scores(y_score, self.classes, None)
@@ -97,24 +119,23 @@ class FindingRepairs:
                 )[:, 1]
         return repaired
 
-    def table(self, attribute: str) -> pd.DataFrame:
-        """The findings' own tables, under one more level."""
-        tables = {name: getattr(repair, attribute) for name, repair in self.repairs.items()}
-        joined: pd.DataFrame = pd.concat(tables, names=["target"])
-        return joined
+    def decide(self, probabilities: Floats, threshold: Floats) -> NDArray[Any]:
+        return np.asarray(np.asarray(probabilities) >= threshold, np.int64)
 
     def to_record(self) -> dict[str, Any]:
         names = self.classes.tolist()
-        return {
+        own = {
             "classes": [names, self.classes.dtype.str],
             "scale": vars(self.scale),
             "repairs": [self.repairs[n].to_record() if n in self.repairs else None for n in names],
-            "thresholds": self.thresholds.tolist(),
+            "thresholds": self.threshold.tolist(),
             "said": self.said,
         }
+        return {"by_finding": own}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], repair_class: Any) -> Self:
+        record = record["by_finding"]
         names, dtype = record["classes"]
         repairs = {
             name: repair_class.from_record(own)
@@ -123,6 +144,12 @@ class FindingRepairs:
         }
         scale, thresholds = Scale(**record["scale"]), np.array(record["thresholds"])
         return cls(np.array(names, dtype=dtype), scale, repairs, thresholds, record["said"])
+
+    def _joined(self, attribute: str) -> pd.DataFrame:
+        """The findings' own tables, under one more level."""
+        tables = {name: getattr(repair, attribute) for name, repair in self.repairs.items()}
+        joined: pd.DataFrame = pd.concat(tables, names=["target"])
+        return joined
 
 
 def _by_row(given: Mapping[str, Any], n_rows: int) -> dict[str, Any]:

@@ -1,43 +1,26 @@
 """`ScoreRepair`: anyone's scores, shifted towards equal error rates."""
 
 import os
-import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import expit
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fairreg import FairregWarning, InputError
-from fairreg.auditing.costs import group_costs
-from fairreg.data.coder import TableCoder
+from fairreg import InputError
 from fairreg.data.containers import unwrap
 from fairreg.data.findings import holds_findings
-from fairreg.data.groups import Floats, as_weights, encode_attributes, encode_patients
+from fairreg.data.groups import Floats
 from fairreg.data.model_file import save_postprocessor
-from fairreg.data.splits import folds as patient_folds
 from fairreg.metrics.constraints import Constraint
-from fairreg.metrics.thresholds import ThresholdRule, check_threshold
-from fairreg_repair import findings
+from fairreg.metrics.thresholds import check_threshold
+from fairreg_repair.binary import BinaryRepair
 from fairreg_repair.by_finding import FindingRepairs
-from fairreg_repair.features import EstimatedAttributes, KnownAttributes, distinct_groups
-from fairreg_repair.labels import Labels
-from fairreg_repair.path import ShiftFeatures
-from fairreg_repair.rates import Cohort
-from fairreg_repair.scale import Scale
-from fairreg_repair.shift import Goal, Shift, calibrate, cut_admitting, fit_shift, unshifted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-BUDGET_WITHOUT_ATTRIBUTES = 0.02
 
 
 class ScoreRepair(BaseEstimator):
@@ -159,14 +142,7 @@ class ScoreRepair(BaseEstimator):
         Pass `features` if the fit had them, and else `sensitive_features`.
         """
         check_is_fitted(self)
-        if self.each_:
-            return self.each_.apply(y_score, sensitive_features, features)
-        scores, others = self.labels_.read(y_score)
-        self.scale_.check(scores)
-        if (features if self.takes_features_ else sensitive_features) is None:
-            needed = "features" if self.takes_features_ else "sensitive_features"
-            raise InputError(f"This repair shifts scores by {needed}=. Pass them for these rows.")
-        return self.labels_.columns(self._repair(scores, sensitive_features, features), others)
+        return self.learnt_.apply(y_score, sensitive_features, features)
 
     def predict(
         self, y_score: Any, *, sensitive_features: Any = None, features: Any = None
@@ -179,32 +155,28 @@ class ScoreRepair(BaseEstimator):
 
     def decide(self, probabilities: Floats) -> NDArray[Any]:
         """The classes that `predict` gives for these probabilities."""
-        if self.each_:
-            return np.asarray(np.asarray(probabilities) >= self.threshold_, np.int64)
-        return self.labels_.decide(probabilities, self.threshold_)
+        return self.learnt_.decide(probabilities, self.threshold_)
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return (self.each_ or self.labels_).classes
+        return self.learnt_.classes
 
     @property
     def by_target_(self) -> dict[Any, "ScoreRepair"]:
-        if not self.each_:
+        if not isinstance(self.learnt_, FindingRepairs):
             raise AttributeError("Only a repair of several findings has by_target_.")
-        return self.each_.repairs
+        return self.learnt_.repairs
 
     @property
     def changed_(self) -> bool:
-        if self.each_:
-            return any(repair.changed_ for repair in self.by_target_.values())
-        return self.shift_ is not None
+        return self.learnt_.changed
 
     def plot(self) -> "Figure":
         """The AUC and the sensitivity against the gap, along the path of strengths."""
         from fairreg_repair.figure import draw_path, draw_paths
 
         check_is_fitted(self)
-        draw = draw_paths if self.each_ else draw_path
+        draw = draw_paths if isinstance(self.learnt_, FindingRepairs) else draw_path
         return draw(self.frontier_, Constraint.named(self.constraints).title)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -214,32 +186,15 @@ class ScoreRepair(BaseEstimator):
     def to_record(self) -> dict[str, Any]:
         """The fitted repair as plain data."""
         check_is_fitted(self)
-        if self.each_:
-            return {"params": self.get_params(), "by_finding": self.each_.to_record()}
-        return {
-            "params": self.get_params(),
-            "classes": [self.classes_.tolist(), self.classes_.dtype.str, self.labels_.positive],
-            "parts": {name: getattr(self, name) and asdict(getattr(self, name)) for name in _PARTS},
-            "plain": {name: getattr(self, name) for name in _PLAIN},
-            "frontier": self.frontier_.to_dict("list"),
-            "costs": self.costs_.reset_index().to_dict("list"),
-        }
+        return {"params": self.get_params(), **self.learnt_.to_record()}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         """The inverse of `to_record`."""
         made = cls(**record["params"])
         if "by_finding" in record:
-            return made._adopt(FindingRepairs.from_record(record["by_finding"], cls))
-        made.each_, (classes, dtype, positive) = None, record["classes"]
-        made.labels_ = Labels(np.array(classes, dtype=dtype), positive)
-        for name, value in record["plain"].items():
-            setattr(made, name, value)
-        for name, fields in record["parts"].items():
-            setattr(made, name, fields and _PARTS[name](**fields))
-        made.frontier_ = pd.DataFrame(record["frontier"])
-        made.costs_ = pd.DataFrame(record["costs"]).set_index(["attribute", "group"])
-        return made
+            return made._adopt(FindingRepairs.from_record(record, cls))
+        return made._adopt(BinaryRepair.from_record(record))
 
     def check_params(self) -> None:
         """Refuse a wrong parameter, as `fit` does first."""
@@ -270,165 +225,14 @@ class ScoreRepair(BaseEstimator):
             "sensitive_features": sensitive_features, "features": features, "patients": patients,
             "sample_weight": sample_weight,
         }  # fmt: skip
-        if holds_findings(y):
-            each, repaired = FindingRepairs.fit(self, y_score, y, given, folds)
-            self._adopt(each)
-            return repaired
-        self.each_: FindingRepairs | None = None
-        cohort, table = self._fit_shift(y_score, y, **given)
-        if folds is None:
-            return np.empty(0)
-        if table is None or not self.changed_:
-            return self._repair(self.labels_.read(y_score)[0], None, None)
-        return self._cross_fitted(cohort, table, folds)
+        fit = FindingRepairs.fit if holds_findings(y) else BinaryRepair.fit
+        learnt, repaired = fit(self, y_score, y, given, folds)
+        self._adopt(learnt)
+        return repaired
 
-    def _adopt(self, each: FindingRepairs) -> Self:
-        repairs = list(each.repairs.values())
-        self.each_, self.findings_ = each, each.said
-        self.threshold_: Any = each.thresholds
-        self.takes_features_: bool = repairs[0].takes_features_
-        self.within_noise_: bool = all(repair.within_noise_ for repair in repairs)
-        self.costs_, self.frontier_ = each.table("costs_"), each.table("frontier_")
+    def _adopt(self, learnt: BinaryRepair | FindingRepairs) -> Self:
+        self.learnt_, self.findings_ = learnt, learnt.said
+        self.threshold_: Any = learnt.threshold
+        self.takes_features_, self.within_noise_ = learnt.takes_features, learnt.within_noise
+        self.costs_, self.frontier_ = learnt.costs, learnt.frontier
         return self
-
-    def _fit_shift(
-        self,
-        y_score: Any,
-        y: Any,
-        sensitive_features: Any,
-        features: Any,
-        patients: Any,
-        sample_weight: Any,
-    ) -> tuple[Cohort, ShiftFeatures | None]:
-        """Return all the rows, and their shift features if the gap called for any."""
-        self.labels_, truth = Labels.of(y, y_score, self.pos_label)
-        scores, n_rows = self.labels_.read(y_score, len(truth))[0], len(truth)
-        weights, ids = as_weights(sample_weight, n_rows), encode_patients(patients, n_rows)
-        counted = np.flatnonzero(weights)
-        _check_rows(scores[counted], truth[counted])
-        attributes = encode_attributes(sensitive_features, n_rows)
-        self.scale_, self.takes_features_ = Scale.of(scores), features is not None
-        coded = None if features is None else TableCoder.fit(features, n_rows)
-        cohort = Cohort(
-            self.scale_.logits(scores), truth, weights, ids, *distinct_groups(attributes)
-        )
-        weighed, cut = (
-            cohort.take(counted),
-            self._cut(scores[counted], truth[counted], weights[counted]),
-        )
-        self.goal_ = self._goal(cut)
-
-        exceeds_noise, self.frontier_ = unshifted(weighed, self.goal_)
-        self.within_noise_, auc = not exceeds_noise, self.frontier_["auc"].iloc[0]
-        self.known_: KnownAttributes | None = None
-        self.estimated_: EstimatedAttributes | None = None
-        self.shift_: Shift | None = None
-        table, logits = None, cohort.logits
-        if exceeds_noise and auc > 0.5:
-            if coded is None:
-                self.known_, table = KnownAttributes.fit(cohort, intersections=self.intersections)
-            else:
-                self.estimated_, table = EstimatedAttributes.fit(
-                    cohort, *coded, self._seed(), cut=self.goal_.cut,
-                    intersections=self.intersections,
-                )  # fmt: skip
-            self.shift_, self.frontier_ = fit_shift(weighed, table.take(counted), self.goal_)
-            logits = self.shift_.apply(logits, table) if self.shift_ else logits
-        self._set_output(logits[counted], weighed, cut)
-
-        before, after = scores >= cut, logits >= self.goal_.cut
-        self.costs_ = group_costs(truth, before, after, attributes, weights)
-        self.findings_ = findings.describe(
-            self.frontier_, self.costs_, self.goal_, within_noise=self.within_noise_
-        )
-        doubts = findings.doubts(self.threshold, cut, self.scale_, weighed, auc)
-        for doubt in doubts:
-            warnings.warn(doubt, FairregWarning, stacklevel=4)
-        self.findings_ += doubts
-        return cohort, table
-
-    def _cross_fitted(self, cohort: Cohort, table: ShiftFeatures, folds: int) -> Floats:
-        logits = cohort.logits.copy()
-        for kept, held in patient_folds(cohort.cells, cohort.patients, folds, self._seed()):
-            kept = kept[cohort.weights[kept] > 0]
-            if 0 < cohort.truth[kept].sum() < len(kept):
-                shift, _ = fit_shift(
-                    cohort.take(kept), table.take(kept), self.goal_, whole_path=False
-                )
-                logits[held] = (
-                    shift.apply(logits[held], table.take(held)) if shift else logits[held]
-                )
-        return self._probabilities(logits)
-
-    def _cut(self, scores: Floats, truth: NDArray[np.bool_], weights: Floats) -> float:
-        """The threshold before the repair, on the scores' own scale."""
-        rule = ThresholdRule.parse(self.threshold)
-        if rule.name == "fixed":
-            return rule.value
-        if rule.name == "prevalence":
-            return cut_admitting(scores, weights, float(np.average(truth, weights=weights)))
-        return cut_admitting(scores[truth], weights[truth], rule.value)
-
-    def _goal(self, cut: float) -> Goal:
-        default = BUDGET_WITHOUT_ATTRIBUTES if self.takes_features_ else 1.0
-        return Goal(
-            self.constraints,
-            bool(self.intersections),
-            bool(self.level_up),
-            default if self.max_auc_loss is None else self.max_auc_loss,
-            self.max_gap,
-            self.scale_.logits(np.array([cut])).item(),
-            ThresholdRule.parse(self.threshold).name == "sensitivity",
-        )
-
-    def _set_output(self, logits: Floats, cohort: Cohort, cut: float) -> None:
-        """Scores keep their own scale if nothing is shifted, or if the threshold is a number."""
-        fixed, top = ThresholdRule.parse(self.threshold).name == "fixed", self.scale_.top
-        if top is not None and (fixed or not self.changed_):
-            self.calibration_, self.threshold_ = None, cut / top
-        else:
-            self.calibration_ = calibrate(logits, cohort)
-            self.threshold_ = self._probabilities(np.array([self.goal_.cut])).item()
-
-    def _repair(self, scores: Floats, sensitive_features: Any, features: Any) -> Floats:
-        logits = self.scale_.logits(scores)
-        if self.shift_ is None:
-            return (
-                self._probabilities(logits) if self.scale_.top is None else scores / self.scale_.top
-            )
-        if self.estimated_ is not None:
-            table = self.estimated_.transform(features, logits)
-        else:
-            assert self.known_ is not None
-            table = self.known_.transform(sensitive_features, len(scores))
-        return self._probabilities(self.shift_.apply(logits, table))
-
-    def _probabilities(self, logits: Floats) -> Floats:
-        if self.calibration_ is not None:
-            return np.asarray(expit(self.calibration_[0] * logits + self.calibration_[1]))
-        # Rounding must not take a score that reaches the cut below the threshold.
-        found: Floats = expit(logits)
-        return np.where(logits >= self.goal_.cut, np.maximum(found, self.threshold_), found)
-
-    def _seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**31))
-
-
-def _check_rows(scores: Floats, truth: NDArray[np.bool_]) -> None:
-    if truth.all() or not truth.any():
-        raise InputError("The rows with a weight are all of one class. A repair needs two.")
-    if scores.min() < scores.max() and np.isin(scores, [0, 1]).all():
-        raise InputError(
-            "y_score holds only 0 and 1, which are decisions. A repair needs the scores behind "
-            "them, such as predict_proba's."
-        )
-
-
-_PLAIN = ("threshold_", "calibration_", "within_noise_", "takes_features_", "findings_")
-_PARTS: dict[str, Any] = {
-    "scale_": Scale,
-    "goal_": Goal,
-    "shift_": lambda coefficients, **more: Shift(np.array(coefficients), **more),
-    "known_": KnownAttributes,
-    "estimated_": lambda coder, **more: EstimatedAttributes(TableCoder(**coder), **more),
-}

@@ -277,7 +277,7 @@ def test_cross_fitting_keeps_a_rows_own_label_out_of_its_score(monkeypatch):
         fitted_on.append(set(cohort.patients))
         return fit_shift(cohort, *more, **options)
 
-    monkeypatch.setattr("fairreg_repair.scores.fit_shift", recording)
+    monkeypatch.setattr("fairreg_repair.binary.fit_shift", recording)
     fix = ScoreRepair()
     held_out = fix.cross_fit(score, y, sensitive_features=S, patients=np.arange(8000) // 4, folds=3)
     everyone, *folds = fitted_on
