@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from fairreg.nn.pooling import SlicePooling
 from fairreg.nn.runtime import Accelerated
 
+# CLIP lists this weight first but applies it last, also when it comes as a user's own module.
+OUTPUT_PROJECTION = "proj"
+
 
 class FineTuned(Accelerated):
     """A pretrained network that trains whole, or from the start of its `last_blocks` on."""
@@ -18,17 +21,18 @@ class FineTuned(Accelerated):
         super().__init__(network)
         self._fixed: list[nn.Module] = []
         if last_blocks is not None:
-            n_fixed = max(1, len(blocks := in_blocks(network)) - last_blocks)
-            for parameter in chain(*blocks[:n_fixed]):
+            layers = _layers_in_blocks(network)
+            n_fixed = max(1, len(layers) - last_blocks)
+            for parameter in chain(*_parameters(layers)[:n_fixed]):
                 parameter.requires_grad_(False)
-            self._fixed = list(chain(*_layers_in_blocks(network)[:n_fixed]))
+            fixed = dict.fromkeys(chain(*layers[:n_fixed]))
+            self._fixed = [layer for layer in fixed if all(m in fixed for m in layer.modules())]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        # Batch norm would go on changing in the blocks that are meant to stay as they are.
+        # The fixed blocks act as a frozen backbone: no dropout, and batch norm keeps its values.
         for layer in self._fixed:
-            if list(layer.buffers(recurse=False)) and not list(layer.children()):
-                layer.eval()
+            layer.eval()
         return self
 
 
@@ -49,12 +53,16 @@ def in_blocks(network: nn.Module) -> list[list[Tensor]]:
     A block is one of the repeated units, such as a residual block. Layers between blocks go with
     the one before. In a network that repeats nothing, each layer with a weight matrix is a block.
     """
+    return _parameters(_layers_in_blocks(network))
+
+
+def _parameters(layers_in_blocks: list[list[nn.Module]]) -> list[list[Tensor]]:
     blocks: list[list[Tensor]] = []
-    projections: list[Tensor] = []  # CLIP lists its output projection first.
-    for layers in _layers_in_blocks(network):
+    projections: list[Tensor] = []
+    for layers in layers_in_blocks:
         own = [named for layer in layers for named in layer.named_parameters(recurse=False)]
-        blocks.append([parameter for name, parameter in own if name != "proj"])
-        projections += [parameter for name, parameter in own if name == "proj"]
+        blocks.append([parameter for name, parameter in own if name != OUTPUT_PROJECTION])
+        projections += [parameter for name, parameter in own if name == OUTPUT_PROJECTION]
     blocks[-1] += projections
     return blocks
 

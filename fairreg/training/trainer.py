@@ -76,6 +76,7 @@ class Trainer:
         self._text = None if text is None else text.to(self.device)
         self._model, self._rows, self._feed, self._runtime = model, rows, feed, runtime
         self._validator, self._checkpoints, self._runs = validator, checkpoints, 0
+        self._users_recipe: Recipe | None = recipe  # The one that their arguments can change.
 
     @property
     def cell(self) -> Tensor:
@@ -161,10 +162,12 @@ class Trainer:
         feed = make_feed(encoder, rows.inputs, runtime, frozen=True)
         task = describe_task(rows, encoder, feed, self._text, runtime, frozen=True)
         reseed(self.seed, self.device)  # What follows is the same with a full or an empty cache.
-        return Trainer(
+        helper = Trainer(
             nn.Identity(), task, rows, feed, text=self._text, recipe=default_recipe(task),
             runtime=runtime, seed=self.seed, validator=None, checkpoints=None,
         )  # fmt: skip
+        helper._users_recipe = None
+        return helper
 
     @contextlib.contextmanager
     def above(self, backbone: nn.Module) -> Iterator[None]:
@@ -208,10 +211,10 @@ class Trainer:
         if self._runtime.shared:
             distributed.copy_from_leader(optimisation.modules.buffers())
         if not (total.isfinite() and optimisation.is_finite()):
+            rate = f"lr (now {self.recipe.lr:g}) or " if self.recipe is self._users_recipe else ""
             raise TrainingError(
                 f"The loss or its gradient became NaN or infinite in epoch {self.epoch + 1}. Lower "
-                f"lr (now {self.recipe.lr:g}) or the weight of the method's penalty, or set "
-                "precision='float32'."
+                f"{rate}the weight of the method's penalty, or set precision='float32'."
             )
         return float(total) / n_batches
 

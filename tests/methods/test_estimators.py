@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import fairreg
 from fairreg import ERMClassifier, FCROClassifier, FRPClassifier, InputError
 from fairreg.errors import TrainingError
-from samples import Counting, images, table
+from samples import Counting, Interrupted, images, table
 
 LEADING = [ERMClassifier, FRPClassifier, FCROClassifier]
 MINIBATCH = "Repeating a row changes the batches and their number; a weight does not."
@@ -183,28 +183,18 @@ def test_finetuning_trains_a_copy_of_the_backbone(method):
     assert fairreg.checksum(encoder.backbone()) == before
 
 
-class Interrupted(FCROClassifier):
-    budget = None
-
-    def penalties(self, *arguments):
-        Interrupted.budget -= 1
-        if Interrupted.budget < 0:
-            raise KeyboardInterrupt
-        return super().penalties(*arguments)
-
-
-def test_a_fit_resumes_from_its_last_finished_epoch(tmp_path):
+def test_a_fit_resumes_from_its_last_finished_epoch(tmp_path, monkeypatch):
     X, y, S = images(64)
     clf = Interrupted(
         encoder=Counting(), finetune=True, end_to_end=True, epochs=4, checkpoint=tmp_path,
         selection="top-five", batch_size=32,
     )  # fmt: skip
     arguments = {"sensitive_features": S, "validation": (X, y, S)}
-    Interrupted.budget = 8  # Two batches an epoch.
+    monkeypatch.setattr(Interrupted, "calls_left", 8)  # Two batches an epoch.
     whole = clf.fit(X, y, **arguments).predict_proba(X)
-    Interrupted.budget = 5
+    Interrupted.calls_left = 5
     with pytest.raises(KeyboardInterrupt):
         clf.fit(X, y, **arguments)
-    Interrupted.budget = 4
+    Interrupted.calls_left = 4
     assert (clf.fit(X, y, **arguments).predict_proba(X) == whole).all()
     assert not list(tmp_path.iterdir())

@@ -113,3 +113,15 @@ def command(code, *arguments):
     ]
     prelude = f"import sys; sys.path[:0] = {folders!r}\n"
     return [sys.executable, "-c", prelude + code, *map(str, arguments)]
+
+
+class Interrupted(fairreg.FCROClassifier):
+    """Stops as Ctrl-C would, once its penalties have been computed `calls_left` times."""
+
+    calls_left = float("inf")
+
+    def penalties(self, *arguments):
+        Interrupted.calls_left -= 1
+        if Interrupted.calls_left < 0:
+            raise KeyboardInterrupt
+        return super().penalties(*arguments)

@@ -11,7 +11,7 @@ from torch import nn
 import fairreg
 from fairreg.nn.finetuning import FineTuned, in_blocks
 from fairreg.nn.pooling import SlicePooling
-from samples import images
+from samples import Interrupted, images
 
 X, y, S = images(64)
 
@@ -157,16 +157,6 @@ def test_fcros_losses_reach_the_backbone_only_end_to_end(end_to_end):
     assert not torch.equal(weak.model_.head.weight, strong.model_.head.weight)
 
 
-class Interrupted(fairreg.FCROClassifier):
-    calls_left = float("inf")
-
-    def penalties(self, *arguments):
-        Interrupted.calls_left -= 1
-        if Interrupted.calls_left < 0:
-            raise KeyboardInterrupt
-        return super().penalties(*arguments)
-
-
 def test_fcro_resumes_above_its_fine_tuned_backbone(tmp_path, monkeypatch):
     def fit(**params):
         encoder = fairreg.ModuleEncoder(network())
@@ -239,3 +229,19 @@ def test_batch_norm_without_weights_stays_fixed_with_its_block():
     norms = nn.BatchNorm1d(4, affine=False), nn.BatchNorm1d(4, affine=False)
     FineTuned(nn.Sequential(nn.Linear(3, 4), norms[0], nn.Linear(4, 4), norms[1]), 1).train()
     assert [norm.training for norm in norms] == [False, True]
+
+
+def test_dropout_rests_in_the_fixed_blocks_only():
+    model = timm.create_model("vit_tiny_patch16_224", depth=3, drop_path_rate=0.5)
+    FineTuned(model, 1).train()
+    assert [{m.training for m in block.modules()} for block in model.blocks] == [
+        {False}, {False}, {True}
+    ]  # fmt: skip
+    assert model.training
+
+
+@pytest.mark.parametrize("end_to_end", [False, True])
+def test_a_nan_is_blamed_on_lr_only_in_a_stage_that_it_sets(end_to_end):
+    with pytest.raises(fairreg.TrainingError, match="the weight of the method's penalty") as raised:
+        fitted("fcro", lambda_row=1e300, end_to_end=end_to_end)
+    assert ("Lower lr" in str(raised.value)) == end_to_end
