@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from fairreg.data.groups import as_vector
 from fairreg.errors import InputError, unknown_name
 from fairreg.metrics.by_finding import combine, each_finding
 from fairreg.metrics.metric import Metric, get_metric, metric_name
+
+SCORING_METHODS = ("predict_proba", "decision_function")
 
 
 def make_scorer(
@@ -39,29 +42,29 @@ def make_scorer(
     """
     record = get_metric(metric)
     levels = [prot_attr] if isinstance(prot_attr, str) else prot_attr
-    scorer = sklearn.metrics.make_scorer(
+    make = partial(
+        sklearn.metrics.make_scorer,
         _Checked(record, metric_name(metric), levels),
-        response_method=("predict_proba", "decision_function")
-        if record.takes == "scores"
-        else "predict",
         greater_is_better=record.greater_is_better,
         **options,
     )
+    takes_scores = record.takes == "scores"
+    scorer = make(response_method=SCORING_METHODS if takes_scores else "predict")
     # The request outlives the context, so the scorer works whenever routing is switched on.
     with sklearn.config_context(enable_metadata_routing=True):
         scorer.set_score_request(sensitive_features=levels is None)
-    return _WithClasses(scorer) if record.takes == "scores" else scorer
+    return _WithClasses(scorer, make(response_method="predict")) if takes_scores else scorer
 
 
 class _WithClasses:
     """Tells the metric all the estimator's classes, since a fold's own labels may lack some."""
 
-    def __init__(self, scorer: Any) -> None:
-        self.scorer = scorer
+    def __init__(self, scorer: Any, of_findings: Any) -> None:
+        self.scorer, self.of_findings = scorer, of_findings
 
     def __call__(self, estimator: Any, X: Any, y_true: Any, **metadata: Any) -> float:
         if holds_findings(y_true):
-            return float(self.scorer(_FindingScores(estimator), X, y_true, **metadata))
+            return float(self.of_findings(_FindingScores(estimator), X, y_true, **metadata))
         classes, labels = getattr(estimator, "classes_", ()), as_vector(y_true, "y")
         if len(classes) > 2 and set(labels) < set(classes):
             index = y_true.index if isinstance(y_true, pd.Series | pd.DataFrame) else None
@@ -81,12 +84,12 @@ class _WithClasses:
 
 
 class _FindingScores(BaseEstimator):
-    """It is no classifier, since scikit-learn would take two findings for two classes."""
+    """Predicts the scores, since scikit-learn would take two findings for two classes."""
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict(self, X: Any) -> Any:
         scoring = getattr(self.estimator, "predict_proba", None) or self.estimator.decision_function
         scores, names = scoring(X), getattr(self.estimator, "classes_", None)
         return pd.DataFrame(scores, columns=names) if isinstance(names, np.ndarray) else scores

@@ -30,6 +30,8 @@ class TimmEncoder(PretrainedEncoder):
         config = self.network.pretrained_cfg
         data = resolve_model_data_config(self.network)
         n_channels, height, width = data["input_size"]
+        # In timm 1.0.30, a config may keep three channels for a network that takes one.
+        n_channels = getattr(self.network, "in_chans", n_channels)
         warn_unless_square(self.name, height, width)
         mean, std = (_three_channels(data[key], n_channels) for key in ("mean", "std"))
         described = {
