@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -48,7 +49,7 @@ def main(arguments: list[str] | None = None) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # A label must not crash an ASCII terminal.
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = partial(_show_warning, set())
         try:
             app(arguments, prog_name="fairreg")
         except (FairregError, OSError) as error:
@@ -56,5 +57,7 @@ def main(arguments: list[str] | None = None) -> None:
             raise SystemExit(1) from None
 
 
-def _show_warning(message: Warning | str, *location: Any, **more: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+def _show_warning(shown: set[str], message: Warning | str, *location: Any, **more: Any) -> None:
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"Warning: {message}", file=sys.stderr)

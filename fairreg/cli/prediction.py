@@ -39,6 +39,9 @@ def predict(
 ) -> None:
     """Write the table's rows again, in order, with the model's scores and predictions."""
     check_file(out, table, model)
+    if out.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".parquet", ".pq"):
+        note = f"{out} will hold CSV text, whatever its suffix. Rename it to .csv to open it."
+        print_notes([note], file=sys.stderr)
     from fairreg.data.model_file import table_options
     from fairreg.datasets.attributes import read_attributes_like
     from fairreg.datasets.folders import list_folder

@@ -1,9 +1,12 @@
 """Reads the classes out of the names of score columns, such as ``score_ill`` and ``p(well)``."""
 
 import re
+import warnings
 from collections.abc import Callable, Collection, Hashable
 from itertools import takewhile
 from typing import Any
+
+from fairreg.errors import FairregWarning
 
 
 def strip_shared(
@@ -36,6 +39,29 @@ def mentioned_class(header: str, classes: Collection[Any]) -> Any:
         if isinstance(c, str) and _words(c).strip() and _words(c) in _words(header)
     ]
     return max(named, key=len, default=None)
+
+
+def mentioned_classes(headers: list[str], classes: Collection[Any]) -> list[Any]:
+    """The class that each header mentions, with a warning if more words may make it another's.
+
+    Beside ``score_Mass``, ``score_Pericardial_Effusion`` may not be the score of ``Effusion``.
+    """
+    named = [mentioned_class(header, classes) for header in headers]
+    other_words = {
+        header: set(_words(header).replace(_words(label), " ", 1).split())
+        for header, label in zip(headers, named, strict=True)
+        if label is not None
+    }
+    for header, label in zip(headers, named, strict=True):
+        is_only_one = label is not None and named.count(label) == 1
+        if is_only_one and any(words < other_words[header] for words in other_words.values()):
+            warnings.warn(
+                f"The column {header!r} is taken for {label!r}. If it means something else, "
+                "rename it or leave it out.",
+                FairregWarning,
+                stacklevel=2,
+            )
+    return named
 
 
 def _words(text: str) -> str:

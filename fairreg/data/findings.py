@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairreg.data.class_columns import mentioned_class, shared_length, spelling_key, strip_shared
+from fairreg.data.class_columns import mentioned_classes, shared_length, spelling_key, strip_shared
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
 from fairreg.data.groups import MAX_CLASSES, MISSING, Codes
 from fairreg.errors import InputError, preview
@@ -99,10 +99,10 @@ def findings_named(findings: list[Any], headers: list[Any]) -> list[Any]:
 
 def _named(findings: list[Any], headers: list[Any]) -> list[Any]:
     spelt, by_key = list(map(str, headers)), {spelling_key(name): name for name in findings}
-    return [
-        by_key.get(spelling_key(core), mentioned_class(header, findings))
-        for core, header in zip(strip_shared(spelt, by_key, spelling_key), spelt, strict=True)
-    ]
+    pairs = zip(
+        strip_shared(spelt, by_key, spelling_key), mentioned_classes(spelt, findings), strict=True
+    )
+    return [by_key.get(spelling_key(core), mentioned) for core, mentioned in pairs]
 
 
 def _without_shared_words(names: list[str]) -> list[str]:

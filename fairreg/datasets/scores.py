@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.data.class_columns import mentioned_class, strip_shared
+from fairreg.data.class_columns import mentioned_class, mentioned_classes, strip_shared
 from fairreg.datasets.labels import has_finding
 from fairreg.datasets.tables import Table
 from fairreg.datasets.words import Column, find_value, meaning
@@ -33,9 +33,9 @@ def read_scores(
         return scores, None
     named = _class_names(headers, classes)
     found = [find_value(name, pd.Series(classes)) for name in named]
-    mentioned = [mentioned_class(header, classes) for header in headers]
-    if all(label is None for label in found) and all(mentioned.count(c) == 1 for c in classes):
-        found = mentioned
+    if all(label is None for label in found):
+        mentioned = mentioned_classes(headers, classes)
+        found = mentioned if all(mentioned.count(c) == 1 for c in classes) else found
     unscored = [label for label in classes if label not in found]
     if not unscored:
         order = [found.index(label) for label in classes]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairreg.data.class_columns import mentioned_class, spelling_key, strip_shared
+from fairreg.data.class_columns import mentioned_classes, spelling_key, strip_shared
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
 from fairreg.data.findings import findings_table, in_order_of
 from fairreg.data.groups import Floats, check_length
@@ -138,8 +138,8 @@ def _match_names(classes: list[Any], names: list[Any]) -> list[Any] | None:
     if stripped != spelt and stripped == list(map(str, range(len(names)))):
         return None
     found = [
-        by_key.get(spelling_key(name), mentioned_class(header, classes))
-        for name, header in zip(stripped, spelt, strict=True)
+        by_key.get(spelling_key(name), mentioned)
+        for name, mentioned in zip(stripped, mentioned_classes(spelt, classes), strict=True)
     ]
     if all(found.count(label) == 1 for label in classes):
         return [

@@ -79,6 +79,19 @@ def test_listed_findings_that_the_model_lacks_are_named(run, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("header", "doubted"), [("score_Pericardial_Effusion", True), ("score_effusion", False)]
+)
+def test_a_column_that_may_name_another_finding_is_doubted(cli, rows, tmp_path, header, doubted):
+    names = {"score_Effusion": header, "score_Pleural thickening": "score_Pleural_Thickening"}
+    rows.rename(columns=names).to_csv(tmp_path / "t.csv", index=False)
+    flags = [*LISTS, "--score", "score_*", *WHO, "--out", tmp_path / "out"]
+    status, printed, errors = cli("audit", tmp_path / "t.csv", *flags)
+    assert status == 0
+    assert (printed + errors).count(" is taken for ") == doubted
+    assert (f"{header!r} is taken for 'Effusion'" in printed + errors) == doubted
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
         ([*LISTS, "--score", "x0,x1,x2"], "score_NAME"),

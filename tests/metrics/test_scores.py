@@ -224,3 +224,9 @@ def test_the_other_classs_scores_get_a_caution_and_guessing_does_not():
     with pytest.warns(fairreg.FairregWarning, match="rank 1 backwards: the AUC is 0.1"):
         fairreg.audit(y, 1 - score, sensitive_features=sex, n_boot=99)
     assert fairreg.audit(y, rng.random(400), sensitive_features=sex, n_boot=99).cautions == ()
+
+
+def test_a_column_that_may_name_another_class_is_doubted():
+    scores = pd.DataFrame({"p_nevus": [0.9, 0.2], "p_non_melanoma": [0.1, 0.8]})
+    with pytest.warns(fairreg.FairregWarning, match="'p_non_melanoma' is taken for 'melanoma'"):
+        fairreg.metrics.auc(["nevus", "melanoma"], scores)
