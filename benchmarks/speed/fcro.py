@@ -17,7 +17,7 @@ import fairreg
 from timing import BASELINES, DEVICE, MIXED, RUNTIME, announce, fastest, jpeg_files, labels, now
 
 BATCH = 16 if DEVICE.type == "cpu" else 128
-STEPS = 4
+STEPS = 6 if DEVICE.type == "cpu" else 64
 TICKS: list[float] = []
 
 
@@ -61,10 +61,10 @@ def plain_recipe() -> Callable[[bool], None]:
 def main() -> None:
     announce(f"FCRO, DenseNet-121, batches of {BATCH}")
     clf: Any = Clocked(
-        encoder=Untrained("densenet121"), finetune=True, batch_size=BATCH, epochs=STEPS,
+        encoder=Untrained("densenet121"), finetune=True, batch_size=BATCH, epochs=1,
         lr=1e-4, end_to_end=True, sensitive_epochs=1, verbose=False,
     )  # fmt: skip
-    count = BATCH if DEVICE.type == "cpu" else 16 * BATCH
+    count = STEPS * BATCH
     y, S = labels(count)
     with jpeg_files(count) as paths:
         clf.fit(paths, y, sensitive_features=S)

@@ -89,16 +89,19 @@ def plain_step_seconds(clip: Any, paths: Sequence[Path]) -> list[float]:
 
 
 def step_seconds(clf: Any, paths: Sequence[Path], y: Any, S: Any) -> float:
-    """The median step of a fit."""
+    """The median step of a fit. Rows are repeated, so that few steps begin an epoch."""
+    rows = np.arange(16 * BATCH) % len(paths)
     TICKS.clear()
-    clf.fit(paths, y, sensitive_features=S)
+    clone(clf).set_params(epochs=2).fit(
+        np.take(paths, rows), y.take(rows, axis=0), sensitive_features=S[rows]
+    )
     return statistics.median(b - a for a, b in itertools.pairwise(TICKS))
 
 
 def print_findings(clf: Any, paths: Sequence[Path], S: Any) -> None:
     present = np.random.default_rng(0).integers(2, size=(len(paths), len(FINDINGS)))
     table = pd.DataFrame(present, columns=FINDINGS)
-    one, many = (step_seconds(clone(clf), paths, y, S) for y in (table["edema"], table))
+    one, many = (step_seconds(clf, paths, y, S) for y in (table["edema"], table))
     print(f"A step with {len(FINDINGS)} findings takes {many / one:.1f} times a step with one")
 
 
@@ -107,10 +110,15 @@ def print_profile(clf: Any) -> None:
     graph, synthesis = modules = relational_modules()
     model, nodes = clf.model_.to(DEVICE), F.normalize(torch.randn(BATCH, 512, device=DEVICE))
     optimizer = clf.recipe_.make_optimizer(modules.parameters(), 0.002)
+
+    def prompt_maps() -> None:
+        synthesis.zero_grad()
+        synthesis(nodes, nodes).sum().backward()
+
     parts = {
         "text tower": lambda: model.tower(model.context).sum().backward(),
         "graph": lambda: graph(nodes, torch.rand(BATCH, 5, device=DEVICE)).sum().backward(),
-        "prompt maps": lambda: synthesis(nodes, nodes).sum().backward(),
+        "prompt maps": prompt_maps,
         "optimiser": optimizer.step,
     }
     with RUNTIME.active():
@@ -135,8 +143,9 @@ def main() -> None:
     count = BATCH if DEVICE.type == "cpu" else 32 * BATCH
     y, S = labels(count)
     with jpeg_files(count) as paths:
-        clf: Any = Clocked(encoder=encoder, views=VIEWS, epochs=12, verbose=False)
-        encoder.fingerprint  # noqa: B018 (loads the network, which is no part of a pass)
+        clf: Any = Clocked(encoder=encoder, views=VIEWS, epochs=1, verbose=False)
+        with empty_cache():  # What happens once in a program must not be scaled up.
+            clf.fit(paths[:4], y[:4], sensitive_features=S[:4])
         with empty_cache():
             cold = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
             warm = seconds(lambda: clf.fit(paths, y, sensitive_features=S))

@@ -1,9 +1,11 @@
 """The relational graph over a batch, and the prompt that it makes (Algorithm 1, lines 3 to 18)."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fairreg_frp import poincare
 
@@ -76,6 +78,33 @@ class Graph(nn.Module):
         return poincare.log0(points, c)
 
 
+class PromptMap(nn.Linear):
+    """A linear map of one vector, whose weight's gradient reuses its memory at every step.
+
+    On CLIP that gradient is 32 MB. A CPU takes ten times as long to allocate it as to fill it.
+    """
+
+    spare: Tensor
+
+    def __init__(self, dim: int, n_outputs: int) -> None:
+        super().__init__(dim, n_outputs)
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)  # Training starts as CoOp.
+        self.register_buffer("spare", torch.zeros_like(self.weight), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output = F.linear(x, self.weight.detach(), self.bias)
+        if output.requires_grad:
+            output.register_hook(partial(self._accumulate, x.detach()))
+        return output
+
+    def _accumulate(self, x: Tensor, gradient: Tensor) -> None:
+        if self.weight.grad is None:
+            self.weight.grad = torch.outer(gradient, x, out=self.spare)
+        else:
+            self.weight.grad.addr_(gradient, x)
+
+
 class PromptSynthesis(nn.Module):
     """Pools a batch into one shift of the context: (P_img + P_text) / 2."""
 
@@ -84,10 +113,8 @@ class PromptSynthesis(nn.Module):
         self.dim, self.shape = dim, shape
         self.attention = nn.MultiheadAttention(dim, num_heads=math.gcd(dim, 4))
         self.norm = nn.LayerNorm(dim)
-        self.from_images = nn.Linear(dim, shape.numel())
-        self.from_graph = nn.Linear(dim, shape.numel())
-        for parameter in [*self.from_images.parameters(), *self.from_graph.parameters()]:
-            nn.init.zeros_(parameter)  # Training starts as CoOp.
+        self.from_images = PromptMap(dim, shape.numel())
+        self.from_graph = PromptMap(dim, shape.numel())
 
     def forward(self, images: Tensor, related: Tensor) -> Tensor:
         # Without notes the two parts are the same, and this is self-attention.

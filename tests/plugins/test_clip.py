@@ -237,3 +237,14 @@ def test_frozen_weights_are_cast_once_with_the_same_result(clip):
     encode(True)
     assert first
     assert list(map(id, first)) == list(map(id, runtime.cast_weights.values()))
+
+
+@pytest.mark.parametrize("quick_gelu", [False, True])
+def test_the_frozen_tower_has_the_features_and_gradients_of_the_whole_one(quick_gelu):
+    model = open_clip.CLIP(**TINY_CLIP, quick_gelu=quick_gelu).eval()
+    frozen, pixels = fairreg.CLIPEncoder(model).backbone(), torch.randn(2, 3, 16, 16)
+    with torch.no_grad():
+        torch.testing.assert_close(frozen(pixels), model.visual(pixels))
+    pixels.requires_grad_()  # As for Grad-CAM.
+    ours, whole = (torch.autograd.grad(net(pixels).sum(), pixels) for net in (frozen, model.visual))
+    torch.testing.assert_close(ours, whole)

@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 import fairreg
 from fairreg import FRPClassifier
 from fairreg_frp import method, poincare
-from fairreg_frp.graph import Modulator
+from fairreg_frp.graph import Modulator, PromptMap
 from fairreg_frp.subgroups import variance
 from samples import images, table
 
@@ -148,3 +148,19 @@ def test_the_papers_preset_is_the_published_objective_and_gives_way_to_arguments
     assert (scores(preset="paper", memory=True) == scores(**published | {"memory": True})).all()
     with pytest.raises(fairreg.InputError, match="preset must be None or 'paper', not 'Paper'"):
         scores(preset="Paper")
+
+
+def test_a_prompt_map_has_a_linear_layers_gradients_in_memory_that_it_reuses():
+    ours, plain, places = PromptMap(3, 5), torch.nn.Linear(3, 5), set()
+    ours.load_state_dict(plain.state_dict())
+    for uses in (1, 2, 1):
+        rows, found = torch.randn(uses, 3, requires_grad=True), []
+        for layer in (ours, plain):
+            layer.zero_grad()
+            rows.grad = None
+            wanted = [rows, *layer.parameters()]
+            sum(layer(row).square().sum() for row in rows).backward(inputs=wanted)
+            found.append([tensor.grad for tensor in wanted])
+        torch.testing.assert_close(*found)
+        places.add(ours.weight.grad.data_ptr())
+    assert places == {ours.spare.data_ptr()}

@@ -26,7 +26,7 @@ from fairreg import (
 )
 from fairreg.nn import Features
 from fairreg_encoders.clip import tokenizer_files
-from fairreg_encoders.clip.last_block import class_token_only
+from fairreg_encoders.clip.frozen_tower import lightened
 from fairreg_encoders.clip.prompt_tokens import lay_out, lay_out_unmeasured
 from fairreg_encoders.clip.tags import activation_mismatch, warn_about_file
 from fairreg_encoders.clip.text import TextPrompts, TrainableText, encode_tokens
@@ -140,7 +140,7 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         return Features(pooled(visual), dim=self.state["dim"])
 
     def backbone(self) -> nn.Module:
-        return pooled(class_token_only(self.network.visual))
+        return pooled(lightened(self.network.visual))
 
     @property
     def logit_scale(self) -> float:
