@@ -93,7 +93,7 @@ def step_seconds(clf: Any, paths: Sequence[Path], y: Any, S: Any) -> float:
     rows = np.arange(16 * BATCH) % len(paths)
     TICKS.clear()
     clone(clf).set_params(epochs=2).fit(
-        np.take(paths, rows), y.take(rows, axis=0), sensitive_features=S[rows]
+        [paths[row] for row in rows], y.take(rows, axis=0), sensitive_features=S[rows]
     )
     return statistics.median(b - a for a, b in itertools.pairwise(TICKS))
 

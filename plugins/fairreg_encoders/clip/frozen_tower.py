@@ -30,7 +30,7 @@ class _ClassToken(nn.Module):
         return at_tokens(self.block, x, slice(1), attn_mask)
 
 
-class _InPlaceQuickGELU(QuickGELU):  # type: ignore[misc]
+class _InPlaceQuickGELU(QuickGELU):
     """open_clip's makes three more copies of a block's largest tensor, each in fresh memory."""
 
     def forward(self, x: Tensor) -> Any:
