@@ -90,7 +90,7 @@ def plain_step_seconds(clip: Any, paths: Sequence[Path]) -> list[float]:
 
 def step_seconds(clf: Any, paths: Sequence[Path], y: Any, S: Any) -> float:
     """The median step of a fit. Rows are repeated, so that few steps begin an epoch."""
-    rows = np.arange(16 * BATCH) % len(paths)
+    rows = [row % len(paths) for row in range(16 * BATCH)]
     TICKS.clear()
     clone(clf).set_params(epochs=2).fit(
         [paths[row] for row in rows], y.take(rows, axis=0), sensitive_features=S[rows]
