@@ -1,4 +1,4 @@
-"""Fine-tuning against frozen features: ResNet-18 at 96 px, on 60/40 splits of HAM10000."""
+"""Fine-tuning against frozen features, on 60/40 splits of HAM10000."""
 
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ def models() -> dict[str, Any]:
     variants = {
         "erm, fine-tuned": ("erm", True),
         "fcro, fine-tuned": ("fcro", True),
+        "erm, last two blocks": ("erm", "last:2"),
         "erm, frozen": ("erm", False),
         "fcro, frozen": ("fcro", False),
     }
@@ -27,4 +28,16 @@ def models() -> dict[str, Any]:
 
 
 def against_frozen(folder: Path) -> pd.DataFrame:
+    """ResNet-18 at 96 px."""
     return tabulate(ham10000_images(folder), models(), SPLITS)[SHOWN]
+
+
+def transformer(folder: Path) -> pd.DataFrame:
+    """ERM on the default backbone, at 84 px and on one split."""
+    encoder = fairreg.HuggingFaceEncoder("facebook/dinov2-small", size=84)
+    variants = {
+        label: fairreg.ERMClassifier(encoder=encoder, finetune=finetune, verbose=False)
+        for label, finetune in [("erm, fine-tuned", True), ("erm, frozen", False)]
+    }
+    table = tabulate(ham10000_images(folder), variants, range(100, 101))
+    return table[SHOWN].drop(columns="change")

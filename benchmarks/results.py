@@ -3,7 +3,7 @@
     python benchmarks/results.py DATA_FOLDER [NAME ...]
 
 Each stands between the comments <!-- NAME --> and <!-- end -->. With no NAME, all are rebuilt,
-which takes about four hours on two cores.
+which takes about six hours on two cores.
 """
 
 import re
@@ -18,6 +18,7 @@ import findings
 import finetuning
 import pandas as pd
 import peers
+import real_clip
 import report_picture
 import studies
 import study_simulation
@@ -39,6 +40,7 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "findings-audits": lambda data: findings.audits(),
     "backbones": backbones.on_chest_x_rays,
     "finetuning": finetuning.against_frozen,
+    "finetuning-transformer": finetuning.transformer,
     "report": report_picture.first_screen,
     "yardstick-ham10000": lambda data: fairer.targets(ham10000(data)),
     "yardstick-adult": lambda data: fairer.targets(adult(data)),
@@ -46,6 +48,7 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "peers-adult": lambda data: peers.beside_fairlearn(adult(data)),
     "unseen-site": unseen_site.at_rosendahl,
     "frp": fairer.frp,
+    "real-clip": real_clip.on_skin_lesions,
     "fcro": fairer.fcro,
     "attributes": lambda data: fairer.attributes(),
     "sizes": lambda data: fairer.sizes(),

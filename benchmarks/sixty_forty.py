@@ -47,10 +47,16 @@ def ham10000_images(folder: Path) -> Dataset:
 def ham10000(folder: Path) -> Dataset:
     """DINOv2-small's pooled output for those rows."""
     data = ham10000_images(folder)
-    encoder, inputs = fairreg.HuggingFaceEncoder("facebook/dinov2-small"), as_inputs(data.X)
+    encoder = fairreg.HuggingFaceEncoder("facebook/dinov2-small")
+    return replace(data, X=encoded(data, encoder, "float32"))
+
+
+def encoded(data: Dataset, encoder: fairreg.Encoder, precision: str = "auto") -> np.ndarray:
+    """The images' frozen features, which also stay in the cache."""
+    inputs = as_inputs(data.X)
     encoder.state = encoder.prepare(inputs.rows)
-    runtime = choose_runtime("auto", "float32", images=True, verbose=True)
-    return replace(data, X=frozen_features(encoder, inputs, 1, runtime)[0].numpy())
+    runtime = choose_runtime("auto", precision, images=True, verbose=True)
+    return frozen_features(encoder, inputs, 1, runtime)[0].numpy()
 
 
 def adult(folder: Path) -> Dataset:
