@@ -8,7 +8,7 @@ from sixty_forty import encoded, ham10000_images, tabulate
 
 import fairreg
 
-SPLITS = range(1)
+SPLITS = range(3)
 SHOWN = ["AUC", "gap", "change", "sensitivity"]
 ENCODER = "clip:ViT-B-16-quickgelu/openai"
 CLASS_NAMES = ["benign skin lesion", "malignant skin lesion"]
@@ -18,6 +18,7 @@ def models() -> dict[str, Any]:
     named = {"class_names": CLASS_NAMES}
     variants: dict[str, tuple[str, dict[str, Any]]] = {
         "erm": ("erm", {}),
+        "coop": ("coop", named),
         "frp": ("frp", named),
         "frp, paper": ("frp", named | {"preset": "paper"}),
         "fcro": ("fcro", {}),
