@@ -21,6 +21,7 @@ from samples import Counting, command, images, python, table
 
 X, y, S = table(600)
 QUICK = {"settings": {"epochs": 2}, "seeds": 2, "n_jobs": 1}
+RAY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def run(methods, **options):
@@ -305,10 +306,28 @@ run(["erm", "fcro"], n_jobs=2, backend="ray", out=sys.argv[1] + "/ray")
 run([Elsewhere(parent=os.getpid())], n_jobs=1, backend="ray")
 ray.shutdown()
 """
-    loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    python(code, tmp_path, env=os.environ | loopback)
+    python(code, tmp_path, env=os.environ | RAY_ON_LOOPBACK)
     run(["erm", "fcro"], out=tmp_path / "serial")
     assert (
         len({(tmp_path / name / "results.csv").read_text() for name in ("serial", "local", "ray")})
         == 1
     )
+
+
+@pytest.mark.long
+def test_ray_gives_its_only_gpu_to_each_trial_in_turn(tmp_path):
+    # Ray schedules a declared GPU even where there is none.
+    code = """
+import ray, fairreg
+from test_compare import run
+class OnTheGpu(fairreg.ERMClassifier):
+    def build(self, task):
+        assert len(ray.get_gpu_ids()) == 1
+        return super().build(task)
+ray.init(address="local", num_cpus=2, num_gpus=1, include_dashboard=False,
+         _node_ip_address="127.0.0.1", object_store_memory=10**8)
+run([OnTheGpu()], n_jobs=2, backend="ray", out=sys.argv[1])
+ray.shutdown()
+"""
+    python(code, tmp_path, env=os.environ | RAY_ON_LOOPBACK, timeout=600)
+    assert pd.read_csv(tmp_path / "results.csv")["repeats"].max() == 2
