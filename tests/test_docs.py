@@ -47,6 +47,7 @@ def test_the_tutorial_ends_fairer_on_new_patients_by_both_routes():
     assert_fairer(change, page["search"].max_auc_loss)
 
 
+@pytest.mark.long
 def test_the_notebook_goes_from_an_audit_to_a_report():
     names = {}
     for cell in json.loads((ROOT / "docs/walkthrough.ipynb").read_text())["cells"]:

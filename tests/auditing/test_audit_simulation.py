@@ -62,6 +62,7 @@ def test_a_fair_model_raises_few_alarms(case):
     assert too_many_alarms(p_values * 0.05 / 0.125)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", QUICK_CASES, ids=str)
 def test_coverage_and_power(case):
     rates = simulation["simulate"](case, PAIRED_DATASETS, n_boot=99)

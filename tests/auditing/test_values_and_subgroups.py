@@ -74,6 +74,7 @@ def test_too_few_rows_give_no_rule_and_say_so():
     assert found.table.empty and "no rule to test" in found.to_html()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("rows_each", [1, 4])
 @pytest.mark.parametrize("study", simulation["STUDIES"])
 @pytest.mark.parametrize("n_datasets", [20, pytest.param(400, marks=pytest.mark.slow)])

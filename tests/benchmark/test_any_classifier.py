@@ -60,6 +60,7 @@ class DecidesByGroup(Centred):
         return self.model_.predict_proba(X)
 
 
+@pytest.mark.long
 def test_a_strangers_plain_classifier_is_listed_created_compared_and_searched(plugin):
     plugin("debiaser", Spec("centred", Centred), Spec("by-group", DecidesByGroup))
     assert isinstance(fairreg.create("centred"), Centred)

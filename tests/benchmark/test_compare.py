@@ -1,7 +1,9 @@
+import inspect
 import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -213,16 +215,16 @@ def test_a_failed_trial_is_reported_and_the_others_go_on():
     assert study.notes[0].startswith("fcro failed in 2 of its trials: rank must be")
 
 
-def test_each_image_is_encoded_once(empty_cache):
+def run_on_images(methods, **options):
     pixels, labels, attributes = images(200)
-    Counting.seen = 0
-    run(
-        ["erm", "frp", LinearSVC()],
-        X=pixels,
-        y=labels,
-        sensitive_features=attributes,
-        encoder=Counting(),
+    return run(
+        methods, X=pixels, y=labels, sensitive_features=attributes, encoder=Counting(), **options
     )
+
+
+def test_each_image_is_encoded_once(empty_cache):
+    Counting.seen = 0
+    run_on_images(["erm", "frp", LinearSVC()])
     assert Counting.seen == 200
 
 
@@ -255,6 +257,7 @@ def start_sweep(folder, seeds, n_jobs):
     return process
 
 
+@pytest.mark.long
 def test_a_killed_sweep_resumes(tmp_path, monkeypatch):
     process = start_sweep(tmp_path, seeds=8, n_jobs=1)
     process.kill()
@@ -276,6 +279,7 @@ def test_a_killed_sweep_resumes(tmp_path, monkeypatch):
         assert ran, f"a stale trial was reused for {list(change)}"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)]
 )
@@ -331,3 +335,23 @@ ray.shutdown()
 """
     python(code, tmp_path, env=os.environ | RAY_ON_LOOPBACK, timeout=600)
     assert pd.read_csv(tmp_path / "results.csv")["repeats"].max() == 2
+
+
+@pytest.mark.long
+def test_ray_caches_features_in_its_workers_precision_only(empty_cache):
+    code = """
+import ray, torch
+from fairreg.nn import runtime
+from test_compare import run_on_images
+runtime._fastest_dtype = lambda device: torch.float16  # On the head node, and on no worker.
+ray.init(address="local", num_cpus=2, include_dashboard=False,
+         _node_ip_address="127.0.0.1", object_store_memory=10**8)
+run_on_images(["erm"], backend="ray")
+ray.shutdown()
+"""
+    support = {"PYTHONPATH": str(Path(inspect.getfile(Counting)).parent)}
+    python(code, env=os.environ | RAY_ON_LOOPBACK | support, timeout=600)
+    assert len(list(empty_cache.glob("*.sqlite"))) == 1
+    Counting.seen = 0
+    run_on_images(["erm"])
+    assert Counting.seen == 0

@@ -108,6 +108,7 @@ params = { rank = 2 }
 """
 
 
+@pytest.mark.long
 def test_the_script_runs_a_config(tmp_path):
     manifest(tmp_path)
     (tmp_path / "study.toml").write_text(VALID, encoding="utf-8-sig")

@@ -100,6 +100,7 @@ features(paths)
     assert features(many[0]) == many[1]
 
 
+@pytest.mark.long
 def test_two_fits_share_one_cache(tmp_path, many):
     wait_for_both = """
 print(flush=True); input()
@@ -146,6 +147,7 @@ def test_a_read_only_cache_is_still_read(monkeypatch):
             os.seteuid(user)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_study_encodes_once_though_the_cache_takes_nothing(tmp_path, monkeypatch, n_jobs):
     (tmp_path / "file").touch()

@@ -106,6 +106,7 @@ def test_changing_any_input_changes_the_keys(name, start, step):
     assert changed == {"trial", "checkpoint", *["cache"] * (name in OF_FEATURES)}
 
 
+@pytest.mark.long
 def test_the_same_inputs_give_the_same_keys_in_another_process():
     code = "from test_identity import keys; print(keys())"
     assert len({python(code, env=os.environ | {"PYTHONHASHSEED": n}) for n in "12"}) == 1
@@ -137,6 +138,7 @@ for sign in (1, -1, -1):
 """
 
 
+@pytest.mark.long
 def test_a_trial_runs_again_when_a_file_that_the_method_imports_has_changed(tmp_path):
     (tmp_path / "mine.py").write_text(METHOD)
     (tmp_path / "helper.py").write_text("import constants\ndef sign(): return constants.SIGN")

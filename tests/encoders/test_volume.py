@@ -36,6 +36,7 @@ def nifti_files(folder, volumes):
     return [write_nifti(folder / f"{k}.nii.gz", volume) for k, volume in enumerate(volumes)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pooling", ["mean", "max", "attention"])
 @pytest.mark.parametrize("make", [blobs, lambda: "cnn"], ids=["frozen", "from scratch"])
 def test_a_lesion_in_three_of_24_slices_is_learned(make, pooling):

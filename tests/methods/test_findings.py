@@ -155,6 +155,7 @@ def test_a_study_reports_each_finding_and_resumes(tmp_path):
     assert "Each finding" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.long
 def test_a_search_takes_findings(tmp_path):
     search = fairreg.FairSearch(methods=["erm", "fair-probe"], verbose=False, random_state=0)
     search.fit(X, Y, sensitive_features=S).save(tmp_path / "model")

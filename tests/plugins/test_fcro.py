@@ -125,6 +125,7 @@ def test_the_papers_preset_has_the_published_losses_and_weights():
     assert (preset == spelt_out).all() and (preset != default).all()
 
 
+@pytest.mark.long
 def test_the_loss_on_decisions_keeps_the_gap_closed_over_many_steps():
     X, y, S = table(30_000)
 

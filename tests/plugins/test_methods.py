@@ -80,6 +80,7 @@ INEFFECTIVE = {"parade", "orth"}
 MITIGATING = [n for n in ON_TABLES if fairreg.create(n).needs.attributes and n not in INEFFECTIVE]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", MITIGATING)
 def test_a_planted_shortcut_is_used_less_than_by_erm(name):
     (auc, gap), (erm_auc, erm_gap) = held_out(name), held_out("erm")
@@ -88,6 +89,7 @@ def test_a_planted_shortcut_is_used_less_than_by_erm(name):
     assert auc > 0.7
 
 
+@pytest.mark.long
 def test_frp_as_published_keeps_the_shortcut():
     assert held_out("frp", preset="paper")[1] > 0.8 * held_out("erm")[1]
 

@@ -50,6 +50,7 @@ def test_a_larger_budget_buys_a_smaller_gap_on_new_rows():
     assert generous.plot().axes[0].get_ylabel() == "AUC"
 
 
+@pytest.mark.long
 def test_a_largest_gap_takes_the_best_auc_under_it():
     frontier = search(max_gap=0.15).frontier_
     assert frontier.query("chosen")["auc"].item() == frontier.query("gap <= 0.15")["auc"].max()
@@ -64,6 +65,7 @@ def test_a_strength_is_followed_to_the_edge_of_the_budget():
     assert found.best_estimator_.strength == float(chosen["params"].removeprefix("strength="))
 
 
+@pytest.mark.long
 def test_the_default_search_goes_on_to_slow_methods_only_if_a_gap_is_left(plugin):
     def tried(found):
         names = {*found.frontier_["method"], *found.dropped_["method"]}

@@ -54,6 +54,7 @@ def predictions():
     return np.array([*found, tuned.predict_proba(X), normalised.predict_proba(X)]), encoded
 
 
+@pytest.mark.long
 def test_two_processes_share_the_work_and_equal_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -45,6 +45,7 @@ def test_workers_need_no_pickling_and_give_the_same_batches(tmp_path, fork, augm
     assert torch.equal(decoded(paths, 2, fork=fork, augmented=augmented), expected)
 
 
+@pytest.mark.long
 def test_workers_start_inside_a_studys_processes_and_without_a_main_guard(tmp_path):
     image_files(tmp_path, 16)
     code = f"""
