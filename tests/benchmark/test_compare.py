@@ -1,4 +1,4 @@
-import inspect
+import contextlib
 import os
 import signal
 import subprocess
@@ -23,7 +23,6 @@ from samples import Counting, command, images, python, table
 
 X, y, S = table(600)
 QUICK = {"settings": {"epochs": 2}, "seeds": 2, "n_jobs": 1}
-RAY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def run(methods, **options):
@@ -293,24 +292,41 @@ def test_an_interrupted_or_killed_study_leaves_no_workers(tmp_path, send, number
     assert [worker for worker in left if worker.status() != psutil.STATUS_ZOMBIE] == []
 
 
+FOR_LOCAL_RAY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps it on the loopback address.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "PYTHONPATH": str(Path(__file__).parents[1] / "support"),  # Workers unpickle the samples.
+}
+
+
+@contextlib.contextmanager
+def local_ray(**resources):
+    import ray
+
+    ray.init(
+        address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
+        object_store_memory=10**8, **resources,
+    )  # fmt: skip
+    yield
+    ray.shutdown()
+
+
 @pytest.mark.long
 def test_processes_and_ray_give_the_serial_result(tmp_path):
     code = """
-import os, ray, fairreg
-from test_compare import run
+import os, fairreg
+from test_compare import local_ray, run
 class Elsewhere(fairreg.ERMClassifier):
     parent: int = 0
     def build(self, task):
         assert os.getpid() != self.parent
         return super().build(task)
 run(["erm", "fcro"], n_jobs=2, out=sys.argv[1] + "/local")
-ray.init(address="local", num_cpus=2, include_dashboard=False,
-         _node_ip_address="127.0.0.1", object_store_memory=10**8)
-run(["erm", "fcro"], n_jobs=2, backend="ray", out=sys.argv[1] + "/ray")
-run([Elsewhere(parent=os.getpid())], n_jobs=1, backend="ray")
-ray.shutdown()
+with local_ray():
+    run(["erm", "fcro"], n_jobs=2, backend="ray", out=sys.argv[1] + "/ray")
+    run([Elsewhere(parent=os.getpid())], n_jobs=1, backend="ray")
 """
-    python(code, tmp_path, env=os.environ | RAY_ON_LOOPBACK)
+    python(code, tmp_path, env=os.environ | FOR_LOCAL_RAY)
     run(["erm", "fcro"], out=tmp_path / "serial")
     assert (
         len({(tmp_path / name / "results.csv").read_text() for name in ("serial", "local", "ray")})
@@ -323,34 +339,29 @@ def test_ray_gives_its_only_gpu_to_each_trial_in_turn(tmp_path):
     # Ray schedules a declared GPU even where there is none.
     code = """
 import ray, fairreg
-from test_compare import run
+from test_compare import local_ray, run
 class OnTheGpu(fairreg.ERMClassifier):
     def build(self, task):
         assert len(ray.get_gpu_ids()) == 1
         return super().build(task)
-ray.init(address="local", num_cpus=2, num_gpus=1, include_dashboard=False,
-         _node_ip_address="127.0.0.1", object_store_memory=10**8)
-run([OnTheGpu()], n_jobs=2, backend="ray", out=sys.argv[1])
-ray.shutdown()
+with local_ray(num_gpus=1):
+    run([OnTheGpu()], n_jobs=2, backend="ray", out=sys.argv[1])
 """
-    python(code, tmp_path, env=os.environ | RAY_ON_LOOPBACK, timeout=600)
+    python(code, tmp_path, env=os.environ | FOR_LOCAL_RAY, timeout=600)
     assert pd.read_csv(tmp_path / "results.csv")["repeats"].max() == 2
 
 
 @pytest.mark.long
 def test_ray_caches_features_in_its_workers_precision_only(empty_cache):
     code = """
-import ray, torch
+import torch
 from fairreg.nn import runtime
-from test_compare import run_on_images
+from test_compare import local_ray, run_on_images
 runtime._fastest_dtype = lambda device: torch.float16  # On the head node, and on no worker.
-ray.init(address="local", num_cpus=2, include_dashboard=False,
-         _node_ip_address="127.0.0.1", object_store_memory=10**8)
-run_on_images(["erm"], backend="ray")
-ray.shutdown()
+with local_ray():
+    run_on_images(["erm"], backend="ray")
 """
-    support = {"PYTHONPATH": str(Path(inspect.getfile(Counting)).parent)}
-    python(code, env=os.environ | RAY_ON_LOOPBACK | support, timeout=600)
+    python(code, env=os.environ | FOR_LOCAL_RAY, timeout=600)
     assert len(list(empty_cache.glob("*.sqlite"))) == 1
     Counting.seen = 0
     run_on_images(["erm"])
