@@ -4,7 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
+
 from fairreg import registry
+from fairreg.data.groups import Codes
 from fairreg.errors import InputError
 
 
@@ -16,7 +20,8 @@ class Metric:
     ----------
     fn : callable
         ``fn(y_true, y_pred, *, sensitive_features)``, returning one number. It may also take
-        ``sample_weight`` and ``pos_label``.
+        ``sample_weight`` and ``pos_label``. Audits, studies and scorers give it the groups as an
+        ordered ``pd.Categorical`` of their names.
     takes : {"scores", "decisions"}
         What its second argument holds.
     greater_is_better : bool
@@ -42,6 +47,16 @@ class Metric:
 
 
 Metrics = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric] | None
+
+
+def named_groups(labels: Sequence[str], codes: Codes) -> pd.Categorical:
+    """The ``sensitive_features`` that a metric gets: the rows' groups, by name and in their order.
+
+    `codes` index `labels`, and none is unknown. A group without rows is no category.
+    """
+    present = np.bincount(codes, minlength=len(labels)) > 0
+    names = pd.Index(labels, dtype=object)[present]
+    return pd.Categorical.from_codes((np.cumsum(present) - 1)[codes], names, ordered=True)
 
 
 def get_metric(metric: str | Metric) -> Metric:
