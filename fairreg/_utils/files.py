@@ -3,22 +3,27 @@
 import contextlib
 import errno
 import os
+import platform
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from fairreg._utils.permissions import withheld_permissions
 from fairreg.errors import FairregError, WriteError
 
 _STANDARD_STREAMS = (1, 2)
+# Followed by the writer's process id. Other machines may be writing to the same disk.
+_STAGING = f".fairreg-{platform.node()}-"
 
 
 @contextlib.contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic_path(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
     """Yield a temporary path whose content becomes that of `path` if the block succeeds.
 
-    A link is followed, and a file keeps its permissions. A failure raises `WriteError`.
+    A link is followed, and a file keeps its permissions. A `private` file is for its owner alone.
+    A failure raises `WriteError`.
     """
     destination = Path(path)
     with _naming(destination):
@@ -27,16 +32,15 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             _check_existing(target)
             with contextlib.suppress(FileExistsError):  # The write then fails, and says why.
                 target.parent.mkdir(parents=True, exist_ok=True)
-        in_place = stream or _in_locked_folder(target)
-        with _staging_folder(None if in_place else target.parent) as folder:
+        with staging_folder(None if stream else target.parent) as folder:
             # Writers choose a format by the name, and archives record it.
             temporary = Path(folder, destination.name)
             yield temporary
-            if in_place:
-                with temporary.open("rb") as new, destination.open("ab" if stream else "wb") as old:
+            if stream:
+                with temporary.open("rb") as new, destination.open("ab") as old:
                     shutil.copyfileobj(new, old)
             else:
-                _replace(temporary, target)
+                _replace(temporary, target, 0o077 if private else withheld_permissions())
 
 
 def check_writable(path: str | os.PathLike[str], *, folder: bool = False) -> None:
@@ -52,14 +56,21 @@ def check_writable(path: str | os.PathLike[str], *, folder: bool = False) -> Non
         elif is_stream(path):
             return
         _check_existing(target)
-        if _in_locked_folder(target):
-            return
         existing = next(parent for parent in target.parents if parent.exists())
-        with _staging_folder(existing) as staging:
+        with staging_folder(existing) as staging:
             probe = staging / target.relative_to(existing)
             probe.parent.mkdir(parents=True, exist_ok=True)
             probe.write_bytes(b"\0")
             _flush(probe)
+
+
+@contextlib.contextmanager
+def staging_folder(parent: Path | None) -> Iterator[Path]:
+    """A hidden folder for unfinished files. If its process is killed, the next one clears it."""
+    _clear_abandoned(parent or Path(tempfile.gettempdir()))
+    prefix = f"{_STAGING}{os.getpid()}."
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as name:
+        yield Path(name)
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
@@ -96,32 +107,25 @@ def _check_existing(target: Path) -> None:
         os.close(os.open(target, os.O_WRONLY))
 
 
-def _in_locked_folder(target: Path) -> bool:
-    """Whether the file can only be overwritten, as its folder takes no new one."""
-    return target.exists() and not os.access(target.parent, os.W_OK)
+def _clear_abandoned(parent: Path) -> None:
+    """Remove the staging folders of this machine's processes that were killed."""
+    for name in os.listdir(parent):  # noqa: PTH208, as a cache may hold many thousand files.
+        if name.startswith(_STAGING) and (pid := name[len(_STAGING) :].split(".")[0]).isdigit():
+            import psutil
+
+            if not psutil.pid_exists(int(pid)):
+                shutil.rmtree(parent / name, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def _staging_folder(parent: Path | None) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=".", dir=parent, ignore_cleanup_errors=True) as name:
-        yield Path(name)
-
-
-def _replace(temporary: Path, target: Path) -> None:
+def _replace(temporary: Path, target: Path, withheld: int) -> None:
     _flush(temporary)
-    # There may be no earlier file, and not every user or file system may set these.
-    with contextlib.suppress(OSError):
-        earlier = target.stat()
-        temporary.chmod(stat.S_IMODE(earlier.st_mode))
+    earlier = (target if target.exists() else temporary).stat()
+    with contextlib.suppress(OSError):  # Not every user or file system may set these.
+        temporary.chmod(stat.S_IMODE(earlier.st_mode) & ~withheld)
         if hasattr(os, "chown"):
             os.chown(temporary, -1, earlier.st_gid)
             os.chown(temporary, earlier.st_uid, -1)
-    try:
-        temporary.replace(target)
-    except OSError as error:
-        if error.errno != errno.EBUSY:  # A single file mounted into a container.
-            raise
-        shutil.copyfile(temporary, target)
+    temporary.replace(target)
 
 
 def _flush(path: Path) -> None:

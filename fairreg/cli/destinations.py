@@ -4,7 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fairreg._utils.files import check_writable
+from fairreg._utils.outputs import REPORT, check_not_taken, earlier_run
 from fairreg.errors import InputError
+
+DEFAULT_FOLDER = Path("out")
+REPAIR_FILE = "repair.fairreg"
 
 
 def check_file(out: Path, *inputs: Path) -> None:
@@ -15,14 +19,49 @@ def check_file(out: Path, *inputs: Path) -> None:
     check_writable(out)
 
 
+def taken(default: Path) -> InputError:
+    """The error for a default output that would replace a file of the user's."""
+    return InputError(
+        f"{default} exists, and is not this command's earlier output. Name another file with "
+        f"--out, or pass --out {default} to overwrite it."
+    )
+
+
 def check_folder(out: Path, names: Iterable[str], *inputs: Path) -> None:
-    """Do the same for each of the files that a command writes into a folder."""
-    if out.is_file():
-        raise InputError(f"--out {out} is a file. Name a folder.")
-    check_writable(out, folder=True)
     for name in names:
-        _check_not_input(out / name, inputs)
-        check_writable(out / name)
+        check_file(out / name, *inputs)
+
+
+def claim_folder(
+    out: Path | None,
+    command: str,
+    names: Iterable[str],
+    *inputs: Path,
+    default: Path = DEFAULT_FOLDER,
+    report: str = REPORT,
+) -> Path:
+    """The folder for a command's files. In the `default` one, it replaces only what it wrote."""
+    folder, names = out or default, list(names)
+    if folder.is_file():
+        raise InputError(f"--out {folder} is a file. Name a folder.")
+    check_writable(folder, folder=True)
+    for name in names:
+        _check_not_input(folder / name, inputs)
+        check_writable(folder / name)
+    check_not_taken(folder, command, report)
+    run = earlier_run(folder, report)
+    if REPAIR_FILE not in names and (folder / REPAIR_FILE).exists() and not run:
+        raise InputError(
+            f"{folder / REPAIR_FILE} exists, and this report would not describe it. Choose "
+            "another --out."
+        )
+    for path in (folder / name for name in names if out is None):
+        if path.exists() and not (run and path in run.files):
+            raise InputError(
+                f"{path} exists, and is not as `fairreg {command}` wrote it. Move it or choose "
+                "another --out, so that nothing is overwritten."
+            )
+    return folder
 
 
 def _check_not_input(out: Path, inputs: Iterable[Path]) -> None:

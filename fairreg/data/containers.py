@@ -13,6 +13,7 @@ from scipy import sparse
 from fairreg.errors import InputError, preview
 
 MAX_DENSE_CELLS = 10**9
+MOST_LISTED_COLUMNS = 50
 
 
 def unwrap(given: Any, argument: str) -> Any:
@@ -77,6 +78,40 @@ def listed_columns(entries: Any, n_rows: int | None = None) -> dict[Any, Any] | 
     if len(named) < len(entries):
         raise InputError(f"The columns are named {preview(names)}. Give each a name of its own.")
     return named
+
+
+def check_aligned(**arguments: Any) -> None:
+    """Refuse pandas arguments whose indexes show that their rows are in different orders."""
+    indexes = [pair for name, given in arguments.items() for pair in _indexes(given, name)]
+    for (first, own), (second, other) in itertools.combinations(indexes, 2):
+        if _in_other_order(own, other):
+            raise InputError(
+                f"{first} and {second} share labels in their pandas indexes, but not in the same "
+                "order, so one patient's row would be paired with another's. Put them in one "
+                "order with .loc[index], or if they do go together by position, pass "
+                ".reset_index(drop=True) of each."
+            )
+
+
+def _in_other_order(own: "pd.Index[Any]", other: "pd.Index[Any]") -> bool:
+    if len(own) != len(other) or own.nlevels != other.nlevels or own.equals(other):
+        return False
+    shared = min(own.isin(other).mean(), other.isin(own).mean())
+    # 0, 1, 2... may only count the rows, as in pd.Series(model.predict(X_test)) beside y_test.
+    counting = any(index.equals(pd.RangeIndex(len(index))) for index in (own, other))
+    # Indexes that share few labels name different things, such as images and patients.
+    return bool(shared == 1 if counting else shared > 0.5)
+
+
+def _indexes(given: Any, name: str) -> Iterator[tuple[str, "pd.Index[Any]"]]:
+    if isinstance(given, pd.Series | pd.DataFrame):
+        yield name, given.index
+    elif isinstance(given, Mapping):
+        for key, values in given.items():
+            yield from _indexes(values, f"{name}[{key!r}]")
+    elif isinstance(given, list | tuple) and len(given) <= MOST_LISTED_COLUMNS:  # Else, rows.
+        for position, values in enumerate(given):
+            yield from _indexes(values, f"{name}[{position}]")
 
 
 def holds_vectors(column: Any) -> bool:

@@ -18,6 +18,7 @@ Flags = NDArray[np.bool_]
 
 JOINT = "joint"
 MISSING = -1
+NOT_RECORDED = "not recorded"
 MAX_VALUES = 50
 MAX_CLASSES = 1000
 MAX_GROUPS = 10_000
@@ -74,6 +75,16 @@ class Attributes:
         codes = np.full(len(self.codes), MISSING)
         codes[kept] = crossed
         return Grouping(JOINT, self._labels(rows[example]), codes)
+
+    def with_unknown(self) -> "Attributes":
+        """Make the rows without a value a last group of each attribute, "not recorded"."""
+        codes, values = self.codes.copy(), list(self.values)
+        for column, labels in enumerate(self.values):
+            unknown = codes[:, column] == MISSING
+            if unknown.any() and labels:  # An attribute that is empty throughout stays so.
+                values[column] = tuple(dict.fromkeys([*labels, NOT_RECORDED]))
+                codes[unknown, column] = values[column].index(NOT_RECORDED)
+        return Attributes(self.names, tuple(values), codes)
 
     def groupings(self) -> list[Grouping]:
         """Each attribute, then their intersection."""
@@ -147,7 +158,9 @@ def encode_attributes(sensitive_features: Any, n_rows: int) -> Attributes:
         )
     for _, column in columns:
         check_length("sensitive_features", len(column), n_rows)
-    most = MAX_GROUPS if isinstance(sensitive_features, GroupLabels) else MAX_VALUES
+    # A metric gets an intersection as one ordered Categorical, which may well have more values.
+    crossed = isinstance(sensitive_features, pd.Categorical) and sensitive_features.ordered
+    most = MAX_GROUPS if crossed or isinstance(sensitive_features, GroupLabels) else MAX_VALUES
     coded = [_encode_attribute(name, column, most) for name, column in columns]
     return Attributes(
         names, tuple(g.labels for g in coded), np.column_stack([g.codes for g in coded])
@@ -197,9 +210,15 @@ def _encode_attribute(name: str, column: "pd.Series[Any]", most_values: int) -> 
     listed = values.tolist()
     if any(isinstance(value, float) and not value.is_integer() for value in listed):
         raise InputError(f"The attribute {name!r} has fractional values. {how_to_cut}")
-    spelt = [str(int(value) if isinstance(value, float) else value) for value in listed]
+    spelt = list(map(_group_name, listed))
     merged, labels = pd.factorize(np.array(spelt, dtype=object))  # 1 and "1" are one group.
     return Grouping(name, tuple(labels), np.append(merged, MISSING)[codes].astype(np.int64))
+
+
+def _group_name(value: Any) -> str:
+    if isinstance(value, bytes):  # As pandas reads SAS files.
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float) else value)
 
 
 def as_vector(values: Any, argument: str) -> NDArray[Any]:

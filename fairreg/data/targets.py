@@ -21,6 +21,16 @@ if TYPE_CHECKING:
 Threshold = float | Floats | None  # One number, or one for each finding.
 
 
+def reaches(scores: Floats, threshold: float | Floats) -> Flags:
+    """Which scores are flagged: those at or above the threshold.
+
+    A float32 0.7 lies just below the float64 0.7, and reaches it all the same.
+    """
+    with np.errstate(over="ignore"):
+        rounded = np.asarray(threshold, np.float32)
+    return np.asarray((scores >= threshold) | (scores == rounded))
+
+
 @dataclass(frozen=True)
 class Question:
     """One yes/no question about each row, such as one class against the rest.
@@ -218,7 +228,7 @@ class SingleLabel(Target):
     def decide(self, probabilities: Floats, positive: int | None, threshold: Threshold) -> Codes:
         if threshold is None or positive is None:
             return np.asarray(probabilities.argmax(axis=1), dtype=np.int64)
-        return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+        return np.where(reaches(probabilities[:, positive], threshold), positive, 1 - positive)
 
     def certain(self, decisions: Codes) -> Floats:
         return np.eye(self.n_outputs)[decisions]
@@ -310,7 +320,7 @@ class MultiLabel(Target):
         return logits.double().sigmoid().numpy()
 
     def decide(self, probabilities: Floats, positive: int | None, threshold: Threshold) -> Codes:
-        return (probabilities >= (0.5 if threshold is None else threshold)).astype(np.int64)
+        return reaches(probabilities, 0.5 if threshold is None else threshold).astype(np.int64)
 
     def certain(self, decisions: Codes) -> Floats:
         return np.asarray(decisions == 1, np.float64)

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import check_rows
@@ -24,12 +25,14 @@ from fairreg.errors import InputError
 from fairreg.methods import storage
 from fairreg.methods.protocol import check_target
 from fairreg.methods.scoring import ClassifierMixin
+from fairreg.metrics.thresholds import AUTO
 from fairreg.needs import MULTI_LABEL, SINGLE_LABEL, Needs, Strength
 from fairreg.nn.layers import Classifier
 from fairreg.nn.runtime import choose_runtime
 from fairreg.training.batch import Batch
 from fairreg.training.fitting import Fitted, fit_model, placed
 from fairreg.training.inference import infer
+from fairreg.training.operating_point import thresholded_class
 from fairreg.training.preparation import feed_like
 from fairreg.training.recipe import Recipe, default_recipe
 from fairreg.training.steps import Step
@@ -94,11 +97,12 @@ class Debiaser(_Hyperparameters):
     selection : str, optional
         The rule that chooses an epoch on ``validation=``: ``"auc"``, ``"worst-group-auc"``,
         ``"gap:0.02"`` or ``"top-five"``. By default the last epoch is kept.
-    threshold : float, str or mapping, optional
+    threshold : float, str, mapping or None
         For two classes: a number, ``"prevalence"`` or ``"sensitivity:0.9"``. A rule is applied
-        to the validation rows; without any, a fifth of the patients is held out for it. By
-        default `predict` takes the most probable class. For several findings, a rule is applied
-        to each, a mapping gives each its own, and the default is 0.5.
+        to the validation rows; without any, a fifth of the patients is held out for it. For
+        several findings, a rule is applied to each, and a mapping gives each its own. ``"auto"``
+        is the prevalence rule wherever that needs and can have held-out patients. None takes the
+        most probable class, which on a rare outcome flags hardly anyone.
     pos_label : optional
         The class that `threshold` is for, unless the labels are 0 and 1 or booleans.
     device : str
@@ -127,6 +131,8 @@ class Debiaser(_Hyperparameters):
     recipe_ : Recipe
     threshold_ : float, ndarray or None
         For several findings, one for each.
+    threshold_origin_ : str
+        Where it came from.
     history_ : DataFrame
         The loss of each epoch, and its validation scores.
     """
@@ -149,7 +155,7 @@ class Debiaser(_Hyperparameters):
     optimizer: str | None = None
     schedule: str | None = None
     selection: str | None = None
-    threshold: float | str | Mapping[Any, float | str] | None = None
+    threshold: float | str | Mapping[Any, float | str] | None = AUTO
     pos_label: Any = None
     device: str = "auto"
     precision: str = "auto"
@@ -222,11 +228,16 @@ class Debiaser(_Hyperparameters):
             A share of the rows to hold out, ``(X, y)`` or ``(X, y, S)``.
         """
         self._check_hyperparameters()
+        check_aligned(
+            X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight,
+            text=text, patients=patients,
+        )  # fmt: skip
         if y is not None:
             X = as_inputs(X, keep_items=isinstance(self.encoder, ModuleEncoder))
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         check_target(self, rows.target)
-        return self._adopt(fit_model(self, rows, validation), rows.classes)
+        fitted = fit_model(self, rows, validation, weighted=sample_weight is not None)
+        return self._adopt(fitted, rows.classes)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class or finding in `classes_`, shaped (n, classes)."""
@@ -234,13 +245,13 @@ class Debiaser(_Hyperparameters):
         return self.task_.target.activate(logits)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Each row's class: the most probable unless there is a `threshold`. Or its findings."""
+        """Each row's class or findings, at `threshold_`. Without one, the most probable."""
         return self.decide(self.predict_proba(X))
 
     def decide(self, probabilities: Floats) -> NDArray[Any]:
         """The classes that `predict` gives for these probabilities."""
         target = dataclasses.replace(self.task_.target, classes=self.classes_)
-        positive = None if self.threshold_ is None else target.positive(self.pos_label)
+        positive = None if self.threshold_ is None else thresholded_class(target, self.pos_label)
         return target.decode(target.decide(probabilities, positive, self.threshold_))
 
     def embed(self, X: Any) -> NDArray[np.float32]:
@@ -276,6 +287,7 @@ class Debiaser(_Hyperparameters):
 
     def _adopt(self, fitted: Fitted, classes: NDArray[Any]) -> Self:
         self.classes_, self.threshold_ = classes, fitted.threshold
+        self.threshold_origin_ = fitted.origin
         self.model_, self.task_, self.recipe_ = fitted.model, fitted.task, fitted.recipe
         self.history_ = pd.DataFrame(fitted.history)
         for stale in ("n_features_in_", "feature_names_in_"):

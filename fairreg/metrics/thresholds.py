@@ -1,7 +1,7 @@
 """Named rules that turn scores into decisions. A score at or above the threshold is positive."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -13,7 +13,10 @@ from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.targets import Target
 from fairreg.errors import InputError, preview, unknown_name
 
+# It goes by ranks, so it suits a rare outcome and scores on any scale.
+DEFAULT_RULE = "prevalence"
 DEFAULT_THRESHOLD = 0.5
+AUTO = "auto"  # An estimator's default, which is that rule wherever it can be applied.
 _SEVERAL = (Mapping, pd.Series, list, tuple, np.ndarray)
 
 
@@ -23,16 +26,19 @@ class ThresholdRule:
 
     name: str
     value: float = float("nan")
+    source: str = field(default="", compare=False)  # Of a number that the user did not type.
 
     @classmethod
-    def parse(cls, rule: float | str) -> "ThresholdRule":
+    def parse(cls, rule: "float | str | ThresholdRule") -> "ThresholdRule":
         """Read a rule as users write it."""
+        if isinstance(rule, ThresholdRule):
+            return rule
         if isinstance(rule, _SEVERAL):
             raise InputError(
                 "threshold holds several values, which is for several findings. Pass one number, "
                 "or a rule such as 'prevalence'."
             )
-        if rule == "prevalence":
+        if rule in (AUTO, "prevalence"):
             return cls("prevalence")
         name, _, number = str(rule).rpartition(":")
         try:
@@ -56,15 +62,29 @@ class ThresholdRule:
             return self.value
         return f"sensitivity:{self.value!r}" if self.name == "sensitivity" else self.name
 
-    def choose(self, truth: Flags, scores: Floats) -> float:
+    def choose(self, truth: Flags, scores: Floats, weights: Floats | None = None) -> float:
         """Find the threshold on these rows."""
         if self.name == "fixed":
             return self.value
-        if not truth.any():
-            raise InputError(f"The threshold rule {self.name!r} needs positive rows, and has none.")
+        weights = np.ones(len(scores)) if weights is None else weights
+        n_cases = float(weights[truth].sum())
         if self.name == "prevalence":
-            return _admitting(scores, int(truth.sum()))
-        return _admitting(scores[truth], _cases_to_find(self.value, int(truth.sum())))
+            return _flagging_about(n_cases, scores, weights)
+        if not n_cases:
+            raise InputError(
+                f"The threshold rule {self.written!r} needs cases, and its rows have none. Give a "
+                "number, or 'prevalence'."
+            )
+        cuts, found = _flagged_at_each_cut(scores[truth], weights[truth])
+        return float(cuts[np.searchsorted(found, (self.value - 1e-9) * n_cases)])
+
+    def origin(self, rows: str = "these rows") -> str:
+        """Where the threshold came from, as a phrase that follows "the threshold was"."""
+        if self.name == "prevalence":
+            return f"set to flag as many of {rows} as have the finding"
+        if self.name == "sensitivity":
+            return f"set to find {100 * self.value:g}% of the cases among {rows}"
+        return self.source or "given by the user"
 
     def doubt(self, n_cases: int) -> str | None:
         """Say so if this many positive rows set a sensitivity only roughly."""
@@ -123,13 +143,22 @@ class ThresholdRules:
         return _one_or_all([rule.value for rule in self.rules])
 
     def choose(self, y: Codes, probabilities: Floats, positive: int = 1) -> float | Floats:
-        """Find each part's threshold on these rows. A finding without a case gets 0.5."""
+        """Find each part's threshold on these rows."""
         chosen = []
         for rule, part in zip(self.rules, self.target.parts(y), strict=True):
-            truth, scores = part.y == positive, part.probabilities(probabilities)[:, positive]
-            too_rare = len(self.rules) > 1 and rule.name != "fixed" and not truth.any()
-            chosen.append(DEFAULT_THRESHOLD if too_rare else rule.choose(truth, scores))
+            # A finding that is unknown in all these rows still has scores to rank.
+            rows = part.rows if len(part.rows) else np.arange(len(y))
+            scores = probabilities[rows, positive if part.column is None else part.column]
+            truth = part.y == positive if len(part.rows) else np.zeros(len(y), bool)
+            try:
+                chosen.append(rule.choose(truth, scores))
+            except InputError as error:
+                raise InputError(f"{part.name}: {error}" if part.name else str(error)) from None
         return _one_or_all(chosen)
+
+    def origin(self, rows: str = "these rows") -> str:
+        """`ThresholdRule.origin`, for all the parts."""
+        return ", or ".join(dict.fromkeys(rule.origin(rows) for rule in self.rules))
 
     def doubts(self, y: Codes, positive: int = 1) -> list[str]:
         """Say where these rows hold too few cases for a rule."""
@@ -141,16 +170,18 @@ class ThresholdRules:
         return said + self.without_cases(y)
 
     def without_cases(self, y: Codes) -> list[str]:
-        """Name the findings for which a rule has nothing to go by."""
+        """Name the findings that the prevalence rule has no case of."""
         names = [
             repr(part.name)
             for rule, part in zip(self.rules, self.target.parts(y), strict=True)
-            if part.column is not None and rule.name != "fixed" and not part.y.any()
+            if part.column is not None and rule.name == "prevalence" and not part.y.any()
         ]
+        if not names:
+            return []
         return [
-            "These findings are too rare for the threshold rule, which has no case of them to go "
-            f"by, and are decided at {DEFAULT_THRESHOLD}: {preview(names)}."
-        ] * bool(names)
+            "These findings are too rare to occur in the rows that set the thresholds, so only a "
+            f"score above all of those rows' is flagged: {preview(names)}."
+        ]
 
 
 def check_threshold(threshold: Any) -> None:
@@ -168,6 +199,19 @@ def _cases_to_find(sensitivity: float, n_cases: int) -> int:
     return int(np.ceil(sensitivity * n_cases - 1e-9))
 
 
-def _admitting(scores: Floats, count: int) -> float:
-    """The threshold that the top `count` scores reach."""
-    return float(np.sort(scores)[-count])
+def _flagged_at_each_cut(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The distinct scores from the highest down, and the weight of the rows that reach each."""
+    if (weights == 1).all():  # Counting needs no argsort, and is three times as quick.
+        cuts, totals = np.unique(scores, return_counts=True)
+        return cuts[::-1], np.cumsum(totals[::-1], dtype=float)
+    cuts, ranks = np.unique(scores[weights > 0], return_inverse=True)
+    return cuts[::-1], np.cumsum(np.bincount(ranks, weights[weights > 0])[::-1])
+
+
+def _flagging_about(count: float, scores: Floats, weights: Floats) -> float:
+    """The threshold that comes nearest to flagging `count` rows, as ties allow."""
+    cuts, flagged = _flagged_at_each_cut(scores, weights)
+    if not count:
+        return float(np.nextafter(np.float32(cuts[0]), np.float32(np.inf)))
+    # The lowest cut flags everyone, which is no decision.
+    return float(cuts[np.abs(flagged[: max(len(cuts) - 1, 1)] - count).argmin()])

@@ -20,7 +20,6 @@ from fairreg.data.unreadable import listing_unreadable
 from fairreg.encoders.base import Encoder, describe_encoder, resolve_encoder
 from fairreg.errors import FairregWarning, InputError
 from fairreg.metrics.selection import SelectionRule
-from fairreg.metrics.thresholds import ThresholdRules
 from fairreg.nn import distributed
 from fairreg.nn.runtime import Runtime, choose_runtime, reseed, seeded
 from fairreg.training import preparation
@@ -29,6 +28,7 @@ from fairreg.training.feeds import make_feed
 from fairreg.training.held_out import split_validation
 from fairreg.training.identity import data_identity, fit_identity, method_identity
 from fairreg.training.inference import infer
+from fairreg.training.operating_point import plan_threshold
 from fairreg.training.recipe import Recipe
 from fairreg.training.task import Task
 from fairreg.training.trainer import Trainer
@@ -49,18 +49,25 @@ class Fitted:
     recipe: Recipe
     threshold: Threshold
     history: list[dict[str, Any]]
+    origin: str = ""  # Of the threshold.
 
 
-def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
+def fit_model(method: "Debiaser", rows: Rows, validation: Any, *, weighted: bool) -> Fitted:
     """Prepare the encoder, build the model, and let the method train it."""
     name = type(method).__name__
-    threshold, positive = _threshold_rule(method, rows)
     selection = _selection_rule(method, validation)
+    if not rows.weights.all():
+        rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
+    plan = plan_threshold(method.threshold, method.pos_label, rows, validation, weighted=weighted)
+    threshold, positive = plan.rules, plan.positive
     last_blocks = preparation.check_finetune(method.finetune)
     rows = replace(rows, text=rows.text if method.needs.text else None)
     if method.needs.attributes and rows.attributes is None:
-        message = f"{name} got no sensitive_features, and trains without its fairness term."
-        warnings.warn(message, FairregWarning, stacklevel=3)
+        raise InputError(
+            f"{name} got no sensitive_features, so it would be a plain model under another name. "
+            "Pass them to fit, or use ERMClassifier. Inside a Pipeline or a search, pass them "
+            "with sklearn.set_config(enable_metadata_routing=True)."
+        )
     if method.checkpoint is not None:
         check_writable(method.checkpoint, folder=True)
     images = not rows.inputs.is_table
@@ -71,10 +78,11 @@ def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
     seed = draw_seed(method.random_state, None if method.checkpoint is None else digest(rows.y))
     seed = distributed.agree(seed) if runtime.shared else seed
     with listing_unreadable(rows.inputs):
-        rows, held = split_validation(rows, validation, threshold, seed)
-    doubts = (
-        threshold.doubts(held.y, positive) if threshold and held and positive is not None else []
-    )
+        rows, held = split_validation(rows, plan.validation, seed)
+    doubts = []
+    if threshold and held and positive is not None:
+        doubts = threshold.doubts(held.y, positive)
+        threshold.choose(held.y, held.target.certain(held.y), positive)  # Fail before training.
     for remark in [*rows.remarks, *doubts]:
         warnings.warn(remark, FairregWarning, stacklevel=3)
     if selection and held:
@@ -111,13 +119,12 @@ def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
             )  # fmt: skip
             method.train(model, trainer)
             cut = threshold.value if threshold else None
-            if threshold and threshold.name != "fixed":
-                scored = validator or Validator(rows, feed, positive, threshold, None)
-                logits = infer(model.eval(), scored.feed, recipe.batch_size, runtime)
-                cut = scored.choose_threshold(task.target.activate(logits))
+            if validator and threshold and threshold.name != "fixed":
+                logits = infer(model.eval(), validator.feed, recipe.batch_size, runtime)
+                cut = validator.choose_threshold(task.target.activate(logits))
     if checkpoints:
         checkpoints.clear()
-    return Fitted(model.eval(), task, recipe, cut, trainer.history)
+    return Fitted(model.eval(), task, recipe, cut, trainer.history, plan.origin)
 
 
 @contextlib.contextmanager
@@ -152,15 +159,6 @@ def _prepare_encoder(method: "Debiaser", inputs: Inputs) -> Encoder:
         )
     encoder.state = encoder.prepare(inputs.rows)
     return encoder
-
-
-def _threshold_rule(method: "Debiaser", rows: Rows) -> tuple[ThresholdRules | None, int | None]:
-    if method.threshold is None:
-        return None, None
-    if rows.target.shape[1] != 2:
-        raise InputError(f"threshold applies to two classes, and y has {len(rows.classes)}.")
-    rules = ThresholdRules.parse(method.threshold, rows.target)
-    return rules, rows.target.positive(method.pos_label)
 
 
 def _selection_rule(method: "Debiaser", validation: Any) -> SelectionRule | None:

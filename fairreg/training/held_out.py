@@ -5,38 +5,20 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fairreg.data import splits
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import check_length, encode_attributes
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.rows import Rows
 from fairreg.data.tables import match_columns
 from fairreg.errors import InputError
-from fairreg.metrics.thresholds import ThresholdRules
 from fairreg.training import leaks
 
-THRESHOLD_SHARE = 0.2
-# With fewer patients of a class, a fifth of them may be nobody.
-FEWEST_PATIENTS = 10
 
-
-def split_validation(
-    rows: Rows, validation: Any, threshold: ThresholdRules | None, seed: int
-) -> tuple[Rows, Rows | None]:
+def split_validation(rows: Rows, validation: Any, seed: int) -> tuple[Rows, Rows | None]:
     """Return the rows to train on, with remarks on any leak, and the validation rows."""
     remarks, held = list(rows.remarks), None
-    if not rows.weights.all():
-        rows = rows.take(np.flatnonzero(rows.weights))
-    if validation is None and threshold and threshold.name != "fixed":
-        # A model is too sure of its training rows, so a threshold from them misses new cases.
-        if _can_spare_patients(rows):
-            validation = THRESHOLD_SHARE
-        else:
-            remarks.append(
-                f"A class has too few patients to hold any out, so the {threshold.name} rule is "
-                "applied to the training rows, and may not hold on new ones. Pass validation=."
-            )
     if isinstance(validation, Real):
         rows, duplicates = leaks.merge_copies(rows, leaks.input_codes(rows.inputs))
         kept, out = splits.hold_out(rows.strata(), rows.patients, float(validation), seed)
@@ -50,19 +32,11 @@ def split_validation(
     return replace(rows, remarks=tuple(remarks)), held
 
 
-def _can_spare_patients(rows: Rows) -> bool:
-    """Whether any part of the target has enough patients in each of its classes."""
-    return any(
-        pd.Series(rows.patients[part.rows]).groupby(part.y).nunique().min() >= FEWEST_PATIENTS
-        for part in rows.target.parts(rows.y)
-        if len(np.unique(part.y)) > 1
-    )
-
-
 def _given_rows(rows: Rows, validation: Any) -> Rows:
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise InputError("validation must be a share of the rows, (X, y) or (X, y, S).")
     X, y, *sensitive_features = validation
+    check_aligned(validation=validation)
     inputs = as_inputs(X, keep_items=not rows.inputs.is_table)
     codes = rows.target.encode(y, "validation's y")
     if inputs.is_table != rows.inputs.is_table:

@@ -1,0 +1,79 @@
+"""Decides, before a fit, how its model's threshold will be set."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairreg.data.rows import Rows
+from fairreg.data.targets import Target
+from fairreg.errors import InputError
+from fairreg.metrics.thresholds import AUTO, ThresholdRules
+
+HELD_OUT_SHARE = 0.2
+# With fewer patients of a class, a fifth of them may be nobody.
+FEWEST_OF_A_CLASS = 5
+# A quantile of fewer than 20 scores is too rough to be worth the training rows.
+FEWEST_PATIENTS = 100
+# This near to a half, a risk equal to the prevalence flags about as many as the rule would.
+BALANCED_WITHIN = 0.05
+MOST_PROBABLE = "not needed, since the most probable class is decided"
+
+
+@dataclass(frozen=True)
+class ThresholdPlan:
+    """The rules, the class that they are for, and the ``validation`` that they are applied to."""
+
+    rules: ThresholdRules | None
+    positive: int | None
+    validation: Any
+    origin: str
+
+
+def plan_threshold(
+    threshold: Any, pos_label: Any, rows: Rows, validation: Any, *, weighted: bool
+) -> ThresholdPlan:
+    """A model is too sure of its training rows, so a rule is only ever applied to others."""
+    target, automatic = rows.target, isinstance(threshold, str) and threshold == AUTO
+    # Weights say what errors cost. Fairlearn's reductions rely on `predict` minimising that cost.
+    if threshold is None or (automatic and (weighted or target.shape[1] != 2)):
+        return ThresholdPlan(None, None, validation, MOST_PROBABLE)
+    if target.shape[1] != 2:
+        raise InputError(f"threshold applies to two classes, and y has {len(rows.classes)}.")
+    rules = ThresholdRules.parse(threshold, target)
+    positive = thresholded_class(target, pos_label) if automatic else target.positive(pos_label)
+    if rules.name == "fixed" or validation is not None:
+        return ThresholdPlan(rules, positive, validation, rules.origin("the validation rows"))
+
+    spare = _can_spare_patients(rows)
+    if automatic:
+        prevalences = [np.mean(p.y == positive) if len(p.y) else 0 for p in target.parts(rows.y)]
+        balanced = np.abs(np.subtract(prevalences, 0.5)).max() <= BALANCED_WITHIN
+        if balanced or not spare or len(np.unique(rows.patients)) < FEWEST_PATIENTS:
+            # A finding that nobody has, or everybody, is not learnt, and takes its usual value.
+            risks = [float(share) if 0 < share < 1 else 0.5 for share in prevalences]
+            why = "the classes are balanced" if balanced else "too few patients could be held out"
+            origin = f"set at a risk equal to the prevalence in training, since {why}"
+            fixed = ThresholdRules.parse(risks if target.findings else risks[0], target)
+            return ThresholdPlan(fixed, positive, None, origin)
+    if not spare:
+        raise InputError(
+            f"threshold={threshold!r} needs held-out patients, and a class has fewer than "
+            f"{FEWEST_OF_A_CLASS}. Pass validation=(X, y), or give the threshold as a number."
+        )
+    return ThresholdPlan(rules, positive, HELD_OUT_SHARE, rules.origin("the held-out rows"))
+
+
+def thresholded_class(target: Target, pos_label: Any) -> int:
+    """The class that ``threshold_`` is for. The default rule treats both classes alike."""
+    return 1 if pos_label is None else target.positive(pos_label)
+
+
+def _can_spare_patients(rows: Rows) -> bool:
+    """Whether any part of the target has enough patients in each of its classes."""
+    return any(
+        pd.Series(rows.patients[part.rows]).groupby(part.y).nunique().min() >= FEWEST_OF_A_CLASS
+        for part in rows.target.parts(rows.y)
+        if len(np.unique(part.y)) > 1
+    )
