@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairreg.data import tables
-from fairreg.data.groups import check_length
+from fairreg.data.groups import Codes, check_length
 from fairreg.data.identifiers import without_ids
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.errors import FairregWarning, InputError
@@ -23,10 +23,15 @@ class TableCoder:
     columns: list[dict[str, Any]]
 
     @classmethod
-    def fit(cls, features: Any, n_rows: int) -> tuple[Self, NDArray[np.float32]]:
-        """Learn the preprocessing. Return it, and these rows as numbers."""
+    def fit(
+        cls, features: Any, n_rows: int, patients: Codes | None = None
+    ) -> tuple[Self, NDArray[np.float32]]:
+        """Learn the preprocessing. Return it, and these rows as numbers.
+
+        It keeps no category that only a few `patients` have.
+        """
         inputs = as_table(features, n_rows)
-        table, remarks = without_ids(inputs.rows, None)
+        table, remarks = without_ids(inputs.rows, patients)
         for remark in remarks:
             warnings.warn(remark, FairregWarning, stacklevel=4)
         made = cls(inputs.column_names, tables.describe_columns(table))

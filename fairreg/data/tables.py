@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from fairreg.errors import FairregWarning, InputError, preview
 
 MAX_CATEGORIES = 200
+# Stands for the categories that are too rare to be saved. Like new ones, they count for nothing.
+RARE = "<rare>"
 # Numbers that pandas keeps as objects: those from a database, and those beside a None.
 NUMBER_KINDS = ("decimal", "floating", "mixed-integer-float", "integer")
 
@@ -56,7 +58,7 @@ def check_categories(table: pd.DataFrame, columns: list[dict[str, Any]]) -> None
         known = set(column.get("categories", []))
         if not 0 < len(known) < MAX_CATEGORIES:
             continue
-        counts = values.value_counts()
+        counts = values.value_counts().drop(RARE, errors="ignore")
         new = counts[[count > 0 and spell(value) not in known for value, count in counts.items()]]
         if 2 * new.sum() > counts.sum():
             warnings.warn(
@@ -91,7 +93,8 @@ def _describe(name: object, column: "pd.Series[Any]") -> dict[str, Any]:
         )
     if not is_numeric(column):
         filled = column.dropna()
-        common = filled.map(spell).astype(str).value_counts().index[:MAX_CATEGORIES]
+        counts = filled.map(spell).astype(str).value_counts().drop(RARE, errors="ignore")
+        common = counts.index[:MAX_CATEGORIES]
         return {"categories": sorted(common), "flag_missing": 0 < len(filled) < len(column)}
     numbers = _numbers(name, column)
     known = numbers[~np.isnan(numbers)]

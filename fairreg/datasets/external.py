@@ -21,6 +21,7 @@ def load_like(
 ) -> Dataset:
     """Load with the arguments that `training` was loaded with, except where it has its `own`."""
     options = {name: value for name, value in shared.items() if name not in TRAINING_ONLY}
+    options["split"] = "none"  # The study's models have seen none of these rows.
     if options.get("image") is None and isinstance(training.X, pd.DataFrame):
         words = {
             name: column.dropna().unique().tolist()

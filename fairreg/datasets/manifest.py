@@ -11,12 +11,12 @@ from fairreg.datasets.attributes import read_attributes
 from fairreg.datasets.dataset import Dataset
 from fairreg.datasets.findings import read_targets, target_names
 from fairreg.datasets.image_paths import Root, keep_readable, read_image_paths
+from fairreg.datasets.patient_column import choose_patients, read_patients
 from fairreg.datasets.split_column import (
     SPLIT_NAMES as SPLIT_NAMES,  # It was released in this module.
+    check_patients_apart,
     choose_split,
-    holds_split,
     read_split,
-    shared_patient_notes,
     split_columns,
 )
 from fairreg.datasets.tables import Table
@@ -67,8 +67,8 @@ def load_table(
     image : str, optional
         The column of image paths, relative to the table or to `image_root`.
     patient, text, split : str, optional
-        The columns of patient ids, of notes, and of "train", "validation" or "test". A column
-        named "split" is the split unless `drop` names it.
+        The columns of patient ids, of notes, and of "train", "validation" or "test". Patients and
+        a split are recognised without being named; "none" says that the table has none.
     features : list of str, optional
         The input columns, without `image`. By default, those that no other argument names.
     drop : list of str
@@ -114,10 +114,9 @@ def load_table(
     specs, where = as_list(sensitive), where or {}
     attribute_names = [split_spec(spec, table.cells.columns)[0] for spec in specs]
     targets = target_names(table, target)
-    unassigned = _other_columns(
-        table,
-        [*targets, image, patient, text, split, site, *where, *attribute_names, *as_list(drop)],
-    )
+    taken = [*targets, image, text, site, *attribute_names]
+    named = [name for name in (patient, split) if not table.is_declined(name)]
+    unassigned = _other_columns(table, [*taken, *named, *where, *as_list(drop)])
     if image is not None and features is not None:
         raise InputError(f"Both image={image!r} and features are given. Use one or the other.")
     _check_root(image, image_root)
@@ -129,19 +128,22 @@ def load_table(
     y, pos_label = read_targets(
         table, targets, separator, positive=positive, negative=negative, as_text=as_text
     )
-    splits = _split_candidates(table, unassigned, features)
-    split = choose_split(table, splits) if split is None else split
+    patient = choose_patients(table, patient, _other_columns(table, taken), attribute_names)
+    free = _other_columns(table, [*taken, patient, *as_list(drop)])
+    splits = split_columns(table, free, as_list(features or ()))
+    split = choose_split(table, split, splits)
     if image is None:
+        unassigned = [name for name in unassigned if name != patient]
         left_out = [*as_list(drop), *splits, *([] if split is None else [split])]
         X: Any = table.frame(
             _feature_names(table, features, unassigned, targets, left_out), text_columns
         )
     else:
         X = read_image_paths(table, image, image_root, must_exist=check_images)
-    patients = None if patient is None else read_patients(table, patient)
+    patients = read_patients(table, patient)
     parts = None if split is None else read_split(table, split)
     if patients is not None and parts is not None:
-        table.notes += shared_patient_notes(patients, parts)
+        check_patients_apart(table, patients, parts)
     attributes = read_attributes(table, specs)
     sites = None if site is None else _read_sites(table, site)
     return Dataset(
@@ -224,18 +226,6 @@ def keep_matching_rows(table: Table, where: Mapping[str, Any]) -> None:
         table.keep(spelled_as(column, wanted))
 
 
-def read_patients(table: Table, name: str) -> Column:
-    """Read a column of ids, which every row needs."""
-    ids = table.text(name)
-    if ids.isna().any():
-        raise table.fault(
-            ids[ids.isna()],
-            "names no patient. Give each row an id, so that no patient falls on both sides of a "
-            "split.",
-        )
-    return ids.reset_index(drop=True)
-
-
 def _read_sites(table: Table, name: str) -> Column:
     sites = table.words(name)
     if sites.isna().any():
@@ -255,19 +245,6 @@ def _other_columns(table: Table, names: Iterable[str | None]) -> list[str]:
     """The columns besides these, each of which must exist."""
     assigned = {table.header(name) for name in names if name is not None}
     return [name for name in table.cells.columns if name not in assigned]
-
-
-def _split_candidates(
-    table: Table, unassigned: list[str], features: Iterable[str] | None
-) -> list[str]:
-    """The columns that may hold a split, and so are no features."""
-    chosen = [] if features is None else [table.header(name) for name in as_list(features)]
-    # A feature may be named "split" for another reason, such as a split heart sound.
-    return [
-        name
-        for name in split_columns(table, unassigned)
-        if name not in chosen or holds_split(table, name)
-    ]
 
 
 def _feature_names(

@@ -16,11 +16,12 @@ from fairreg.datasets.finding_outputs import (
 )
 from fairreg.datasets.findings import read_targets, target_names
 from fairreg.datasets.labels import has_finding
-from fairreg.datasets.manifest import keep_matching_rows, read_patients
+from fairreg.datasets.manifest import keep_matching_rows
+from fairreg.datasets.patient_column import choose_patients, read_patients
 from fairreg.datasets.scores import read_scores
-from fairreg.datasets.split_column import holds_split
+from fairreg.datasets.split_column import keep_unseen_patients, training_rows
 from fairreg.datasets.tables import Table
-from fairreg.datasets.words import Column, find_value, fold, shell_quoted
+from fairreg.datasets.words import Column, find_value, fold, split_spec
 from fairreg.errors import InputError, preview
 
 _YES, _NO = (
@@ -51,7 +52,8 @@ def load_scores(
     for name, (kind, columns) in product(target_names(table, target), outputs.items()):
         if table.header(name) in map(table.header, columns):
             raise InputError(f"The target {name!r} is also among the {kind}. Leave it out there.")
-    keep_matching_rows(table, where)
+    taken = [*target_names(table, target), *scores, *decisions]
+    patient = keep_audited_rows(table, where, patient, sensitive, taken)
     y, pos_label = read_targets(table, target, separator, positive=positive, negative=negative)
     if separator is not None and y.ndim == 2:
         y = y[named_findings(table, scores or list(decisions), list(y))]
@@ -62,13 +64,38 @@ def load_scores(
         X, classes = read_scores_by_finding(table, scores, list(y)), list(y)
     else:
         X, classes = read_scores(table, scores, y, pos_label)
-    patients = None if patient is None else read_patients(table, patient)
+    patients = read_patients(table, patient)
     attributes = read_attributes(table, sensitive)
     notes = audit_notes(table)
     dataset = Dataset(
         X.reset_index(drop=True), y, attributes, patients, pos_label=pos_label, notes=notes
     )
     return dataset, classes
+
+
+def keep_audited_rows(
+    table: Table,
+    where: Mapping[str, Any],
+    patient: str | None,
+    sensitive: list[str],
+    taken: Sequence[str] = (),
+) -> str | None:
+    """Go on with the rows to judge a model on, and return the column of patient ids, if any.
+
+    Training rows are refused unless `where` chooses among the parts. `taken` are the columns of
+    labels and outputs.
+    """
+    attributes = [split_spec(spec, table.cells.columns)[0] for spec in sensitive]
+    used = set(map(table.header, [*taken, *attributes]))
+    free = [name for name in table.cells.columns if name not in used]
+    whole = table.with_missing(table.missing)
+    keep_matching_rows(table, where)
+    patient = choose_patients(table, patient, free, attributes)
+    # An audit by part, with --sensitive split or --within split, keeps the parts apart.
+    trained = training_rows(whole, table, free, list(where))
+    if patient is not None and trained is not None:
+        keep_unseen_patients(table, whole.text(patient), trained)
+    return patient
 
 
 def read_decisions(table: Table, names: list[str], dataset: Dataset) -> Any:
@@ -130,11 +157,5 @@ def read_values(table: Table, name: str) -> Column:
 
 
 def audit_notes(table: Table) -> tuple[str, ...]:
-    """How the table has been read so far, and whether it holds training rows."""
-    training = [
-        f"The audit includes rows that {name!r} marks for training, which flatters a model that "
-        f"saw them. To audit the test rows, pass --where {shell_quoted(f'{name}=test')}."
-        for name in table.cells.columns
-        if holds_split(table, name)
-    ]
-    return tuple(dict.fromkeys([*table.notes, *training]))
+    """How the table has been read so far."""
+    return tuple(dict.fromkeys(table.notes))

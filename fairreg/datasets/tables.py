@@ -132,6 +132,23 @@ class Table:
         text = recoded(text, rules) if rules else text
         return text.mask(text == "")
 
+    def few_values(self, name: str, most: int) -> list[str] | None:
+        """A column's distinct cells as text, with "" for empty. None if there are over `most`."""
+        column = self.cells[self.header(name)]
+        if not _holds_scalars(column) or len(distinct := column.drop_duplicates()) > most:
+            return None
+        other = copy.copy(self)
+        other.cells = distinct.to_frame()
+        return list(other.text(name).fillna("").unique())
+
+    def first_cells(self) -> dict[str, Any]:
+        """The first row, which rules out most columns of a wide table at little cost."""
+        return dict(zip(self.cells.columns, self.cells.head(1).to_numpy().flat, strict=False))
+
+    def is_declined(self, name: str | None) -> bool:
+        """Whether an argument says "none" in place of a column."""
+        return fold(name) == "none" and name is not None and name not in self.cells
+
     def words(self, name: str, known: Iterable[str] = ()) -> Column:
         """A column as categories, each with one spelling: that of `known`, if it is there."""
         written, known = self._masked_text(name), list(known)
@@ -210,7 +227,7 @@ class Table:
 
     def _raw_text(self, name: str) -> Column:
         column = self.cells[self.header(name)].rename(name)
-        if column.dtype == object and infer_dtype(column) in ("mixed", "bytes"):
+        if not _holds_scalars(column):
             raise InputError(
                 f"{self.path}, column {name!r} holds lists or binary data. Drop it, or give each "
                 "of its values a column of its own."
@@ -236,6 +253,10 @@ class Table:
     @cached_property
     def _decimal_mark(self) -> str:
         return decimal_mark(self._all_cells)
+
+
+def _holds_scalars(column: Column) -> bool:
+    return column.dtype != object or infer_dtype(column) not in ("mixed", "bytes")
 
 
 def _category_notes(name: str, written: Column, words: Column) -> list[str]:

@@ -103,13 +103,6 @@ def test_an_unknown_label_is_not_a_negative(load):
     assert "2 of 4 rows with no label in 'dx', counting 'NA', 'unknown'" in data.notes[0]
 
 
-def test_notes_point_out_a_leaking_split_and_a_kept_na(load):
-    content = "dx,sex,id,use,x\n0,F,a,train,1\n1,NA,a,test,2\n1,M,b,test,3\n"
-    leak, kept = load(content, patient="id", split="use").notes[:2]
-    assert leak.startswith("1 of 2 patients are in more than one part")
-    assert "'NA' was kept as a category" in kept
-
-
 @pytest.mark.parametrize(
     ("edit", "options", "message"),
     [

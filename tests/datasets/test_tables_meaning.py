@@ -192,16 +192,6 @@ def test_a_split_column_is_followed_and_is_no_feature(load):
     assert load(parts, drop="split").split is None
 
 
-@pytest.mark.parametrize(
-    ("name", "values"),
-    [("split", [0, 1]), ("split", ["train", "holdout"]), ("subset", ["train", "test"])],
-)
-def test_a_doubtful_split_is_named_and_is_no_feature(load, name, values):
-    data = load({name: values})
-    assert (data.split, list(data.X)) == (None, ["x"])
-    assert f"--split {name!r}" in said(data)
-
-
 def test_a_named_feature_called_split_stays_one(load):
     assert load({"split": [20, 40]}, features=["split"]).X["split"].tolist() == [20, 40]
 

@@ -1,0 +1,39 @@
+"""The names that columns of ids and of personal details go by."""
+
+import re
+
+# These match a column's name as `name_words` spells it.
+_ID = r"(u?u?id|identifier|no|nr|nbr|num|number|code|key|hash|sk)"
+_PERSON = r"(patient|subject|subj|participant|person|individual)"
+PATIENT_ID = re.compile(
+    rf"((anon\w*|de ?id\w*|hashed|masked|pseudo\w*|unique|u|study|source|tcia|dicom) ?)?"
+    rf"({_PERSON} ?{_ID}|(pat|pt|member|bene) ?(id|no|num|number)|id ?{_PERSON}|"
+    rf"({_PERSON} |pat )?mrn( ?{_ID})?|(medical ?record|nhs) ?(no|number)|empi( anon)?)"
+)
+# These may also be a status, as "patient" against "control" is, or a diagnosis.
+PATIENT_OR_OTHER = re.compile(rf"{_PERSON}|pid|eid|rid")
+PATIENT_NAME = re.compile(rf"{_PERSON} ?name")
+PART_OF_A_PATIENT = re.compile(
+    r"(lesion|record|case|study|encounter|visit|admission|hadm|(icu ?)?stay|exam|eye|nodule|slide)"
+    r" ?(instance ?)?u?id|accession( ?(no|number))?|hospital ?(no|number)|u?id"
+)
+ID_NAME = re.compile(r"(.* )?(u?u?id|identifier|mrn|accession)( (no|number))?")
+PERSONAL_NAME = re.compile(
+    rf"({_PERSON} ?)?((sur|fore|(first|last|family|given|middle|maiden|full) ?)?name|initials|"
+    r"dob|birth ?(date|day)|date ?of ?birth|ssn|e ?mail|(tele)?phone( ?(no|number))?|"
+    r"(home |street )?address)"
+)
+_CODE = re.compile(r"[A-Za-z][A-Za-z_-]*[0-9][\w-]*")  # Such as P0012.
+
+
+def name_words(name: object) -> str:
+    """A column's name as lower-case words: "PatientID" and "patient_id" are "patient id"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
+    return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def may_name_patients(name: object, first_cell: object) -> bool:
+    """Whether `patient_column` needs to see a column."""
+    patterns = PATIENT_ID, PATIENT_OR_OTHER, PATIENT_NAME, PART_OF_A_PATIENT, ID_NAME
+    is_code = isinstance(first_cell, str) and bool(_CODE.fullmatch(first_cell))
+    return is_code or any(pattern.fullmatch(name_words(name)) for pattern in patterns)
