@@ -1,7 +1,10 @@
 """Reads a DICOM image as a viewer would show it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -11,14 +14,20 @@ from numpy.typing import NDArray
 
 from fairreg.data.dicom_display import (
     LookupTable,
+    Window,
     apply_voi,
     find_voi,
+    is_ct,
     is_inverted,
     modality_values,
     number,
+    pixel_size,
 )
+from fairreg.data.hounsfield import CT_LIMITS, NOT_HOUNSFIELD, Limits, find_units
 from fairreg.errors import import_extra
 
+HEADERS_SAMPLED = 100
+NEARLY_SQUARE = 1.01  # Spacings are often rounded differently along the two sides.
 _PREAMBLE = 128
 _MARKER = b"DICM"
 # A bare data set starts with a tag of group 2, or of group 8 in either byte order.
@@ -72,19 +81,47 @@ def read_dicom(path: Path, check_size: Callable[[int, int], None]) -> NDArray[An
     return 1 - shown if pixels.inverted else shown
 
 
-def decode_dicom(path: Path, check_size: Callable[[int, int], None]) -> DicomPixels:
-    """Decode the image, and take it as far towards the display as the file says how."""
+def decode_dicom(
+    path: Path, check_size: Callable[[int, int], None], ct_limits: Sequence[float] | None = None
+) -> DicomPixels:
+    """Decode the image, with square pixels, and take it as far towards the display as it says how.
+
+    `ct_limits`, from `shared_ct_limits`, take the place of a CT image's own window.
+    """
     dataset = open_dicom(path)
     stored = _stored_values(dataset, check_size)
     if _is_colour(dataset):
-        return DicomPixels(_colours(stored, dataset).astype(np.float32), windowed=True)
-    values, voi = modality_values(stored, dataset), find_voi(dataset)
-    if not np.isfinite(values).all():
-        raise ValueError("it holds NaN or infinite values.")
-    if voi is None:
-        return DicomPixels(values.astype(np.float32), False, is_inverted(dataset))
-    shown = apply_voi(values, voi, dataset).astype(np.float32)
-    return DicomPixels(1 - shown if is_inverted(dataset) else shown, windowed=True)
+        pixels = DicomPixels(_colours(stored, dataset).astype(np.float32), windowed=True)
+    else:
+        pixels = _greys(stored, dataset, ct_limits if is_ct(dataset) else None)
+    return replace(pixels, values=_in_proportion(pixels.values, dataset, check_size))
+
+
+def shared_ct_limits(
+    images: Sequence[Any], check_size: Callable[[int, int], None]
+) -> list[float] | None:
+    """One black and white for the CT files among `images`, or None if there are none.
+
+    It is the window that most of them state, since a window is a viewer's choice, and may follow
+    the site or the diagnosis.
+    """
+    windows: dict[Limits, list[Path]] = defaultdict(list)
+    for image in images[:: 1 + len(images) // HEADERS_SAMPLED]:
+        with contextlib.suppress(Exception):  # Reading it gives the reason.
+            if isinstance(image, str | os.PathLike) and is_dicom(Path(image)):
+                header = open_dicom(Path(image), stop_before_pixels=True)
+                if is_ct(header):
+                    voi = find_voi(header)
+                    limits = voi.limits if isinstance(voi, Window) else CT_LIMITS
+                    windows[limits].append(Path(image))
+    if not windows:
+        return None
+    commonest = max(sorted(windows), key=lambda limits: len(windows[limits]))
+    try:
+        decode_dicom(windows[commonest][0], check_size, commonest)
+    except Exception:  # Its values are in other units, or reading it gives the reason.
+        return None
+    return list(commonest)
 
 
 def count_frames(dataset: Any) -> int:
@@ -92,16 +129,59 @@ def count_frames(dataset: Any) -> int:
     return max(1, int(number(dataset, "NumberOfFrames") or 1))
 
 
-def frame_values(dataset: Any, frame: int) -> NDArray[Any]:
-    """One frame's modality values, or its RGB in [0, 1]. The caller has checked its size."""
-    if count_frames(dataset) == 1:
-        stored = _stored_values(dataset, lambda height, width: None)
+def frame_values(path: Path, header: Any, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
+    """These frames' modality values, or their RGB in [0, 1]. The caller has checked their size."""
+    if count_frames(header) == 1:
+        stored = iter([_stored_values(open_dicom(path), lambda height, width: None)] * len(frames))
     else:
+        _check_channels(header)
+        # pydicom reads single frames from a file only if it is standard and not deflated.
+        syntax = header.file_meta.get("TransferSyntaxUID")
+        seekable = _first_bytes(path)[_PREAMBLE:] == _MARKER and syntax and not syntax.is_deflated
+        dataset = header if seekable else open_dicom(path)
         _prepare_decoders(dataset)
-        stored = import_extra("pydicom.pixels", "dicom").pixel_array(dataset, index=frame)
-    if _is_colour(dataset):
-        return _colours(stored, dataset)
-    return modality_values(stored, dataset, frame)
+        read = import_extra("pydicom.pixels", "dicom").iter_pixels
+        source = path if seekable else dataset
+        next(read(source, indices=[count_frames(header) - 1]))  # It fails if the file is cut short.
+        stored = read(source, indices=frames)
+    colour = _is_colour(header)
+    for frame, values in zip(frames, stored, strict=True):
+        yield _colours(values, header) if colour else modality_values(values, header, frame)
+
+
+def _greys(stored: NDArray[Any], dataset: Any, ct_limits: Sequence[float] | None) -> DicomPixels:
+    values, voi = modality_values(stored, dataset), find_voi(dataset)
+    if not np.isfinite(values).all():
+        raise ValueError("it holds NaN or infinite values.")
+    if ct_limits is not None:
+        if find_units(values) == "other" and np.ptp(values):
+            raise ValueError(f"{NOT_HOUNSFIELD} Check its RescaleSlope and RescaleIntercept.")
+        black, white = ct_limits
+        voi = Window((black + white) / 2, white - black, "LINEAR_EXACT")
+    if voi is None:
+        return DicomPixels(values.astype(np.float32), False, is_inverted(dataset))
+    shown = apply_voi(values, voi, dataset).astype(np.float32)
+    return DicomPixels(1 - shown if is_inverted(dataset) else shown, windowed=True)
+
+
+def _in_proportion(
+    values: NDArray[np.float32], dataset: Any, check_size: Callable[[int, int], None]
+) -> NDArray[np.float32]:
+    """Enlarge the image along the side on which its pixels are longer."""
+    size = np.array(pixel_size(dataset))
+    factors = size / size.min()
+    if factors.max() < NEARLY_SQUARE:
+        return values
+    from scipy import ndimage  # It is slow to import.
+
+    check_size(*(round(length) for length in factors * values.shape[:2]))
+    zoom = [*factors, 1][: values.ndim]
+    return np.asarray(ndimage.zoom(values, zoom, order=1, mode="nearest", grid_mode=True))
+
+
+def _check_channels(dataset: Any) -> None:
+    if (channels := dataset.get("SamplesPerPixel") or 1) not in (1, 3):
+        raise ValueError(f"it has {channels} channels, not 1 or 3. Export it as grey or RGB.")
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -129,6 +209,7 @@ def _stored_values(dataset: Any, check_size: Callable[[int, int], None]) -> NDAr
             "if it was cut short."
         )
     check_size(dataset.Rows, dataset.Columns)
+    _check_channels(dataset)
     if count_frames(dataset) > 1:
         raise ValueError(_SEVERAL_FRAMES)
     dataset.add_new("NumberOfFrames", "IS", 1)

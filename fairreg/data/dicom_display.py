@@ -14,6 +14,12 @@ from scipy.special import expit
 
 Values = NDArray[Any]
 _WORD = 2**16
+_PIXEL_SIZE_KEYWORDS = (
+    "PixelSpacing",
+    "ImagerPixelSpacing",
+    "NominalScannedPixelSpacing",
+    "PixelAspectRatio",
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,11 @@ class Window:
     centre: float
     width: float
     function: str
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The values for black and white."""
+        return self.centre - self.width / 2, self.centre + self.width / 2
 
     def show(self, values: Values) -> Values:
         """Display values in [0, 1]."""
@@ -126,6 +137,36 @@ def apply_voi(values: Values, voi: LookupTable | Window, dataset: Any) -> Values
     black, white = voi.entries.min(), voi.entries.max()
     entries = voi.look_up(values, signed=_may_be_negative(dataset))
     return np.asarray((entries - black) / (white - black))
+
+
+def is_ct(dataset: Any) -> bool:
+    """Whether the header states a CT slice. A scout or a screen capture is not one."""
+    kind = str(getattr(dataset.get("SOPClassUID"), "name", ""))
+    modality = dataset.get("Modality") or ("CT" if "CT Image" in kind else None)
+    deep_grey = (dataset.get("BitsAllocated") or 0) > 8 and dataset.get("SamplesPerPixel") == 1
+    return modality == "CT" and deep_grey and "LOCALIZER" not in (dataset.get("ImageType") or ())
+
+
+def pixel_size(dataset: Any, frame: int = 0) -> tuple[float, float]:
+    """A pixel's height and width: in mm, or else as a bare ratio."""
+    for source in tag_sources(dataset, "PixelMeasuresSequence", frame):
+        for keyword in _PIXEL_SIZE_KEYWORDS:
+            size = numbers(source, keyword)
+            if len(size) == 2 and all(0 < length < np.inf for length in size):
+                return size[0], size[1]
+    return 1.0, 1.0
+
+
+def padding_limits(dataset: Any) -> tuple[float, float] | None:
+    """The range of modality values with which the scanner fills what it did not see."""
+    stored = np.array(numbers(dataset, "PixelPaddingValue")[:1])
+    if not stored.size:
+        return None
+    stored = np.append(stored, numbers(dataset, "PixelPaddingRangeLimit")[:1])
+    if dataset.get("PixelRepresentation"):  # Files often hold a negative value as an unsigned word.
+        stored = np.where(stored >= _WORD // 2, stored - _WORD, stored)
+    values = modality_values(stored, dataset).astype(np.float32)
+    return float(values.min()), float(values.max())
 
 
 def is_inverted(dataset: Any) -> bool:

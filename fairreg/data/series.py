@@ -1,20 +1,38 @@
 """A DICOM volume: a folder with one series in it, or one file of several frames."""
 
+import itertools
+import operator
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fairreg.data.dicom import count_frames, frame_values, is_dicom, open_dicom
-from fairreg.data.dicom_display import is_inverted, number, numbers, tag_sources
+from fairreg.data.dicom_display import (
+    is_ct,
+    is_inverted,
+    number,
+    numbers,
+    padding_limits,
+    pixel_size,
+    tag_sources,
+)
 from fairreg.data.groups import Codes, Floats
 from fairreg.data.stacks import Stack, check_size
 
 SAME_POSITION_MM = 1e-3
 SAME_DIRECTION = 1e-2
+EVEN = 1.1  # The widest of some gaps over the narrowest.
+NUMBERS = re.compile(r"\d+")
+AT_ONE_POSITION = (
+    "several of its images lie at one position, as copies, echoes or time points do. Keep one "
+    "image for each position."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +71,16 @@ def series_files(folder: Path) -> list[Path]:
 
 def open_series(path: Path) -> Stack:
     """Read the headers, and order the frames by their position."""
-    frames = list(_frames(series_files(path) if path.is_dir() else [path]))
+    files = series_files(path) if path.is_dir() else [path]
+    check_size((len(files),))
+    if path.is_dir():
+        _check_none_is_empty(path, files)
+    frames = list(_frames(files))
     _check_alike(frames)
     first = frames[0].header
     shape = (len(frames), int(first.Rows), int(first.Columns))
     check_size(shape)
-    frames, steps = _in_order(frames)
+    frames, steps, gaps = _in_order(frames)
     grey = str(first.get("PhotometricInterpretation")).startswith("MONOCHROME")
     white = (255.0 if _is_plain_8_bit(frames[0]) else None) if grey else 1.0
 
@@ -67,7 +89,22 @@ def open_series(path: Path) -> Stack:
             return np.stack(list(_decoded([frames[position] for position in positions])))
         return np.stack([values.take(positions, axis - 1) for values in _decoded(frames)])
 
-    return Stack(shape, take, steps, white, is_inverted(first))
+    return Stack(
+        shape, take, steps, white, is_inverted(first),
+        aspect=operator.truediv(*pixel_size(first)),
+        modality="CT" if is_ct(first) else first.get("Modality") or None,
+        padding=padding_limits(first) if grey else None,
+        upright=not (first.get("Modality") == "MG" or "Breast" in _kind(first)),
+        doubts=_check_gaps(frames, gaps),
+    )  # fmt: skip
+
+
+def _check_none_is_empty(folder: Path, files: list[Path]) -> None:
+    """A failed copy leaves empty files, with names like the others'."""
+    names = {NUMBERS.sub("", file.name) for file in files}
+    for file in sorted(set(folder.iterdir()) - set(files)):
+        if NUMBERS.sub("", file.name) in names and file.is_file() and not file.stat().st_size:
+            raise ValueError(f"{file.name} is empty, so a slice is missing. Copy it again.")
 
 
 def _frames(files: list[Path]) -> Iterator[_Frame]:
@@ -98,15 +135,20 @@ def _check_alike(frames: list[_Frame]) -> None:
         raise ValueError("its images differ in size. Remove any scout or screen capture from it.")
 
 
-def _in_order(frames: list[_Frame]) -> tuple[list[_Frame], Floats | None]:
-    """The frames along their normal, and the `Stack.steps` if the headers say how they lie."""
+def _in_order(frames: list[_Frame]) -> tuple[list[_Frame], Floats | None, Floats]:
+    """The frames along their normal, the `Stack.steps`, and the gaps between neighbours."""
     places = _of_all(frames, "PlanePositionSequence", "ImagePositionPatient", 3)
     cosines = _of_all(frames, "PlaneOrientationSequence", "ImageOrientationPatient", 6)
-    spacing = frames[0].tag("PixelMeasuresSequence", "PixelSpacing", 2)
-    down, across = spacing if spacing is not None and spacing.min() > 0 else (1.0, 1.0)
     one_file = frames[0].path == frames[-1].path
-    if places is None or (one_file and not np.ptp(places, axis=0).any()):
-        return frames if one_file else _by_instance_number(frames), np.diag([1, down, across])
+    if one_file and (places is None or not np.ptp(places, axis=0).any()):
+        times = _of_all(frames, "FrameContentSequence", "TemporalPositionIndex", 1)
+        if times is not None and np.ptp(times):
+            raise ValueError(AT_ONE_POSITION)
+        return frames, None, np.ones(len(frames) - 1)
+    if places is None:
+        frames = _by_instance_number(frames)
+        instances = [number(frame.header, "InstanceNumber") or 0 for frame in frames]
+        return frames, None, np.diff(instances).clip(1)
     if cosines is None:
         cosines = np.array([[1.0, 0, 0, 0, 1, 0]])
     if np.ptp(cosines, axis=0).max() > SAME_DIRECTION:
@@ -116,13 +158,34 @@ def _in_order(frames: list[_Frame]) -> tuple[list[_Frame], Floats | None]:
     order = np.argsort(places @ normal)
     gaps = np.diff(places[order] @ normal)
     if gaps.min() < SAME_POSITION_MM:
-        raise ValueError(
-            "several of its images lie at one position, as copies, echoes or time points do. Keep "
-            "one image for each position."
-        )
+        raise ValueError(AT_ONE_POSITION)
+    down, across = pixel_size(frames[0].header, frames[0].index)
     steps = np.array([normal * gaps.mean(), along_column * down, along_row * across])
     # DICOM's coordinates point to the left, the back and the head.
-    return [frames[place] for place in order], steps[:, ::-1]
+    return [frames[place] for place in order], steps[:, ::-1], gaps
+
+
+def _check_gaps(frames: list[_Frame], gaps: Floats) -> tuple[str, ...]:
+    """Refuse two passes that are shuffled together, and a hole. One lost slice is a doubt."""
+    passes = [str(frame.header.get("AcquisitionNumber")) for frame in frames]
+    alternate = sum(a != b for a, b in itertools.pairwise(passes)) >= 2 * len(set(passes))
+    # MRI often takes its odd and its even slices in turn, and then they are evenly spaced.
+    if alternate and (is_ct(frames[0].header) or gaps.max() > EVEN * gaps.min()):
+        raise ValueError(
+            "it holds several acquisitions over the same region, as contrast phases are. Give each "
+            "AcquisitionNumber a folder of its own."
+        )
+    # A series may change its thickness, as older head CT does, so any run of even gaps counts.
+    runs = sliding_window_view(gaps, min(3, len(gaps)))
+    even = runs[runs.max(axis=1) <= EVEN * runs.min(axis=1)]
+    usual = even.max(initial=np.quantile(gaps, 0.5, method="lower"))
+    lost = round(gaps.max() / usual) - 1
+    where = f"after {frames[gaps.argmax()].path.name}"
+    if lost > 1:
+        raise ValueError(
+            f"about {lost} slices are missing in one gap, {where}. Copy or export the series again."
+        )
+    return (f"a slice seems to be missing, {where}.",) * lost
 
 
 def _of_all(frames: list[_Frame], macro: str, keyword: str, length: int) -> Floats | None:
@@ -153,8 +216,8 @@ def _is_plain_8_bit(frame: _Frame) -> bool:
 
 
 def _decoded(frames: list[_Frame]) -> Iterator[NDArray[np.float32]]:
-    path = dataset = None
-    for frame in frames:
-        if frame.path != path:
-            path, dataset = frame.path, open_dicom(frame.path)
-        yield frame_values(dataset, frame.index).astype(np.float32)
+    for _, of_one_file in itertools.groupby(frames, lambda frame: frame.path):
+        wanted = list(of_one_file)
+        indices = [frame.index for frame in wanted]
+        for values in frame_values(wanted[0].path, wanted[0].header, indices):
+            yield values.astype(np.float32)

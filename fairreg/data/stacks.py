@@ -1,18 +1,23 @@
-"""A volume as its file stores it, and the axial slices that are cut from it."""
+"""A volume as its file stores it, and the slices that are cut from it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from fairreg.data.groups import Codes, Floats
-from fairreg.data.images import MAX_PIXELS
+from fairreg.data.hounsfield import Limits
 
-MAX_VOXELS = 600_000_000  # A whole-body CT of 512 x 512 x 2,000 is within it.
+Plane = Literal["axial", "coronal", "sagittal", "stored"]
+PLANES: tuple[Plane, ...] = ("axial", "coronal", "sagittal")
+THICK = 2  # Times a pixel's longer side.
+MAX_VOXELS = 2_000_000_000  # A tomosynthesis view of 3,328 x 4,096 x 140 is within it.
+MAX_SIDE = 10_000
+MAX_CUT_VOXELS = 600_000_000  # Only the slices that are cut are held in memory.
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,21 @@ class Stack:
         From an axis and positions along it to those planes, as `numpy.take` gives them.
     steps : ndarray or None
         Row i is one step along stored axis i, in mm towards the patient's head, back and left.
+        Without them it is cut along its first axis.
     white : float or None
         The value for white, if black is 0 and the format fixes both.
     inverted : bool
         Low values are white.
+    aspect : float
+        A pixel's height over its width, if there are no `steps`.
+    modality : str or None
+        ``"CT"``, ``"MR"`` and so on.
+    padding : (float, float) or None
+        The range of values that fill what the scanner did not see.
+    upright : bool
+        Its images are to be turned by the patient's axes. Those of a breast are not.
+    doubts : tuple of str
+        What may be wrong with it, where the header cannot settle that.
     """
 
     shape: tuple[int, ...]
@@ -38,34 +54,68 @@ class Stack:
     steps: Floats | None = None
     white: float | None = None
     inverted: bool = False
+    aspect: float = 1.0
+    modality: str | None = None
+    padding: Limits | None = None
+    upright: bool = True
+    doubts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_size(self.shape)
         if self.steps is not None and not abs(np.linalg.det(np.nan_to_num(self.steps))) > 0:
             raise ValueError("its header gives no usable orientation or spacing. Export it again.")
 
-    def axial_slices(self, count: int) -> tuple[NDArray[Any], float]:
+    @property
+    def thick_plane(self) -> Plane | None:
+        """The plane of the images, if they lie too far apart to be cut in another."""
+        if self.steps is None:
+            return None
+        if not self.upright:
+            return "stored"
+        spacing = np.linalg.norm(self._steps, axis=1)[self._axes]
+        _, second, widest = np.sort(spacing)
+        return PLANES[spacing.argmax()] if widest >= THICK * second else None
+
+    def slices(self, count: int, plane: Plane) -> tuple[NDArray[Any], float]:
         """The middles of `count` equal runs of planes, and a pixel's height over its width.
 
-        Slices run from foot to head, rows from front to back, and columns from right to left.
+        Slices run from foot to head, front to back, or right to left. Within one, the head or
+        else the front is at the top, and the patient's right or else the front is on the left.
         """
-        steps = np.eye(3) if self.steps is None else self.steps
-        spacing = np.linalg.norm(steps, axis=1)
-        _, axes = linear_sum_assignment(np.abs(steps.T / spacing), maximize=True)
-        backwards = steps[axes, np.arange(3)] < 0
+        axes, backwards = np.arange(3), np.zeros(3, bool)
+        if plane != "stored" and self.steps is not None:
+            cut = PLANES.index(plane)
+            order = [cut, *(direction for direction in range(3) if direction != cut)]
+            axes = self._axes[order]
+            backwards = (self._steps[axes, order] < 0) ^ [False, plane != "axial", False]
         length = self.shape[axes[0]]
+        if count * math.prod(self.shape) // length > MAX_CUT_VOXELS:
+            raise ValueError(
+                f"{count} slices of it are too large: the limit is {MAX_CUT_VOXELS // 10**6} "
+                "million voxels. Take fewer slices, or resample it."
+            )
         positions = (2 * np.arange(count) + 1) * length // (2 * count)
         planes = self.take(int(axes[0]), length - 1 - positions if backwards[0] else positions)
         planes = planes.transpose(*axes, *range(3, planes.ndim))
         flipped = np.flip(planes, tuple(axis for axis in (1, 2) if backwards[axis]))
-        return flipped, float(spacing[axes[1]] / spacing[axes[2]])
+        _, down, across = np.linalg.norm(self._steps, axis=1)[axes]
+        return flipped, float(down / across)
+
+    @property
+    def _steps(self) -> Floats:
+        return np.diag([1, self.aspect, 1]) if self.steps is None else self.steps
+
+    @property
+    def _axes(self) -> Codes:
+        """The stored axes that point most nearly to the head, the back and the left."""
+        directions = self._steps.T / np.linalg.norm(self._steps, axis=1)
+        return np.asarray(linear_sum_assignment(np.abs(directions), maximize=True)[1])
 
 
 def check_size(shape: tuple[int, ...]) -> None:
     """Refuse a volume by its header, before it fills the memory."""
-    if math.prod(shape) > MAX_VOXELS or max(shape) ** 2 > MAX_PIXELS:
+    if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_SIDE:
         raise ValueError(
             f"it is too large: {' x '.join(map(str, shape))} voxels, where the limit is "
-            f"{MAX_VOXELS // 10**6} million, and {math.isqrt(MAX_PIXELS):,} along one side. Crop "
-            "or resample it."
+            f"{MAX_VOXELS // 10**9} billion, and {MAX_SIDE:,} along one side. Crop or resample it."
         )

@@ -4,8 +4,8 @@ import copy
 import functools
 import hashlib
 import json
-import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,10 +13,11 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from fairreg.data.volumes import DEFAULT_SLICES, check_header, read_slices, volume_hash
+from fairreg.data.volumes import DEFAULT_SLICES, check_header, volume_hash
 from fairreg.encoders.base import Encoder, resolve_encoder
-from fairreg.encoders.slices import ShownSlice, own_limits, show, window_limits
-from fairreg.errors import FairregWarning, InputError, PluginError, unknown_name
+from fairreg.encoders.slices import ShownSlice, window_limits
+from fairreg.encoders.viewing import UNRECORDED, Viewing
+from fairreg.errors import InputError, PluginError, unknown_name
 from fairreg.needs import Needs
 from fairreg.nn.layers import Features
 from fairreg.nn.pooling import PooledVision, SlicePooling, Slicewise
@@ -24,7 +25,8 @@ from fairreg.nn.runtime import seeded
 from fairreg.nn.towers import PromptTower
 
 POOLINGS = ("mean", "max", "attention")
-AIR = -900  # In Hounsfield units. No other kind of scan is so far below 0.
+MAX_SLICES = 1024
+VIEWING = "viewing"  # The key of the state that is not the image encoder's.
 
 
 class VolumeEncoder(Encoder):
@@ -43,10 +45,12 @@ class VolumeEncoder(Encoder):
         Attention is trained with the model, on a frozen encoder too.
     window : str or (float, float), optional
         For CT: ``"lung"``, ``"soft-tissue"``, ``"brain"``, ``"bone"``, or a centre and a width in
-        Hounsfield units. Without it, each volume of more than 8 bits is scaled by its own range.
+        Hounsfield units. Without it, CT runs from -1000 to 1000, and any other volume of more than
+        8 bits is scaled by its own range, as all are with ``"own"``.
     """
 
     takes: ClassVar[str] = "volumes"
+    viewing: Viewing = UNRECORDED
 
     def __init__(
         self,
@@ -67,15 +71,18 @@ class VolumeEncoder(Encoder):
 
     @property
     def state(self) -> dict[str, Any]:
-        return self.of_slices.state
+        return {**self.of_slices.state, VIEWING: asdict(self.viewing)}
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
-        self.of_slices.state = state
+        self.viewing = Viewing.from_dict(state[VIEWING]) if VIEWING in state else UNRECORDED
+        self.of_slices.state = {key: value for key, value in state.items() if key != VIEWING}
 
     def choose(self, kind: str, needs: Needs) -> Encoder:
-        if not isinstance(self.slices, Integral) or self.slices < 1:
-            raise InputError(f"slices must be a whole number above 0, not {self.slices!r}.")
+        if not isinstance(self.slices, Integral) or not 1 <= self.slices <= MAX_SLICES:
+            raise InputError(
+                f"slices must be a whole number from 1 to {MAX_SLICES:,}, not {self.slices!r}."
+            )
         if self.pooling not in POOLINGS:
             raise unknown_name("pooling", self.pooling, POOLINGS)
         window_limits(self.window)
@@ -93,22 +100,13 @@ class VolumeEncoder(Encoder):
     def prepare(self, X: Sequence[Any]) -> dict[str, Any]:
         for row in X if isinstance(X, list) else ():
             check_header(row)
-        first = read_slices(X[0], self.slices)
-        if self.window is None and own_limits(first.values)[0] < AIR:
-            warnings.warn(
-                "These volumes look like CT, and with no window each is scaled by its own range. "
-                "Pass one, as VolumeEncoder(window='soft-tissue') or --window lung.",
-                FairregWarning,
-                stacklevel=2,
-            )
-        if self.window is not None and first.white:
-            warnings.warn(
-                f"window={self.window!r} is in Hounsfield units, and these volumes are ready for "
-                "display, with 8 bits. Leave it out, unless it is meant for values from 0 to 255.",
-                FairregWarning,
-                stacklevel=2,
-            )
-        return self.of_slices.prepare(show(first, window_limits(self.window)))
+        viewing = Viewing.learn(X, self.slices, self.window)
+        viewing.check(X)
+        first = viewing.show(X[0], self.slices, self.window)
+        return {**self.of_slices.prepare(first), VIEWING: asdict(viewing)}
+
+    def check_inputs(self, rows: Sequence[Any]) -> None:
+        self.viewing.check(rows)
 
     def transform(self, rows: Sequence[Any], augment: bool) -> Tensor:
         return torch.stack([self._transform(self._shown(row), augment) for row in rows])
@@ -148,7 +146,8 @@ class VolumeEncoder(Encoder):
         return self.of_slices.fingerprint
 
     def cache_key(self) -> str:
-        return json.dumps([type(self).__qualname__, self.of_slices.cache_key(), _reading_digest()])
+        own = [type(self).__qualname__, asdict(self.viewing), _reading_digest()]
+        return json.dumps([*own, self.of_slices.cache_key()])
 
     def identify(self, row: Any) -> bytes:
         check_header(row)  # One that is too large is refused before all its bytes are read.
@@ -192,7 +191,7 @@ class VolumeEncoder(Encoder):
         return twin
 
     def _shown(self, row: Any) -> list[ShownSlice]:
-        return show(read_slices(row, self.slices), window_limits(self.window))
+        return self.viewing.show(row, self.slices, self.window)
 
     def _transform(self, slices: list[ShownSlice], augment: bool) -> Tensor:
         if not augment:
@@ -212,5 +211,6 @@ class VolumeEncoder(Encoder):
 def _reading_digest() -> str:
     """A digest of the code that cuts and scales slices, on which cached features depend."""
     core = Path(__file__).parents[1]
-    files = ("data/volumes.py", "data/series.py", "data/stacks.py", "encoders/slices.py")
+    readers = ("hounsfield", "nifti", "series", "stacks", "volumes")
+    files = [*(f"data/{name}.py" for name in readers), "encoders/slices.py", "encoders/viewing.py"]
     return hashlib.sha256(b"".join((core / name).read_bytes() for name in files)).hexdigest()
