@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,14 +15,15 @@ from sklearn.utils import check_array
 
 from fairreg.data.containers import as_array, as_frame, holds_vectors, listed_columns, unwrap
 from fairreg.data.groups import Codes
-from fairreg.data.items import Items, as_items
-from fairreg.data.volumes import is_nifti, is_volume
+from fairreg.data.items import IMAGE_KEYS, Items, as_items, is_existing_path, is_loaded_image
+from fairreg.data.volumes import is_volume, is_volume_file
 from fairreg.errors import InputError, preview
 
 Kind = Literal["table", "images", "volumes"]
 IMAGE_SUFFIXES = {
     ".png", ".jpg", ".jpeg", ".jp2", ".tif", ".tiff", ".bmp", ".pgm", ".webp", ".dcm", ".dicom",
 }  # fmt: skip
+LABEL_KEYS = ("label", "labels", "lab", "target", "class", "y")
 UID = re.compile(r"\d+(\.\d+){3,}")  # How archives name DICOM files.
 
 
@@ -71,7 +72,7 @@ def as_inputs(X: Any, *, allow_missing: bool = False, keep_items: bool = False) 
         X = list(items)
     if isinstance(X, str | os.PathLike | Image.Image):
         raise InputError(f"X must hold one entry for each sample. For one image, pass [{X!r}].")
-    X = unwrap(X, "X")
+    X = unwrap(_without_labels(X), "X")
     if columns := X if isinstance(X, dict) else listed_columns(X):
         X = as_frame(columns, "X")
     images = _as_images(X)
@@ -82,6 +83,52 @@ def as_inputs(X: Any, *, allow_missing: bool = False, keep_items: bool = False) 
     if isinstance(images, list) and not allow_missing:
         _check_present(images)
     return Inputs("volumes" if _are_volumes(images) else "images", images)
+
+
+def check_not_a_manifest(table: pd.DataFrame, y: Codes) -> None:
+    """Refuse a table of image paths and their labels, from which a model would copy the label."""
+    paths = [name for name, entry in table.iloc[0].items() if _is_present_image(entry)]
+    if not paths:
+        return
+    labels = [pd.factorize(column)[0] for column in y.reshape(len(y), -1).T if np.ptp(column)]
+    for name, column in table.drop(columns=paths).items():
+        if any(np.array_equal(pd.factorize(column)[0], label) for label in labels):
+            raise InputError(
+                f"X is a table with image paths in {paths[0]!r} and the label in {name!r}, so the "
+                f"model would see no image, and copy the label. Pass X[{paths[0]!r}] alone."
+            )
+
+
+def _without_labels(X: Any) -> Any:
+    """The images of a list of (image, label) rows, as MONAI and torchvision keep them.
+
+    Read as a table, such a list would lose its images, and leave the label as the feature.
+    """
+    if not (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping | tuple | list)):
+        return X
+    row = X[0] if isinstance(X[0], Mapping) else dict(enumerate(X[0]))
+    images = [key for key, entry in row.items() if _is_present_image(entry)]
+    others = [key for key in row if key not in images]
+    if not images or (not others and not isinstance(X[0], Mapping)):
+        return X
+    key = next((key for key in images if key in IMAGE_KEYS), images[0])
+    others = [other for other in row if other != key]
+    if others == [1] or all(str(other).lower() in LABEL_KEYS for other in others):
+        try:
+            return [entry[key] for entry in X]
+        except (LookupError, TypeError) as error:
+            raise InputError(
+                f"Some rows of X lack the entry {key!r}, which is the image."
+            ) from error
+    raise InputError(
+        f"The rows of X hold an image under {key!r}, beside {preview(map(repr, others))}, and a "
+        f"model takes images or a table. Pass [row[{key!r}] for row in X], or a DataFrame of the "
+        "features without the images and the label."
+    )
+
+
+def _is_present_image(entry: Any) -> bool:
+    return is_loaded_image(entry) or (_is_image(entry) and is_existing_path(entry))
 
 
 def _are_volumes(entries: Any) -> bool:
@@ -110,22 +157,17 @@ def _as_images(X: Any) -> Any:
 
 def _is_image(entry: Any) -> bool:
     if isinstance(entry, str):
-        by_suffix = Path(entry).suffix.lower() in IMAGE_SUFFIXES or is_nifti(entry)
+        by_suffix = Path(entry).suffix.lower() in IMAGE_SUFFIXES or is_volume_file(entry)
         like_a_path = ("/" in entry and entry.strip("/.") != "") or UID.fullmatch(entry) is not None
-        return by_suffix or (like_a_path and _exists(entry))
-    is_array = hasattr(entry, "__array__") and getattr(entry, "ndim", 2) >= 2
-    return is_array or isinstance(entry, os.PathLike | Image.Image)
-
-
-def _exists(path: str | os.PathLike[str]) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on text too long for a path)
+        return by_suffix or (like_a_path and is_existing_path(entry))
+    return is_loaded_image(entry) or isinstance(entry, os.PathLike)
 
 
 def _check_present(images: list[Any]) -> None:
     missing = []
     for position, entry in enumerate(images):
         if isinstance(entry, str | os.PathLike):
-            if not _exists(entry):
+            if not is_existing_path(entry):
                 missing.append(os.fspath(entry))
         elif not _is_image(entry):
             missing.append(f"row {position} holds {entry!r}")

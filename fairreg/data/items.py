@@ -1,13 +1,17 @@
 """A map-style torch ``Dataset`` as rows that are loaded only when they are asked for."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
+from PIL import Image
 from scipy import sparse
 
 from fairreg.errors import InputError, preview
+
+IMAGE_KEYS = ("image", "img", "pixel_values")  # As in MONAI, TorchXRayVision and Hugging Face.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,20 +36,50 @@ class Items:
         return Items(self.dataset, [self.positions[position] for position in positions])
 
     def _load(self, position: int) -> Any:
-        item = self.dataset[position]
-        if isinstance(item, tuple | list) and item and not isinstance(item[0], Number):
-            item = item[0]
-        elif isinstance(item, tuple) and len(item) == 2:
-            raise InputError(
-                f"The items of X are pairs of numbers, such as {item}, and the second may be the "
-                "label. Have the dataset return the input as a tensor."
-            )
-        if isinstance(item, Mapping):
-            raise InputError(
-                f"The items of X are dicts, with the keys {preview(item)}. Have the dataset return "
-                "the input alone, or a tuple that starts with it."
-            )
+        item = _input_of(self.dataset[position])
         return item.detach().cpu() if hasattr(item, "detach") else item
+
+
+def _input_of(item: Any) -> Any:
+    """The input within an item, which may hold an index, a label and attributes too."""
+    if isinstance(item, Mapping):
+        named = [item[key] for key in IMAGE_KEYS if key in item]
+        if len(named) == 1 and not _is_scalar(named[0]):
+            return named[0]
+        raise InputError(
+            f"The items of X are dicts, with the keys {preview(item)}. Have the dataset return "
+            "the input alone, under the key 'image', or in a tuple that starts with it."
+        )
+    if not isinstance(item, tuple | list) or not item:
+        return item
+    if not _is_scalar(item[0]):
+        return _input_of(item[0]) if isinstance(item[0], Mapping) else item[0]
+    if all(isinstance(entry, Number) for entry in item) and (
+        isinstance(item, list) or len(item) != 2
+    ):
+        return item
+    # A vector after a number may as well be the labels of several findings.
+    images = [entry for entry in item if is_loaded_image(entry) or is_existing_path(entry)]
+    if len(images) == 1:
+        return images[0]
+    raise InputError(
+        "The items of X start with a number, which may be an index, and what follows may be the "
+        "label. Have the dataset return the input as a tensor, alone or first."
+    )
+
+
+def is_loaded_image(entry: Any) -> bool:
+    is_array = hasattr(entry, "__array__") and getattr(entry, "ndim", 2) >= 2
+    return is_array or isinstance(entry, Image.Image)
+
+
+def is_existing_path(entry: Any) -> bool:
+    # Path.exists raises on text too long for a path.
+    return isinstance(entry, str | os.PathLike) and os.path.exists(entry)  # noqa: PTH110
+
+
+def _is_scalar(entry: Any) -> bool:
+    return isinstance(entry, Number) or getattr(entry, "ndim", None) == 0
 
 
 def as_items(X: Any) -> Items | None:

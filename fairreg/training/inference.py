@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from fairreg._utils.progress import track
+from fairreg.errors import InputError, preview
 from fairreg.nn.runtime import Runtime
 from fairreg.training.feeds import Feed, VectorFeed
+from fairreg.training.loading import is_finite
 
 
 def infer(
@@ -24,4 +26,12 @@ def infer(
     batches = np.split(rows, range(size, len(rows), size))
     inputs = track(feed(batches), len(batches), "Predicting", verbose=runtime.verbose)
     with torch.no_grad(), runtime.active():
-        return torch.cat([network(x) for x in inputs])[:n_rows].cpu()
+        outputs = torch.cat([network(x) for x in inputs])[:n_rows].cpu()
+    if not is_finite(outputs):
+        failed = np.flatnonzero(~outputs.reshape(n_rows, -1).isfinite().all(dim=1).numpy())
+        raise InputError(
+            f"The network gives NaN or infinite values for {len(failed)} of {n_rows} rows, at the "
+            f"positions {preview(failed)}. Look for extreme values in them, or set "
+            "precision='float32'."
+        )
+    return outputs

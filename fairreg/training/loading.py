@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from fairreg.data.inputs import Inputs
 from fairreg.data.items import Items
 from fairreg.encoders.base import Encoder
-from fairreg.errors import FairregError
+from fairreg.errors import FairregError, InputError
 from fairreg.nn.runtime import Runtime, seeded
 
 MAX_WORKERS = 12
@@ -41,14 +41,31 @@ class _Batches(Dataset[Any]):
         request = self.requests[index]
         try:
             if request.seeds is None:
-                return self.encoder.transform(self.inputs.take(request.positions).rows, False)
-            return torch.cat(list(map(self._augmented, request.positions, request.seeds)))
+                batch = self.encoder.transform(self.inputs.take(request.positions).rows, False)
+            else:
+                batch = torch.cat(list(map(self._augmented, request.positions, request.seeds)))
+            check_finite(batch)
         except FairregError as error:
             return error  # Raised in a worker, it would come back buried in a traceback.
+        return batch
 
     def _augmented(self, position: int, seed: int) -> Tensor:
         with seeded(seed):
             return self.encoder.transform(self.inputs.take([position]).rows, True)
+
+
+def check_finite(encoded: Tensor) -> None:
+    """Refuse what an encoder made of its rows, if a network would make nonsense of it."""
+    if not is_finite(encoded):
+        raise InputError(
+            "X holds NaN or infinite values, or the encoder makes some of it. Leave those rows "
+            "out, or fill the values in, as with torch.nan_to_num in your dataset or transform."
+        )
+
+
+def is_finite(values: Tensor) -> bool:
+    """The sum is much the quicker test, but may overflow."""
+    return bool(values.sum().isfinite() or values.isfinite().all())
 
 
 def load_batches(

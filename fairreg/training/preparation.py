@@ -1,10 +1,12 @@
 """Brings checked rows into the trainer's form."""
 
 import re
+import warnings
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -13,10 +15,11 @@ from fairreg.data.rows import Rows
 from fairreg.data.tables import match_columns
 from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.encoders.probe import row_form
-from fairreg.errors import InputError
+from fairreg.errors import FairregWarning, InputError, preview
 from fairreg.nn.runtime import Runtime
 from fairreg.training.feeds import FRESH, Feed, VectorFeed, Views, make_feed
 from fairreg.training.inference import infer
+from fairreg.training.loading import check_finite
 from fairreg.training.task import Task
 
 
@@ -58,6 +61,7 @@ def describe_task(
     rows: Rows, encoder: Encoder, feed: Feed, text: Tensor | None, runtime: Runtime, *, frozen: bool
 ) -> Task:
     """Summarise the training rows as plain data."""
+    _check_feed(feed)
     groups, attributes = rows.groups(), rows.attributes
     counts = np.zeros((len(groups.labels), *rows.target.shape), np.int64)
     for position, part in enumerate(rows.target.parts(rows.y)):
@@ -101,4 +105,26 @@ def feed_like(task: Task, X: Any, runtime: Runtime, owner: str) -> Feed:
     if task.n_columns is not None:
         inputs = Inputs("table", match_columns(inputs.rows, task.columns, task.n_columns, owner))
     task.source.check_inputs(inputs.rows)
-    return make_feed(task.source, inputs, runtime, frozen=task.frozen)
+    feed = make_feed(task.source, inputs, runtime, frozen=task.frozen)
+    _check_feed(feed)
+    if inputs.is_table:
+        _warn_of_empty_rows(inputs.rows)
+    return feed
+
+
+def _check_feed(feed: Feed) -> None:
+    if isinstance(feed, VectorFeed):  # Images are checked as they are decoded.
+        check_finite(feed.vectors)
+
+
+def _warn_of_empty_rows(table: pd.DataFrame) -> None:
+    """Missing values are imputed, but a row of nothing else says nothing of its patient."""
+    if table.shape[1] < 2 or not table.iloc[:, 0].hasnans:
+        return
+    if len(empty := np.flatnonzero(table.isna().all(axis=1))):
+        warnings.warn(
+            f"{len(empty)} of {len(table)} rows hold no value at all (positions {preview(empty)}), "
+            "so their scores are those of imputed values alone.",
+            FairregWarning,
+            stacklevel=3,
+        )

@@ -24,6 +24,7 @@ from fairreg.training.feeds import Feed, VectorFeed, make_feed
 from fairreg.training.optimisation import Optimisation
 from fairreg.training.preparation import describe_task
 from fairreg.training.recipe import Recipe, default_recipe
+from fairreg.training.snapshots import Snapshots, updated
 from fairreg.training.steps import Sampler, Step, shuffled, trainable
 from fairreg.training.task import Task
 from fairreg.training.validation import Validator
@@ -127,11 +128,10 @@ class Trainer:
             if validator:
                 history[-1] |= validator.score(self._model, self.recipe.batch_size, self._runtime)
             if validator and validator.selection:
-                state = self._model.state_dict().items()
-                snapshots.append({name: value.to("cpu", copy=True) for name, value in state})
+                snapshots = updated(snapshots, self._model, history, validator)
             if self._checkpoints:
-                progress = {"history": history, "snapshots": snapshots}
-                self._checkpoints.save(self._runs, optimisation.state() | progress)
+                progress = optimisation.state() | {"history": history}
+                self._checkpoints.save(self._runs, progress, epoch, snapshots)
         if validator and (best := validator.choose_epoch(history)) is not None:
             self._model.load_state_dict(snapshots[best])
             history = [row | {"chosen": row["epoch"] == best} for row in history]
@@ -235,9 +235,10 @@ class Trainer:
             return np.arange(len(self._rows))
         return np.array(rows.cpu().numpy() if isinstance(rows, Tensor) else rows, dtype=np.int64)
 
-    def _resume(self, optimisation: Optimisation) -> tuple[list[dict[str, Any]], list[Any]]:
+    def _resume(self, optimisation: Optimisation) -> tuple[list[dict[str, Any]], Snapshots]:
         saved = self._checkpoints.load(self._runs) if self._checkpoints else None
         if saved is None:
-            return [], []
-        optimisation.restore(saved)
-        return saved["history"], saved["snapshots"]
+            return [], {}
+        progress, snapshots = saved
+        optimisation.restore(progress)
+        return progress["history"], snapshots
