@@ -45,8 +45,6 @@ class AdvClassifier(Debiaser):
 
     def train(self, model: Any, trainer: Trainer) -> None:
         task = trainer.task
-        if not task.attributes:
-            return super().train(model, trainer)
         n_parts, n_classes = task.target.shape
         # Of several findings, an adversary sees one at a time, and is told which.
         which = torch.eye(n_parts, device=trainer.device)[:, 1:]
@@ -74,7 +72,7 @@ class AdvClassifier(Debiaser):
             logits = batch.output(model)
             return batch.cross_entropy(logits) - self.alpha * guessing_loss(logits, batch)
 
-        return trainer.run(
+        trainer.run(
             Step(adversary_loss, adversaries, trainer.optimizer(adversaries, lr=self.adversary_lr)),
             Step(classifier_loss, model),
         )

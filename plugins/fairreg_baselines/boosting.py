@@ -1,23 +1,24 @@
 """Gradient-boosted trees, which are hard to beat on tables."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairreg import Debiaser, InputError, Needs, Step, Task, Trainer, TrainingError
+from fairreg import Debiaser, InputError, Needs, Step, Task, Trainer
 from fairreg.nn import Classifier, Features
+from fairreg_baselines.heads import as_matrix
+from fairreg_baselines.trees import Tree, boost
 
 FEWEST_TO_STOP_EARLY = 100  # Rows of each class, since a tenth of them are held out.
-CHECKED_ROWS = 200
 
 
 class Trees(Classifier):
-    """scikit-learn's fitted trees as tensors, so that they save without pickle.
+    """Fitted trees as tensors, so that they save without pickle.
 
     The buffers are shaped (rounds, scores, nodes), and a leaf is its own child. The linear head
     only serves to train an encoder that takes pixels.
@@ -38,26 +39,13 @@ class Trees(Classifier):
         self.register_buffer("values", torch.zeros(shape))
         self.register_buffer("baseline", torch.zeros(shape[1]))
 
-    def copy(self, fitted: Any) -> None:
-        """Take the trees, for which scikit-learn has no public attribute."""
-        self.baseline.copy_(torch.tensor(fitted._baseline_prediction[0]))
-        for step, trees in enumerate(fitted._predictors):
-            for score, nodes in enumerate(tree.nodes for tree in trees):
-                own, leaf = np.arange(len(nodes)), nodes["is_leaf"] == 1
-                cuts = nodes["num_threshold"].astype(np.float32)
-                parts = {
-                    self.columns: nodes["feature_idx"].astype(np.int64),
-                    # Rounded down, a cut sends each float32 to the side that it did.
-                    self.cuts: np.where(
-                        cuts > nodes["num_threshold"], np.nextafter(cuts, -np.inf), cuts
-                    ),
-                    self.children_of: np.column_stack(
-                        [np.where(leaf, own, nodes[side]) for side in ("left", "right")]
-                    ),
-                    self.values: nodes["value"].astype(np.float32),
-                }
-                for buffer, part in parts.items():
-                    buffer[step, score, : len(nodes)] = torch.tensor(part.copy())
+    def store(self, step: int, trees: list[Tree]) -> None:
+        """Keep one round's trees."""
+        for score, tree in enumerate(trees):
+            self.columns[step, score] = torch.from_numpy(tree.columns)
+            self.cuts[step, score] = torch.from_numpy(tree.cuts)
+            self.children_of[step, score] = torch.from_numpy(tree.children)
+            self.values[step, score] = torch.from_numpy(tree.values)
 
     def classify(self, features: Tensor) -> Tensor:
         rounds, n_scores, n_nodes = self.cuts.shape
@@ -76,7 +64,7 @@ class Trees(Classifier):
 
 
 class BoostingClassifier(Debiaser):
-    """scikit-learn's histogram gradient boosting, with no mitigation: a base for `repair`.
+    """Histogram gradient boosting, with no mitigation: a base for `repair`.
 
     An encoder that takes pixels is first trained as in ERM, and then frozen.
 
@@ -113,17 +101,12 @@ class BoostingClassifier(Debiaser):
         features = trainer.collect(lambda batch: model.embed(batch.x))
         if not all(trainer.task.class_counts):
             raise InputError("boosting needs training rows of every class, and one has none.")
-        fitted = HistGradientBoostingClassifier(
-            learning_rate=self.shrinkage,
-            max_iter=self.rounds,
-            max_leaf_nodes=self.leaves,
-            l2_regularization=1.0,
-            early_stopping=min(trainer.task.class_counts) >= FEWEST_TO_STOP_EARLY,
-            random_state=trainer.seed % 2**32,
-        )
-        X, weights = features.cpu().numpy(), trainer.weight.cpu().numpy()
-        fitted.fit(X, trainer.y.cpu().numpy(), None if np.ptp(weights) == 0 else weights)
-        model.copy(fitted)
-        copied = model.classify(features[:CHECKED_ROWS]).softmax(1).cpu().numpy()
-        if not np.allclose(copied, fitted.predict_proba(X[:CHECKED_ROWS]), atol=1e-4):
-            raise TrainingError("This version of scikit-learn stores its trees in an unknown way.")
+        X, y, weight = features.cpu().numpy(), trainer.y.cpu().numpy(), as_matrix(trainer.weight)
+        stops_early = min(trainer.task.class_counts) >= FEWEST_TO_STOP_EARLY
+        held = trainer.hold_out(0.1)[1] if stops_early else np.empty(0, np.int64)
+        totals = np.bincount(y, weight)
+        baseline = np.log(totals / totals[0])
+        model.baseline.copy_(torch.from_numpy(baseline[-len(model.baseline) :]))
+        rounds = boost(X, y, weight, baseline, held, self.leaves, self.shrinkage)
+        for step, trees in enumerate(itertools.islice(rounds, self.rounds)):
+            model.store(step, trees)

@@ -43,8 +43,6 @@ class BRNetClassifier(Debiaser):
 
     def train(self, model: Any, trainer: Trainer) -> None:
         task = trainer.task
-        if not task.attributes:
-            return super().train(model, trainer)
         attributes = one_hot_attributes(trainer.s, task.n_values)
         known = (trainer.s >= 0).repeat_interleave(trainer.s.new_tensor(task.n_values), dim=1)
         weights = known * trainer.weight[:, None]
@@ -71,7 +69,7 @@ class BRNetClassifier(Debiaser):
             )
 
         shared = trainer.optimizer(model)  # An Adam of its own would cancel `strength`.
-        return trainer.run(
+        trainer.run(
             Step(regression_loss, predictor),
             Step(bias_loss, model.encoder, shared),
             Step(lambda batch: self.loss(model, batch), model, shared),

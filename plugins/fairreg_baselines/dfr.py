@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from fairreg import Codes, Debiaser, FairregWarning, Step, Trainer
+from fairreg.training.risks import restore_prevalence
 from fairreg_baselines.heads import Matrix, as_matrix, standardise, write_head
 
 C_VALUES = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
@@ -99,7 +100,8 @@ class DFRClassifier(Debiaser):
                 "trained it. Give more rows, or a larger c."
             )
             return warnings.warn(message, FairregWarning, stacklevel=2)
-        return write_head(model.head, heads[:, :-1], heads[:, -1], mean, scale)
+        write_head(model.head, heads[:, :-1], heads[:, -1], mean, scale)
+        return restore_prevalence(model, model.head.bias, trainer, held)
 
     def _choose_c(self, rows: _HeldOut, rng: np.random.Generator) -> float:
         order = np.lexsort((rng.random(len(rows.y)), rows.cells, rows.y))

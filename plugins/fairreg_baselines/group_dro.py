@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fairreg import Batch, Debiaser, Step, Strength, Trainer, balanced
+from fairreg.training.risks import restore_prevalence
 
 
 class WorstCase(nn.Module):
@@ -57,3 +58,4 @@ class GroupDROClassifier(Debiaser):
             return robust
 
         trainer.run(Step(loss, [model, worst_case]), sampler=balanced(cells))
+        restore_prevalence(model, model.head.bias, trainer)

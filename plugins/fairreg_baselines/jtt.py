@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 
 from fairreg import Debiaser, FairregWarning, InputError, Needs, Step, Trainer
+from fairreg.training.risks import restore_prevalence
 
 
 class JTTClassifier(Debiaser):
@@ -42,3 +43,5 @@ class JTTClassifier(Debiaser):
             warnings.warn(message, FairregWarning, stacklevel=2)
         rows = torch.repeat_interleave(torch.where(wrong, int(self.repeats), 1))
         trainer.run(Step(lambda batch: self.loss(model, batch), model), rows=rows)
+        if len(rows) > len(wrong):
+            restore_prevalence(model, model.head.bias, trainer)

@@ -70,9 +70,7 @@ class LEACEClassifier(Debiaser):
     def train(self, model: Any, trainer: Trainer) -> None:
         import_extra("concept_erasure", "leace")  # Fail before the training, not after it.
         super().train(model, trainer)
-        task, (encoder, eraser) = trainer.task, model.encoder
-        if not task.attributes:
-            return
+        encoder, eraser = model.encoder
         features = trainer.collect(lambda batch: encoder(batch.x))
         eraser.fit(features, self._concepts(trainer), self.tolerance)
         erased, weights = as_matrix(eraser(features)), as_matrix(trainer.weight)

@@ -1,6 +1,6 @@
 """Balancing, as in "Change is Hard: A Closer Look at Subpopulation Shift"."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -17,6 +17,7 @@ from fairreg import (
     balanced,
     unknown_name,
 )
+from fairreg.training.risks import restore_prevalence
 
 
 def balancing_weights(keys: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ class ReweightClassifier(Debiaser):
     ----------
     by : {"cell", "group", "label"}
         What to balance. A cell is one group's rows of one class. Balancing cells removes the
-        link between label and attributes, and moves the scores towards an even class prior.
+        link between label and attributes. The scores are then shifted back to the true prevalence.
     resample : bool
         Draw balanced batches, instead of weighting the loss.
     """
@@ -51,18 +52,20 @@ class ReweightClassifier(Debiaser):
         choices = {"cell": trainer.cell, "group": trainer.group, "label": trainer.y}
         if self.by not in choices:
             raise unknown_name("value of by", self.by, choices)
-        if self.resample:
-            if choices[self.by].ndim > 1:
-                raise InputError(
-                    f"resample=True cannot balance by {self.by} for several findings at once. "
-                    "Weight the loss instead, or use by='group'."
-                )
-            step = Step(lambda batch: self.loss(model, batch), model)
-            return trainer.run(step, sampler=balanced(choices[self.by]))
-        by_part = choices[self.by].view(len(trainer.y), -1).T
-        weights = torch.stack([balancing_weights(keys) for keys in by_part], dim=1)
+        keys = choices[self.by]
+        if not self.resample:
+            trainer.run(Step(_weighted_loss(model, keys), model))
+        elif keys.ndim == 1:
+            trainer.run(Step(lambda batch: self.loss(model, batch), model), sampler=balanced(keys))
+        else:
+            raise InputError(
+                f"resample=True cannot balance by {self.by} for several findings at once. "
+                "Weight the loss instead, or use by='group'."
+            )
+        restore_prevalence(model, model.head.bias, trainer)
 
-        def weighted_loss(batch: Batch) -> Tensor:
-            return batch.mean((weights[batch.index] * batch.part_losses(model(batch.x))).mean(1))
 
-        return trainer.run(Step(weighted_loss, model))
+def _weighted_loss(model: Any, keys: Tensor) -> Callable[[Batch], Tensor]:
+    by_part = keys.view(len(keys), -1).T
+    weights = torch.stack([balancing_weights(own) for own in by_part], dim=1)
+    return lambda b: b.mean((weights[b.index] * b.part_losses(model(b.x))).mean(1))

@@ -24,6 +24,7 @@ from fairreg import (
     shuffled,
 )
 from fairreg.nn import AttributeHeads, UnitClassifier, default_dropout, unit_length
+from fairreg.training.risks import restore_prevalence
 from fairreg_fcro.by_finding import FindingPenalties
 from fairreg_fcro.losses import column_loss, row_loss, soft_decisions
 from fairreg_fcro.subspace import Subspaces
@@ -110,8 +111,7 @@ class FCROClassifier(Debiaser):
         Multiplies the head's output: by default 10, and 1 in the paper.
     prior_correction : bool, optional
         Restore the true class shares in the scores after class-balanced batches. On by default.
-        The authors do not, so their threshold of 0.5 calls more rows positive when positives are
-        rare.
+        The authors do not, so their scores overstate a rare class.
     end_to_end : bool, optional
         With `finetune`, apply both losses while the backbone trains, as the paper does and as
         `live` implies. By default the backbone is fine-tuned first, and the losses then train the
@@ -155,9 +155,16 @@ class FCROClassifier(Debiaser):
         return model
 
     def train(self, model: Any, trainer: Trainer) -> None:
+        corrects = self._balances(trainer.task) and self.settings().prior_correction
+        if corrects:
+            counts = model.offset.new_tensor(trainer.task.class_counts).clamp(min=1)
+            model.offset.copy_((counts / trainer.task.n_rows).log())
+        self._train_branches(model, trainer)
+        if corrects:  # That offset is exact only for a model that fits its batches' true odds.
+            restore_prevalence(model, model.offset, trainer)
+
+    def _train_branches(self, model: Any, trainer: Trainer) -> None:
         task, settings = trainer.task, self.settings()
-        if not task.attributes:
-            return super().train(model, trainer)
         if task.finetuning and settings.live and self.end_to_end is False:
             raise InputError(
                 "end_to_end=False trains on stored features, but the live sensitive branch needs "
@@ -169,9 +176,6 @@ class FCROClassifier(Debiaser):
         branch = self._train_sensitive_branch(branch_trainer)
         stored = branch_trainer.collect(lambda batch: branch(batch.x))
         model.sensitive_energies.copy_(torch.linalg.svdvals((stored.T @ stored).cpu()))
-        if self._balances(task) and settings.prior_correction:
-            counts = model.offset.new_tensor(task.class_counts).clamp(min=1)
-            model.offset.copy_((counts / task.n_rows).log())
 
         def sensitive(batch: Batch) -> Tensor:
             with torch.no_grad():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fairreg import BOTH_TARGETS, Batch, Debiaser, InputError, Needs, Step, Strength, Task, Trainer
 from fairreg.nn import AttributeHeads, Classifier
+from fairreg.training.risks import restore_prevalence
 
 
 def kl_from_prior(mean: Tensor, log_variance: Tensor, prior_mean: Tensor) -> Tensor:
@@ -87,3 +88,5 @@ class OrthClassifier(Debiaser):
             return total + prior_weight * batch.mean(divergence)
 
         trainer.run(Step(loss, [model, to_log_variance, *sensitive_heads, discriminators]))
+        # The head learnt from noisy codes, and on their means it overstates a rare class.
+        restore_prevalence(model, model.head.bias, trainer)
