@@ -1,15 +1,22 @@
 """Reads labels, scores and decisions that have one column for each of several findings."""
 
-import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairreg.data.class_columns import mentioned_classes, shared_length, spelling_key, strip_shared
+from fairreg.data.class_columns import (
+    count_positions,
+    mentioned_classes,
+    shared_cuts,
+    spelling_key,
+    strip_shared,
+)
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
 from fairreg.data.groups import MAX_CLASSES, MISSING, Codes
+from fairreg.data.unknown import means_unknown
 from fairreg.errors import InputError, preview
 
 
@@ -36,49 +43,71 @@ def findings_table(given: Any, argument: str) -> pd.DataFrame:
         raise InputError(f"{argument} is empty.")
     if table.shape[1] > MAX_CLASSES:
         raise InputError(f"{argument} has {table.shape[1]} columns. The limit is {MAX_CLASSES}.")
-    if table.columns.nlevels > 1 or table.columns.has_duplicates:
-        raise InputError(
-            f"The columns of {argument} are named {preview(table.columns)}. Give each finding one "
-            "name of its own."
-        )
+    # A network's spare outputs may have empty names.
+    _check_names(table.columns[table.columns != ""], argument)
     return table
+
+
+def _check_names(names: "pd.Index[Any]", argument: str) -> None:
+    if names.nlevels > 1 or names.has_duplicates:
+        raise InputError(
+            f"The columns of {argument} are named {preview(names)}. Give each finding one name of "
+            "its own."
+        )
 
 
 def encode_findings(table: pd.DataFrame, argument: str) -> Codes:
     """1 where a finding is present, 0 where it is absent, and -1 where it is not known."""
+    _check_names(table.columns, argument)
     codes = np.empty(table.shape, np.int64)
     for position, (name, column) in enumerate(table.items()):
         places, values = pd.factorize(column)
-        meant = [spelling_key(value) for value in values]
-        if strangers := [v for v, m in zip(values.tolist(), meant, strict=True) if m not in (0, 1)]:
+        meant = [None if means_unknown(value) else spelling_key(value) for value in values]
+        pairs = zip(values.tolist(), meant, strict=True)
+        if strangers := [value for value, answer in pairs if answer not in (0, 1, None)]:
             uncertain = " If -1 means uncertain, replace it with NaN." * (-1 in meant)
             raise InputError(
                 f"{argument} has {table.shape[1]} columns, so each is read as a finding: 0, 1, or "
                 f"missing for unknown. But {name!r} holds {preview(map(repr, strangers), 3)}."
                 f"{uncertain} A single target must be one column."
             )
-        codes[:, position] = np.array([*meant, MISSING])[places]
+        codes[:, position] = np.array([MISSING if m is None else m for m in [*meant, None]])[places]
     return codes
 
 
 def in_order_of(findings: NDArray[Any], table: pd.DataFrame, argument: str) -> pd.DataFrame:
-    """Match columns to findings: by name, such as ``Mass`` or ``score_Mass``, or else by order."""
+    """Match columns to findings by name, such as ``score_Mass``. Unnamed ones go by order."""
     wanted, headers = findings.tolist(), table.columns.tolist()
     by_name = set(wanted) == set(headers) or (_are_names(wanted) and _are_names(headers))
     named = findings_named(wanted, headers) if by_name else []
-    if all(named.count(finding) == 1 for finding in wanted):
-        return table.iloc[:, [named.index(finding) for finding in wanted]].set_axis(wanted, axis=1)
+    if (places := places_of(wanted, named)) is not None:
+        return table.iloc[:, places].set_axis(wanted, axis=1)
+    if by_name and not pair_by_order(wanted, headers, named):
+        counts = Counter(named)
+        raise InputError(
+            f"{argument} has the columns {preview(headers)}, which do not name each finding "
+            f"once: {preview(name for name in wanted if counts[name] != 1)}. Name one column after "
+            f"each finding, or pass an array in the order {preview(wanted)}."
+        )
     if len(headers) != len(wanted):
         raise InputError(
             f"{argument} has {len(headers)} columns, and there are {len(wanted)} findings: "
             f"{preview(wanted)}. Pass one column for each."
         )
-    if any(name not in (None, own) for name, own in zip(named, wanted, strict=False)):
-        raise InputError(
-            f"{argument} has the columns {preview(headers)}, which name only some of the findings "
-            f"{preview(wanted)}, and in another order. Name one column after each finding."
-        )
     return table.set_axis(wanted, axis=1)
+
+
+def places_of(findings: list[Any], named: list[Any]) -> list[int] | None:
+    """Where each finding stands among the `named`, if each is there once."""
+    counts, places = Counter(named), {name: place for place, name in enumerate(named)}
+    complete = all(counts[finding] == 1 for finding in findings)
+    return [places[finding] for finding in findings] if complete else None
+
+
+def pair_by_order(findings: list[Any], headers: list[Any], named: list[Any]) -> bool:
+    """Whether the names leave the order to decide: one side's only count their columns."""
+    in_place = all(own in (None, name) for own, name in zip(named, findings, strict=False))
+    return in_place and (count_positions(headers) or count_positions(findings))
 
 
 def _are_names(columns: list[Any]) -> bool:
@@ -87,13 +116,17 @@ def _are_names(columns: list[Any]) -> bool:
 
 def findings_named(findings: list[Any], headers: list[Any]) -> list[Any]:
     """The finding that each header names, or None."""
-    if set(findings) <= set(headers):
-        return [header if header in findings else None for header in headers]
+    if (known := set(findings)) <= set(headers):
+        return [header if header in known else None for header in headers]
     named = _named(findings, headers)
+    if places_of(findings, named) is not None:
+        return named
     # The findings may have a shared part of their own, as label_Mass and label_Edema do.
-    cores = dict(zip(_without_shared_words(list(map(str, findings))), findings, strict=True))
-    by_core = _named(list(cores), headers) if None in named and len(cores) == len(findings) else []
-    complete = all(by_core.count(core) == 1 for core in cores)
+    starts, ends = shared_cuts(spelt := list(map(str, findings)))
+    stripped = [name[starts[-1] : len(name) - ends[-1]] for name in spelt]
+    cores = dict(zip(stripped, findings, strict=True))
+    by_core = _named(stripped, headers)
+    complete = len(cores) == len(findings) and places_of(stripped, by_core) is not None
     return [cores.get(core) for core in by_core] if complete else named
 
 
@@ -103,11 +136,3 @@ def _named(findings: list[Any], headers: list[Any]) -> list[Any]:
         strip_shared(spelt, by_key, spelling_key), mentioned_classes(spelt, findings), strict=True
     )
     return [by_key.get(spelling_key(core), mentioned) for core, mentioned in pairs]
-
-
-def _without_shared_words(names: list[str]) -> list[str]:
-    start, end = (
-        len(re.sub(r"[^\W_]*$", "", each[0][: shared_length(each)]))
-        for each in (names, [name[::-1] for name in names])
-    )
-    return [name[start : len(name) - end] for name in names]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairreg.data.tables import spell
+from fairreg.datasets.intervals import named_as_ages
 from fairreg.datasets.synonyms import (
     left_out_notes,
     lookalike_notes,
@@ -16,6 +17,7 @@ from fairreg.datasets.synonyms import (
     synonyms_of,
 )
 from fairreg.datasets.tables import Table
+from fairreg.datasets.unknown_cells import unknown_codes, unknown_words
 from fairreg.datasets.words import Column, as_list, find_value, fold, meaning, split_spec
 from fairreg.errors import InputError, preview, unknown_name
 
@@ -53,17 +55,50 @@ def parse_cuts(name: str, listed: str) -> list[float]:
 
 
 def _read_attribute(table: Table, name: str, operator: str, argument: str) -> Column:
-    is_banded = operator == ":"
-    column = _bands(table, name, parse_cuts(name, argument)) if is_banded else table.codes(name)
+    cuts = parse_cuts(name, argument) if operator == ":" else None
+    unrecorded, notes = _unrecorded(table, name, operator, argument)
+    own = table.with_missing([*table.missing, *unrecorded])
+    column = own.codes(name) if cuts is None else _bands(own, name, cuts)
+    table.notes += own.notes + notes
     n_unknown = int(column.isna().sum())
     if n_unknown == len(column):
-        raise InputError(f"{table.path} has no value of {name!r}. Choose another attribute.")
+        raise InputError(
+            f"{table.path} has no value of {name!r} in the {len(column)} rows that are used. If it "
+            "stands in other rows, as REDCap puts it in each record's first, copy it into the "
+            "rows with a label. Otherwise choose another attribute."
+        )
     if n_unknown:
-        table.notes.append(f"{name!r} is unknown in {n_unknown} of {len(column)} rows.")
+        spelt = f", counting {preview(repr(spell(v)) for v in unrecorded)}" * bool(unrecorded)
+        table.notes.append(f"{name!r} is unknown in {n_unknown} of {len(column)} rows{spelt}.")
     if column.dtype == "str":
         column, merges = merge_synonyms(column, argument)
         table.notes += merges + ([] if operator else lookalike_notes(column))
     return _one_against_rest(column, argument, table) if operator == "=" else column
+
+
+def _unrecorded(
+    table: Table, name: str, operator: str, argument: str
+) -> tuple[list[object], list[str]]:
+    """The words and codes that mean not recorded in this column, and notes on the doubtful."""
+    cells = table.text(name)
+    found: list[object] = [*unknown_words(cells, but=[argument])]
+    if argument != "NA" and (cells == "NA").any():
+        others = set(cells.dropna().unique()) - {"NA", *found}
+        # Beside "W", "B" and "AA", it may be Native American. Elsewhere, R wrote it.
+        found += ["NA"] * (sum(word.isalpha() and len(word) <= 3 for word in others) < 3)
+    if not operator:  # A code is then a group of its own, and joins no other.
+        return found, []
+    own = table.with_missing([*table.missing, *found])
+    own.keep(~cells.duplicated())
+    numbers = own.bounds(name)[0] if operator == ":" else own.codes(name)
+    if numbers.dtype == "str":
+        return found, []
+    codes, doubtful = unknown_codes(numbers[np.isfinite(numbers)])
+    notes = [
+        f"In {name!r}, {code:g} is read as a value. If it means unknown, pass --missing={code:g}."
+        for code in doubtful
+    ]
+    return found + [code for code in codes if code != meaning(argument)], notes
 
 
 def _bands(table: Table, name: str, cuts: list[float]) -> Column:
@@ -72,6 +107,10 @@ def _bands(table: Table, name: str, cuts: list[float]) -> Column:
     middle = [f"over {low} to {high}" for low, high in pairwise(names)]
     labels = [f"up to {names[0]}", *middle, f"over {names[-1]}"]
     low, high = table.bounds(name)
+    if named_as_ages(name):
+        # Ages count whole years, so a cut at 49 parts "[20-50)" from "[50-70)".
+        open_ended = (low < high) & (np.nextafter(high, np.inf) == np.floor(high) + 1)
+        high = high.mask(open_ended & np.floor(high).isin(cuts), np.floor(high))
     lowest, highest = np.searchsorted(cuts, low), np.searchsorted(cuts, high)
     straddling = lowest != highest
     if straddling.any():
@@ -79,7 +118,8 @@ def _bands(table: Table, name: str, cuts: list[float]) -> Column:
         raise table.fault(
             cells,
             f"may lie on either side of the cut point {cut}, as a band includes its upper end. "
-            f"Move that cut point, or {recode_advice(name, cells.iloc[0], 'NUMBER')}.",
+            f"Move that cut point, name {name!r} with no cut points to keep its own bands, or "
+            f"{recode_advice(name, cells.iloc[0], 'NUMBER')}.",
         )
     codes = np.where(low.isna(), -1, lowest)
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels), ordered=True), low.index)
@@ -118,24 +158,40 @@ def _main_category(value: str) -> str:
 
 
 def describe_attributes(table: Table, specs: Iterable[str]) -> dict[str, dict[str, str]]:
-    """For each spec, the group that each spelling in this table belongs to; of bands, none."""
+    """For each spec, the group of each spelling that new rows need, and "" for a code of unknown.
+
+    The values within a band, or among the rest, are left out: each may be one patient's.
+    """
     groups, described = read_attributes(table, specs), {}
     for spec in specs:
-        name, operator, _ = split_spec(spec, table.cells.columns)
-        pairs = [] if operator == ":" else zip(table.codes(name), groups[name], strict=True)
-        described[spec] = {spell(raw): spell(group) for raw, group in set(pairs) if pd.notna(raw)}
+        name, operator, argument = split_spec(spec, table.cells.columns)
+        unrecorded = _unrecorded(table, name, operator, argument)[0]
+        own = table.with_missing([*table.missing, *unrecorded])
+        pairs = [] if operator == ":" else zip(own.codes(name), groups[name], strict=True)
+        found = {spell(raw): spell(group) for raw, group in set(pairs) if pd.notna(raw)}
+        if operator == "=":
+            label = str(groups[name].cat.categories[0])
+            found = {label: label} | {
+                raw: group
+                for raw, group in found.items()
+                if group != _group_of(raw, {label: label}, argument)
+            }
+        described[spec] = found | dict.fromkeys(map(spell, unrecorded), "")
     return described
 
 
 def read_attributes_like(table: Table, described: Mapping[str, Mapping[str, str]]) -> pd.DataFrame:
     """Put new rows into the groups of `describe_attributes`, whichever of them they hold."""
     attributes: dict[str, Column] = {}
-    for spec, groups in described.items():
+    for spec, known in described.items():
         name, operator, argument = split_spec(spec, table.cells.columns)
+        groups = {raw: group for raw, group in known.items() if group}
+        unrecorded = [*(known.keys() - groups), *unknown_words(table.text(name), but=groups)]
+        own = table.with_missing([*table.missing, *unrecorded])
         if operator == ":":
-            attributes[name] = _bands(table, name, parse_cuts(name, argument))
+            attributes[name] = _bands(own, name, parse_cuts(name, argument))
         else:
-            cells = table.codes(name)
+            cells = own.codes(name)
             found = {v: _group_of(spell(v), groups, argument) for v in cells.dropna().unique()}
             attributes[name] = cells.map(found)
     return pd.DataFrame(attributes).reset_index(drop=True)

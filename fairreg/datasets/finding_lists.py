@@ -9,6 +9,7 @@ from fairreg.data.groups import MAX_CLASSES
 from fairreg.datasets.labels import NO_LABEL, findings_in, without_brackets
 from fairreg.datasets.synonyms import lookalike_notes
 from fairreg.datasets.tables import Table
+from fairreg.datasets.unknown_cells import doubted_finding, unknown_words
 from fairreg.datasets.words import Column, fold, meaning, shell_quoted, spelled_as
 from fairreg.errors import InputError, preview, unknown_name
 
@@ -23,7 +24,7 @@ def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -
     mark = _separator(table, name, separator)
     words = [word for word in table.missing if isinstance(meaning(word), str)]
     items, rows = table.split_cells(name, lambda cell: _items(cell, mark))
-    items.missing = [*NO_LABEL, *words]
+    items.missing = [*NO_LABEL, *words, *unknown_words(items.text(name), [negative])]
     listed = items.words(name).set_axis(rows)
     table.notes += items.notes
     if negative not in (None, "") and not spelled_as(listed, [negative]).any():
@@ -31,6 +32,10 @@ def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -
         raise unknown_name(f"finding of {name!r} in {table.path}:", negative, known)
     means_none = spelled_as(listed, [*_NO_FINDING, *([] if negative is None else [negative])])
     present = listed[listed.notna() & ~means_none]
+    spellings = {fold(finding): finding for finding in present.unique()}
+    doubts = {item: spellings.get(doubted_finding(item) or "") for item in present.unique()}
+    doubted = present.map(doubts).dropna()
+    present = present[present.map(doubts).isna()]
     names = sorted(present.unique(), key=fold)
     _check_names(table, name, mark, present)
 
@@ -38,7 +43,11 @@ def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -
     flags = np.zeros((len(index), len(names)))
     # An unknown word leaves open each finding that its cell does not list.
     flags[index.get_indexer(listed.index[listed.isna()])] = np.nan
-    flags[index.get_indexer(present.index), pd.Index(names).get_indexer(pd.Index(present))] = 1
+    for found, flag in ((doubted, np.nan), (present, 1)):
+        flags[index.get_indexer(found.index), pd.Index(names).get_indexer(pd.Index(found))] = flag
+    if len(doubted):
+        hedged = preview((repr(item) for item, meant in doubts.items() if meant), 3)
+        table.notes.append(f"In {name!r}, {hedged} leaves that finding unknown.")
     table.notes += _unknown_word_notes(name, listed, present)
     table.notes += _no_finding_notes(name, listed[means_none], present)
     table.notes += lookalike_notes(present)

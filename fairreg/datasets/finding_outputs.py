@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from fairreg.data.findings import findings_named
+from fairreg.data.findings import findings_named, pair_by_order, places_of
 from fairreg.datasets.finding_columns import read_finding_columns
 from fairreg.datasets.scores import read_score_column
 from fairreg.datasets.tables import Table
+from fairreg.datasets.unknown_cells import unknown_words
 from fairreg.errors import InputError, preview
 
 
@@ -17,7 +18,7 @@ def named_findings(table: Table, names: list[str], findings: list[Any]) -> list[
     They come in alphabetical order, which says nothing of the model's, so only names can match.
     """
     headers = list(map(table.header, names))
-    named = findings_named(findings, headers)
+    named = set(findings_named(findings, headers))
     covered = [finding for finding in findings if finding in named]
     if len(covered) < 2:
         raise InputError(
@@ -31,20 +32,19 @@ def named_findings(table: Table, names: list[str], findings: list[Any]) -> list[
 
 
 def match_columns(table: Table, names: list[str], findings: list[Any]) -> dict[Any, str]:
-    """Each finding's column: by name, such as ``score_Mass``, or else in pairs."""
+    """Each finding's column: by name, such as ``score_Mass``, or in pairs if numbered."""
     headers = list(map(table.header, names))
     if len(set(headers)) < len(headers):
         raise InputError(f"A column is named twice: {preview(map(repr, names))}.")
     named = findings_named(findings, headers)
-    if all(named.count(finding) == 1 for finding in findings):
+    if (places := places_of(findings, named)) is not None:
         if unused := [repr(h) for h, own in zip(headers, named, strict=True) if own is None]:
             table.notes.append(f"No finding has the name of {preview(unused, 20)}: not used.")
-        return {finding: headers[named.index(finding)] for finding in findings}
-    in_place = all(own in (None, finding) for own, finding in zip(named, findings, strict=False))
-    if len(headers) != len(findings) or not in_place:
+        return {finding: headers[place] for finding, place in zip(findings, places, strict=True)}
+    if len(headers) != len(findings) or not pair_by_order(findings, headers, named):
         raise InputError(
             f"The columns {preview(map(repr, headers))} do not pair up with the findings "
-            f"{preview(findings)}. Give one column for each, in the same order or named after it."
+            f"{preview(findings)}. Give one column for each, named after it as score_NAME."
         )
     pairs = preview((f"{h!r} for {f!r}" for h, f in zip(headers, findings, strict=True)), 20)
     table.notes.append(f"The model's columns are taken in order: {pairs}.")
@@ -62,9 +62,8 @@ def read_decisions_by_finding(table: Table, names: list[str], findings: list[Any
     """A column of 0 and 1 under each finding's name."""
     headers = list(match_columns(table, names, findings).values())
     for header in headers:
-        if (empty := table.codes(header).isna()).any():
-            raise table.fault(
-                table.text(header)[empty], "is no decision. Add one, or delete the row."
-            )
+        cells = table.text(header)
+        if (empty := table.codes(header).isna() | cells.isin(unknown_words(cells))).any():
+            raise table.fault(cells[empty], "is no decision. Add one, or delete the row.")
     decisions = read_finding_columns(table, headers, None, None)
     return decisions.set_axis(findings, axis=1).reset_index(drop=True)

@@ -22,6 +22,7 @@ def read_targets(
     positive: Any = None,
     negative: Any = None,
     as_text: bool = False,
+    as_classes: bool = False,
 ) -> tuple[Any, Any]:
     """Return y and its positive class: a Series of classes, or a DataFrame of findings and None.
 
@@ -29,7 +30,9 @@ def read_targets(
     """
     names = target_names(table, target)
     if len(names) == 1 and separator is None and negative != "":
-        return read_labels(table, names[0], positive, negative=negative, as_text=as_text)
+        return read_labels(
+            table, names[0], positive, negative=negative, as_text=as_text, as_classes=as_classes
+        )
     if separator is None:
         findings = read_findings(table, names, None, positive=positive, negative=negative)
         return findings if len(names) > 1 else findings.iloc[:, 0].astype(np.int64), None

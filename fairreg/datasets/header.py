@@ -30,11 +30,15 @@ def check_header(grid: pd.DataFrame, path: Path) -> None:
     if not unnamed:
         return
     full_rows = (number for number, _, *rest in grid.itertuples() if all(map(str.strip, rest)))
+    row_names = (
+        " If the first column holds R's row names, save the table with row.names = FALSE."
+        * (unnamed == [len(header)])
+    )
     raise InputError(
         f"{path}, row {grid.index[0]} ({preview(map(repr, filter(None, header)), 3)}) should be "
         f"the header, but has no name for column {preview(unnamed, 3)}. If it is a title, "
         f"{header_row_advice(next(full_rows, 'N'))}. Otherwise name every column, and put quotes "
-        "around values that contain the separator."
+        f"around values that contain the separator.{row_names}"
     )
 
 

@@ -26,9 +26,14 @@ class Interval(NamedTuple):
     high: float
 
 
+def named_as_ages(name: object) -> bool:
+    """Whether a column's name has the word "age"."""
+    return bool(_AGE_IN_NAME.search(str(name)))
+
+
 def holds_ages(column: Column) -> bool:
     """Whether the column's name or its cells show ages, so that "18M" means months."""
-    named = _AGE_IN_NAME.search(str(column.name))
+    named = named_as_ages(column.name)
     return bool(named or column.str.fullmatch(_DICOM_AGE_OR_YEARS, case=False).any())
 
 

@@ -6,9 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from fairreg.data.unknown import means_uncertain, means_unknown
+from fairreg.datasets.answers import answer, neither_error, only_yes_error
 from fairreg.datasets.synonyms import left_out_notes, lookalike_notes, merge_synonyms, recode_advice
 from fairreg.datasets.tables import Table
-from fairreg.datasets.words import Column, by_frequency, find_value, meaning, spelled_as
+from fairreg.datasets.unknown_cells import (
+    UNCERTAIN_CODE,
+    doubted_finding,
+    is_unknown_code,
+    unknown_words,
+)
+from fairreg.datasets.words import Column, by_frequency, find_value, fold, meaning, spelled_as
 from fairreg.errors import InputError, preview, unknown_name
 
 # A plus sign parts two findings in "Edema+Mass", and belongs to one in "ER+".
@@ -17,16 +25,24 @@ NO_LABEL = ("NA", "?")
 
 
 def read_labels(
-    table: Table, name: str, positive: Any = None, *, as_text: bool = False, negative: Any = None
+    table: Table,
+    name: str,
+    positive: Any = None,
+    *,
+    as_text: bool = False,
+    negative: Any = None,
+    as_classes: bool = False,
 ) -> tuple[Column, Any]:
     """Return the labels and the positive class, and leave the rows with no label out of `table`.
 
-    With `negative`, every class but that one is positive.
+    With `negative`, every class but that one is positive. `as_classes` says that the labels are
+    several classes, whatever their codes.
     """
-    # Numeric missing-value codes skip the labels: an age of 0 may be unknown, but not a class.
-    words = [word for word in table.missing if isinstance(meaning(word), str)]
-    labels = table.with_missing([*NO_LABEL, *words])
-    known = labels.codes(name).notna()
+    labels = table.with_missing(_no_labels(table, name, positive, negative))
+    cells = labels.codes(name)
+    known = cells.notna()
+    if not (as_text or as_classes):
+        _check_codes(table, name, cells, chosen=positive is not None or negative is not None)
     keep_labelled_rows(table, known, repr(name), labels.text(name)[~known].dropna().unique())
     labels.keep(known)
     y = None if positive is None else _finding_against_rest(labels, name, positive)
@@ -39,6 +55,49 @@ def read_labels(
     if negative is not None:
         y, pos_label = _rest_against(table, y, _find_class(table, name, y, negative), pos_label)
     return y.reset_index(drop=True), pos_label
+
+
+def _no_labels(table: Table, name: str, positive: Any, negative: Any) -> list[object]:
+    """The words and codes that stand for no label in this column."""
+    cells, named = table.text(name), [word for word in (positive, negative) if word is not None]
+    values, unknown = cells.dropna().unique(), unknown_words(cells, but=named)
+    others = {answer(value) for value in values if value not in unknown and value not in NO_LABEL}
+    # Among classes that nothing is set against, "indeterminate" is one more, and no negative.
+    if not named and any(isinstance(other, str) for other in others):
+        unknown = [word for word in unknown if not means_uncertain(word)]
+    if positive is not None:
+        unknown += [value for value in values if _leaves_open(value, positive)]
+    words = [word for word in table.missing if isinstance(meaning(word), str)]
+    # An age of 0 may be unknown, but not a class of 0. Nor is -1, where it is one of two classes.
+    codes = {meaning(word) for word in table.missing} - {0, 1, *map(meaning, [*words, *named])}
+    if len(others - codes) < 2 and cells.notna().all():
+        codes = set()
+    return [*NO_LABEL, *unknown, *words, *codes]
+
+
+def _leaves_open(label: str, finding: object) -> bool:
+    """Whether a label such as "Mass|unknown" or "possible Edema" leaves "Edema" undecided."""
+    items = [item.strip() for item in re.split(r"[|;]", label)]
+    doubted = (
+        doubted_finding(i) == fold(finding) or (i != label and means_unknown(i)) for i in items
+    )
+    return any(doubted) and fold(finding) not in map(fold, items)
+
+
+def _check_codes(table: Table, name: str, cells: Column, *, chosen: bool) -> None:
+    """Refuse yes and no beside a code for unknown, or yes with nothing but empty cells."""
+    answers = {value: answer(value) for value in cells.dropna().unique().tolist()}
+    if set(answers.values()) == {1} and table.empty_cells(name).any():
+        raise only_yes_error(table, [name])
+    codes = [value for value, meant in answers.items() if meant not in (0, 1)]
+    if codes and set(answers.values()) >= {0, 1} and all(map(is_unknown_code, codes)):
+        if chosen and list(map(meaning, codes)) == [UNCERTAIN_CODE]:
+            table.notes.append(
+                f"In {name!r}, {cells.isin(codes).sum()} labels of -1 count as a class. If they "
+                "mean uncertain, pass --missing=-1."
+            )
+        else:
+            raise neither_error(table, name, cells.isin(codes))
 
 
 def keep_labelled_rows(table: Table, known: Column, names: str, words: Iterable[str] = ()) -> None:

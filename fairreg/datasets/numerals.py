@@ -14,6 +14,7 @@ from fairreg.datasets.words import Column, shell_quoted, spelled_as
 from fairreg.errors import InputError, preview
 
 NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?"
+_MOST_BOXES = 20
 _INTEGER = r"[+-]?[0-9]{1,18}"
 _MAYBE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 # A number with something around it, as in "<0.1", "$1,200.50", "12%" or "1 200".
@@ -31,6 +32,18 @@ def holds_numbers(filled: Column) -> bool:
     return bool(numeric.mean() >= 0.5 or numeric[~filled.duplicated()].mean() > 0.5)
 
 
+def ticked_boxes(numbers: Column) -> Column:
+    """The cells such as "1,2" if each lists two of the codes that the other cells hold alone."""
+    commas = numbers[numbers.str.contains(",", regex=False)]
+    if commas.empty:
+        return commas
+    codes = set(numbers.unique()) - set(commas.unique())
+    pairs = [cell.split(",") for cell in commas.unique()]
+    listed = all(first != second and {first, second} <= codes for first, second in pairs)
+    halves = all(second == "5" for _, second in pairs)
+    return commas if listed and not halves and len(codes) <= _MOST_BOXES else commas.iloc[:0]
+
+
 def decimal_mark(cells: pd.DataFrame) -> str:
     """A file's decimal mark, inferred from the numbers where it cannot separate thousands."""
     text = cells.select_dtypes(exclude="number")
@@ -39,7 +52,8 @@ def decimal_mark(cells: pd.DataFrame) -> str:
         filled = column.astype("str").str.strip().replace("", None).dropna()
         numbers = filled[filled.str.fullmatch(NUMBER)]
         unambiguous = numbers[~numbers.str.fullmatch(_MAYBE_THOUSANDS)]
-        if 2 * len(numbers) > len(filled) and unambiguous.str.contains(",").any():
+        has_commas = 2 * len(numbers) > len(filled) and unambiguous.str.contains(",").any()
+        if has_commas and not len(ticked_boxes(numbers)):
             return ","
     return "."
 
@@ -140,6 +154,13 @@ class NumberReader:
                 rarer,
                 f"stands beside {usual.iloc[0]!r} in row {usual.index[0]}. Use one decimal mark, "
                 "and no thousands separator.",
+            )
+        if len(commas) and len(ticked_boxes(numbers)) and self.decimal_mark() != ",":
+            raise cell_error(
+                self.path,
+                commas,
+                "may list two codes, or have a decimal comma. Name the column in --text-columns "
+                "(text_columns=), or save the file with decimal points.",
             )
         marked = commas if len(commas) else points
         if marked.empty or not marked.str.fullmatch(_MAYBE_THOUSANDS).all():

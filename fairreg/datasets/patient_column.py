@@ -6,8 +6,8 @@ import pandas as pd
 
 from fairreg.data.id_names import may_name_patients
 from fairreg.data.identifiers import patient_column
-from fairreg.data.unknown import means_unknown
 from fairreg.datasets.tables import Table
+from fairreg.datasets.unknown_cells import unknown_words
 from fairreg.datasets.words import Column
 from fairreg.errors import InputError
 
@@ -64,5 +64,4 @@ def read_patients(table: Table, name: str | None) -> "Column | None":
 def _ids(table: Table, name: str) -> Column:
     """A word such as "unknown" would make one patient of many."""
     ids = table.text(name)
-    words = ids[~ids.str.contains("[0-9]")].dropna().unique()
-    return ids.mask(ids.isin([word for word in words if word == "NA" or means_unknown(word)]))
+    return ids.mask(ids.isin(["NA", *unknown_words(ids)]))

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fairreg.data.tables import spell
+from fairreg.datasets.answers import answer
 from fairreg.datasets.attributes import read_attributes
 from fairreg.datasets.dataset import Dataset
 from fairreg.datasets.finding_outputs import (
@@ -21,14 +22,9 @@ from fairreg.datasets.patient_column import choose_patients, read_patients
 from fairreg.datasets.scores import read_scores
 from fairreg.datasets.split_column import keep_unseen_patients, training_rows
 from fairreg.datasets.tables import Table
-from fairreg.datasets.words import Column, find_value, fold, split_spec
+from fairreg.datasets.unknown_cells import unknown_words
+from fairreg.datasets.words import Column, find_value, split_spec
 from fairreg.errors import InputError, preview
-
-_YES, _NO = (
-    ("1", "yes", "y", "true", "positive", "pos"),
-    ("0", "no", "n", "false", "negative", "neg"),
-)
-_ANSWERS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 
 def load_scores(
@@ -54,7 +50,9 @@ def load_scores(
             raise InputError(f"The target {name!r} is also among the {kind}. Leave it out there.")
     taken = [*target_names(table, target), *scores, *decisions]
     patient = keep_audited_rows(table, where, patient, sensitive, taken)
-    y, pos_label = read_targets(table, target, separator, positive=positive, negative=negative)
+    y, pos_label = read_targets(
+        table, target, separator, positive=positive, negative=negative, as_classes=len(scores) > 2
+    )
     if separator is not None and y.ndim == 2:
         y = y[named_findings(table, scores or list(decisions), list(y))]
     classes: list[Any] | None
@@ -112,7 +110,9 @@ def _read_classes(table: Table, name: str, dataset: Dataset) -> Column:
 
     With one positive class, yes and no will do as well. The rest is then one other class.
     """
-    cells, y, positive = table.codes(name), dataset.y, dataset.pos_label
+    y, positive = dataset.y, dataset.pos_label
+    undecided = unknown_words(table.text(name), but=y.unique())
+    cells = table.codes(name).mask(table.text(name).isin(undecided))
     if cells.isna().any():
         raise table.fault(
             table.text(name)[cells.isna()], "is no decision. Add one, or delete the row."
@@ -122,10 +122,11 @@ def _read_classes(table: Table, name: str, dataset: Dataset) -> Column:
     others = [label for label in y.unique() if label != positive]
     classes = {value: find_value(value, y) for value in cells.unique()}
     if positive is not None and others and None in classes.values():
-        answers = {value: _ANSWERS.get(fold(spell(value))) for value in classes}
+        said: dict[Any, bool] = {0: False, 1: True}
+        answers = {value: said.get(answer(value)) for value in classes}
         if others == [f"not {positive}"]:  # The labels were lists of findings, and so are these.
             answers = {v: has_finding(v, positive) if a is None else a for v, a in answers.items()}
-        if None not in answers.values() and fold(positive) not in _NO:
+        if None not in answers.values() and answer(positive) != 0:
             classes = {value: positive if yes else others[0] for value, yes in answers.items()}
             readings = preview(f"{spell(v)!r} as {spell(label)!r}" for v, label in classes.items())
             table.notes.append(f"The decisions in {name!r} are read so: {readings}.")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.data.class_columns import mentioned_class, mentioned_classes, strip_shared
+from fairreg.data.class_columns import count_positions, mentioned_classes, negates, strip_shared
+from fairreg.data.findings import places_of
 from fairreg.datasets.labels import has_finding
 from fairreg.datasets.tables import Table
 from fairreg.datasets.words import Column, find_value, meaning
@@ -32,10 +33,11 @@ def read_scores(
         _check_single_column(table, headers[0], y, positive)
         return scores, None
     named = _class_names(headers, classes)
-    found = [find_value(name, pd.Series(classes)) for name in named]
-    if all(label is None for label in found):
-        mentioned = mentioned_classes(headers, classes)
-        found = mentioned if all(mentioned.count(c) == 1 for c in classes) else found
+    by_meaning = {meaning(label): label for label in classes}
+    found = [by_meaning.get(meaning(name)) for name in named]
+    mentioned = mentioned_classes(headers, classes)
+    if places_of(classes, found) is None and places_of(classes, mentioned) is not None:
+        found = mentioned
     unscored = [label for label in classes if label not in found]
     if not unscored:
         order = [found.index(label) for label in classes]
@@ -51,7 +53,7 @@ def read_scores(
         listing = [has_finding(name, positive) for name in named]
         if any(listing):
             return scores.loc[:, listing].sum(axis=1).to_frame(), None
-    if _names_contradict_order(headers, named, found, classes):
+    if _names_forbid_order(headers, found, classes):
         raise InputError(
             f"{table.path}: the class {unscored[0]!r} has no column among "
             f"{preview(map(repr, headers))}. Name one column for each class, as score_CLASS."
@@ -81,16 +83,28 @@ def read_score_column(table: Table, name: str) -> Column:
 def _check_single_column(table: Table, header: str, y: Column, positive: Any) -> None:
     """Another class's column would turn every ranking upside down."""
     prefix = _PREDICT_PREFIX.match(header)
-    named = find_value(header[prefix.end() :], y) if prefix else mentioned_class(header, y.unique())
+    named = find_value(header[prefix.end() :], y) if prefix else None
+    if named is None:
+        (named,) = mentioned_classes([header], y.unique().tolist())
     if positive is None and set(y) == {0, 1}:
         positive = 1
+    if named is None and negates(header, positive):
+        named = f"not {positive}"
     if named is None or positive is None or named == positive:
         return
     problem = f"{header!r} is named after the class {named!r}, but {positive!r} is the positive one"
-    if prefix and isinstance(named, str):
+    if isinstance(named, str) or _has_complement(table, header, named, positive):
         raise InputError(f"{table.path}: {problem}. Change --score or --positive.")
-    # A number may also count models or folds, and a word may be part of a model's name.
+    # A number may also count models or folds.
     table.notes.append(f"The column {problem}. It is taken as the positive class's score.")
+
+
+def _has_complement(table: Table, header: str, named: Any, positive: Any) -> bool:
+    """Whether the positive class has a column like this one, and the two add up to 1."""
+    other = f"{header.removesuffix(str(named))}{positive}"
+    return other in table.cells and np.allclose(
+        read_score_column(table, header) + read_score_column(table, other), 1, atol=0.01
+    )
 
 
 def _class_names(headers: list[str], classes: list[Any]) -> list[str]:
@@ -102,16 +116,11 @@ def _class_names(headers: list[str], classes: list[Any]) -> list[str]:
     return max(readings, key=lambda names: len(wanted & set(map(meaning, names))))
 
 
-def _names_contradict_order(
-    headers: list[str], named: list[str], found: list[Any], classes: list[Any]
-) -> bool:
-    """Whether names that match only some classes forbid taking the columns by position."""
+def _names_forbid_order(headers: list[str], found: list[Any], classes: list[Any]) -> bool:
+    """Whether columns that do not name every class cannot be taken by position either.
+
+    They can if they only count positions, or if the classes are codes that they do not name.
+    """
     if all(label is None for label in found):
-        return False
-    if len(headers) != len(classes):
-        return True
-    if all(name.isdecimal() for name in named):  # Columns numbered from 1 for classes from 0.
-        first = int(named[0])
-        return first > 1 or list(map(int, named)) != list(range(first, first + len(named)))
-    in_place = all(label in (None, own) for label, own in zip(found, classes, strict=True))
-    return not in_place or all(map(_PREDICT_PREFIX.match, headers))
+        return isinstance(classes[0], str) and not count_positions(headers)
+    return len(headers) != len(classes) or not count_positions(headers)

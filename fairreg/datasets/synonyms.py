@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import combinations
 
+from fairreg.data.class_columns import NEGATIONS
 from fairreg.data.groups import MAX_VALUES
 from fairreg.datasets.words import Column, fold, shell_quoted
 from fairreg.errors import preview
@@ -17,7 +18,6 @@ _SYNONYMS = (
     ("positive", "pos", "+ve"),
     ("negative", "neg", "-ve"),
 )
-_NEGATIONS = {"no", "non", "not", "never", "without"}
 _SHORTEST_MISSPELT_WORD = 4
 
 
@@ -74,7 +74,7 @@ def recode_advice(name: object, old: str, new: str) -> str:
 def look_alike(first: str, second: str) -> bool:
     """Whether one value may be a subcategory, an abbreviation or a misspelling of the other."""
     short, long = sorted((_tokens(first), _tokens(second)), key=lambda words: len("".join(words)))
-    if not short or (set(short) ^ set(long)) & _NEGATIONS:
+    if not short or (set(short) ^ set(long)) & NEGATIONS:
         return False
     brief, full = "".join(short), "".join(long)
     if set(short) <= set(long) or brief == full:

@@ -11,10 +11,17 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
+from fairreg.data.unknown import STATISTICAL_CODES
 from fairreg.datasets.cells import cell_error, read_cells
 from fairreg.datasets.header import header_row_advice
 from fairreg.datasets.intervals import all_are_ages
-from fairreg.datasets.numerals import NUMBER, NumberReader, decimal_mark, holds_numbers
+from fairreg.datasets.numerals import (
+    NUMBER,
+    NumberReader,
+    decimal_mark,
+    holds_numbers,
+    ticked_boxes,
+)
 from fairreg.datasets.plain_numbers import read_plain_numbers
 from fairreg.datasets.recoding import covers, parse_rule, recoded
 from fairreg.datasets.words import (
@@ -32,7 +39,7 @@ from fairreg.errors import InputError, preview, unknown_name
 # Programs write these for an empty cell, and nobody names a category so.
 _NA_MARKERS = ["nan", "null", "n/a", "#n/a", "<na>", "\\n"]
 # Among words, "NA" may be Native American. Among numbers, "None" and "-" may mean 0.
-_NUMERIC_NA_MARKERS = ["na", "?", "."]
+_NUMERIC_NA_MARKERS = ["na", "?", *STATISTICAL_CODES]
 _HEADER_SEARCH_ROWS = 20
 
 
@@ -186,7 +193,8 @@ class Table:
     def codes(self, name: str) -> Column:
         """A column that names groups: numbers if all of it is numbers, or else categories."""
         filled = self._numeric_text(name).dropna()
-        return self.numbers(name) if filled.str.fullmatch(NUMBER).all() else self.words(name)
+        numeric = filled.str.fullmatch(NUMBER).all() and not len(ticked_boxes(filled))
+        return self.numbers(name) if numeric else self.words(name)
 
     def frame(self, names: Iterable[str], text_columns: Any = ()) -> pd.DataFrame:
         """Several columns. `text_columns` stay categories, and may map to their known values."""

@@ -183,3 +183,44 @@ def test_a_header_row_outside_the_file(read, row, message):
 def test_a_title_as_wide_as_the_table_is_found_by_a_column_name(read):
     with pytest.raises(InputError, match="--header-row 2"):
         read("Study,2024,final\n" + CLEAN, text_columns=["sex"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[\n  {"a": 1, "b": 2}\n]', "is JSON"),
+        ('"a"\t"b"\n"1"\t5\t6\n"2"\t7\t8\n', "row.names = FALSE"),
+        ('"a" "b"\n"1" 5 6\n', "row.names = FALSE"),
+        (b"a\n" + b"1\n" * 99_999 + b"\xe9\n", r"not UTF-8 text \(see row 100001\)"),
+    ],
+    ids=["json", "row names", "spaces", "late byte"],
+)
+def test_other_formats_are_named(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.parquet", "t.xlsx"])
+@pytest.mark.parametrize(("limit", "most"), [("ROWS", 2), ("CELLS", 8), ("BYTES", 40)])
+def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, most):
+    write = {"gz": EXPECTED.to_csv, "parquet": EXPECTED.to_parquet, "xlsx": EXPECTED.to_excel}
+    write[name.rpartition(".")[2]](tmp_path / name, index=False)
+    monkeypatch.setattr(f"fairreg.datasets.limits.MAX_{limit}", most)
+    with pytest.raises(InputError, match=f"too large: the limit is {most} {limit.lower()}"):
+        read_table(tmp_path / name)
+    monkeypatch.setattr(f"fairreg.datasets.limits.MAX_{limit}", 10**6 if most == 40 else most + 1)
+    assert_frame_equal(read_table(tmp_path / name), EXPECTED)
+
+
+def test_running_out_of_memory_is_said_plainly(read, monkeypatch):
+    monkeypatch.setattr("fairreg.datasets.cells.under_header", lambda *_: bytes(2**60))
+    with pytest.raises(InputError, match="too large for the memory"):
+        read(CLEAN)
+
+
+def test_stray_spaces_far_out_in_a_workbook_change_nothing(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as writer:
+        EXPECTED.to_excel(writer, index=False)
+        for sheet in (writer.book.active, writer.book.create_sheet("notes")):
+            sheet["XFD50000"] = " "
+    assert_frame_equal(read_table(tmp_path / "t.xlsx"), EXPECTED)
