@@ -21,6 +21,7 @@ from fairreg.report.tables import to_markdown
 
 SHARES = [0.6, 0.25, 0.12, 0.03]
 ROWS, N_BOOT = 2000, 199
+THRESHOLD = 0.5  # The planted sensitivities hold at this score.
 Outcomes = dict[str, Any]
 
 
@@ -42,6 +43,7 @@ def calibration(rows_each: int, rng: np.random.Generator) -> Outcomes:
             special.expit(scores),
             sensitive_features={"group": group},
             patients=ids,
+            threshold=THRESHOLD,
             n_boot=N_BOOT,
         )
         .gaps.loc["group"]
@@ -99,7 +101,13 @@ def overlap(rows: Flags, planted: Flags) -> float:
 def subgroups(rows_each: int, rng: np.random.Generator) -> Outcomes:
     data = cohort(10_000, rows_each, rng)
     fair, biased = (
-        find_subgroups(data["y"], data[name], candidates=data["table"], patients=data["ids"])
+        find_subgroups(
+            data["y"],
+            data[name],
+            candidates=data["table"],
+            patients=data["ids"],
+            threshold=THRESHOLD,
+        )
         for name in ("fair", "biased")
     )
     reported = biased.table.query("exceeds_noise")["rule"]
@@ -120,7 +128,12 @@ def sample_size(rows_each: int, rng: np.random.Generator) -> Outcomes:
         y = noise(ids, 0.7, rng) < special.ndtri(np.linspace(0.3, 0.15, len(sizes))[group])
         scores = noise(ids, 0.5, rng) + special.ndtri(np.where(y, 0.8 - gap * (group == 1), 0.15))
         return audit(
-            y, special.expit(scores), sensitive_features={"g": group}, patients=ids, n_boot=N_BOOT
+            y,
+            special.expit(scores),
+            sensitive_features={"g": group},
+            patients=ids,
+            n_boot=N_BOOT,
+            threshold=THRESHOLD,
         )
 
     found = {}

@@ -1,13 +1,17 @@
 """Signs that an audit's arguments are not what it takes them for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
+from fairreg.auditing.names import quoted
 from fairreg.auditing.sample import ModelOutputs, Sample
+from fairreg.auditing.statistics.bounds import ALPHA
+from fairreg.auditing.statistics.contrasts import Contrast
+from fairreg.auditing.statistics.prevalence import clearest_in_prevalence
 from fairreg.auditing.statistics.repeats import ties_exceed_chance
-from fairreg.data.groups import Codes
+from fairreg.data.groups import Codes, Flags
 from fairreg.data.targets import Question
 from fairreg.metrics import definitions
 from fairreg.metrics.scores import are_probabilities
@@ -32,21 +36,51 @@ def find_cautions(model: ModelOutputs, sample: Sample) -> tuple[str, ...]:
 
 def doubts_about_scores(model: ModelOutputs) -> tuple[str, ...]:
     """The signs that need no groups."""
-    inverted = _decides_backwards(model) if model.decisions_given else ()
+    inverted = _decides_backwards(model) if model.decisions_given or not model.has_scores else ()
     if not model.has_scores:
         return tuple(inverted)
     return (*_threshold_off_scale(model), *_ranks_backwards(model), *inverted)
 
 
 def one_decision(model: ModelOutputs, subject: str) -> Iterator[str]:
-    """Flag a model whose gaps are 0 only because it decides nothing."""
-    if all(q.decided.all() or not q.decided.any() for q in model.questions):
-        advice = "" if model.threshold is None else " Try another threshold, such as 'prevalence'."
-        flags_nobody = len(model.questions) == 1 and not model.questions[0].decided.any()
+    """Flag a model whose gaps are small only because it decides nothing, or nearly."""
+    if not model.decides_alike:
+        return
+    asked, typed = model.questions[0], model.threshold is not None and model.rule.name == "fixed"
+    nearly = "nearly " * any(0 < q.decided.mean() < 1 for q in model.questions)
+    cost = ""
+    if len(model.questions) == 1:
+        missed = np.mean(~asked.decided[asked.truth])
+        cost = f": it flags {asked.decided.sum():,} of {len(asked.truth):,} rows"
+        if asked.decided.mean() < asked.truth.mean():
+            cost += f", and misses {'every case' if missed == 1 else f'{missed:.0%} of the cases'}"
+    advice = " Try another threshold, or leave it out to flag as many rows as there are cases."
+    yield (
+        f"{subject} gives {nearly}everyone the same decision{cost}. Small gaps in its errors say "
+        f"nothing about fairness.{advice * typed}"
+    )
+
+
+def values_missing_unevenly(missing: Flags, sample: Sample) -> Iterator[str]:
+    """Values are often missing where a model fails, as a distance is for an empty mask."""
+    for contrast in (
+        differing_prevalence([Question(None, missing)], sample) if missing.any() else ()
+    ):
+        most, least = contrast.higher, contrast.lower
         yield (
-            f"{subject} gives everyone the same decision{' and misses every case' * flags_nobody}, "
-            f"so its gaps in decisions are 0 and say nothing about fairness.{advice}"
+            f"Rows with no value: {missing.sum():,}, left out of everything. By "
+            f"{contrast.attribute}, they are {most.value:.0%} of {quoted(most.group)} and "
+            f"{least.value:.0%} of {quoted(least.group)}. If a value is missing where the model "
+            "failed, the means hide that: give those rows the worst value."
         )
+
+
+def differing_prevalence(questions: Sequence[Question], sample: Sample) -> tuple[Contrast, ...]:
+    """The clearest difference in how often something holds, for each attribute that shows one."""
+    attributes = sample.attributes.each()
+    alpha = ALPHA / len(attributes)
+    found = (clearest_in_prevalence(questions, sample.compared(g), alpha) for g in attributes)
+    return tuple(filter(None, found))
 
 
 def _decides_backwards(model: ModelOutputs) -> Iterator[str]:
@@ -64,7 +98,8 @@ def _decides_backwards(model: ModelOutputs) -> Iterator[str]:
 def _threshold_off_scale(model: ModelOutputs) -> Iterator[str]:
     asked, cut = model.questions[0], model.threshold
     scores = asked.scores
-    if cut is None or model.rule.name != "fixed" or not 0 < cut < 1 or are_probabilities(scores):
+    typed = model.rule.name == "fixed" and not model.origin
+    if cut is None or not typed or not 0 < cut < 1 or are_probabilities(scores):
         return
     if scores.min() < 0:
         same_cut = f"logits, that probability is a threshold of {np.log(cut / (1 - cut)):.3g}"
@@ -73,7 +108,7 @@ def _threshold_off_scale(model: ModelOutputs) -> Iterator[str]:
     yield (
         f"The threshold {cut:g} suits probabilities, but the scores run from {scores.min():.3g} "
         f"to {scores.max():.3g}, and {asked.decided.mean():.0%} of the rows reach it. If "
-        f"they are {same_cut}. Set the threshold on their scale, or pass probabilities."
+        f"they are {same_cut}. Set the threshold on their scale, or leave it out."
     )
 
 

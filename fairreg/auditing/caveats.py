@@ -17,19 +17,19 @@ from fairreg.metrics.scores import are_probabilities
 
 def of_audit(found: AuditResults) -> list[str]:
     """Near misses, small groups, and what was left out."""
-    return [*_near_misses(found), *_small_groups(found), *_left_out(found), *_unknown(found)]
+    return [*_near_misses(found), *_small_groups(found), *_left_out(found), *_withheld(found)]
 
 
 def of_values(found: ValueResults) -> list[str]:
     """The same for a number per case."""
     small = distinct(found.groups, found.sample).query("too_small").index.unique("group")
-    said = [*_near_misses(found), *_unknown(found)]
+    said = [*_near_misses(found), *_withheld(found)]
     if len(small):
         said.append(
             f"Only a large gap could show in these groups, with fewer than {FEWEST_PATIENTS} "
             f"patients: {preview(map(quoted, small))}."
         )
-    if found.n_without_value:
+    if found.n_without_value and not found.cautions:
         said.insert(0, f"Rows with no value: {found.n_without_value:,}, left out of everything.")
     return said
 
@@ -87,7 +87,7 @@ def _small_groups(found: AuditResults) -> Iterator[str]:
 def _left_out(found: AuditResults) -> Iterator[str]:
     gaps, questions = distinct(found.gaps, found.sample), found.model.questions
     undefined = [names.gap_name(*key) for key in gaps.index[gaps["value"].isna()]]
-    if undefined and found.n_tests:
+    if undefined and found.n_tests and not found.model.decides_alike:
         yield f"Undefined, for lack of groups to compare: {preview(undefined)}."
     if absent := [question.label for question in questions if not question.truth.any()]:
         yield f"No row has the class {preview(absent)}, so it has no sensitivity and no AUC."
@@ -95,22 +95,34 @@ def _left_out(found: AuditResults) -> Iterator[str]:
     if 0 < len(never) < len(questions):
         yield f"The model never decides for these classes: {preview(never)}."
     groups = _groups_of_present_classes(found)
-    if len(lacking := groups[groups[["tpr", "fpr"]].isna().any(axis=1)]):
+    shown = groups[groups["patients"] >= found.sample.min_group_size]
+    if len(lacking := shown[shown[["tpr", "fpr"]].isna().any(axis=1)]):
         of = f" ({preview(map(quoted, lacking.index.unique(-1)))})" * (len(questions) > 1)
         yield (
             f"Left out of the gaps in AUC and in one error rate, for lack of rows of a class{of}: "
             f"{preview(map(quoted, lacking.index.unique('group')))}."
         )
-    if not found.model.has_scores:
+    if found.model.scores_are_decisions:
+        yield "The scores are decisions, with only two values, so AUC and calibration are left out."
+    elif not found.model.has_scores:
         yield "Only decisions were given, so AUC and calibration are left out."
     elif not all(are_probabilities(question.scores) for question in questions):
         yield "The scores are not between 0 and 1, so calibration is left out."
 
 
-def _unknown(found: GroupResults) -> Iterator[str]:
-    for column in filter(None, [*found.sample.attributes.each(), found.sample.within]):
-        if unknown := (column.codes < 0).sum():
-            affected = (
-                "all gaps" if column is found.sample.within else "its gaps and the joint ones"
+def _withheld(found: GroupResults) -> Iterator[str]:
+    sample, least = found.sample, found.sample.min_group_size
+    n_tiny = sum(int(hidden.figures.sum()) for hidden in sample.withheld.values())
+    if n_tiny:
+        yield (
+            f"Groups of fewer than {least} patients ({n_tiny:,} here) count in the overall figures "
+            "but are not shown or compared, since that would reveal their patients' diagnoses. "
+            "Counts that would give theirs by subtraction are blank too."
+        )
+    if sample.within:
+        n_left_out = max(len(g.codes) - len(sample.compared(g).rows) for g in sample.groupings)
+        if n_left_out:
+            yield (
+                f"Within a level of {sample.within.name}, a group of fewer than {least} patients "
+                f"is not compared. That leaves up to {n_left_out:,} rows out of a gap."
             )
-            yield f"Rows with no value for {column.name}: {unknown:,}, left out of {affected}."

@@ -1,24 +1,33 @@
 """What a change of decisions costs each group, in missed cases and false alarms."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from fairreg.auditing.disclosure import MIN_GROUP_SIZE, withheld
 from fairreg.auditing.results import OVERALL, PairedResults
-from fairreg.auditing.sample import ModelOutputs, Sample
+from fairreg.auditing.sample import ModelOutputs, Sample, audited_groupings
 from fairreg.auditing.statistics.bounds import TAIL
-from fairreg.auditing.statistics.cells import Cells
-from fairreg.auditing.statistics.group_table import describe_changes, join_classes
-from fairreg.data.groups import JOINT, Attributes, Flags, Floats, Grouping
+from fairreg.auditing.statistics.group_table import SIZES, describe_changes, join_classes
+from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
 
 EVERYONE = (OVERALL, "all")
 
 
 def group_costs(
-    truth: Flags, before: Flags, after: Flags, attributes: Attributes, weights: Floats | None = None
+    truth: Flags,
+    before: Flags,
+    after: Flags,
+    attributes: Attributes,
+    weights: Floats | None = None,
+    patients: Codes | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
 ) -> pd.DataFrame:
     """Count cases, misses and false alarms: for everyone, then by attribute and group.
 
-    Weights are scaled to a mean of 1, so that the counts stay on the scale of rows.
+    Weights are scaled to a mean of 1, so that the counts stay on the scale of rows. What would
+    reveal a tiny group's diagnoses is NaN.
     """
     weights = np.ones(len(truth)) if weights is None else weights / weights[weights > 0].mean()
     counted = {
@@ -30,9 +39,8 @@ def group_costs(
         "false_alarms_after": ~truth & after,
     }
     everyone = Grouping(EVERYONE[0], EVERYONE[1:], np.zeros(len(truth), np.int64))
-    groupings = attributes.groupings() if len(attributes.names) > 1 else attributes.each()
     tables = []
-    for grouping in [everyone, *groupings]:
+    for grouping in [everyone, *audited_groupings(attributes.with_unknown())]:
         size = len(grouping.labels) + 1
         sums = {
             n: np.bincount(grouping.codes + 1, weights * rows, size)[1:]
@@ -41,11 +49,15 @@ def group_costs(
         index = pd.MultiIndex.from_product(
             [[grouping.name], grouping.labels], names=["attribute", "group"]
         )
-        tables.append(pd.DataFrame(sums, index))
-    table = pd.concat(tables)
-    for when in ("before", "after"):
-        table[f"sensitivity_{when}"] = 1 - table[f"missed_{when}"] / table["cases"]
-    return table
+        table = pd.DataFrame(sums, index)
+        for when in ("before", "after"):
+            table[f"sensitivity_{when}"] = 1 - table[f"missed_{when}"] / table["cases"]
+        for error in ("missed", "false_alarms"):
+            table[f"{error}_change"] = table[f"{error}_after"] - table[f"{error}_before"]
+        if grouping is not everyone:
+            table = withheld(grouping, patients, min_group_size).apply(table, list(counted))
+        tables.append(table)
+    return pd.concat(tables)
 
 
 def describe_costs(costs: pd.DataFrame) -> list[str]:
@@ -56,22 +68,26 @@ def describe_costs(costs: pd.DataFrame) -> list[str]:
         f"{total['missed_after']:,.0f} are missed after ({_sensitivities(total)}). False alarms go "
         f"from {total['false_alarms_before']:,.0f} to {total['false_alarms_after']:,.0f}."
     ]
-    more_missed = (groups["missed_after"] - groups["missed_before"]).round()
+    more_missed, more_alarms = (groups[f"{e}_change"].round() for e in ("missed", "false_alarms"))
     for sign, verb, outcome in ((1, "pays", "missed"), (-1, "gains", "found")):
         if (change := sign * more_missed).max() > 0:
             row = groups.iloc[int(change.argmax())]
             said.append(
                 f"{_name(row)} {verb} most, with {change.max():,.0f} more of its "
-                f"{row['cases']:,.0f} cases {outcome} ({_sensitivities(row)})."
+                f"{count_if_shown(row['cases'])}cases {outcome} ({_sensitivities(row)})."
             )
-    more_alarms = (groups["false_alarms_after"] - groups["false_alarms_before"]).round()
     if more_alarms.max() > 0:
         row = groups.iloc[int(more_alarms.argmax())]
         said.append(
             f"{_name(row)} gets the most new false alarms: {more_alarms.max():,.0f} more among "
-            f"its {row['others']:,.0f} negative rows."
+            f"its {count_if_shown(row['others'])}negative rows."
         )
     return said
+
+
+def count_if_shown(count: Any) -> str:
+    """A count and a space, to stand before a noun; or nothing if it is withheld."""
+    return "" if pd.isna(count) else f"{count:,.0f} "
 
 
 def _name(row: "pd.Series[float]") -> str:
@@ -86,7 +102,15 @@ def _sensitivities(row: "pd.Series[float]") -> str:
 def paired_costs(found: PairedResults) -> pd.DataFrame:
     """`group_costs` from the first model to the second, where one class is the positive one."""
     (before,), (after,) = found.before.model.questions, found.after.model.questions
-    return group_costs(before.truth, before.decided, after.decided, found.before.sample.attributes)
+    sample = found.before.sample
+    return group_costs(
+        before.truth,
+        before.decided,
+        after.decided,
+        sample.attributes,
+        patients=sample.patients,
+        min_group_size=sample.min_group_size,
+    )
 
 
 def tabulate_changes_in_errors(
@@ -96,11 +120,14 @@ def tabulate_changes_in_errors(
     n_questions = n_findings * len(before.questions)
     n_looks = n_questions * sum(len(grouping.labels) for grouping in sample.groupings)
 
-    def table(cells: Cells, tail: float) -> pd.DataFrame:
-        pairs = zip(before.questions, after.questions, strict=True)
+    def table(grouping: Grouping | None, tail: float) -> pd.DataFrame:
+        pairs, cells = zip(before.questions, after.questions, strict=True), sample.cells(grouping)
         by_class = [describe_changes(old, new, cells, tail) for old, new in pairs]
+        if grouping:
+            hidden = sample.withheld[grouping.name]
+            by_class = [hidden.apply(each, ["positives"], SIZES) for each in by_class]
         return join_classes(by_class, before.questions)
 
-    overall = {OVERALL: table(sample.cells(), TAIL / n_questions)}
-    groups = {g.name: table(sample.cells(g), TAIL / n_looks) for g in sample.groupings}
+    overall = {OVERALL: table(None, TAIL / n_questions)}
+    groups = {g.name: table(g, TAIL / n_looks) for g in sample.groupings}
     return pd.concat([pd.concat(overall, names=["attribute"]), sample.stack(groups)])

@@ -1,16 +1,18 @@
 """What was audited and how: the facts at the top of a page, and a paragraph for a paper."""
 
+from collections.abc import Mapping
+
 from fairreg import __version__
 from fairreg.auditing import names
 from fairreg.auditing.names import quoted
 from fairreg.auditing.results import AuditResults, PairedResults, ValueResults
 from fairreg.auditing.sample import ModelOutputs, Sample
-from fairreg.data.groups import JOINT
+from fairreg.data.groups import JOINT, NOT_RECORDED
 from fairreg.errors import preview
-from fairreg.metrics.thresholds import ThresholdRule
 
 PAIRED = (
-    "A second model was audited alike on the same rows. Changes in rates have paired Wald "
+    "A second model was audited on the same rows. Its decision rule was: {}. "
+    "Changes in rates have paired Wald "
     "intervals with Bonett and Price's adjustment, and changes in gaps are bounded pair by pair. A "
     "change was called clear if it remained so after Bonferroni's adjustment."
 )
@@ -53,24 +55,23 @@ def overview(found: AuditResults) -> str:
     return as_sentences(facts(found))
 
 
-def as_sentences(stated: dict[str, str]) -> str:
+def as_sentences(stated: Mapping[str, str]) -> str:
     return " ".join(f"{name}: {fact}." for name, fact in stated.items() if fact != "Not named")
 
 
 def decision_rule(model: ModelOutputs) -> str:
+    """How the decisions were made, and where they or their threshold came from."""
+    if model.threshold is not None:
+        return f"Flagged at a score of {model.threshold:.4g} or more, {threshold_origin(model)}"
     if model.decisions_given:
-        return "The model's own decisions, as given"
-    if model.threshold is None:
-        return "The class with the highest score"
-    return f"Flagged at a score of {model.threshold:.4g} or more{how_set(model.rule)}"
+        return f"The model's own decisions, {model.origin or 'as given'}"
+    if model.scores_are_decisions:
+        return "The model's own decisions, since its scores take only two values, such as 0 and 1"
+    return "The class with the highest score"
 
 
-def how_set(rule: ThresholdRule) -> str:
-    return {
-        "fixed": "",
-        "prevalence": ", set on these rows to flag as many as there are cases",
-        "sensitivity": f", set on these rows to find {rule.value:.0%} of the cases",
-    }[rule.name]
+def threshold_origin(model: ModelOutputs) -> str:
+    return model.origin or model.rule.origin()
 
 
 def methods(found: AuditResults) -> str:
@@ -84,7 +85,12 @@ def methods(found: AuditResults) -> str:
 
 def pair_methods(found: PairedResults) -> str:
     """The same for two models."""
-    return f"{methods(found.before)} {PAIRED}"
+    return f"{methods(found.before)} {paired(decision_rule(found.after.model))}"
+
+
+def paired(rule: str) -> str:
+    """The methods of a second model, which is decided by `rule`."""
+    return PAIRED.format(_in_sentence(rule))
 
 
 def value_methods(found: ValueResults) -> str:
@@ -98,15 +104,21 @@ def value_methods(found: ValueResults) -> str:
 
 def design(sample: Sample, what: str) -> str:
     clustered = names.unit_name(sample) == "rows"
-    return f"We audited {what} with fairreg {__version__} on {cohort(sample)}. " + (
-        "Patients were the independent units." if clustered else "Rows were taken as independent."
-    )
+    said = [
+        f"We audited {what} with fairreg {__version__} on {cohort(sample)}.",
+        "Patients were the independent units." if clustered else "Rows were taken as independent.",
+    ]
+    if any(NOT_RECORDED in values for values in sample.attributes.values):
+        said.append("Patients with no recorded value of an attribute formed a group of their own.")
+    if sample.within or any(hidden.figures.any() for hidden in sample.withheld.values()):
+        said.append(f"Groups of fewer than {sample.min_group_size} patients were not compared.")
+    return " ".join(said)
 
 
 def estimation(found: AuditResults, rule: str) -> str:
     return " ".join(
         [
-            f"The decision rule was: {rule[0].lower()}{rule[1:]}.",
+            f"The decision rule was: {_in_sentence(rule)}.",
             *["Each class was judged against the rest."] * (len(found.model.questions) > 1),
             "In each group we estimated the sensitivity, the false positive rate and the share "
             "flagged, with 95% Clopper-Pearson intervals.",
@@ -131,6 +143,10 @@ def inference(n_boot: int, n_tests: int) -> str:
     )
 
 
+def _in_sentence(phrase: str) -> str:
+    return phrase[0].lower() + phrase[1:]
+
+
 def _finding(found: AuditResults) -> dict[str, str]:
     questions, target = found.model.questions, found.subject.target or "the label"
     if len(questions) > 1:
@@ -141,7 +157,7 @@ def _finding(found: AuditResults) -> dict[str, str]:
     truth = questions[0].truth
     return {
         "A case": f"{target} is {quoted(questions[0].label)}, which holds for {truth.sum():,} "
-        f"{names.unit_name(found.sample)} ({truth.mean():.0%})"
+        f"{names.unit_name(found.sample)} ({names.share(truth.mean())})"
     }
 
 
@@ -161,7 +177,7 @@ def _performance(found: AuditResults) -> str:
     else:
         alarms = (~questions[0].truth & questions[0].decided).mean()
         said = (
-            f"Finds {found.overall['tpr'].item():.0%} of the cases. Per 1,000 {unit}: "
+            f"Finds {names.share(found.overall['tpr'].item())} of the cases. Per 1,000 {unit}: "
             f"{1000 * missed:.0f} missed cases and {1000 * alarms:.0f} false alarms"
         )
     if not found.model.has_scores:

@@ -10,12 +10,17 @@ from fairreg.auditing.description import overview
 from fairreg.auditing.names import distinct, quoted
 from fairreg.auditing.results import AuditResults, GroupResults, ValueResults
 from fairreg.auditing.sample import Sample
-from fairreg.auditing.statistics.contrasts import Contrast
+from fairreg.auditing.statistics.contrasts import Contrast, Side
 from fairreg.auditing.statistics.family import Disparity
 from fairreg.data.groups import JOINT
 from fairreg.errors import preview
 
 N_LEADING = 3  # The differences that the first screen spells out.
+NO_VERDICT = "No verdict until that is checked: as they stand, these rows cannot clear the model."
+CONFLICT = (
+    "Where prevalence differs, even true risks tend to miss more cases where the finding is rarer, "
+    "and equal error rates cost calibration."
+)
 
 
 def of_audit(found: AuditResults) -> list[str]:
@@ -30,18 +35,63 @@ def alerts(found: AuditResults, model: str = "The model") -> list[str]:
 
 def headline(found: AuditResults) -> list[str]:
     """The verdict and the worst harms. Without any, how large a gap the data still allow."""
-    if not found.n_tests:
-        return ["No gap can be measured: no attribute has two groups to compare."]
     if worst := harms(found)[:N_LEADING]:
-        return [_verdict(found), *worst]
+        return [_verdict(found), worst[0], *prevalence(found), *worst[1:]]
+    if not found.n_tests and not found.model.decides_alike:
+        return [nothing_to_compare(found.sample)]
     if alerts(found):
-        return [
-            "No verdict until that is checked: as they stand, these rows show no gap in errors."
-        ]
-    return [
-        f"No difference in errors between groups{within(found.sample)} exceeds sampling noise.",
-        *caveats.gap_still_possible(found),
-    ]
+        return [NO_VERDICT]
+    verdict = f"difference in errors between groups{within(found.sample)} exceeds sampling noise."
+    if undecided := [quoted(question.label) for question in found.model.undecided]:
+        verdict = (
+            f"No verdict on {preview(undecided)}, for which the model flags nearly nobody or "
+            f"nearly everyone. For the other classes, no {verdict}"
+        )
+    else:
+        verdict = f"No {verdict}"
+    return [verdict, *caveats.gap_still_possible(found), *prevalence(found)]
+
+
+def nothing_to_compare(sample: Sample) -> str:
+    several = any(len(grouping.labels) > 1 for grouping in sample.groupings)
+    large = f" of {sample.min_group_size} patients or more" * several
+    return f"No gap can be measured: no attribute has two groups{large} to compare."
+
+
+def prevalence(found: AuditResults) -> list[str]:
+    """Where prevalence differs most clearly, and whether a score means the same there."""
+    if not found.prevalences:
+        return []
+    contrast = max(found.prevalences, key=lambda each: each.low)
+    others = [each.attribute for each in found.prevalences if each is not contrast]
+    lower, higher = contrast.lower, contrast.higher
+    of_class = "" if contrast.label is None else f" of {quoted(contrast.label)}"
+    said = (
+        f"{_by(contrast)}, prevalence{of_class} differs: {names.share(higher.value)} in "
+        f"{quoted(higher.group)}, against {names.share(lower.value)} in {quoted(lower.group)}."
+    )
+    also = f" It also differs by {names.listed(others)}." if others else ""
+    return [f"{said} {_calibration(found, contrast.attribute)}{also}"]
+
+
+def calibration_holds(found: AuditResults, attribute: str) -> bool | None:
+    """Whether a score means the same risk in each group, within noise. None if it is untested."""
+    if not found.model.has_risks or (attribute, "calibration_gap") not in found.gaps.index:
+        return None
+    gap: Any = found.gaps.xs(attribute).loc["calibration_gap"]
+    return None if pd.isna(gap["value"]) else not gap["exceeds_noise"]
+
+
+def _calibration(found: AuditResults, attribute: str) -> str:
+    holds = calibration_holds(found, attribute)
+    if holds is None:
+        return f"Calibration is not tested, as that needs probabilities. {CONFLICT}"
+    if holds:
+        return (
+            "Calibration holds, within noise: a score means the same risk in each group. "
+            f"{CONFLICT}"
+        )
+    return "Calibration does not hold: the same score means another risk in some groups."
 
 
 def details(found: AuditResults) -> list[str]:
@@ -61,7 +111,9 @@ def value_headline(found: ValueResults) -> list[str]:
     """The verdict on a number per case, and the groups behind it."""
     name, gaps = found.subject.target or "the value", distinct(found.gaps, found.sample)
     if not found.n_tests:
-        return ["No gap can be measured: no attribute has two groups to compare."]
+        return [nothing_to_compare(found.sample)]
+    if not found.disparities and found.cautions:
+        return [f"No verdict until that is checked: the rows with {name} show no gap in its mean."]
     if not found.disparities:
         widest: Any = next(gaps.nlargest(1, "high").reset_index().itertuples())
         return [
@@ -141,18 +193,25 @@ def _describe(disparity: Disparity, sample: Sample) -> str:
         )
     less, more = (round(1000 * min(max(side.value, 0), 1)) for side in (lower, higher))
     margin = f"That is {more - less} more {_certainty(disparity, 1000, '.0f')}"
+
+    def in_counts(side: Side, noun: str) -> str:
+        if not sample.shows_counts(contrast.attribute, side.group):
+            return ""
+        excess = contrast.difference * side.count
+        return f", or about {excess:,.0f} of the group's {side.count:,}{noun} here"
+
     if disparity.test == "tpr":
         return (
             f"{_by(contrast)}, more {cases} are missed in {low_group}: {1000 - less} per 1,000 "
-            f"cases, against {1000 - more} in {high_group}. {margin}, or about "
-            f"{contrast.difference * lower.count:,.0f} of the group's {lower.count:,} cases here."
+            f"cases, against {1000 - more} in {high_group}. {margin}"
+            f"{in_counts(lower, ' cases')}."
         )
     of_class = "" if contrast.label is None else f" for {quoted(contrast.label)}"
     if disparity.test == "fpr":
         return (
             f"{_by(contrast)}, there are more false alarms{of_class} in {high_group}: {more} per "
-            f"1,000 negative {unit}, against {less} in {low_group}. {margin}, or about "
-            f"{contrast.difference * higher.count:,.0f} of the group's {higher.count:,} here."
+            f"1,000 negative {unit}, against {less} in {low_group}. {margin}"
+            f"{in_counts(higher, '')}."
         )
     if disparity.test == "risk":
         band = contrast.quantity.partition("_")[0]
@@ -212,7 +271,7 @@ def within(sample: Sample) -> str:
 
 def of_values(found: ValueResults) -> list[str]:
     """The verdict, who is worse off, and then what limits the verdict."""
-    return [*value_headline(found), *caveats.of_values(found)]
+    return [*found.cautions, *value_headline(found), *caveats.of_values(found)]
 
 
 def gaps_in_words(found: GroupResults) -> pd.DataFrame:

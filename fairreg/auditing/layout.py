@@ -68,7 +68,7 @@ def audit_sections(found: AuditResults) -> list[Section]:
     sections = [
         Section(
             "Who is missed, and who is alarmed",
-            [errors_table(found), *(pooling(found) or [READING_GROUPS])],
+            [errors_table(found), READING_GROUPS, *pooling(found)],
         ),
         Section("Further findings and limits", bullets(findings.details(found))),
         Section(
@@ -116,7 +116,7 @@ def attribute_figures(found: AuditResults, attribute: str, label: object) -> dic
     question = _find_question(found, label)
     table, overall = (_of_class(t, question) for t in (found.groups, found.overall))
     table = pd.DataFrame(table.xs(attribute)).assign(code=lambda groups: range(len(groups)))
-    shown, codes = _largest(table, MOST_ROWS), groupings[attribute].codes
+    shown, codes = _largest(table, MOST_ROWS), found.sample.without_tiny(groupings[attribute]).codes
     titles = {q: QUANTITIES[q] for q in DRAWN if q != "auc" or found.model.has_scores}
     drawn = {
         "intervals": group_charts.intervals(shown, titles, {q: overall[q].item() for q in titles})
@@ -134,10 +134,10 @@ def attribute_figures(found: AuditResults, attribute: str, label: object) -> dic
 
 def threshold_figure(found: AuditResults) -> Chart | None:
     """The gaps and the missed cases at every threshold, if one threshold makes the decisions."""
-    if found.threshold is None:
+    if found.threshold is None or not found.model.has_scores:
         return None
-    question, groupings = found.model.questions[0], found.sample.groupings
-    errors, gaps = sweep_thresholds(question, groupings, found.threshold)
+    groupings = list(map(found.sample.without_tiny, found.sample.groupings))
+    errors, gaps = sweep_thresholds(found.model.questions[0], groupings, found.threshold)
     gaps = gaps.rename(columns={JOINT: "intersection"})
     return thresholds.errors_against_gaps(errors, gaps, found.threshold)
 
@@ -168,8 +168,7 @@ def errors_table(found: AuditResults) -> pd.DataFrame:
     groups = distinct(found.groups, found.sample)
     table = groups[[*_counts(groups), "positives"]].rename(columns={"positives": "cases"})
     table = pd.concat([table, error_rates(groups)], axis=1)
-    if not found.sample.within:  # The plan does not allow for a confounder.
-        table["patients needed"] = patients_needed(found, 0.1, 0.8)["needed"]
+    table["patients needed"] = patients_needed(found, 0.1, 0.8)["needed"]
     return names.in_plain_names(table.rename(columns={"n": "rows"}))
 
 
@@ -178,7 +177,7 @@ def error_rates(groups: pd.DataFrame) -> pd.DataFrame:
     rates = 1000 * groups.filter(regex="^[tf]pr")
     missed = 1000 - rates[["tpr", "tpr_high", "tpr_low"]].set_axis(["v", "low", "high"], axis=1)
     return pd.DataFrame({
-        "missed": (groups["positives"] * (1 - groups["tpr"].fillna(0))).round().astype(int),
+        "missed": (groups["positives"] * (1 - groups["tpr"].fillna(0))).round().astype("Int64"),
         "missed per 1,000 cases": format_intervals(missed, "v", "", 0),
         "false alarms per 1,000 negatives": format_intervals(rates, "fpr", "fpr_", 0),
     })  # fmt: skip

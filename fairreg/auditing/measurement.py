@@ -1,19 +1,20 @@
 """Measures one model on checked arguments, and lays out its tables."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.cautions import find_cautions
+from fairreg.auditing.cautions import differing_prevalence, find_cautions
 from fairreg.auditing.findings import describe_contrast
 from fairreg.auditing.reports import Audit
 from fairreg.auditing.sample import ModelOutputs, Sample
 from fairreg.auditing.statistics.bounds import Estimate
 from fairreg.auditing.statistics.extra_metrics import ExtraMetric, extra_metric_row
 from fairreg.auditing.statistics.family import Family
-from fairreg.auditing.statistics.gaps import Row, permute_groups
-from fairreg.auditing.statistics.group_table import describe_groups, join_classes
+from fairreg.auditing.statistics.gaps import OF_DECISIONS, Row, permute_groups
+from fairreg.auditing.statistics.group_table import SIZES, describe_groups, join_classes
 from fairreg.auditing.statistics.quantities import measure, to_compare
 from fairreg.auditing.statistics.summaries import auc_summaries
 from fairreg.data.groups import Grouping
@@ -38,10 +39,13 @@ def measure_model(
     model: ModelOutputs, sample: Sample, metrics: dict[str, Metric], n_boot: int, seed: int | None
 ) -> tuple[Audit, Family]:
     """The audit, and its tests, which can be judged again among others."""
-    sample.check_draws(n_boot, seed)
+    sample.check_draws(n_boot, seed, len(model.questions))
     on_scores = [name for name, metric in metrics.items() if metric.takes == "scores"]
     if on_scores and not model.has_scores:
-        raise InputError(f"The metric {on_scores[0]!r} takes scores. Pass y_score as well.")
+        raise InputError(
+            f"The metric {on_scores[0]!r} takes scores, and only decisions were given. Pass the "
+            "model's scores as y_score."
+        )
     # Separate streams, so that asking for another metric leaves the bundled ones as they were.
     rng, extra_rng = np.random.default_rng(seed).spawn(2)
     family, groups, summaries = Family(), {}, {}
@@ -51,15 +55,16 @@ def measure_model(
         groups[name], aucs = _measure_grouping(model, sample, grouping, family, n_boot, rng)
         summaries[name] = auc_summaries(pooled_aucs, aucs) if model.has_scores else {}
         for key, metric in metrics.items():
-            extra = ExtraMetric(
-                key, metric, model.questions, sample.cells(grouping, by_level=metric.gap)
-            )
+            cells = sample.compared(grouping) if metric.gap else sample.cells(grouping)
+            extra = ExtraMetric(key, metric, model.questions, cells)
             row = extra_metric_row(extra, sample.patients, n_boot, extra_rng)
             if metric.gap:
                 family.add_metric(name, key, row)
             else:
                 summaries[name][key] = row
                 family.leave_out(name, key)
+    if model.decides_alike:
+        family.undefine_zeros([*OF_DECISIONS, *(name for name in metrics if name not in on_scores)])
     disparities = family.judge()
     found = Audit(
         gaps=tabulate_gaps(family, sample, several_classes=len(model.questions) > 1),
@@ -73,6 +78,7 @@ def measure_model(
         disparities=disparities,
         cautions=find_cautions(model, sample),
         extra_metrics=tuple(metrics),
+        prevalences=differing_prevalence(model.questions, sample),
     )
     return found, family
 
@@ -107,20 +113,25 @@ def _measure_grouping(
 
     One loop does all three, so that only one class's row-sized arrays live at a time.
     """
-    cells = sample.cells(grouping)
+    cells, tables, classes = sample.cells(grouping), [], []
     # The table pools the confounder's levels, and the gaps compare within them.
-    compared = sample.cells(grouping, by_level=True) if sample.within else cells
-    tables, classes = [], []
+    compared = cells
+    if grouping and (sample.within or sample.withheld[grouping.name].figures.any()):
+        compared = sample.compared(grouping)
     aucs: list[Estimate] = []
     for question in model.questions:
         quantities = measure(question, cells)
-        tables.append(describe_groups(question, cells, quantities))
-        aucs.append(quantities["auc"].estimate)
+        table, auc = describe_groups(question, cells, quantities), quantities["auc"].estimate
         if grouping:
-            known = None if sample.within else quantities
+            withheld = sample.withheld[grouping.name]
+            table = withheld.apply(table, ["positives"], SIZES)
+            auc = replace(auc, value=np.where(withheld.figures, np.nan, auc.value))
+            known = quantities if compared is cells else None
             quantities = to_compare(question, compared, known, risks=model.has_risks)
             crossed = sample.crossed(grouping)
             classes.append(permute_groups(question.label, quantities, crossed, n_boot, rng))
+        tables.append(table)
+        aucs.append(auc)
     if grouping:
         family.add(classes, compared)
     return join_classes(tables, model.questions), aucs

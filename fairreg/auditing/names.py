@@ -1,5 +1,6 @@
 """Plain names for pages and plots. Tables and CSV files keep the short ones."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -76,6 +77,13 @@ def unit_name(sample: Sample) -> str:
 def number(value: float) -> str:
     """A user's value on any scale, to about three digits."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def share(fraction: float) -> str:
+    """A percentage, which rounds neither a rare thing to 0% nor a nearly certain one to 100%."""
+    rest = min(fraction, 1 - fraction)
+    digits = 0 if not 0 < rest < 0.01 else -math.floor(math.log10(100 * rest))
+    return f"{fraction:.{digits}%}"
 
 
 def interval(low: float, high: float, form: str | None = ".3f") -> str:

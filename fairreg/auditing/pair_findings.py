@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from fairreg.auditing import findings, names
+from fairreg.auditing import description, findings, names
+from fairreg.auditing.costs import count_if_shown
 from fairreg.auditing.names import distinct, quoted
 from fairreg.auditing.results import PairedResults
 from fairreg.data.groups import JOINT
@@ -13,11 +14,13 @@ from fairreg.data.groups import JOINT
 # These repeat another gap, or follow prevalence.
 SECONDARY = ("deodds", "dpd")
 N_LEADING = 3
+NOT_COMPARABLE = "The gaps in errors cannot be compared, as a model decides alike for nearly all."
 
 
-def of_pair(found: PairedResults) -> list[str]:
+def of_pair(found: PairedResults, stages: tuple[str, str]) -> list[str]:
     """What voids the result, the change in missed cases and who bears it, and then the gaps."""
-    return [*alerts(found), *headline(found), *details(found)]
+    stated = description.pair_facts(found, stages)
+    return [*alerts(found), *headline(found), *details(found), description.as_sentences(stated)]
 
 
 def alerts(found: PairedResults) -> list[str]:
@@ -28,8 +31,10 @@ def alerts(found: PairedResults) -> list[str]:
 def headline(found: PairedResults) -> list[str]:
     changed = clear_changes(found)
     steady = "No gap in errors between groups changes by more than sampling noise."
-    if not found.before.n_tests:
-        steady = "No gap can be measured: no attribute has two groups to compare."
+    if found.before.model.decides_alike or found.after.model.decides_alike:
+        steady = NOT_COMPARABLE
+    elif not found.before.n_tests:
+        steady = findings.nothing_to_compare(found.before.sample)
     return [*harm(found), *(changed[:N_LEADING] or [steady])]
 
 
@@ -63,6 +68,11 @@ def details(found: PairedResults, n_shown: int = N_LEADING) -> list[str]:
     ]
 
 
+def more_missed(groups: pd.DataFrame) -> "pd.Series[float]":
+    """How many more of each group's cases the second model misses."""
+    return groups["missed_per_1000_change"] * groups["n"] / 1000
+
+
 def _moves(row: Any, name: str, unit: str) -> str:
     before, after, low, high = (
         getattr(row, f"{name}_{part}") for part in ("before", "after", "low", "high")
@@ -85,7 +95,7 @@ def _groups_that(groups: pd.DataFrame, sign: int) -> Iterator[str]:
     If the first may be noise, any clear change is named too.
     """
     change = sign * groups["sensitivity_change"]
-    moved = groups.assign(cases=change * groups["positives"], change=change).query("cases > 0.5")
+    moved = groups.assign(cases=-sign * more_missed(groups), change=change).query("cases > 0.5")
     rows: list[Any] = list(moved.nlargest(1, "cases").itertuples())
     steepest: Any
     for steepest in moved[moved["sensitivity_clear"]].nlargest(1, "change").itertuples():
@@ -94,9 +104,9 @@ def _groups_that(groups: pd.DataFrame, sign: int) -> Iterator[str]:
     verb, outcome = ("pays", "missed") if sign < 0 else ("gains", "found")
     for row, rank in zip(rows, ("most", "too"), strict=False):
         yield (
-            f"{_name_group(row)} {verb} {rank}: {row.cases:,.0f} more of its {row.positives:,} "
-            f"cases{_of_class(row)} are {outcome}. Its sensitivity goes from "
-            f"{row.sensitivity_before:.2f} to {row.sensitivity_after:.2f} (change "
+            f"{_name_group(row)} {verb} {rank}: {row.cases:,.0f} more of its "
+            f"{count_if_shown(row.positives)}cases{_of_class(row)} are {outcome}. Its sensitivity "
+            f"goes from {row.sensitivity_before:.2f} to {row.sensitivity_after:.2f} (change "
             f"{row.sensitivity_change:+.2f}, "
             f"{names.interval(row.sensitivity_low, row.sensitivity_high, '+.2f')}"
             f"{'' if row.sensitivity_clear else '; may be noise among so many groups'})."

@@ -85,9 +85,9 @@ def _change_blocks(found: PairedResults) -> list[Block]:
 def _threshold_figure(found: PairedResults, titles: tuple[str, str]) -> Chart | None:
     curves = {}
     for title, audit in zip(titles, (found.before, found.after), strict=True):
-        if audit.threshold is None:
+        if audit.threshold is None or not audit.model.has_scores:
             return None
-        attributes = audit.sample.attributes.each()
+        attributes = list(map(audit.sample.without_tiny, audit.sample.attributes.each()))
         errors, gaps = sweep_thresholds(audit.model.questions[0], attributes, audit.threshold)
         curves[title] = errors.assign(gap=gaps.mean(axis=1)), audit.threshold
     return thresholds.two_models(curves)

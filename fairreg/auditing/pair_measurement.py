@@ -37,10 +37,10 @@ def _tabulate_changes(
     rows = {}
     for grouping in sample.groupings:
         old, new = (results.xs(grouping.name)[model] for model in ("before", "after"))
-        compared = sample.cells(grouping, by_level=True)
+        compared = sample.compared(grouping)
         limits = PairedEstimates.measure(*questions, compared, risks=risks).gap_limits()
         for name, metric in metrics.items():
-            cells = sample.cells(grouping, by_level=metric.gap)
+            cells = compared if metric.gap else sample.cells(grouping)
             first, second = (ExtraMetric(name, metric, asked, cells) for asked in questions)
             floors = old["noise_floor"][name], new["noise_floor"][name]
             limits[name] = bootstrap_limits(

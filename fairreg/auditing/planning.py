@@ -2,14 +2,16 @@
 
 from numbers import Real
 
+import numpy as np
 import pandas as pd
 
 from fairreg.auditing.results import AuditResults
 from fairreg.auditing.statistics.bounds import ALPHA
+from fairreg.auditing.statistics.cells import Cells
 from fairreg.auditing.statistics.family import WEIGHTS
 from fairreg.auditing.statistics.gaps import TERMS, tests_of
 from fairreg.auditing.statistics.group_table import join_classes
-from fairreg.auditing.statistics.power import patients_to_find
+from fairreg.auditing.statistics.power import cost_of_levels, patients_to_find
 from fairreg.errors import InputError
 
 
@@ -22,9 +24,18 @@ def patients_needed(found: AuditResults, gap: float, power: float) -> pd.DataFra
     tests = {t for m in found.gaps.index.unique("metric") if m in TERMS for t in tests_of(m)}
     total = sum(WEIGHTS[test] for test in tests) * len(sample.groupings) * len(questions)
     alpha, tables = ALPHA * WEIGHTS["tpr"] / (total * found.n_findings), {}
+    if sample.within:  # The test then looks twice: at each level, and over all of them.
+        alpha /= 2
     for grouping in sample.groupings:
-        cells, index = sample.cells(grouping), pd.Index(grouping.labels, name="group")
+        cells = sample.compared(grouping, by_level=False)
         needed = [patients_to_find(q, cells, gap=gap, power=power, alpha=alpha) for q in questions]
+        if sample.within:
+            by_level = Cells.cross(grouping, sample.within, sample.patients)
+            needed = [
+                np.ceil(pooled * cost_of_levels(question, by_level))
+                for pooled, question in zip(needed, questions, strict=True)
+            ]
+        index = pd.Index(grouping.labels, name="group")
         by_class = [pd.DataFrame({"needed": each}, index) for each in needed]
         tables[grouping.name] = join_classes(by_class, questions)
     return found.groups[["patients"]].assign(needed=sample.stack(tables)["needed"].astype("Int64"))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import pandas as pd
 
 from fairreg.report import tables
+from fairreg.report.chart import printable
 from fairreg.report.tables import Destination
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Reportable(ABC):
         return tables.to_latex(self.results, path)
 
     def __repr__(self) -> str:
-        return "\n".join(self.findings())
+        return printable("\n".join(self.findings()))
 
     def _repr_html_(self) -> str:
         from fairreg.report.page import render_fragment

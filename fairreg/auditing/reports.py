@@ -37,7 +37,8 @@ class Audit(AuditResults, Reportable):
         The same index, for the metrics that are not gaps, such as ``es_auc``.
     groups : DataFrame
         By attribute, group and, with several classes, class: counts, AUC, rates and calibration
-        error. ``NAME_low`` and ``NAME_high`` are each one's interval.
+        error. ``NAME_low`` and ``NAME_high`` are each one's interval. What would reveal the
+        diagnoses of a group below `min_group_size` is missing.
     overall : DataFrame
         The columns of `groups`, on all rows.
     n_tests : int
@@ -58,8 +59,8 @@ class Audit(AuditResults, Reportable):
         """Each group's ``patients`` now, and how many are ``needed``; indexed like `groups`.
 
         With that many in every group of an attribute, an audit like this one has this `power` to
-        call it beyond noise if any one group's sensitivity is `gap` below the others'. The plan
-        ignores `within`, with which more are needed.
+        call it beyond noise if any one group's sensitivity is `gap` below the others'. With
+        `within`, each group is taken to be spread over the levels as it is now.
         """
         return planning.patients_needed(self, gap, power)
 
@@ -133,7 +134,7 @@ class PairedAudit(PairedResults, Reportable):
 
     def findings(self) -> list[str]:
         """What changed, in plain words. Harm comes first, after anything that voids the result."""
-        return pair_findings.of_pair(self)
+        return pair_findings.of_pair(self, self.stages)
 
     def methods(self) -> str:
         """A paragraph on how this audit was made, which a paper can quote."""
@@ -187,7 +188,8 @@ class ValueAudit(ValueResults, Reportable):
     def first_screen(self) -> FirstScreen:
         """What the page opens with."""
         title = _titled(self.title, self.subject)
-        return FirstScreen(title, findings.value_headline(self), description.value_facts(self))
+        said, facts = findings.value_headline(self), description.value_facts(self)
+        return FirstScreen(title, said, facts, self.cautions)
 
     def sections(self) -> list["Section"]:
         """What the page shows below the findings."""

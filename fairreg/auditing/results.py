@@ -6,7 +6,9 @@ from typing import Any
 import pandas as pd
 
 from fairreg.auditing.sample import ModelOutputs, Sample
+from fairreg.auditing.statistics.contrasts import Contrast
 from fairreg.auditing.statistics.family import Disparity
+from fairreg.data.groups import JOINT, NOT_RECORDED
 
 OVERALL = "overall"  # The attribute under which a table holds all rows.
 
@@ -35,9 +37,10 @@ class GroupResults:
 
     @property
     def missing(self) -> "pd.Series[int]":
-        """How many rows have no known group, by attribute."""
-        unknown = {g.name: int((g.codes < 0).sum()) for g in self.sample.attributes.groupings()}
-        return pd.Series(unknown, name="missing").rename_axis("attribute")
+        """How many rows are in a group "not recorded", by attribute."""
+        unknown = self.sample.attributes.to_frame() == NOT_RECORDED
+        unknown[JOINT] = unknown.any(axis=1)
+        return unknown.sum().rename("missing").rename_axis("attribute")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -48,6 +51,7 @@ class AuditResults(GroupResults):
     model: ModelOutputs
     cautions: tuple[str, ...] = ()
     extra_metrics: tuple[str, ...] = ()
+    prevalences: tuple[Contrast, ...] = ()  # For each attribute by which prevalence differs.
     n_findings: int = 1  # How many findings share the verdict's chance of a false alarm.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -56,7 +60,7 @@ class AuditResults(GroupResults):
 
     @property
     def threshold(self) -> float | None:
-        """The threshold in use, or None where the top class or `y_pred` is the decision."""
+        """The threshold in use, or None where the top class is decided or decisions are given."""
         return self.model.threshold
 
     @property
@@ -72,6 +76,7 @@ class ValueResults(GroupResults):
 
     greater_is_better: bool | None
     n_without_value: int
+    cautions: tuple[str, ...] = ()
 
     @property
     def results(self) -> pd.DataFrame:

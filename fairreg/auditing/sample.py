@@ -8,22 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairreg.auditing import decisions
+from fairreg.auditing.disclosure import MIN_GROUP_SIZE, Withheld, withheld
 from fairreg.auditing.statistics.cells import Cells, everyone
 from fairreg.auditing.statistics.risk import has_risks
 from fairreg.data import groups
 from fairreg.data.containers import unwrap
-from fairreg.data.groups import JOINT, Attributes, Codes, Grouping
-from fairreg.data.targets import Question
+from fairreg.data.groups import JOINT, Attributes, Codes, Floats, Grouping
+from fairreg.data.targets import Question, reaches
 from fairreg.errors import InputError, preview
-from fairreg.metrics.questions import decision_questions, score_questions
-from fairreg.metrics.thresholds import ThresholdRule
+from fairreg.metrics.questions import score_questions
+from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRule
 
-DEFAULT_RULE = ThresholdRule("fixed", 0.5)
 MAX_CELLS = 3000
 # The smallest p-value is 1 / (draws + 1), which must lie below 0.05.
 MIN_DRAWS = 20
 # Draws times cells: the size of the largest arrays that an audit holds.
 MAX_DRAWN_VALUES = 20_000_000
+# Cells times classes or findings: the rows of the largest table, which set the running time.
+MAX_TABLE_ROWS = 60_000
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,15 @@ class ModelOutputs:
     """A model's scores and decisions, as one yes/no question for each class that is audited.
 
     `threshold` is what `rule` chose, or None where the top class is decided or decisions are given.
+    `origin` says where the threshold or the decisions came from, unless the rule says it.
     """
 
     questions: list[Question]
     rule: ThresholdRule
     threshold: float | None
     decisions_given: bool = False
+    origin: str | None = None
+    scores_are_decisions: bool = False
 
     @property
     def has_scores(self) -> bool:
@@ -46,6 +52,16 @@ class ModelOutputs:
     def has_risks(self) -> bool:
         """Whether the scores are probabilities, so that calibration can be compared."""
         return self.has_scores and all(map(has_risks, self.questions))
+
+    @cached_property
+    def undecided(self) -> list[Question]:
+        """The classes for which everyone or nobody is flagged, or nearly."""
+        return list(filter(decisions.decides_alike, self.questions))
+
+    @property
+    def decides_alike(self) -> bool:
+        """Whether nearly everyone gets one decision, so that small gaps in errors mean nothing."""
+        return len(self.undecided) >= max(sum(q.truth.any() for q in self.questions), 1)
 
     @property
     def tasks(self) -> list[Question]:
@@ -58,101 +74,174 @@ class ModelOutputs:
 
     @classmethod
     def check(
-        cls, y: Any, y_score: Any, threshold: float | str, pos_label: Any, y_pred: Any = None
+        cls,
+        y: Any,
+        y_score: Any,
+        threshold: Any,
+        pos_label: Any,
+        y_pred: Any = None,
+        origin: str | None = None,
+        scale: Floats | None = None,
     ) -> "ModelOutputs":
-        """Pair the scores with the labels, and turn them into decisions unless those are given."""
-        rule = ThresholdRule.parse(threshold)
-        y = unwrap(y, "y")
+        """Pair the scores with the labels, and turn them into decisions unless those are given.
+
+        `scale` holds all the model's scores, where these are just one finding's.
+        """
+        rule = ThresholdRule.parse(DEFAULT_RULE if threshold is None else threshold)
+        y, origin = unwrap(y, "y"), origin or rule.source or None
         classes, _ = groups.encode_labels(y)
         if len(classes) < 2:
             raise InputError(f"y has one class, {preview(classes)}. An audit needs two or more.")
-        if y_pred is not None:
-            if rule != DEFAULT_RULE:
-                raise InputError(
-                    f"threshold={threshold!r} makes decisions from scores, and y_pred gives them. "
-                    "Leave out one of the two."
-                )
-            return cls(_with_decisions(y, classes, y_score, y_pred, pos_label), rule, None, True)
-        if y_score is None:
+        if y_score is None and y_pred is None:
             raise InputError("Pass the model's scores as y_score, or its decisions as y_pred.")
-        scored = score_questions(y, y_score, pos_label)
-        if len(scored) == 1:
-            if pos_label is None:
-                groups.positive_class(classes)
-            cut = rule.choose(scored[0].truth, scored[0].scores)
-            questions = [replace(q, decided=q.scores >= cut) for q in scored]
-            return cls(questions, rule, cut)
-        if rule != DEFAULT_RULE:
+        if y_pred is not None and threshold is not None:
             raise InputError(
-                f"threshold={threshold!r} needs one positive class, and there are {len(scored)} "
-                "classes. Name it with pos_label=, or leave threshold out to decide the top class."
+                f"threshold={rule.written!r} makes decisions from scores, and y_pred gives them. "
+                "Leave out one of the two."
             )
-        top = np.argmax([q.scores for q in scored], axis=0)
-        questions = [replace(q, decided=top == k) for k, q in enumerate(scored)]
-        return cls(questions, rule, None)
+        if pos_label is None and len(classes) == 2:
+            groups.positive_class(classes)
+        scored = [] if y_score is None else score_questions(y, y_score, pos_label)
+        yes, cut = decisions.value_for_yes(scored) if scored else None, None
+        if y_pred is not None:
+            questions = decisions.with_decisions(y, scored, y_pred, pos_label)
+        elif len(scored) > 1:
+            if threshold is not None:
+                raise InputError(
+                    f"threshold={rule.written!r} needs one positive class, and there are "
+                    f"{len(scored)} classes. Name it with pos_label=, or leave threshold out to "
+                    "decide the top class."
+                )
+            top = np.argmax([q.scores for q in scored], axis=0)
+            questions = [replace(q, decided=top == k) for k, q in enumerate(scored)]
+        elif yes is not None and threshold is None:
+            questions = [replace(q, decided=q.scores == yes) for q in scored]
+        else:
+            cut = rule.choose(scored[0].truth, scored[0].scores)
+            if rule.name == "fixed" and not origin:
+                decisions.check_on_scale(cut, scored[0].scores if scale is None else scale)
+            questions = [replace(q, decided=reaches(q.scores, cut)) for q in scored]
+        if yes is not None:  # Two values rank nothing, and are no risks.
+            questions = [Question(q.label, q.truth, decided=q.decided) for q in questions]
+        return cls(questions, rule, cut, y_pred is not None, origin, yes is not None)
+
+    def at_threshold_of(self, other: "ModelOutputs", origin: str) -> "ModelOutputs":
+        """These scores, decided at another model's threshold."""
+        assert other.threshold is not None
+        questions = [replace(q, decided=reaches(q.scores, other.threshold)) for q in self.questions]
+        rule = ThresholdRule("fixed", other.threshold)
+        return replace(self, questions=questions, rule=rule, threshold=rule.value, origin=origin)
 
 
 @dataclass(frozen=True)
 class Sample:
     """Each row's groups, patient, and level of the confounder `within`.
 
-    `groupings` holds each attribute and then, if there are several, their intersection.
+    `groupings` holds each attribute and then, if there are several, their intersection. Rows
+    without a value are the group, or the level, "not recorded".
     """
 
     attributes: Attributes
     groupings: list[Grouping]
     patients: Codes
     within: Grouping | None
+    min_group_size: int = MIN_GROUP_SIZE
 
     @classmethod
-    def check(cls, n_rows: int, sensitive_features: Any, patients: Any, within: Any) -> "Sample":
+    def check(
+        cls,
+        n_rows: int,
+        sensitive_features: Any,
+        patients: Any,
+        within: Any,
+        min_group_size: int = MIN_GROUP_SIZE,
+    ) -> "Sample":
         """Code the attributes, the patients and the confounder's levels."""
-        attributes = groups.encode_attributes(sensitive_features, n_rows)
-        groupings = attributes.groupings() if len(attributes.names) > 1 else attributes.each()
+        if not (isinstance(min_group_size, Integral) and min_group_size > 0):
+            raise InputError(f"min_group_size={min_group_size!r} must be a whole number from 1 up.")
+        attributes = _with_unknown(groups.encode_attributes(sensitive_features, n_rows))
         levels = None if within is None else _confounder_levels(within, n_rows)
-        for grouping in groupings:
-            _check_size(grouping, levels)
-        return cls(attributes, groupings, groups.encode_patients(patients, n_rows), levels)
+        ids = groups.encode_patients(patients, n_rows)
+        sample = cls(attributes, audited_groupings(attributes), ids, levels, min_group_size)
+        if sample.n_cells > MAX_CELLS:
+            crossed = " crossed with within=" if levels else ""
+            raise InputError(
+                f"sensitive_features{crossed} gives {sample.n_cells} groups, and an audit's limit "
+                f"is {MAX_CELLS}. Audit fewer attributes at a time, or merge some of their values."
+            )
+        return sample
+
+    @property
+    def n_cells(self) -> int:
+        """The most groups of a grouping, times the confounder's levels."""
+        n_levels = len(self.within.labels) if self.within else 1
+        return n_levels * max(len(grouping.labels) for grouping in self.groupings)
 
     def take(self, rows: Codes) -> "Sample":
         """What `check` would make of these rows alone."""
         if len(rows) == len(self.patients):
             return self
-        attributes, levels = self.attributes.to_frame().iloc[rows], None
-        if self.within:
-            codes, known = self.within.codes[rows], np.unique(self.within.codes[rows])
-            known = known[known >= 0]
-            labels = tuple(self.within.labels[code] for code in known)
-            places = np.where(codes < 0, codes, np.searchsorted(known, codes))
-            levels = Grouping(self.within.name, labels, places)
-        taken = Sample.check(len(rows), attributes, self.patients[rows], None)
-        for grouping in taken.groupings:
-            _check_size(grouping, levels)
-        return replace(taken, within=levels)
+        each = [_on_rows(grouping, rows) for grouping in self.attributes.each()]
+        codes = np.column_stack([grouping.codes for grouping in each])
+        attributes = Attributes(self.attributes.names, tuple(g.labels for g in each), codes)
+        return replace(
+            self,
+            attributes=attributes,
+            groupings=audited_groupings(attributes),
+            patients=groups.encode_patients(self.patients[rows], len(rows)),
+            within=_on_rows(self.within, rows) if self.within else None,
+        )
 
-    def check_draws(self, n_boot: int, seed: int | None = 0) -> None:
-        """Refuse too few draws for a test at the 5% level, or too many for memory."""
+    def check_draws(self, n_boot: int, seed: int | None = 0, n_questions: int = 1) -> None:
+        """Refuse too few draws for a test at the 5% level, or more work than an audit can do."""
         check_seed(seed)
-        n_levels = len(self.within.labels) if self.within else 1
-        most = MAX_DRAWN_VALUES // (n_levels * max(len(g.labels) for g in self.groupings))
+        most = MAX_DRAWN_VALUES // self.n_cells
         if not isinstance(n_boot, Integral) or not MIN_DRAWS <= n_boot <= most:
             raise InputError(
                 f"n_boot={n_boot!r} is out of range. For these groups, pass a whole number from "
                 f"{MIN_DRAWS} to {most}."
             )
+        if n_questions * self.n_cells > MAX_TABLE_ROWS:
+            raise InputError(
+                f"{n_questions} classes or findings in {self.n_cells} groups are more than an "
+                f"audit's limit, which is {MAX_TABLE_ROWS:,} for their product. Audit fewer "
+                "attributes, classes or findings at a time."
+            )
 
-    def cells(self, grouping: Grouping | None = None, *, by_level: bool = False) -> Cells:
-        """Lay out one grouping, or all rows as one group, perhaps by the confounder's levels."""
+    def cells(self, grouping: Grouping | None = None) -> Cells:
+        """Lay out one grouping, or all rows as one group."""
         pooled = everyone(len(self.patients))
-        levels = self.within if by_level and self.within else pooled
-        return Cells.cross(grouping or pooled, levels, self.patients)
+        return Cells.cross(grouping or pooled, pooled, self.patients)
+
+    def compared(self, grouping: Grouping, *, by_level: bool = True) -> Cells:
+        """Lay out a grouping by the confounder's levels, for its gaps.
+
+        Tiny cells are left empty, since a gap names its two groups and gives their difference.
+        """
+        levels = self.within if by_level and self.within else everyone(len(self.patients))
+        return Cells.cross(grouping, levels, self.patients).with_at_least(self.min_group_size)
+
+    @cached_property
+    def withheld(self) -> dict[str, Withheld]:
+        """By grouping, what no table may show."""
+        return {g.name: withheld(g, self.patients, self.min_group_size) for g in self.groupings}
+
+    def without_tiny(self, grouping: Grouping) -> Grouping:
+        """The grouping in which the rows of tiny groups belong to none, for figures."""
+        tiny = self.withheld[grouping.name].figures[grouping.codes]
+        return replace(grouping, codes=np.where(tiny, groups.MISSING, grouping.codes))
+
+    def shows_counts(self, attribute: str, group: str) -> bool:
+        """Whether a sentence may say how many cases this group has."""
+        labels = next(g.labels for g in self.groupings if g.name == attribute)
+        return not self.withheld[attribute].counts[labels.index(group)]
 
     def crossed(self, grouping: Grouping) -> list[Codes]:
         """For the intersection, each attribute's value in each of its groups; else nothing."""
         if grouping.name != JOINT:
             return []
-        codes, examples = np.unique(grouping.codes, return_index=True)
-        return list(self.attributes.codes[examples[codes >= 0]].T)
+        examples = np.unique(grouping.codes, return_index=True)[1]
+        return list(self.attributes.codes[examples].T)
 
     def stack(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         """Join the tables of `groupings` under an index level `attribute`.
@@ -161,6 +250,11 @@ class Sample:
         """
         with_joint = {**tables, JOINT: tables[self.groupings[-1].name]}
         return pd.concat(with_joint, names=["attribute"])
+
+
+def audited_groupings(attributes: Attributes) -> list[Grouping]:
+    """Each attribute and then, if there are several, their intersection."""
+    return attributes.groupings() if len(attributes.names) > 1 else attributes.each()
 
 
 def check_seed(seed: int | None) -> None:
@@ -174,46 +268,28 @@ def name_of(column: Any) -> str | None:
     return name if isinstance(name, str) and name else None
 
 
-def _with_decisions(
-    y: Any, classes: np.ndarray, y_score: Any, y_pred: Any, pos_label: Any
-) -> list[Question]:
-    if pos_label is None and len(classes) == 2:
-        groups.positive_class(classes)
-    decided = decision_questions(y, y_pred, pos_label)
-    if y_score is None:
-        return decided
-    by_label, scored = {q.label: q.decided for q in decided}, score_questions(y, y_score, pos_label)
-    if unscored := by_label.keys() - {q.label for q in scored}:
-        raise InputError(f"y_pred holds the class {preview(unscored)}, which has no scores.")
-    return [replace(q, decided=by_label.get(q.label, np.zeros_like(q.truth))) for q in scored]
+def _with_unknown(attributes: Attributes) -> Attributes:
+    for name, values in zip(attributes.names, attributes.values, strict=True):
+        if not values:
+            raise InputError(f"{name!r} is unknown in every row. Leave out this column.")
+    return attributes.with_unknown()
+
+
+def _on_rows(grouping: Grouping, rows: Codes) -> Grouping:
+    codes, present = pd.factorize(grouping.codes[rows], sort=True)
+    return Grouping(grouping.name, tuple(grouping.labels[code] for code in present), codes)
 
 
 def _confounder_levels(within: Any, n_rows: int) -> Grouping:
     """Code `within`, crossing its columns if it has several."""
     try:
-        confounders = groups.encode_attributes(within, n_rows)
+        confounders = _with_unknown(groups.encode_attributes(within, n_rows))
     except InputError as error:
         reworded = str(error).replace("sensitive_features", "within")
         raise InputError(f"within= cannot be used as given. {reworded}") from None
     crossed = confounders.joint()
     name = " and ".join(confounders.names).replace("attribute_0", "the confounder")
     return Grouping(name, crossed.labels, crossed.codes)
-
-
-def _check_size(grouping: Grouping, levels: Grouping | None) -> None:
-    for checked in filter(None, (grouping, levels)):
-        if not checked.labels:
-            raise InputError(
-                f"{checked.name!r} is unknown in every row. Leave out the columns that are empty, "
-                "or give their missing values a label such as 'unknown'."
-            )
-    n_cells = len(grouping.labels) * (len(levels.labels) if levels else 1)
-    if n_cells > MAX_CELLS:
-        crossed = " crossed with within=" if levels else ""
-        raise InputError(
-            f"sensitive_features{crossed} gives {n_cells} groups, and an audit's limit is "
-            f"{MAX_CELLS}. Audit fewer attributes at a time, or merge some of their values."
-        )
 
 
 Model, Task = ModelOutputs, Question  # Their released names.

@@ -11,14 +11,23 @@ import scipy  # It loads scipy.stats, which is slow to import, on first use.
 
 from fairreg.auditing import names
 from fairreg.auditing.cautions import doubts_about_scores, one_decision
-from fairreg.auditing.reportable import Reportable
+from fairreg.auditing.description import decision_rule
+from fairreg.auditing.disclosure import MIN_GROUP_SIZE
+from fairreg.auditing.reportable import FirstScreen, Reportable
 from fairreg.auditing.sample import ModelOutputs, check_seed
 from fairreg.auditing.statistics.bounds import ALPHA
 from fairreg.auditing.statistics.cells import Cells, everyone
 from fairreg.auditing.statistics.means import Means
 from fairreg.auditing.statistics.quantities import Rate
-from fairreg.auditing.statistics.rules import Conditions, best_rules, soft_errors, without_repeats
-from fairreg.data.containers import as_frame, unwrap
+from fairreg.auditing.statistics.rules import (
+    FEWEST_ROWS,
+    Conditions,
+    best_rules,
+    soft_errors,
+    without_repeats,
+)
+from fairreg.data.containers import as_frame, check_aligned, unwrap
+from fairreg.data.findings import holds_findings
 from fairreg.data.groups import Codes, Flags, Grouping, check_length, encode_patients
 from fairreg.data.targets import Question
 from fairreg.errors import FairregWarning, InputError, preview, unknown_name
@@ -29,6 +38,7 @@ if TYPE_CHECKING:
 # The shares of the false alarms: for each error rate, and for a half's best three rules.
 RATE_SHARES, RANK_SHARES = {"tpr": 0.6, "fpr": 0.4}, (0.7, 0.2, 0.1)
 MOST_COLUMNS = 200
+MOST_VALUES = 50_000_000  # Rows times columns. The search holds some 50 bytes for each.
 COLUMNS = ["rule", "n", "quantity", "value", "rest", "p_adjusted", "exceeds_noise"]
 METHOD = (
     "Rules over up to three columns were searched on a random half of the patients and tested on "
@@ -57,6 +67,7 @@ class Subgroups(Reportable):
     skipped: tuple[str, ...]
     members: dict[str, Flags]
     cautions: tuple[str, ...]
+    decision: str = "Not named"
 
     @property
     def results(self) -> pd.DataFrame:
@@ -70,21 +81,31 @@ class Subgroups(Reportable):
         return self.members[rule]
 
     def findings(self) -> list[str]:
-        """The verdict, and each subgroup that exceeds noise."""
+        """The verdict, each subgroup that exceeds noise, and how the decisions were made."""
+        return [*self.cautions, *self.verdict(), f"Decision: {self.decision}."]
+
+    def first_screen(self) -> FirstScreen:
+        """What the page opens with."""
+        return FirstScreen(self.title, self.verdict(), {"Decision": self.decision}, self.cautions)
+
+    def verdict(self) -> list[str]:
+        """The findings that an audit of the same decisions does not have already."""
         found = [_describe(row) for row in self.table[self.table["exceeds_noise"]].itertuples()]
         searched = f"A search of {len(self.columns)} column{'s' * (len(self.columns) != 1)} finds"
         if found:
             verdict = f"{searched} subgroups with more errors than sampling noise explains."
+        elif self.cautions:
+            verdict = f"{searched} no subgroup, which clears nothing until that is checked."
         elif len(self.table):
             verdict = f"{searched} no subgroup with more errors than sampling noise explains."
         else:
             verdict = f"{searched} no rule to test: too few rows, or errors that do not vary."
         if self.skipped:
             found.append(
-                f"Not searched, since no value is common and none is a number or a date: "
-                f"{preview(self.skipped)}."
+                "Not searched, since they identify patients, hold lists, or have no value that "
+                f"{FEWEST_ROWS} patients share and {FEWEST_ROWS} lack: {preview(self.skipped)}."
             )
-        return [*self.cautions, verdict, *found]
+        return [verdict, *found]
 
     def sections(self) -> list["Section"]:
         """What the page shows below the findings."""
@@ -105,10 +126,11 @@ def find_subgroups(
     *,
     candidates: Any,
     patients: Any = None,
-    threshold: float | str = 0.5,
+    threshold: float | str | None = None,
     pos_label: Any = None,
     y_pred: Any = None,
     random_state: int | None = 0,
+    threshold_origin: str | None = None,
 ) -> Subgroups:
     """Look for subgroups in which a model misses more cases, or raises more false alarms.
 
@@ -119,27 +141,28 @@ def find_subgroups(
         value of its own. Leave out columns that follow from the label or the score.
     random_state : int or None
         Fixes the halves. Trying several until one finds something voids the p-values.
-    y, y_score, patients, threshold, pos_label, y_pred
+    y, y_score, patients, threshold, pos_label, y_pred, threshold_origin
         As in `audit`. More than two classes need `pos_label`.
 
     Returns
     -------
     Subgroups
     """
-    model = ModelOutputs.check(y, y_score, threshold, pos_label, y_pred)
+    check_aligned(y=y, y_score=y_score, y_pred=y_pred, candidates=candidates, patients=patients)
+    if holds_findings(unwrap(y, "y")):
+        raise InputError("The search takes one finding at a time. Pass that finding's column as y.")
+    model = ModelOutputs.check(y, y_score, threshold, pos_label, y_pred, threshold_origin)
     if len(model.questions) > 1:
         raise InputError(
             "The search needs one positive class. Name it with pos_label=, or --positive."
         )
     check_seed(random_state)
-    n_rows, cautions = (
-        len(model.questions[0].truth),
-        (*doubts_about_scores(model), *one_decision(model, "The model")),
-    )
+    n_rows = len(model.questions[0].truth)
+    table, ids = _as_table(candidates, n_rows), encode_patients(patients, n_rows)
+    cautions = (*doubts_about_scores(model), *one_decision(model, "The model"))
     for caution in cautions:
         warnings.warn(caution, FairregWarning, stacklevel=2)
-    table, ids = _as_table(candidates, n_rows), encode_patients(patients, n_rows)
-    conditions = Conditions.of(table)
+    conditions = Conditions.of(table, ids)
     first_half = np.random.default_rng(random_state).permutation(ids.max() + 1)[ids] % 2 == 0
     tested = [
         found
@@ -151,7 +174,7 @@ def find_subgroups(
     members = {conditions.describe(rule): conditions.rows(rule) for rule in ranked["rule"]}
     ranked["rule"] = ranked["rule"].map(conditions.describe)
     skipped = tuple(str(name) for name in table.columns if str(name) not in conditions.columns)
-    return Subgroups(ranked, conditions.columns, skipped, members, cautions)
+    return Subgroups(ranked, conditions.columns, skipped, members, cautions, decision_rule(model))
 
 
 def _as_table(candidates: Any, n_rows: int) -> pd.DataFrame:
@@ -165,6 +188,11 @@ def _as_table(candidates: Any, n_rows: int) -> pd.DataFrame:
             f"candidates has {table.shape[1]} columns, and takes 1 to {MOST_COLUMNS}. Choose those "
             "that describe patients or how they were imaged."
         )
+    if table.size > MOST_VALUES:
+        raise InputError(
+            f"candidates has {len(table):,} rows of {table.shape[1]} columns, and the limit is "
+            f"{MOST_VALUES:,} values. Search fewer columns at a time."
+        )
     return table.infer_objects().rename(
         columns=lambda c: f"column {c}" if isinstance(c, int) else c
     )
@@ -177,11 +205,18 @@ def _search_and_test(
     question, of_cases = model.questions[0], quantity == "tpr"
     counted = question.truth == of_cases
     rows = np.flatnonzero(counted & half)
-    scores = np.empty(0) if model.decisions_given else question.scores[rows]
+    scores = np.empty(0) if model.decisions_given or not model.has_scores else question.scores[rows]
     wrong = soft_errors(question.decided[rows] != of_cases, -scores if of_cases else scores)
     rules = best_rules(conditions, rows, wrong, len(RANK_SHARES))
     for rule, share in zip(rules, RANK_SHARES, strict=False):
-        found = _test(question, conditions.rows(rule), counted & ~half, patients)
+        inside, tested = conditions.rows(rule), counted & ~half
+        # The rate of a few patients, inside or outside, would be their own diagnoses.
+        if (
+            min(len(np.unique(patients[tested & side])) for side in (inside, ~inside))
+            < MIN_GROUP_SIZE
+        ):
+            continue
+        found = _test(question, inside, tested, patients)
         log_p = found.pop("log_p") - np.log(share * RATE_SHARES[quantity] / 2)
         yield {"rule": rule, "quantity": quantity, "log_p": log_p, **found}
 

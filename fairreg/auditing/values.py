@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairreg.auditing.cautions import values_missing_unevenly
+from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.auditing.measurement import tabulate_gaps
 from fairreg.auditing.reports import ValueAudit
 from fairreg.auditing.results import Subject
 from fairreg.auditing.sample import Sample, name_of
-from fairreg.auditing.statistics.cells import Cells
 from fairreg.auditing.statistics.family import Family
 from fairreg.auditing.statistics.gaps import permute_groups
-from fairreg.auditing.statistics.group_table import describe_values
-from fairreg.auditing.statistics.means import Means
+from fairreg.auditing.statistics.group_table import SIZES, describe_values
 from fairreg.auditing.statistics.values import Mean
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats, as_vector
 from fairreg.errors import InputError, preview
 
@@ -30,18 +31,19 @@ def audit_values(
     random_state: int | None = 0,
     model_name: str | None = None,
     value_name: str | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
 ) -> ValueAudit:
     """Compare the mean of a number per case between groups: a Dice score, an error, a grade.
 
     Parameters
     ----------
     values : array-like of shape (n,)
-        Rows with NaN are left out, and counted in the findings.
+        Rows with NaN are left out. The findings count them, and say if one group lacks more.
     greater_is_better : bool, optional
         Says which group is worse off. Without it, the findings say only whose mean is lower.
     value_name : str, optional
         For the report. By default, the name of a Series.
-    sensitive_features, patients, within, n_boot, random_state, model_name
+    sensitive_features, patients, within, n_boot, random_state, model_name, min_group_size
         As in `audit`.
 
     Returns
@@ -58,28 +60,25 @@ def audit_values(
     """
     if greater_is_better not in (True, False, None):
         raise InputError(f"greater_is_better must be True or False, not {greater_is_better!r}.")
+    who = {"sensitive_features": sensitive_features, "patients": patients, "within": within}
+    check_aligned(values=values, **who)
     numbers = _as_numbers(values)
-    sample, known = (
-        Sample.check(len(numbers), sensitive_features, patients, within),
-        ~np.isnan(numbers),
-    )
+    known = ~np.isnan(numbers)
+    everyone = Sample.check(len(numbers), **who, min_group_size=min_group_size)
+    sample, numbers = everyone.take(np.flatnonzero(known)), numbers[known]
     sample.check_draws(n_boot, random_state)
-
-    def mean_in(cells: Cells) -> Mean:
-        return Mean(Means(cells, np.nan_to_num(numbers[cells.rows]), known[cells.rows]))
-
     rng, family, groups = np.random.default_rng(random_state), Family(), {}
     for grouping in sample.groupings:
-        groups[grouping.name] = describe_values(mean_in(sample.cells(grouping)))
-        compared, crossed = sample.cells(grouping, by_level=True), sample.crossed(grouping)
-        family.add(
-            [permute_groups(None, {"mean": mean_in(compared)}, crossed, n_boot, rng)], compared
-        )
+        table = describe_values(Mean.of(numbers, sample.cells(grouping)))
+        groups[grouping.name] = sample.withheld[grouping.name].apply(table, kept=SIZES)
+        compared, crossed = sample.compared(grouping), sample.crossed(grouping)
+        means = {"mean": Mean.of(numbers, compared)}
+        family.add([permute_groups(None, means, crossed, n_boot, rng)], compared)
     disparities = family.judge()
     return ValueAudit(
         gaps=tabulate_gaps(family, sample, several_classes=False),
         groups=sample.stack(groups),
-        overall=describe_values(mean_in(sample.cells())),
+        overall=describe_values(Mean.of(numbers, sample.cells())),
         sample=sample,
         n_boot=n_boot,
         n_tests=family.n_tests,
@@ -87,6 +86,7 @@ def audit_values(
         subject=Subject(model_name, value_name or name_of(values)),
         greater_is_better=None if greater_is_better is None else bool(greater_is_better),
         n_without_value=int(np.sum(~known)),
+        cautions=tuple(values_missing_unevenly(~known, everyone)),
     )
 
 

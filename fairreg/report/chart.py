@@ -1,5 +1,6 @@
 """A figure as plain data. `figures.draw` gives it to matplotlib, and `svg` puts it on a page."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ LONGEST_LABEL = 48
 UNIT_LIMITS = (-0.02, 1.02)
 BAR_HEIGHT = 0.7
 ROOM_FOR_LABELS = 1.25  # Of the longest bar.
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Chart:
 def row_limits(n_rows: int) -> tuple[float, float]:
     """The bottom and the top of an axis of rows."""
     return n_rows - 0.4, -0.6
+
+
+def printable(text: str) -> str:
+    """A user's text with spaces for the characters that break XML or steer a terminal."""
+    return _CONTROLS.sub(" ", text)
 
 
 def one_line(label: object) -> str:

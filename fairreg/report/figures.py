@@ -10,13 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairreg.report import chart as style, group_charts
-from fairreg.report.chart import Bars, Chart, Mark, one_line
+from fairreg.report.chart import Bars, Chart, Mark, one_line, printable
 from fairreg.report.group_charts import Curves
 
 
 def plain(label: object) -> str:
     """Make a user's label safe to draw: one short line, in which ``$`` starts no formula."""
-    return one_line(label).replace("$", r"\$")
+    return _literal(one_line(label))
+
+
+def _literal(text: str) -> str:
+    return printable(text).replace("$", r"\$")
 
 
 def new_figure(
@@ -112,7 +116,7 @@ def draw(chart: Chart) -> Figure:
     for axes, panel in zip(row, chart.panels, strict=True):
         artists |= {id(mark): _draw_mark(axes, mark) for mark in panel.marks}
         axes.set_title(plain(panel.title), fontsize=10)
-        axes.set(xlabel=panel.across, ylabel=panel.up)
+        axes.set(xlabel=_literal(panel.across), ylabel=_literal(panel.up))
         if panel.unit:
             axes.set(xlim=style.UNIT_LIMITS, ylim=style.UNIT_LIMITS)
     if chart.rows:
@@ -129,13 +133,15 @@ def _draw_mark(axes: Axes, mark: Mark) -> Any:
     if isinstance(mark, Bars):
         bars = axes.barh(range(len(x)), x, style.BAR_HEIGHT, color=mark.colour)
         if mark.labels:
-            axes.bar_label(bars, list(mark.labels), padding=3)
+            axes.bar_label(bars, list(map(plain, mark.labels)), padding=3)
             axes.margins(x=style.ROOM_FOR_LABELS - 1)
             axes.locator_params("x", nbins=5)
         return bars
     y = np.asarray(mark.y, float)
     for label, *point in zip(mark.labels, x, y, strict=False):
-        axes.annotate(label, (point[0], point[1]), (4, 4), textcoords="offset points", size=8)
+        axes.annotate(
+            plain(label), (point[0], point[1]), (4, 4), textcoords="offset points", size=8
+        )
     return axes.plot(
         x, y, color=mark.colour, marker=mark.marker, markersize=mark.size,
         linestyle=mark.dashes if mark.width else "", linewidth=mark.width,

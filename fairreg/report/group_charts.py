@@ -55,9 +55,9 @@ def gaps_against_noise(table: pd.DataFrame) -> Chart:
 
 
 def group_sizes(table: pd.DataFrame) -> Chart:
-    sizes, shares = table["n"], table["positives"] / table["n"]
+    sizes, shares = table["n"], table["positives"].astype(float) / table["n"]
     rows = Bars(sizes, COLOURS[0], [f"{size:,.0f}" for size in sizes])
-    positives = Bars(shares, COLOURS[1], [f"{share:.2f}" for share in shares])
+    positives = Bars(shares, COLOURS[1], [f"{s:.2f}" * pd.notna(s) for s in shares])
     panels = [Panel("Rows", [rows]), Panel("Share of rows that are positive", [positives])]
     return _in_rows("Sizes and positive rates", table, panels, 3.8)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import jinja2
 import pandas as pd
 
-from fairreg.report.chart import Chart
+from fairreg.report.chart import Chart, printable
 from fairreg.report.svg import lay_out
 from fairreg.report.tables import Destination, as_text, save
 
@@ -76,7 +76,7 @@ def render_fragment(
 
 def _render(template: str, top: Mapping[str, Any], sections: Sequence[Section]) -> str:
     prepared = [(s.title, [_prepare(block, s.title) for block in s.blocks]) for s in sections]
-    return _TEMPLATES.get_template(template).render(**top, sections=prepared)
+    return printable(_TEMPLATES.get_template(template).render(**top, sections=prepared))
 
 
 def _prepare(block: Block, heading: str) -> dict[str, Any]:
@@ -88,19 +88,20 @@ def _prepare(block: Block, heading: str) -> dict[str, Any]:
     if isinstance(block, str):
         return {"kind": "text", "text": block}
     if isinstance(block, Chart):
-        svg, label = (
-            _TEMPLATES.get_template("chart.svg").render(lay_out(block)).encode(),
-            block.label,
-        )
+        svg, label = _TEMPLATES.get_template("chart.svg").render(lay_out(block)), block.label
     else:
         svg, label = _figure_as_svg(block), str(block.get_label() or heading)
-    return {"kind": "figure", "svg": base64.b64encode(svg).decode(), "alt": label}
+    return {
+        "kind": "figure",
+        "svg": base64.b64encode(printable(svg).encode()).decode(),
+        "alt": label,
+    }
 
 
-def _figure_as_svg(figure: "Figure") -> bytes:
+def _figure_as_svg(figure: "Figure") -> str:
     import matplotlib
 
-    buffer = io.BytesIO()
+    buffer = io.StringIO()
     # The browser sets the text, so scripts that matplotlib's font lacks still show. The fixed
     # salt and the absent date make the same figure give the same bytes.
     with (

@@ -7,6 +7,7 @@ import csv
 import re
 from collections.abc import Iterable
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from pandas.io.common import get_handle  # type: ignore[import-not-found]
 
 from fairreg._utils.files import atomic_path
+from fairreg.report.chart import printable
 
 Destination = str | PathLike[str]
 
@@ -40,11 +42,14 @@ def to_csv(table: pd.DataFrame, path: Destination | None = None) -> str:
     """Return the table as CSV at full precision, and write it to `path` if one is given.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which fairreg's
-    readers take off again.
+    readers take off again. A path that ends in ``.tsv`` or ``.tab`` gets tabs.
     """
     safe = _flat(table).astype(object).map(_escape_formula).rename(columns=_escape_formula)
     # Quoting all text also holds a label together where the separator is ";" or a tab.
-    text = safe.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    tabs = path is not None and bool({".tsv", ".tab"} & set(Path(str(path).lower()).suffixes[-2:]))
+    text = safe.to_csv(
+        sep="\t" if tabs else ",", index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+    )
     return save(text, path)
 
 
@@ -115,4 +120,4 @@ def _cell(value: Any, digits: int) -> str:
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
         return f"{value:.{digits}f}"
-    return " ".join(str(value).split())
+    return " ".join(printable(str(value)).split())

@@ -47,10 +47,11 @@ def test_values_equal_the_public_metrics_with_tied_scores_and_missing_attributes
     y, score, S = cohort(harm=0.5)
     score = score.round(1)
     S.loc[:99, "race"] = None
-    found = audit(y, score, sensitive_features=S)
-    assert_equals_public_metrics(found, y, score, (score >= 0.5).astype(int), S)
+    found = audit(y, score, sensitive_features=S, threshold=0.5)
+    decided = (score >= 0.5).astype(int)
+    assert_equals_public_metrics(found, y, score, decided, S.fillna("not recorded"))
     assert found.missing.to_dict() == {"sex": 0, "race": 100, "joint": 100}
-    assert "no value for race: 100" in said(found)
+    assert found.groups.loc[("race", "not recorded"), "n"] == 100
 
 
 def test_several_classes_are_each_judged_against_the_rest():
@@ -71,7 +72,7 @@ def test_several_classes_are_each_judged_against_the_rest():
 
 def test_group_table_matches_fairlearn_and_exact_binomial_intervals():
     y, score, S = cohort()
-    table = audit(y, score, sensitive_features=S).groups.loc["race"]
+    table = audit(y, score, sensitive_features=S, threshold=0.5).groups.loc["race"]
     rates = {
         "tpr": true_positive_rate,
         "fpr": false_positive_rate,
@@ -102,7 +103,7 @@ def test_calibration_interval_holds_zero_only_for_the_calibrated_group():
 @pytest.mark.parametrize("n", [600, 8000])  # Permuted in full, or large groups taken as normal.
 def test_noise_floor_matches_shuffling_the_rows_one_by_one(n):
     y, score, S = cohort(n)
-    floors = audit(y, score, sensitive_features=S).gaps.loc["joint", "noise_floor"]
+    floors = audit(y, score, sensitive_features=S, threshold=0.5).gaps.loc["joint", "noise_floor"]
     rng, groups, shuffles = np.random.default_rng(1), S.groupby(list(S)).ngroup().to_numpy(), []
     for _ in range(120):
         in_class = pd.Series(groups).groupby(y).transform(rng.permutation).to_numpy()
@@ -132,7 +133,7 @@ def test_verdict_allows_for_the_number_of_tests():
         [0.06, np.nan, 0.03, 0.06], nan_ok=True
     )
     y, hits = np.tile([1, 0], 200), np.r_[np.arange(100) < 72, np.arange(100) < 54]
-    score = np.column_stack([hits, np.zeros(200)]).ravel().astype(float)
+    score = np.column_stack([hits, np.zeros(200)]).ravel() * 0.9
     others = {f"even{k}": np.arange(400) // (2 * k) % 2 for k in (1, 2, 5)}
     found = audit(y, score, sensitive_features={"sex": np.arange(400) // 200, **others})
     gap = found.gaps.loc[("sex", "delta_ed")]
@@ -190,8 +191,8 @@ def test_one_group_has_no_gap_and_one_decision_is_flagged():
     alone = audit(y, score, sensitive_features=["all"] * 200)
     assert alone.gaps["value"].isna().all()
     assert "No gap can be measured" in alone.to_html()
-    silent = audit(y, score - 5, sensitive_features=S)
-    assert silent.gaps.loc[("sex", "delta_ed"), ["value", "p_value"]].tolist() == [0, 1]
+    silent = audit(y, score - 5, y_pred=0 * y, sensitive_features=S)
+    assert silent.gaps.loc[("sex", "delta_ed"), ["value", "p_value"]].isna().all()
     assert "everyone the same decision" in said(silent)
     assert "calibration" not in silent.figures()
 
@@ -199,7 +200,7 @@ def test_one_group_has_no_gap_and_one_decision_is_flagged():
 def test_hundreds_of_tiny_groups_raise_no_certain_gap():
     y, score, _ = cohort(1500)
     S = np.random.default_rng(1).integers(20, size=(1500, 2))
-    found = audit(y, score, sensitive_features=S, n_boot=200)
+    found = audit(y, score, sensitive_features=S, n_boot=200, min_group_size=1)
     assert len(found.groups.loc["joint"]) > 350
     assert found.gaps.loc["joint", "low"].eq(0).all()
     assert found.gaps.loc[("joint", "delta_ed"), "noise_floor"] > 0.95
@@ -255,7 +256,7 @@ def accuracy(y_true, y_pred, *, sensitive_features):
 def test_any_metric_gets_an_interval_and_a_gap_its_noise_floor():
     y, score, S = cohort(harm=1)
     extra = [Metric(tpr_range, gap=True, given_label=True), Metric(accuracy), "dpd"]
-    found = audit(y, score, sensitive_features=S, metrics=extra, n_boot=300)
+    found = audit(y, score, sensitive_features=S, metrics=extra, n_boot=300, threshold=0.5)
     numbers = ["value", "low", "high", "noise_floor"]
     ours, bundled = (found.gaps.loc[("sex", m), numbers] for m in ("tpr_range", "delta_ed"))
     assert ours.tolist() == pytest.approx(bundled.tolist(), abs=0.03)
@@ -299,7 +300,7 @@ def test_a_signed_gap_keeps_its_sign_and_a_refusing_metric_warns():
 
 def test_pair_finds_a_closed_gap_and_mirrors_when_swapped():
     (y, biased, S), fair = cohort(harm=1.5), cohort()[1]
-    options = {"sensitive_features": S["sex"], "n_boot": 200}
+    options = {"sensitive_features": S["sex"], "n_boot": 200, "threshold": 0.5}
     extra = Metric(tpr_range, gap=True, given_label=True)
     pair = audit_pair(y, biased, fair, metrics=extra, **options)
     changes = pair.changes.loc["sex"]

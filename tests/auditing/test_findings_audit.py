@@ -77,7 +77,7 @@ def test_a_finding_without_cases_stops_nothing():
 
 
 def test_a_pair_names_the_finding_in_which_cases_are_lost():
-    pair = fairreg.audit_pair(Y, SCORES, BIASED, sensitive_features=S, n_boot=399)
+    pair = fairreg.audit_pair(Y, SCORES, BIASED, sensitive_features=S, n_boot=399, threshold=0.5)
     cases = Y["Mass"] == 1
     lost = (BIASED["Mass"][cases] < 0.5).sum() - (SCORES["Mass"][cases] < 0.5).sum()
     before, after = (((s < 0.5) & (Y == 1)).sum(axis=None) for s in (SCORES, BIASED))

@@ -91,7 +91,10 @@ NO_COPIES = {
 
 
 def noticed(y, score, group):
-    model, sample = ModelOutputs.check(y, score, 0.5, None), Sample.check(len(y), group, None, None)
+    model, sample = (
+        ModelOutputs.check(y, score, None, None),
+        Sample.check(len(y), group, None, None),
+    )
     return any("rows repeat" in caution for caution in find_cautions(model, sample))
 
 

@@ -28,7 +28,7 @@ def audited(score=risk, **options):
 
 
 def test_the_gap_in_sensitivity_is_the_public_metric():
-    gap = audited(harmed).gaps.loc[("sex", "tpr_gap")]
+    gap = audited(harmed, threshold=0.5).gaps.loc[("sex", "tpr_gap")]
     expected = metrics.delta_tpr(y, 1 * (harmed >= 0.5), sensitive_features=S["sex"])
     assert gap["value"] == pytest.approx(expected)
     assert (gap["lower_group"], gap["exceeds_noise"]) == ("F", True)
@@ -91,7 +91,7 @@ def test_decisions_stand_in_for_a_threshold_with_or_without_scores():
 
 
 def test_the_cost_of_a_change_is_counted_and_leads_the_findings():
-    pair = audit_pair(y, risk, 0.7 * risk, sensitive_features=S, n_boot=50)
+    pair = audit_pair(y, risk, 0.7 * risk, sensitive_features=S, n_boot=50, threshold=0.5)
     before, after = (1000 * ((y == 1) & (scores < 0.5)) for scores in (risk, 0.7 * risk))
     for key, rows in {("overall", "all"): np.ones(N, bool), ("sex", "F"): women}.items():
         row = pair.groups.loc[key]
@@ -141,8 +141,8 @@ def test_moved_false_alarms_and_a_small_groups_steep_loss_are_named():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"threshold": 2}, "misses every case"),
-        ({"score": 100 * risk}, "suits probabilities"),
+        ({"threshold": 1}, "misses every case"),
+        ({"score": 100 * risk, "threshold": 0.5}, "suits probabilities"),
         ({"score": 1 - risk}, "backwards"),
         ({"score": None, "y_pred": 1 * (risk < 0.5)}, "backwards"),
     ],
@@ -156,7 +156,7 @@ def test_what_voids_a_result_comes_first(options, words):
 
 def test_the_page_names_its_subject_in_plain_words():
     labels, scores = pd.Series(y.astype(float), name="effusion"), pd.Series(harmed, name="DenseNet")
-    page = audit(labels, scores, sensitive_features=S, n_boot=100).to_html()
+    page = audit(labels, scores, sensitive_features=S, n_boot=100, threshold=0.5).to_html()
     assert "<title>Fairness audit: effusion</title>" in page and "<dd>DenseNet</dd>" in page
     assert "effusion is “1”" in page and "0.5 or more" in page and "all 18 gaps" in page
     assert not any(name in page for name in (">dpd<", "delta_ed", "deodds", "tpr_gap"))
@@ -195,7 +195,8 @@ def test_a_group_of_one_cannot_push_the_calibration_gap_beyond_what_risks_allow(
     rng = np.random.default_rng(0)
     score = rng.random(2000)
     y, group = rng.random(2000) < score, np.r_[["alone"], rng.choice(["a", "b"], 1999)]
-    gap = audit(y, score, sensitive_features={"g": group}).gaps.loc["g", "calibration_gap"]
+    found = audit(y, score, sensitive_features={"g": group}, min_group_size=1)
+    gap = found.gaps.loc["g", "calibration_gap"]
     assert gap["value"] <= gap["high"] == 1
 
 

@@ -48,7 +48,7 @@ def test_missing_values_are_counted_and_words_refused():
 def test_a_planted_subgroup_is_found_and_its_rule_picks_its_rows():
     data = simulation["cohort"](30_000, 1, np.random.default_rng(0))
     table = data["table"].assign(id=[f"p{k}" for k in range(30_000)], empty=None)
-    found = find_subgroups(data["y"], data["biased"], candidates=table)
+    found = find_subgroups(data["y"], data["biased"], candidates=table, threshold=0.5)
     best = found.table.iloc[0]
     assert (best["quantity"], best["exceeds_noise"]) == ("tpr", True)
     assert (best["value"], best["rest"]) == pytest.approx((0.5, 0.75), abs=0.08)
@@ -64,7 +64,7 @@ def test_dates_and_missing_values_make_rules_from_decisions_alone():
     decided = y | (weight.isna() & (dates.index >= 2000))
     found = find_subgroups(y, y_pred=1 * decided, candidates={"seen": dates, "weight": weight})
     assert found.table.iloc[0][["rule", "quantity"]].tolist() == [
-        "seen > 2025-06-22 and weight is unknown",
+        "seen > 2025-06-01 and weight is unknown",
         "fpr",
     ]
 
@@ -85,6 +85,7 @@ def test_the_simulations_meet_their_targets(study, rows_each, n_datasets):
         if "planned for" in name:
             least, most = float(name[-3:]) + np.array([-0.08, 0.08])
         elif study == "subgroups" and rows_each > 1:
-            least = 0  # The target is for 10,000 patients, and these are 2,500.
+            # The target is for 10,000 patients. These are 2,500, and the manual gives 0.51.
+            least = 0.5 if name.startswith("Power") else least
         low, high = stats.binom.ppf([1e-3, 1 - 1e-3], n_datasets, [least, most]) / n_datasets
         assert low <= rate <= high, name

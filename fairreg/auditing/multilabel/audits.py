@@ -36,22 +36,26 @@ class FindingRows:
 
     @classmethod
     def check(
-        cls, y: Any, pos_label: Any, sensitive_features: Any, patients: Any, within: Any
+        cls,
+        y: Any,
+        pos_label: Any,
+        sensitive_features: Any,
+        patients: Any,
+        within: Any,
+        min_group_size: int,
     ) -> Self:
         target, codes = read_findings(y)
         target.positive(pos_label)
-        everyone = Sample.check(len(codes), sensitive_features, patients, within)
-        parts, samples = target.parts(codes), {}
-        columns = [*everyone.groupings, *filter(None, [everyone.within])]
-        for part in parts:
-            in_groups = all((column.codes[part.rows] >= 0).any() for column in columns)
-            if in_groups and np.ptp(part.y):
-                samples[part.name] = everyone.take(part.rows)
+        everyone = Sample.check(len(codes), sensitive_features, patients, within, min_group_size)
+        parts = target.parts(codes)
+        samples = {p.name: everyone.take(p.rows) for p in parts if p.y.any() and not p.y.all()}
         if not samples:
             raise InputError("No finding in y is both present and absent. An audit needs both.")
         return cls(target, parts, everyone, samples)
 
-    def outputs(self, y_score: Any, threshold: Any, y_pred: Any) -> dict[Any, ModelOutputs]:
+    def outputs(
+        self, y_score: Any, threshold: Any, y_pred: Any, origin: str | None
+    ) -> dict[Any, ModelOutputs]:
         """One model's scores and decisions for each finding that can be audited."""
         scores, decisions = (
             None
@@ -63,14 +67,20 @@ class FindingRows:
         )
         if decisions is not None and not np.isin(decisions, (0, 1)).all():
             raise InputError("y_pred must hold 0 or 1 for each finding. Pass scores as y_score.")
-        rules = ThresholdRules.parse(threshold, self.target).rules
+        rules: Any = [None] * len(self.parts)
+        if threshold is not None:
+            rules = ThresholdRules.parse(threshold, self.target).rules
+        # Logits of a rare finding may all lie below a threshold that suits the others.
+        shared_scale = scores is not None and scores.min() < 0
         return {
             part.name: ModelOutputs.check(
                 part.y,
                 None if scores is None else scores[part.rows, part.column],
-                rule.written,
+                rule,
                 None,
                 None if decisions is None else decisions[part.rows, part.column].astype(np.int64),
+                origin,
+                scores if shared_scale else None,
             )
             for part, rule in zip(self.parts, rules, strict=True)
             if part.name in self.samples
@@ -88,6 +98,7 @@ def audit_findings(
     """Every finding has the same seed, so that its figures are those of its own audit."""
     from joblib import Parallel, cpu_count, delayed  # An audit of one target starts without it.
 
+    rows.everyone.check_draws(n_boot, seed, len(models))
     # The shuffles release the interpreter's lock. A user's metric may not be safe in a thread.
     threads = Parallel(1 if metrics else min(MOST_THREADS, cpu_count()), require="sharedmem")
     measured = threads(

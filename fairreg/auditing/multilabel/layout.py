@@ -46,7 +46,7 @@ def audit_sections(found: FindingsResults) -> list[Section]:
                     layout.errors_table(own),
                     layout.READING_GROUPS,
                     *layout.pooling(own),
-                    *layout.bullets(findings.limits(own)),
+                    *layout.bullets([*findings.prevalence(own), *findings.limits(own)]),
                 ],
             )
             for name, own in found.judged.items()

@@ -96,7 +96,7 @@ class PairedFindingsAudit(PairedFindingsResults, Reportable):
     def findings(self) -> list[str]:
         """What changed, in plain words. Harm comes first, after anything that voids the result."""
         top = self.first_screen()
-        return [*top.alerts, *top.findings]
+        return [*top.alerts, *top.findings, description.as_sentences(top.facts)]
 
     def methods(self) -> str:
         """A paragraph on how this audit was made, which a paper can quote."""

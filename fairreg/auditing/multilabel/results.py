@@ -58,9 +58,9 @@ class FindingsResults:
 
     @property
     def threshold(self) -> "pd.Series[float] | None":
-        """Each finding's threshold, or None where `y_pred` is the decision."""
-        each = {name: found.threshold for name, found in self.judged.items()}
-        return None if None in each.values() else pd.Series(each).rename_axis("target")
+        """Each finding's threshold, or None where decisions are given."""
+        each = pd.Series({name: own.threshold for name, own in self.judged.items()}, dtype=float)
+        return None if each.isna().all() else each.rename_axis("target")
 
     @property
     def n_tests(self) -> int:

@@ -35,30 +35,48 @@ def alerts(found: FindingsResults, model: str = "The model") -> list[str]:
 def headline(found: FindingsResults) -> list[str]:
     """The verdict, the clearest harms, and the findings that are too rare."""
     harms, tested = _harms(found), [name for name, own in found.judged.items() if own.n_tests]
-    n_findings = len(tested)
-    if not found.n_tests:
-        return ["No gap can be measured: no attribute has two groups to compare."]
+    doubtful = [name for name, own in found.judged.items() if findings.alerts(own)]
+    cleared = [name for name in tested if name not in doubtful]
+    if not tested and not any(own.model.decides_alike for own in found.judged.values()):
+        return [findings.nothing_to_compare(found.sample)]
     if harms:
         said = [
             f"Groups differ beyond sampling noise{findings.within(found.sample)} in {len(harms)} "
-            f"of {n_findings} findings: {_listed(harms)}.",
+            f"of {len(found.judged)} findings: {_listed(harms)}.",
             *(f"{name}: {sentences[0]}" for name, sentences in list(harms.items())[:N_LEADING]),
         ]
-    elif all(findings.alerts(own) for own in found.judged.values()):
-        said = [
-            "No verdict until that is checked: as they stand, these rows show no gap in errors."
-        ]
+    elif not cleared:
+        said = [findings.NO_VERDICT]
     else:
-        commonest = max(tested, key=found.cases.__getitem__)
+        commonest = max(cleared, key=found.cases.__getitem__)
+        opening = f"No verdict on {_listed(doubtful)}. Otherwise, no" if doubtful else "No"
         said = [
-            f"No difference in errors between groups{findings.within(found.sample)} exceeds "
-            f"sampling noise, in any of {n_findings} findings.",
+            f"{opening} difference in errors between groups{findings.within(found.sample)} exceeds "
+            f"sampling noise, in any of {len(cleared)} findings.",
             *(
                 f"{commonest}, the commonest finding: {sentence}"
-                for sentence in findings.headline(found.judged[commonest])[1:]
+                for sentence in caveats.gap_still_possible(found.judged[commonest])
             ),
         ]
-    return [*said, *rarity(found)]
+    return [*said[:2], *_prevalence(found), *said[2:], *rarity(found)]
+
+
+def _prevalence(found: FindingsResults) -> list[str]:
+    """The findings whose prevalence differs between groups, and whether calibration holds."""
+    holds = {
+        name: {findings.calibration_holds(own, each.attribute) for each in own.prevalences}
+        for name, own in found.judged.items()
+        if own.prevalences
+    }
+    if not holds:
+        return []
+    outcomes = {
+        "holds, within noise, for": [name for name, each in holds.items() if each == {True}],
+        "does not hold for": [name for name, each in holds.items() if False in each],
+    }
+    said = [f"Calibration {verb} {preview(which)}." for verb, which in outcomes.items() if which]
+    opening = f"The groups differ in the prevalence of {preview(holds)}."
+    return [" ".join([opening, *(said or ["Calibration is not tested."]), findings.CONFLICT])]
 
 
 def details(found: FindingsResults) -> list[str]:
@@ -78,9 +96,11 @@ def rarity(found: FindingsResults) -> list[str]:
     said = {
         f"Too rare to show any but a gross gap, with under {FEWEST_CASES} cases or under "
         f"{FEWEST_CASES} others (cases in brackets)": rare,
-        "Too rare to audit, for lack of cases, of other rows or of known groups": absent,
+        "Too rare to audit, for lack of cases or of other rows": absent,
         "Not tested, since no two groups have labels to compare": [
-            name for name, own in found.judged.items() if not own.n_tests
+            name
+            for name, own in found.judged.items()
+            if not (own.n_tests or own.model.decides_alike)
         ],
     }
     return [f"{reason}: {_listed(listed)}." for reason, listed in said.items() if listed]
@@ -117,10 +137,13 @@ def decision_rule(found: FindingsResults) -> str:
     models = [own.model for own in found.judged.values()]
     if len(rules := set(map(description.decision_rule, models))) == 1:
         return rules.pop()
-    one_rule = len({model.rule.written for model in models}) == 1
-    return (
-        "Flagged at each finding's own threshold" + description.how_set(models[0].rule) * one_rule
+    origins = dict.fromkeys(
+        "taken from scores of only two values"
+        if model.threshold is None
+        else description.threshold_origin(model)
+        for model in sorted(models, key=lambda model: model.threshold is None)
     )
+    return f"Flagged at each finding's own threshold, {', or '.join(origins)}"
 
 
 def methods(found: FindingsResults) -> str:
@@ -136,7 +159,7 @@ def methods(found: FindingsResults) -> str:
 
 def pair_methods(found: PairedFindingsResults) -> str:
     """The same for two models."""
-    return f"{methods(found.before)} {description.PAIRED}"
+    return f"{methods(found.before)} {description.paired(decision_rule(found.after))}"
 
 
 def pair_alerts(found: PairedFindingsResults) -> list[str]:
@@ -156,6 +179,14 @@ def pair_headline(found: PairedFindingsResults) -> list[str]:
     changed = {name: pair_findings.clear_changes(own) for name, own in found.judged.items()}
     gaps = [f"{name}: {sentences[0]}" for name, sentences in changed.items() if sentences]
     steady = "No gap in errors between groups changes by more than sampling noise."
+    if undecided := [
+        name
+        for name, own in found.judged.items()
+        if own.before.model.decides_alike or own.after.model.decides_alike
+    ]:
+        steady = f"{_listed(undecided)}: {pair_findings.NOT_COMPARABLE}" + (
+            " No other gap changes by more than sampling noise." * (len(undecided) < len(changed))
+        )
     return [*said, *(gaps or [steady]), *rarity(found.before)]
 
 
@@ -173,7 +204,7 @@ def _totals(found: PairedFindingsResults) -> str:
 def _most_lost(found: PairedResults) -> float:
     """The most cases that all rows, or one group, clearly lose."""
     lost = found.groups.query("sensitivity_clear and sensitivity_change < 0")
-    return float((-lost["sensitivity_change"] * lost["positives"]).to_numpy().max(initial=0))
+    return float(pair_findings.more_missed(lost).to_numpy().max(initial=0))
 
 
 def _harms(found: FindingsResults) -> dict[Any, list[str]]:

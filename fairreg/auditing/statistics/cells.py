@@ -38,6 +38,20 @@ class Cells:
         """(levels, groups)"""
         return len(self.levels.labels), len(self.groups.labels)
 
+    @property
+    def patients(self) -> Floats:
+        """The number of patients in each cell."""
+        return self.by_cell(np.ones(len(self.unit_cells)))
+
+    def with_at_least(self, n_patients: int) -> "Cells":
+        """Empty the cells that hold fewer patients."""
+        kept_units = self.patients.ravel()[self.unit_cells] >= n_patients
+        if kept_units.all():
+            return self
+        kept, renumbered = kept_units[self.units], np.cumsum(kept_units) - 1
+        rows, codes, units = self.rows[kept], self.codes[kept], renumbered[self.units[kept]]
+        return Cells(self.groups, self.levels, rows, codes, units, self.unit_cells[kept_units])
+
     def by_unit(self, row_values: np.ndarray) -> Floats:
         """Sum the rows' values within each unit."""
         return np.bincount(self.units, row_values, len(self.unit_cells)).astype(float, copy=False)

@@ -12,10 +12,10 @@ from fairreg.auditing.statistics.cells import Cells
 from fairreg.auditing.statistics.gaps import Row
 from fairreg.auditing.statistics.significance import p_value
 from fairreg.auditing.statistics.summaries import SUMMARIES
-from fairreg.data.groups import Codes, Floats, GroupLabels
+from fairreg.data.groups import Codes, Floats
 from fairreg.data.targets import Question
 from fairreg.errors import UndefinedMetricWarning
-from fairreg.metrics.metric import Metric
+from fairreg.metrics.metric import Metric, named_groups
 from fairreg.metrics.statistics import defined_mean
 
 # The registry's metrics that every audit computes anyway.
@@ -91,12 +91,11 @@ class ExtraMetric:
 
     def _evaluate(self, rows: Codes, codes: Codes) -> float:
         levels, groups = np.divmod(codes, self.cells.shape[1])
-        labels = np.array(self.cells.groups.labels, dtype=object)[groups].view(GroupLabels)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The audit names the small groups once, itself.
             values = np.array(
                 [
-                    self._call(question, rows[levels == level], labels[levels == level])
+                    self._call(question, rows[levels == level], groups[levels == level])
                     for question in self.questions
                     for level in np.flatnonzero(np.bincount(levels))
                 ]
@@ -105,9 +104,10 @@ class ExtraMetric:
             return float(values[np.nanargmax(np.abs(values))])
         return float(defined_mean(values))
 
-    def _call(self, question: Question, rows: Codes, labels: np.ndarray) -> float:
+    def _call(self, question: Question, rows: Codes, groups: Codes) -> float:
         scored = self.metric.takes == "scores"
         predicted = question.scores[rows] if scored else question.decided[rows].astype(np.int64)
+        labels = named_groups(self.cells.groups.labels, groups)
         value = self.metric(
             question.truth[rows].astype(np.int64), predicted, sensitive_features=labels
         )

@@ -64,6 +64,14 @@ class Family:
         self.rows[attribute].pop(metric, None)
         self._tests.pop((attribute, metric), None)
 
+    def undefine_zeros(self, metrics: Sequence[str]) -> None:
+        """Make these gaps undefined where they are 0, for a model that cannot show any."""
+        for attribute, rows in self.rows.items():
+            for metric in metrics:
+                if rows.get(metric, {}).get("value") == 0:
+                    rows[metric] = {"value": np.nan}
+                    self._tests.pop((attribute, metric), None)
+
     @cached_property
     def evidence(self) -> Floats:
         """By test, how surprising the observed statistic is, and then each null draw."""

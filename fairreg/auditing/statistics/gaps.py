@@ -31,6 +31,7 @@ TERMS = {
     "calibration_gap": BANDS,
     "mean_gap": ("mean",),
 }
+OF_DECISIONS = ("dpd", "delta_ed", "deodds", "tpr_gap")
 # Each test asks whether the groups differ in some quantities. Gaps that share those share the
 # test, so a gap that adds no quantity costs no power.
 TESTS = {

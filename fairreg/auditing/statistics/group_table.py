@@ -14,6 +14,8 @@ from fairreg.data.targets import Question
 
 # Below this, a rate near one half is uncertain by more than 0.2 either way.
 FEWEST_PATIENTS = 20
+# The columns that say nothing of anyone's diagnosis.
+SIZES = ("n", "patients", "too_small")
 
 
 def describe_groups(
@@ -24,7 +26,7 @@ def describe_groups(
     positives, negatives = cells.by_unit(truth), cells.by_unit(~truth)
     counts = {
         "n": cells.by_cell(positives + negatives),
-        "patients": cells.by_cell(np.ones_like(positives)),
+        "patients": cells.patients,
         "positives": cells.by_cell(positives),
     }
     columns: dict[str, np.ndarray] = {name: n[0].astype(np.int64) for name, n in counts.items()}

@@ -1,6 +1,6 @@
 """Searches for rules over up to three columns whose rows a model gets wrong more often."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,14 @@ import pandas as pd
 from scipy import special
 
 from fairreg.data.groups import Codes, Flags, Floats
+from fairreg.data.identifiers import ID_NAME, MOST_NAMED_CATEGORIES
 
 CUTS = (0.1, 0.2, 0.25, 0.35, 0.5, 0.65, 0.75, 0.8, 0.9)
 FEWEST_NUMBERS = 7  # A column with fewer distinct numbers holds codes.
 MOST_CATEGORIES = 30
 FEWEST_ROWS = 10  # Of the class that is searched, on each side of a rule.
 BEAM = 40
+BLOCK = 128  # Rules are extended this many at a time, which bounds the memory.
 SOFTNESS = 0.6  # In standard deviations of the normal scores.
 # What a rule of each length must earn, in multiples of what the best condition gets by chance.
 LENGTH_COSTS = {1: 0.0, 2: 0.5, 3: 1.5}
@@ -34,13 +36,19 @@ class Conditions:
     columns: tuple[str, ...]
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Conditions":
+    def of(cls, table: pd.DataFrame, patients: Codes) -> "Conditions":
         """They depend on no label and no score, so both halves of the patients can share them."""
+        repeated = patients.max() < len(patients) - 1
+
+        def n_patients(rows: Flags) -> int:
+            return int(np.count_nonzero(np.bincount(patients[rows]) if repeated else rows))
+
         found = [
             (str(name), text, holds)
             for name, column in table.items()
+            if _can_be_searched(column, patients)
             for text, holds in _statements(column)
-            if FEWEST_ROWS <= holds.sum() <= len(table) - FEWEST_ROWS
+            if min(n_patients(holds), n_patients(~holds)) >= FEWEST_ROWS
         ]
         holds = np.array([holds for *_, holds in found], bool).reshape(len(found), len(table))
         return cls(
@@ -108,14 +116,18 @@ def _extend(
     rules: list[Any], inside: np.ndarray, holds: np.ndarray, wrong: Floats
 ) -> dict[tuple[int, ...], float]:
     """The best rules that one more condition makes of these, with their log-likelihood ratios."""
-    sizes, errors = inside @ holds.T, (inside * wrong.astype(np.float32)) @ holds.T
-    ratios = _log_likelihood_ratios(sizes.astype(float), errors.astype(float), wrong)
-    best = np.argsort(-ratios, axis=None, kind="stable")[: 10 * BEAM]
-    return {
-        tuple(sorted({*rules[i], int(k)})): float(ratios[i, k])
-        for i, k in zip(*np.unravel_index(best, ratios.shape), strict=True)
-        if ratios[i, k] > 0
-    }
+    found: list[tuple[tuple[int, ...], float]] = []
+    for start in range(0, len(rules), BLOCK):
+        block = inside[start : start + BLOCK]
+        sizes, errors = block @ holds.T, (block * wrong.astype(np.float32)) @ holds.T
+        ratios = _log_likelihood_ratios(sizes.astype(float), errors.astype(float), wrong)
+        best = np.argsort(-ratios, axis=None, kind="stable")[: 10 * BEAM]
+        found += [
+            (tuple(sorted({*rules[start + i], int(k)})), float(ratios[i, k]))
+            for i, k in zip(*np.unravel_index(best, ratios.shape), strict=True)
+            if ratios[i, k] > 0
+        ]
+    return dict(sorted(found, key=lambda entry: -entry[1])[: 10 * BEAM])
 
 
 def _log_likelihood_ratios(sizes: Floats, errors: Floats, wrong: Floats) -> Floats:
@@ -131,6 +143,19 @@ def _log_likelihood_ratios(sizes: Floats, errors: Floats, wrong: Floats) -> Floa
     # Soft errors vary less than yes and no do, so the same difference is more evidence.
     dispersion = wrong.var() / (wrong.mean() * (1 - wrong.mean())) if np.ptp(wrong) else 1
     return np.where(usable, (split - likelihood(total, n)) / dispersion, 0)
+
+
+def _can_be_searched(column: "pd.Series[Any]", patients: Codes) -> bool:
+    """A list is no value, and a cut in a column of ids would print one patient's id."""
+    if column.dtype == object:
+        return all(issubclass(kind, Hashable) for kind in set(map(type, column)))
+    if column.dtype.kind not in "iuf":
+        return True
+    known = column.dropna()
+    if (known % 1 != 0).any() or (n_values := known.nunique()) <= MOST_NAMED_CATEGORIES:
+        return True
+    pairs = pd.MultiIndex.from_arrays([known, patients[column.notna().to_numpy()]])
+    return not ID_NAME.search(str(column.name)) and pairs.nunique() > n_values
 
 
 def _statements(column: "pd.Series[Any]") -> Iterator[tuple[str, Flags]]:
@@ -155,6 +180,11 @@ def _statements(column: "pd.Series[Any]") -> Iterator[tuple[str, Flags]]:
 
 def _readable(cuts: Any) -> list[Any]:
     """Round the cuts themselves, so that a rule as it is written picks the same rows."""
+    if cuts.dtype.kind == "M":  # A cut is one patient's date, which may be a date of birth.
+        span = cuts.max() - cuts.min()
+        if span > pd.Timedelta(days=365):
+            return [cut.normalize().replace(day=1) for cut in cuts]
+        return [cut.floor("D" if span > pd.Timedelta(days=10) else "h") for cut in cuts]
     if cuts.dtype.kind != "f":
         return list(cuts)
     finite = [float(cut) for cut in cuts if np.isfinite(cut)]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairreg.data.groups import Codes, Floats, Grouping
-from fairreg.data.targets import Question
+from fairreg.data.targets import Question, reaches
 from fairreg.metrics.statistics import odds_range, ratio
 
 STEPS = 100
@@ -21,6 +21,8 @@ def sweep_thresholds(
     # The cases' own quantiles keep the curve smooth when they are rare.
     quantiles = [np.quantile(s, places, method="lower") for s in (scores, scores[truth]) if len(s)]
     thresholds = np.unique(np.concatenate([*quantiles, [threshold]]))
+    # A float32 score just below the chosen threshold reaches it.
+    scores = np.where(reaches(scores, threshold), np.maximum(scores, threshold), scores)
     steps = np.searchsorted(thresholds, scores, side="right")
 
     def rates(codes: Codes, n_groups: int) -> Floats:

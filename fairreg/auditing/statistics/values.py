@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from fairreg.auditing.statistics.bounds import TAIL, Bounds
+from fairreg.auditing.statistics.cells import Cells
 from fairreg.auditing.statistics.means import Means
 from fairreg.auditing.statistics.permutations import permuted_deviations
 from fairreg.data.groups import Floats
@@ -14,6 +16,8 @@ from fairreg.metrics.statistics import ratio
 
 # A group's variance is raised towards that of all groups, as if by this many patients.
 PRIOR_PATIENTS = 10
+# Values that differ by this share of their size, as 0.1 + 0.2 and 0.3 do, are equal.
+ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,19 @@ class MeanEstimate:
 
 @dataclass(frozen=True)
 class Mean:
-    """The mean value in each cell."""
+    """The mean value in each cell. `means` are of the distances from each level's `centre`."""
 
     means: Means
+    centre: Floats
+
+    @classmethod
+    def of(cls, values: Floats, cells: Cells) -> "Mean":
+        """Centre the values, or their squares' rounding errors would pass for their variance."""
+        own, levels = values[cells.rows], cells.codes // cells.shape[1]
+        centre = pd.Series(own).groupby(levels).median().reindex(range(cells.shape[0])).to_numpy()
+        distances = own - centre[levels]
+        distances[np.abs(distances) <= ROUNDING * np.abs(own)] = 0
+        return cls(Means(cells, distances, np.ones(len(own), bool)), centre[:, None])
 
     @property
     def counts(self) -> Floats:
@@ -51,7 +65,7 @@ class Mean:
         skewness = np.mean(errors**3) / (np.mean(errors**2) ** 1.5 or 1) if len(errors) else 0
         variance = np.maximum(self._own_variance, shrunk / freedom)
         return MeanEstimate(
-            self.means.value, variance, freedom, skewness / np.sqrt(units.clip(min=1))
+            self.centre + self.means.value, variance, freedom, skewness / np.sqrt(units.clip(min=1))
         )
 
     @cached_property
@@ -62,7 +76,8 @@ class Mean:
     def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
         """The means if the groups did not differ: (draws, levels, groups)."""
         widening = np.sqrt(np.fmax(ratio(self.null_variance, self.means.null_variance), 1))
-        return self.means.level_mean + widening * permuted_deviations(self.means, n_draws, rng)
+        deviations = widening * permuted_deviations(self.means, n_draws, rng)
+        return self.centre + self.means.level_mean + deviations
 
     @cached_property
     def _n_units(self) -> Floats:
