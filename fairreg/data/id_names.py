@@ -18,7 +18,7 @@ PART_OF_A_PATIENT = re.compile(
     r" ?(instance ?)?u?id|accession( ?(no|number))?|hospital ?(no|number)|u?id"
 )
 ID_NAME = re.compile(r"(.* )?(u?u?id|identifier|mrn|accession)( (no|number))?")
-PERSONAL_NAME = re.compile(
+_PERSONAL_NAME = re.compile(
     rf"({_PERSON} ?)?((sur|fore|(first|last|family|given|middle|maiden|full) ?)?name|initials|"
     r"dob|birth ?(date|day)|date ?of ?birth|ssn|e ?mail|(tele)?phone( ?(no|number))?|"
     r"(home |street )?address)"
@@ -30,6 +30,11 @@ def name_words(name: object) -> str:
     """A column's name as lower-case words: "PatientID" and "patient_id" are "patient id"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
     return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def is_personal(name: object) -> bool:
+    """Whether a column's name says that it holds patients' ids, names or birth dates."""
+    return any(pattern.fullmatch(name_words(name)) for pattern in (PATIENT_ID, _PERSONAL_NAME))
 
 
 def may_name_patients(name: object, first_cell: object) -> bool:

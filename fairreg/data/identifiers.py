@@ -14,7 +14,7 @@ from fairreg.data.id_names import (
     PATIENT_ID,
     PATIENT_NAME,
     PATIENT_OR_OTHER,
-    PERSONAL_NAME,
+    is_personal,
     may_name_patients,
     name_words,
 )
@@ -163,7 +163,7 @@ def without_ids(table: pd.DataFrame, patients: Codes | None) -> tuple[pd.DataFra
 
 def _left_out_remark(column: "pd.Series[Any]") -> str:
     start = f"The column {column.name!r} is left out of the features: its"
-    if is_numeric(column) or PERSONAL_NAME.fullmatch(name_words(column.name)):
+    if is_numeric(column) or is_personal(column.name):
         return f"{start} name says that it identifies people or rows. If it does not, rename it."
     return (
         f"{start} {column.nunique()} distinct values look like ids, paths or free text. If they "
@@ -176,7 +176,7 @@ def _is_named_id(column: "pd.Series[Any]") -> bool:
     if not isinstance(column.name, str):
         return False
     name = name_words(column.name)
-    if PATIENT_ID.fullmatch(name) or PERSONAL_NAME.fullmatch(name):
+    if is_personal(name):
         most = 2
     elif PATIENT_OR_OTHER.fullmatch(name):
         most = MOST_PLAIN_CATEGORIES

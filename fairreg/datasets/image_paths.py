@@ -46,7 +46,7 @@ def read_image_paths(table: Table, name: str, root: Root = None, *, must_exist: 
 
 
 def keep_readable(table: Table, name: str, root: Root = None) -> None:
-    """Go on without the rows whose image is missing or cannot be decoded, and name each."""
+    """Go on without the rows whose image is missing or cannot be decoded, and list them."""
     from fairreg.data.unreadable import find_unreadable  # It loads scikit-learn.
 
     named = table.text(name).notna()
@@ -54,10 +54,15 @@ def keep_readable(table: Table, name: str, root: Root = None) -> None:
     table.keep(named)
     rows = table.cells.index
     if len(rows):
-        found = find_unreadable(read_image_paths(table, name, root, must_exist=False))
-        reasons |= {rows[position]: reason for position, reason in found.items()}
+        paths = read_image_paths(table, name, root, must_exist=False)
+        # Notes reach reports, and a path often holds the patient's id.
+        for position, reason in find_unreadable(paths).items():
+            reasons[rows[position]] = reason.replace(paths[position], "its file")
     if len(reasons) == n_rows:
-        raise InputError(f"No image of {table.path} can be read. {next(iter(reasons.values()))}")
+        raise InputError(
+            f"No image of {table.path} can be read. {next(iter(reasons.values()))} Without "
+            "--skip-unreadable, the message names the files."
+        )
     if reasons:
         table.keep(pd.Series(~rows.isin(list(reasons)), rows))
         table.notes.append(f"Left out {len(reasons)} of {n_rows} rows whose image cannot be read.")

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
+from fairreg.data.groups import MAX_VALUES
+from fairreg.data.id_names import is_personal
 from fairreg.data.unknown import STATISTICAL_CODES
 from fairreg.datasets.cells import cell_error, read_cells
 from fairreg.datasets.header import header_row_advice
@@ -271,7 +273,12 @@ def _category_notes(name: str, written: Column, words: Column) -> list[str]:
     """Point out merged spellings, and categories that may mean unknown."""
     notes = []
     respelt = written.notna() & (written != words)
-    if respelt.any():
+    # Notes reach reports, so they quote nothing that may be a name or an id.
+    if respelt.any() and (words.nunique() > MAX_VALUES or is_personal(name)):
+        notes.append(
+            f"In {name!r}, the spellings of {words[respelt].nunique()} values were merged."
+        )
+    elif respelt.any():
         pairs = sorted(set(zip(written[respelt], words[respelt], strict=True)))
         changes = preview((f"{old!r} as {new!r}" for old, new in pairs), 3)
         notes.append(f"In {name!r}, spellings of one value were merged: {changes}.")

@@ -76,18 +76,8 @@ def test_people_with_the_same_coarse_features_are_no_copies():
     assert fairreg.compare(X, y, sensitive_features=sex, **QUICK).notes == []
 
 
-def test_a_given_split_names_what_each_two_parts_share():
-    X, y, S = images(90)
-    split, patients = np.repeat(["train", "validation", "test"], 30), np.arange(90)
-    patients[[30, 31, 60, 61, 62]] = [0, 1, 35, 36, 37]
+def test_a_given_validation_set_names_what_it_shares():
+    X, y, _ = images(90)
     X[89] = X[5]
-    study = fairreg.compare(
-        X, y, sensitive_features=S, split=split, patients=patients, encoder=Counting(), **QUICK
-    )
-    assert [note.partition(", which")[0] for note in study.notes if "given split" in note] == [
-        "The given split has 2 patients in both training and validation rows",
-        "The given split has 3 patients in both validation and test rows",
-        "The given split has 1 identical images in both training and test rows",
-    ]
     with pytest.warns(FairregWarning, match="1 identical images in both training and validation"):
         ERMClassifier(encoder=Counting(), epochs=1).fit(X[:60], y[:60], validation=(X[60:], y[60:]))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from fairreg import InputError
 from fairreg.data.identifiers import patient_column
@@ -137,3 +138,12 @@ def test_another_hospitals_split_is_not_the_studys(save):
     training = load_table(save(), **options)
     external = load_like(training, options, save(patient_id=CODES, split=ROWS % 2))
     assert (external.split, external.patients.tolist()) == (None, CODES)
+
+
+def test_notes_quote_no_name_and_no_path(save, tmp_path):
+    path = save(surname=["Okafor", "OKAFOR", "Lind"] * 30, scan=["a.png", *["MRN77.png"] * 89])
+    Image.new("L", (4, 4)).save(tmp_path / "a.png")
+    (tmp_path / "MRN77.png").write_text("no image")
+    notes = [*to_fit(path).notes, *to_fit(path, image="scan", skip_unreadable=True).notes]
+    assert notes[0] == "In 'surname', the spellings of 1 values were merged."
+    assert notes[2].startswith("Row 3: Cannot read") and "MRN77" not in " ".join(notes)
