@@ -1,6 +1,7 @@
 """Converts to and from AIF360's ``BinaryLabelDataset``."""
 
 import importlib
+import inspect
 import logging
 import warnings
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import (
     Attributes,
     as_vector,
@@ -53,7 +55,12 @@ def to_aif360(
     `privileged` names each attribute's privileged value, as in ``{"race": "White"}``; for a single
     attribute, the value is enough. It gets the highest code, as AIF360 expects, and the other
     values their positions in sorted order. ``metadata["protected_attribute_maps"]`` lists them.
+    Only an attribute that is coded as AIF360's are, with 1 for privileged and 0, goes unnamed.
     """
+    check_aligned(
+        y=y, sensitive_features=sensitive_features, y_pred=y_pred, y_score=y_score, X=X,
+        sample_weight=sample_weight,
+    )  # fmt: skip
     classes, codes = encode_labels(y)
     if len(classes) != 2:
         raise InputError(f"AIF360 takes two classes, and y has {len(classes)}.")
@@ -115,11 +122,10 @@ def _privileged_last(attributes: Attributes, privileged: Any) -> Attributes:
         if last not in grouping.labels:
             raise unknown_name(f"value of {grouping.name!r}:", last, grouping.labels)
         if grouping.name not in named and grouping.labels not in (("0", "1"), ("False", "True")):
-            warnings.warn(
-                f"AIF360 will take {last!r} as the privileged value of {grouping.name!r}, only "
-                f"because it comes last. Name it, as in privileged={{{grouping.name!r}: VALUE}}.",
-                FairregWarning,
-                stacklevel=3,
+            raise InputError(
+                f"AIF360 needs the privileged value of {grouping.name!r}, which has "
+                f"{preview(map(repr, grouping.labels))}. Name it, as in "
+                f"privileged={{{grouping.name!r}: VALUE}}."
             )
         order = (*(label for label in grouping.labels if label != last), last)
         values.append(order)
@@ -138,9 +144,31 @@ def from_aif360(dataset: Any) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
     names = dataset.protected_attribute_names
     X = pd.DataFrame(dataset.features, columns=dataset.feature_names)
     attributes = pd.DataFrame(dataset.protected_attributes, columns=names)
-    for name, meaning in zip(
-        names, dataset.metadata.get("protected_attribute_maps", []), strict=False
-    ):
+    for name, meaning in _value_names(dataset).items():
         attributes[name] = [meaning.get(value, value) for value in attributes[name]]
     y = np.asarray(dataset.labels[:, 0] == dataset.favorable_label, dtype=np.int64)
     return X.drop(columns=names, errors="ignore"), y, attributes
+
+
+def _value_names(dataset: Any) -> dict[str, Any]:
+    """What each attribute's codes mean. AIF360 lists that by position, without the attribute."""
+    names = list(dataset.protected_attribute_names)
+    maps = dataset.metadata.get("protected_attribute_maps", [])
+    # A bundled data set keeps the list for its default attributes, whichever are chosen.
+    defaults = {k: p.default for k, p in inspect.signature(type(dataset)).parameters.items()}
+    bundled = defaults.get("metadata")
+    stale = (
+        isinstance(bundled, Mapping)
+        and bundled.get("protected_attribute_maps") == maps
+        and defaults.get("protected_attribute_names") != names
+    )
+    if len(maps) == len(names) and not stale:
+        return dict(zip(names, maps, strict=True))
+    if maps:
+        warnings.warn(
+            f"The dataset's protected_attribute_maps were not written for {preview(names)}, so "
+            "these keep AIF360's codes. To name the values, give it one map for each, in order.",
+            FairregWarning,
+            stacklevel=3,
+        )
+    return {}

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.data.groups import Flags, Floats, Grouping, as_weights, encode_attributes
+from fairreg.data.containers import check_aligned
+from fairreg.data.groups import Flags, Floats, Grouping, as_weights
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.interop.aif import import_aif360
 from fairreg.interop.plugin import AIF360_METRICS, FAIRLEARN_METRICS
-from fairreg.metrics.metric import Metric
+from fairreg.metrics.metric import Metric, compared_attributes
 from fairreg.metrics.questions import decision_questions, score_questions
 
 
@@ -43,6 +44,10 @@ class _PeerMetric:
         self.compute, self.__name__ = compute, name
         self.on_scores = "auc" in name
         self.greater_is_better = name.endswith(("ratio", "min"))
+        # The others change with the choice of the positive class.
+        self.symmetric = not self.greater_is_better and any(
+            word in name for word in ("parity", "odds", "accuracy")
+        )
 
     def __call__(
         self,
@@ -53,11 +58,17 @@ class _PeerMetric:
         sample_weight: Any = None,
         pos_label: Any = None,
     ) -> float:
+        check_aligned(
+            y_true=y_true,
+            y_pred=y_pred,
+            sensitive_features=sensitive_features,
+            sample_weight=sample_weight,
+        )
         questions = (score_questions if self.on_scores else decision_questions)(
-            y_true, y_pred, pos_label
+            y_true, y_pred, pos_label, symmetric=self.symmetric
         )
         n_rows = len(questions[0].truth)
-        groups = encode_attributes(sensitive_features, n_rows).joint()
+        groups = compared_attributes(sensitive_features, n_rows).joint()
         weights, values = as_weights(sample_weight, n_rows), []
         for question in questions:
             rows = self._usable_rows(question.truth, groups, weights)

@@ -1,151 +1,164 @@
 """scikit-learn scorers for any registered metric."""
 
 import inspect
-import math
+import traceback
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 import sklearn
 import sklearn.metrics
-from sklearn.base import BaseEstimator
 
+from fairreg.data.containers import check_aligned
 from fairreg.data.findings import holds_findings
-from fairreg.data.groups import as_vector
 from fairreg.errors import InputError, unknown_name
-from fairreg.metrics.by_finding import combine, each_finding
+from fairreg.interop.fold_metric import FoldMetric
+from fairreg.methods import protocol
 from fairreg.metrics.metric import Metric, get_metric, metric_name
-
-SCORING_METHODS = ("predict_proba", "decision_function")
 
 
 def make_scorer(
-    metric: str | Metric, *, prot_attr: str | Sequence[str] | None = None, **options: Any
+    metric: str | Metric,
+    *,
+    prot_attr: str | Sequence[str] | None = None,
+    joint: bool = False,
+    **options: Any,
 ) -> Any:
     """Make a scorer for ``cross_validate`` or ``GridSearchCV``. Gaps are negated.
 
-    Of several findings, a gap is that of the worst one, and any other metric their mean.
-    Pass ``error_score="raise"`` to those: otherwise they turn this scorer's errors into NaN, and
-    ``GridSearchCV`` picks its first candidate.
+    It is the metric's mean over the attributes. Of several findings, a gap is that of the worst
+    one, and any other metric their mean. A model that treats everyone alike scores -2, below any
+    other. A fold that cannot be scored stops the search, whatever its ``error_score``.
 
     Parameters
     ----------
     metric : str or Metric
         A name from `list_metrics`, or a record.
     prot_attr : str or list of str, optional
-        Levels of ``y``'s pandas index that hold the attributes, as in AIF360. Without it, the
-        scorer requests ``sensitive_features`` through metadata routing.
+        The attributes, as levels of ``y``'s pandas index or as columns of ``X``. Without it, the
+        scorer gets ``sensitive_features`` through metadata routing.
+    joint : bool
+        Compare all the intersections, however small. By default each attribute is taken alone,
+        without the groups whose figures in a fold would be mostly noise.
     **options
-        For the metric, such as ``pos_label``.
+        For the metric, such as ``pos_label``, which by default is the estimator's.
     """
-    record = get_metric(metric)
-    levels = [prot_attr] if isinstance(prot_attr, str) else prot_attr
-    make = partial(
-        sklearn.metrics.make_scorer,
-        _Checked(record, metric_name(metric), levels),
-        greater_is_better=record.greater_is_better,
-        **options,
-    )
-    takes_scores = record.takes == "scores"
-    scorer = make(response_method=SCORING_METHODS if takes_scores else "predict")
-    # The request outlives the context, so the scorer works whenever routing is switched on.
-    with sklearn.config_context(enable_metadata_routing=True):
-        scorer.set_score_request(sensitive_features=levels is None)
-    return _WithClasses(scorer, make(response_method="predict")) if takes_scores else scorer
+    names = [prot_attr] if isinstance(prot_attr, str) else prot_attr
+    return _Scorer(FoldMetric(get_metric(metric), metric_name(metric), joint), names, options)
 
 
-class _WithClasses:
-    """Tells the metric all the estimator's classes, since a fold's own labels may lack some."""
+class _Scorer:
+    """Asks the model itself, since scikit-learn's scorers give ``predict`` no attributes.
 
-    def __init__(self, scorer: Any, of_findings: Any) -> None:
-        self.scorer, self.of_findings = scorer, of_findings
+    One of those is kept for all else: the requests for metadata, and the name.
+    """
 
-    def __call__(self, estimator: Any, X: Any, y_true: Any, **metadata: Any) -> float:
-        if holds_findings(y_true):
-            return float(self.of_findings(_FindingScores(estimator), X, y_true, **metadata))
-        classes, labels = getattr(estimator, "classes_", ()), as_vector(y_true, "y")
-        if len(classes) > 2 and set(labels) < set(classes):
-            index = y_true.index if isinstance(y_true, pd.Series | pd.DataFrame) else None
-            y_true = pd.Series(pd.Categorical(labels, pd.Index(classes)), index)
-        return float(self.scorer(estimator, X, y_true, **metadata))
+    def __init__(
+        self, measure: FoldMetric, names: Sequence[str] | None, options: dict[str, Any]
+    ) -> None:
+        self.measure, self.names, self.options = measure, names, options
+        self.plain = sklearn.metrics.make_scorer(
+            measure,
+            response_method="predict_proba" if measure.metric.takes == "scores" else "predict",
+            greater_is_better=measure.metric.greater_is_better,
+            **options,
+        )
+        # The request outlives the context, so the scorer works whenever routing is switched on.
+        with sklearn.config_context(enable_metadata_routing=True):
+            self.set_score_request()
 
-    def set_score_request(self, **requests: Any) -> "_WithClasses":
-        self.scorer.set_score_request(**requests)
+    def __call__(self, estimator: Any, X: Any, y_true: Any, **metadata: Any) -> Any:
+        try:
+            return self._score(estimator, X, y_true, self.options | metadata)
+        except Exception as error:
+            if _caller_hides_errors():
+                return _Failure(error)
+            raise
+
+    def _score(self, estimator: Any, X: Any, y_true: Any, options: dict[str, Any]) -> float:
+        for_model = options.get(protocol.ATTRIBUTES)
+        if self.names is not None:
+            options[protocol.ATTRIBUTES] = _named_attributes(self.names, X, y_true)
+            for_model = options[protocol.ATTRIBUTES] if for_model is None else for_model
+        check_aligned(X=X, y=y_true, **options)
+        self.measure.check_attributes(options.get(protocol.ATTRIBUTES))
+        findings, classes = holds_findings(y_true), getattr(estimator, "classes_", None)
+        classes = classes if isinstance(classes, np.ndarray) else None  # A forest lists several.
+        if self.measure.metric.takes == "scores":
+            predicted = protocol.probabilities(estimator, X, for_model, findings=findings)
+        else:
+            predicted = protocol.call(estimator, "predict", X, sensitive_features=for_model)
+        if findings:
+            predicted = pd.DataFrame(np.asarray(predicted), columns=classes)
+        elif classes is not None and len(classes) == 2:
+            options.setdefault("pos_label", _own_pos_label(estimator))
+        return self.measure.sign * self.measure(y_true, predicted, classes=classes, **options)
+
+    def set_score_request(self, **requests: Any) -> Self:
+        """Change what it asks for: by default the attributes, and weights if it takes them."""
+        own = {protocol.ATTRIBUTES: True, "sample_weight": self._accept_sample_weight()}
+        wanted = {name: wish for name, wish in own.items() if name not in self.options}
+        self.plain.set_score_request(**wanted | requests)
         return self
+
+    def _accept_sample_weight(self) -> bool:
+        # scikit-learn asks this of a scorer when routing is off.
+        return self.measure.takes("sample_weight")
 
     def __getattr__(self, name: str) -> Any:
         # While it is being unpickled, there is no scorer yet.
-        return getattr(self.__dict__.get("scorer"), name)
+        return getattr(self.__dict__.get("plain"), name)
 
     def __repr__(self) -> str:
-        return repr(self.scorer)
+        return repr(self.plain)
 
 
-class _FindingScores(BaseEstimator):
-    """Predicts the scores, since scikit-learn would take two findings for two classes."""
+class _Failure:
+    """Stands in for a score, and raises the error as soon as it is looked at.
 
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
+    scikit-learn turns a scorer's error into NaN, and a search then picks its first candidate.
+    """
 
-    def predict(self, X: Any) -> Any:
-        scoring = getattr(self.estimator, "predict_proba", None) or self.estimator.decision_function
-        scores, names = scoring(X), getattr(self.estimator, "classes_", None)
-        return pd.DataFrame(scores, columns=names) if isinstance(names, np.ndarray) else scores
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
+    @property
+    def item(self) -> NoReturn:
+        raise self.error
 
-class _Checked:
-    """A metric that fails loudly, where a silent NaN would choose a model at random."""
-
-    def __init__(self, metric: Metric, name: str, levels: Sequence[str] | None) -> None:
-        self.metric, self.__name__, self.levels = metric, name, levels
-
-    def __call__(
-        self,
-        y_true: Any,
-        y_pred: Any,
-        *,
-        sensitive_features: Any = None,
-        sample_weight: Any = None,
-        **options: Any,
-    ) -> float:
-        if self.levels is not None:
-            sensitive_features = _from_index(y_true, self.levels)
-        if sensitive_features is not None:
-            options["sensitive_features"] = sensitive_features
-        elif _requires_attributes(self.metric):
-            raise InputError(
-                f"The {self.__name__} scorer got no sensitive_features. Call "
-                "sklearn.set_config(enable_metadata_routing=True) and pass them to fit or in "
-                "params=, or keep them in y's pandas index and name its levels with prot_attr=."
-            )
-        if sample_weight is not None:
-            options["sample_weight"] = sample_weight
-        if holds_findings(y_true):
-            each = each_finding(self.metric, y_true, y_pred, **options)
-            value = float(combine(each, gap=self.metric.gap))
-        else:
-            value = float(self.metric(y_true, y_pred, **options))
-        if math.isnan(value):
-            raise InputError(
-                f"{self.__name__} is undefined on this fold, where too few groups have the classes "
-                "that it needs. Use fewer folds, stratify them by class and group, or merge groups."
-            )
-        return value
+    def __repr__(self) -> str:
+        return repr(self.error)
 
 
-def _requires_attributes(metric: Metric) -> bool:
-    parameter = inspect.signature(metric.fn).parameters.get("sensitive_features")
-    return metric.gap or (parameter is not None and parameter.default is parameter.empty)
+def _caller_hides_errors() -> bool:
+    """Whether scikit-learn called the scorer, alone or among several, with an ``error_score``."""
+    return any(
+        frame.f_globals["__name__"].startswith("sklearn.")
+        and frame.f_locals.get("error_score", "raise") != "raise"
+        for frame, _ in islice(traceback.walk_stack(inspect.currentframe()), 4)
+    )
 
 
-def _from_index(y_true: Any, levels: Sequence[str]) -> pd.DataFrame:
-    if not isinstance(y_true, pd.Series | pd.DataFrame):
+def _own_pos_label(estimator: Any) -> Any:
+    """The positive class that the estimator, or a step of it, was told."""
+    params = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    told = (value for name, value in params.items() if name.rpartition("__")[2] == "pos_label")
+    return next((value for value in told if value is not None), None)
+
+
+def _named_attributes(names: Sequence[str], X: Any, y_true: Any) -> pd.DataFrame:
+    tables = [X] if isinstance(X, pd.DataFrame) else []
+    if isinstance(y_true, pd.Series | pd.DataFrame):
+        tables.append(y_true.index.to_frame(index=False))
+    if not tables:
         raise InputError(
-            f"prot_attr={list(levels)} names levels of y's index, so pass y as a Series."
+            f"prot_attr={list(names)} names levels of y's index or columns of X, so pass y as a "
+            "Series or X as a DataFrame."
         )
-    for level in levels:
-        if level not in y_true.index.names:
-            raise unknown_name("level of y's index", level, y_true.index.names)
-    return y_true.index.to_frame(index=False)[list(levels)]
+    columns = {name: column.array for table in tables for name, column in table.items()}
+    for name in names:
+        if name not in columns:
+            raise unknown_name("level of y's index or column of X", name, list(map(str, columns)))
+    return pd.DataFrame({name: columns[name] for name in names})

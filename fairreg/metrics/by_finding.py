@@ -9,12 +9,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from fairreg.data.containers import unwrap
+from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.findings import holds_findings
-from fairreg.data.groups import as_weights, encode_attributes
+from fairreg.data.groups import as_weights
 from fairreg.data.targets import read_findings
 from fairreg.errors import UndefinedMetricWarning, preview, unknown_name
 from fairreg.metrics import statistics
+from fairreg.metrics.metric import compared_attributes
 from fairreg.metrics.scores import read_finding_scores
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,7 +32,7 @@ def each_finding(
         raise unknown_name("finding", only, target.classes.tolist())
     by_row: dict[str, Any] = {}
     if (attributes := options.get("sensitive_features")) is not None:
-        by_row["sensitive_features"] = encode_attributes(attributes, len(codes)).to_frame()
+        by_row["sensitive_features"] = compared_attributes(attributes, len(codes))
     if (weights := options.get("sample_weight")) is not None:
         by_row["sample_weight"] = as_weights(weights, len(codes))
     values, undefined = {}, []
@@ -65,7 +66,7 @@ def combine(values: dict[Any, Any], *, gap: bool) -> Any:
 
 
 def over_findings(*, gap: bool) -> Callable[[Function], Function]:
-    """Let a metric take a y_true with a column for each finding."""
+    """Let a metric take a y_true with a column for each finding, and check its rows' order."""
 
     def decorate(metric: Function) -> Function:
         signature = inspect.signature(metric)
@@ -73,6 +74,7 @@ def over_findings(*, gap: bool) -> Callable[[Function], Function]:
         @functools.wraps(metric)
         def of_any_target(*arguments: Any, **options: Any) -> Any:
             bound = signature.bind(*arguments, **options)
+            check_aligned(**bound.arguments)
             y_true, y_pred = unwrap(bound.args[0], "y_true"), bound.args[1]
             if not holds_findings(y_true, "y_true"):
                 return metric(y_true, y_pred, **bound.kwargs)

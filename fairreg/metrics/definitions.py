@@ -3,7 +3,8 @@
 All take ``(y_true, y_pred or y_score, *, sensitive_features, sample_weight, pos_label)``. Several
 attribute columns are crossed. With more than two classes each is judged against the rest: gaps
 take the worst class, and AUCs the mean. So it is with several findings, each on the rows where it
-is known; `pos_label` then names one finding.
+is known; `pos_label` then names one finding. Labels other than 0/1, -1/1 and booleans need
+`pos_label` wherever it changes the result.
 """
 
 import warnings
@@ -13,10 +14,11 @@ import numpy as np
 import pandas as pd
 
 from fairreg.data.containers import unwrap
-from fairreg.data.groups import Floats, Grouping, as_weights, encode_attributes
+from fairreg.data.groups import Floats, Grouping, as_weights
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.metrics import statistics
 from fairreg.metrics.by_finding import over_findings
+from fairreg.metrics.metric import compared_attributes
 from fairreg.metrics.questions import decision_questions, score_questions
 
 
@@ -92,7 +94,7 @@ def delta_auc(
     pos_label: Any = None,
 ) -> float:
     """The largest group AUC minus the smallest, as in FCRO."""
-    aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
+    aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label, symmetric=True)
     return _worst_class(statistics.spread(aucs))
 
 
@@ -125,7 +127,7 @@ def dpd(
     pos_label: Any = None,
 ) -> float:
     """Demographic parity difference, FRP's equation 13: the range of the decision rate."""
-    questions = decision_questions(y_true, y_pred, pos_label)
+    questions = decision_questions(y_true, y_pred, pos_label, symmetric=True)
     groups, weights = _rows(len(questions[0].truth), sensitive_features, sample_weight)
     rates = np.array([_rates(q.decided, groups, weights) for q in questions])
     _warn_undefined("The decision rate", rates, groups)
@@ -142,7 +144,7 @@ def delta_ed(
     pos_label: Any = None,
 ) -> float:
     """Equalised-odds gap, FCRO's equation 9: the larger of the TPR range and the FPR range."""
-    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label)
+    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label, symmetric=True)
     return _worst_class(statistics.odds_range(tpr, fpr))
 
 
@@ -184,12 +186,13 @@ def deodds(
     pos_label: Any = None,
 ) -> float:
     """FRP's equation 14: the largest |TPR difference| + |FPR difference| of any two groups."""
-    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label)
+    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label, symmetric=True)
     return _worst_class(statistics.odds_pair_sum(tpr, fpr))
 
 
 def _rows(n_rows: int, sensitive_features: Any, sample_weight: Any) -> tuple[Grouping, Floats]:
-    return encode_attributes(sensitive_features, n_rows).joint(), as_weights(sample_weight, n_rows)
+    groups = compared_attributes(sensitive_features, n_rows).joint()
+    return groups, as_weights(sample_weight, n_rows)
 
 
 def _rates(decided: Any, groups: Grouping, weights: Floats) -> Floats:
@@ -197,10 +200,16 @@ def _rates(decided: Any, groups: Grouping, weights: Floats) -> Floats:
 
 
 def _aucs(
-    y_true: Any, y_score: Any, sensitive_features: Any, sample_weight: Any, pos_label: Any
+    y_true: Any,
+    y_score: Any,
+    sensitive_features: Any,
+    sample_weight: Any,
+    pos_label: Any,
+    *,
+    symmetric: bool = False,
 ) -> tuple[Floats, Grouping]:
     """AUCs shaped (classes, groups)."""
-    questions = score_questions(y_true, y_score, pos_label)
+    questions = score_questions(y_true, y_score, pos_label, symmetric=symmetric)
     groups, weights = _rows(len(questions[0].truth), sensitive_features, sample_weight)
     codes, n_groups = groups.codes, len(groups.labels)
     aucs = np.array(
@@ -211,10 +220,16 @@ def _aucs(
 
 
 def _odds(
-    y_true: Any, y_pred: Any, sensitive_features: Any, sample_weight: Any, pos_label: Any
+    y_true: Any,
+    y_pred: Any,
+    sensitive_features: Any,
+    sample_weight: Any,
+    pos_label: Any,
+    *,
+    symmetric: bool = False,
 ) -> tuple[Floats, Floats]:
     """True and false positive rates, each shaped (classes, groups)."""
-    questions = decision_questions(y_true, y_pred, pos_label)
+    questions = decision_questions(y_true, y_pred, pos_label, symmetric=symmetric)
     groups, weights = _rows(len(questions[0].truth), sensitive_features, sample_weight)
     tpr = np.array([_rates(q.decided, groups, weights * q.truth) for q in questions])
     fpr = np.array([_rates(q.decided, groups, weights * ~q.truth) for q in questions])

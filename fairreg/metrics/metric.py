@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairreg import registry
-from fairreg.data.groups import Codes
+from fairreg.data.groups import Attributes, Codes, encode_attributes
 from fairreg.errors import InputError
 
 
@@ -47,6 +47,13 @@ class Metric:
 
 
 Metrics = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric] | None
+
+
+def compared_attributes(sensitive_features: Any, n_rows: int) -> Attributes:
+    """A user's attributes as an audit compares them: rows without a value are a group too."""
+    attributes = encode_attributes(sensitive_features, n_rows)
+    # Whoever coded them already has chosen which rows to leave out.
+    return attributes if attributes is sensitive_features else attributes.with_unknown()
 
 
 def named_groups(labels: Sequence[str], codes: Codes) -> pd.Categorical:

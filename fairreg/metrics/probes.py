@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from fairreg.data import splits
-from fairreg.data.containers import as_array
+from fairreg.data.containers import as_array, check_aligned
 from fairreg.data.groups import encode_attributes, encode_patients
 from fairreg.metrics.definitions import auc
 
@@ -19,6 +19,9 @@ def probe_attributes(
     representation: Any, *, sensitive_features: Any, patients: Any = None, random_state: int = 0
 ) -> "pd.Series[float]":
     """The cross-validated AUC with which logistic regression reads each attribute; 0.5 is none."""
+    check_aligned(
+        representation=representation, sensitive_features=sensitive_features, patients=patients
+    )
     features = scale(as_array(representation, "representation").astype(float))
     ids, aucs = encode_patients(patients, len(features)), {}
     for grouping in encode_attributes(sensitive_features, len(features)).each():

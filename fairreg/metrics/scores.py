@@ -1,17 +1,17 @@
 """Checks scores, and finds out which class each of their columns is for."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from fairreg.data.class_columns import mentioned_classes, spelling_key, strip_shared
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
 from fairreg.data.findings import findings_table, in_order_of
 from fairreg.data.groups import Floats, check_length
-from fairreg.errors import FairregWarning, InputError, preview
+from fairreg.errors import InputError, preview
 
 # A float32 softmax can overshoot 1 by this much.
 ROUNDING = 1e-6
@@ -109,20 +109,13 @@ def declared_classes(y_true: Any) -> list[Any]:
 def class_scores(scores: Floats) -> Floats:
     """Columns that each rank the rows for their own class.
 
-    A logit means something only against the other classes' logits, unless the rows add up alike.
+    A logit means something only against the other classes' logits. Percentages and votes add up
+    alike in every row, and stay as they are.
     """
-    totals = scores.sum(axis=1)
-    if are_probabilities(scores) or np.ptp(totals) <= 0.02 * np.abs(scores).max():
+    add_up = np.ptp(scores.sum(axis=1)) <= 0.02 * np.abs(scores).max()
+    if are_probabilities(scores) or (add_up and (scores.shape[1] == 2 or scores.min() >= 0)):
         return scores
-    if scores.shape[1] == 2:
-        return np.asarray(scores - scores[:, ::-1])
-    warnings.warn(
-        f"The scores run from {scores.min():.3g} to {scores.max():.3g}, so they are not "
-        "probabilities, and each column is ranked on its own. If they are logits, apply a softmax.",
-        FairregWarning,
-        stacklevel=5,
-    )
-    return scores
+    return np.asarray(scores - scores[:, ::-1] if scores.shape[1] == 2 else softmax(scores, axis=1))
 
 
 def are_probabilities(scores: Floats) -> bool:
