@@ -10,6 +10,7 @@ import typer
 import fairreg
 from fairreg.cli import audit, compare, demo, manage, models, prediction, repair
 from fairreg.cli.command import Command
+from fairreg.cli.output import say
 from fairreg.errors import FairregError
 
 app = typer.Typer(
@@ -53,11 +54,14 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="fairreg")
         except (FairregError, OSError) as error:
-            print(f"Error: {error}", file=sys.stderr)
+            say(f"Error: {error}", file=sys.stderr)
+            raise SystemExit(1) from None
+        except MemoryError:
+            say("Error: The input is too large for the memory that is free.", file=sys.stderr)
             raise SystemExit(1) from None
 
 
 def _show_warning(shown: set[str], message: Warning | str, *location: Any, **more: Any) -> None:
     if str(message) not in shown:
         shown.add(str(message))
-        print(f"Warning: {message}", file=sys.stderr)
+        say(f"Warning: {message}", file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from fairreg.cli import options
-from fairreg.cli.destinations import check_folder
+from fairreg.cli.destinations import claim_folder
 from fairreg.errors import InputError
 
 FILES = ("report.html", "results.csv", "groups.csv", "subgroups.csv")
@@ -21,7 +21,7 @@ def audit(
     ] = None,
     sensitive: Annotated[list[str] | None, options.SENSITIVE] = None,
     positive: options.Positive = None,
-    threshold: Annotated[str, options.THRESHOLD] = "0.5",
+    threshold: options.ScoresThreshold = None,
     patient: options.Patient = None,
     within: Annotated[
         str | None, Option(help="A confounder to judge gaps within, such as site.")
@@ -31,7 +31,9 @@ def audit(
     sheet: options.Sheet = None,
     resamples: Annotated[int, Option(help="For intervals and the noise floor.")] = 1000,
     seed: int = 0,
-    out: Annotated[Path, Option(help="The folder for report.html and results.csv.")] = Path("out"),
+    out: Annotated[
+        Path | None, Option(help="The folder for report.html and results.csv; out by default.")
+    ] = None,
     header_row: options.HeaderRow = None,
     recode: options.Recode = None,
     where: Annotated[
@@ -71,12 +73,12 @@ def audit(
     of_a_classifier = {
         "--target": target, "--score": score, "--decision": decision, "--against": against,
         "--positive": positive, "--metric": metric, "--explore": explore,
-        "--threshold": threshold != "0.5", "--separator": separator,
+        "--threshold": threshold, "--separator": separator,
         "--negative": negative is not None,
     }  # fmt: skip
     conflicts = [
         *(("--value", flag) for flag, given in of_a_classifier.items() if value and given),
-        *[("--decision", "--threshold")] * bool(decision and threshold != "0.5"),
+        *[("--decision", "--threshold")] * bool(decision and threshold),
         *[("--decision", "--against-threshold")] * bool(decision and against_threshold),
         *[("--explore", "--against")] * bool(explore and against),
         *[("--score with --decision", "--against")] * bool(score and decision and against),
@@ -92,7 +94,7 @@ def audit(
     }
     if absent := [flag for flag, lacks in lacking.items() if lacks]:
         raise InputError(f"Missing option {absent[0]}.")
-    check_folder(out, FILES, table)
+    out = claim_folder(out, "audit", FILES, table)
     from fairreg.cli.audit_output import write_audit
     from fairreg.cli.audit_table import TableAudit
     from fairreg.datasets.tables import Table
@@ -110,7 +112,9 @@ def audit(
         options.thresholds(text, outputs.dataset.findings)
         for text in (threshold, against_threshold or threshold)
     )
+    outputs = job.at_threshold(outputs, first)
     if against:
-        return write_audit(job.of_two(outputs, against, (first, second), metrics), out)
-    subgroups = job.subgroups(outputs, options.names(candidates), first) if explore else None
-    return write_audit(job.of_one(outputs, first, metrics), out, subgroups)
+        new = job.at_threshold(job.read_other(outputs, against), second)
+        return write_audit(job.of_two(outputs, new, metrics), out)
+    subgroups = job.subgroups(outputs, options.names(candidates)) if explore else None
+    return write_audit(job.of_one(outputs, metrics), out, subgroups)

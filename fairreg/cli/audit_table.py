@@ -1,6 +1,5 @@
 """Reads a table for each kind of ``fairreg audit``."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,8 @@ import pandas as pd
 from fairreg import auditing
 from fairreg.auditing import Subgroups, ValueAudit
 from fairreg.cli import options
+from fairreg.cli.decisions import own_decisions
+from fairreg.cli.prediction import ADDED_COLUMN
 from fairreg.datasets.attributes import read_attributes
 from fairreg.datasets.dataset import Dataset
 from fairreg.datasets.finding_outputs import read_scores_by_finding
@@ -26,8 +27,6 @@ from fairreg.datasets.scores import read_scores
 from fairreg.datasets.tables import Table
 from fairreg.errors import InputError, preview
 
-# What `fairreg predict` adds. A rule on these would only find the decisions again.
-_OUTPUT_COLUMN = re.compile(r"(new_)*(score|prediction)(_.*)?", re.IGNORECASE)
 _ISO_DATE = r"\d{4}-\d\d-\d\d"  # Day and month are ambiguous in any other form.
 
 
@@ -40,6 +39,8 @@ class Outputs:
     decisions: Any
     targets: list[str]
     columns: list[str]
+    threshold: Any = None
+    origin: str | None = None  # Of the decisions, if they are given.
 
 
 @dataclass(frozen=True)
@@ -65,46 +66,57 @@ class TableAudit:
         scores = _as_scores(dataset.X, classes) if columns else None
         decisions = read_decisions(self.table, decided, dataset) if decided else None
         targets = target_names(self.table, target)
-        return Outputs(dataset, scores, decisions, targets, [*columns, *decided])
+        origin = self._in_columns(decided) if decided else None
+        return Outputs(dataset, scores, decisions, targets, [*columns, *decided], origin=origin)
 
-    def of_one(self, read: Outputs, threshold: Any, metrics: list[str] | None) -> Any:
+    def read_other(self, read: Outputs, against: list[str]) -> Outputs:
+        """A second model's scores or decisions for the same rows."""
+        dataset, columns = read.dataset, self._columns(against)
+        other = Outputs(dataset, None, None, read.targets, columns)
+        one_each = len(columns) == 1 or dataset.findings
+        if read.scores is None or (
+            one_each and all(holds_decisions(self.table, name) for name in columns)
+        ):
+            decisions = read_decisions(self.table, columns, dataset)
+            return replace(other, decisions=decisions, origin=self._in_columns(columns))
+        if dataset.findings:
+            scores = read_scores_by_finding(self.table, columns, dataset.findings)
+        else:
+            scores = _as_scores(*read_scores(self.table, columns, dataset.y, dataset.pos_label))
+        return replace(other, scores=scores)
+
+    def at_threshold(self, read: Outputs, threshold: Any) -> Outputs:
+        """Decide at the user's threshold, or else as the model did, if the table says how."""
+        if read.decisions is not None:
+            return read
+        if threshold or not (own := own_decisions(self.table, read.columns, read.dataset)):
+            return replace(read, threshold=threshold)
+        if own.threshold is not None:
+            return replace(read, threshold=own.threshold)
+        return replace(read, decisions=own.decisions, origin=self._in_columns(own.columns))
+
+    def of_one(self, read: Outputs, metrics: list[str] | None) -> Any:
         found = auditing.audit(
             read.dataset.y,
             read.scores,
             y_pred=read.decisions,
-            threshold=threshold,
+            threshold=read.threshold,
+            threshold_origin=read.origin,
             model_name=self.model_name or self._name(read.columns),
             **self._of_a_classifier(read, metrics),
         )
         return replace(found, notes=audit_notes(self.table))
 
-    def of_two(
-        self,
-        read: Outputs,
-        against: list[str],
-        thresholds: tuple[Any, Any],
-        metrics: list[str] | None,
-    ) -> Any:
-        dataset, columns = read.dataset, self._columns(against)
-        scores = decisions = None
-        one_each = len(columns) == 1 or dataset.findings
-        if read.scores is None or (
-            one_each and all(holds_decisions(self.table, name) for name in columns)
-        ):
-            decisions = read.decisions, read_decisions(self.table, columns, dataset)
-            thresholds = thresholds[0], "0.5"
-        elif dataset.findings:
-            scores = read_scores_by_finding(self.table, columns, dataset.findings)
-        else:
-            scores = _as_scores(*read_scores(self.table, columns, dataset.y, dataset.pos_label))
+    def of_two(self, old: Outputs, new: Outputs, metrics: list[str] | None) -> Any:
         found = auditing.audit_pair(
-            dataset.y,
-            read.scores,
-            scores,
-            y_pred=decisions,
-            threshold=thresholds,
-            model_names=(self.model_name or self._name(read.columns), self._name(columns)),
-            **self._of_a_classifier(read, metrics),
+            old.dataset.y,
+            old.scores,
+            new.scores,
+            y_pred=(old.decisions, new.decisions),
+            threshold=(old.threshold, new.threshold),
+            threshold_origin=(old.origin, new.origin),
+            model_names=(self.model_name or self._name(old.columns), self._name(new.columns)),
+            **self._of_a_classifier(old, metrics),
         )
         return replace(found, before=replace(found.before, notes=audit_notes(self.table)))
 
@@ -120,7 +132,7 @@ class TableAudit:
         )
         return replace(found, notes=audit_notes(self.table))
 
-    def subgroups(self, read: Outputs, named: list[str], threshold: Any) -> Subgroups:
+    def subgroups(self, read: Outputs, named: list[str]) -> Subgroups:
         table, dataset = self.table, read.dataset
         if dataset.findings:
             raise InputError(
@@ -128,9 +140,8 @@ class TableAudit:
                 "--positive."
             )
         used = {table.header(c) for c in (*read.targets, *read.columns, self.patient) if c}
-        others = [
-            c for c in table.cells.columns if c not in used and not _OUTPUT_COLUMN.fullmatch(c)
-        ]
+        # A rule on what `fairreg predict` added would only find the decisions again.
+        others = [c for c in table.cells.columns if c not in used and not ADDED_COLUMN.fullmatch(c)]
         columns = {name: self._candidate(name) for name in named or others}
         if not named:
             columns = {name: column for name, column in columns.items() if not _is_id(column)}
@@ -140,7 +151,8 @@ class TableAudit:
             y_pred=read.decisions,
             candidates=pd.DataFrame(columns),
             patients=dataset.patients,
-            threshold=threshold,
+            threshold=read.threshold,
+            threshold_origin=read.origin,
             pos_label=dataset.pos_label,
             random_state=self.seed,
         )
@@ -164,6 +176,10 @@ class TableAudit:
 
     def _columns(self, given: Any) -> list[str]:
         return options.columns_named(given, self.table.cells.columns)
+
+    def _in_columns(self, columns: list[str]) -> str:
+        headers = preview(map(repr, map(self.table.header, columns)), 3)
+        return f"in the column{'s' * (len(columns) > 1)} {headers}"
 
     def _name(self, columns: list[str]) -> str:
         headers = preview(map(self.table.header, columns), 3)

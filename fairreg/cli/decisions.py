@@ -80,7 +80,7 @@ def _read(
     except InputError:  # Such a name may as well hold probabilities.
         return None
     positive = 1 if dataset.findings or dataset.pos_label is None else dataset.pos_label
-    flagged = pd.DataFrame(decisions).to_numpy().T == positive
+    flagged = (pd.DataFrame(decisions) == positive).to_numpy().T
     rules = {
         name: _threshold(read_score_column(table, score).to_numpy(float), decided, column)
         for (name, (score, _)), decided, column in zip(asked.items(), flagged, columns, strict=True)

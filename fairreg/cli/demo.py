@@ -1,42 +1,52 @@
 """``fairreg demo``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from fairreg import registry
+from fairreg._utils.outputs import publishing
 from fairreg.cli import compare
-from fairreg.cli.destinations import check_folder
+from fairreg.cli.destinations import claim_folder
+from fairreg.cli.output import say
 
 if TYPE_CHECKING:
     from fairreg.datasets import Dataset
 
-FILES = ("audit.html", "repair.fairreg", "check.html", *compare.FILES)
+FILES = ("audit.html", "repair.fairreg", "check.html")
+DEFAULT_FOLDER = Path("out/demo")
 QUICK = {"epochs": 8}
 N_FINDINGS = 4  # The pages have them all.
 
 
-def demo(out: compare.Out = Path("out/demo")) -> None:
+def demo(
+    out: Annotated[Path | None, Option(help=f"The folder; {DEFAULT_FOLDER} by default.")] = None,
+) -> None:
     """Audit, repair and check a model on generated images, then compare methods. No downloads."""
-    check_folder(out, FILES)
+    claim_folder(out, "compare", compare.FILES, default=DEFAULT_FOLDER)
+    out = claim_folder(out, "demo", FILES, default=DEFAULT_FOLDER, report=FILES[0])
     from fairreg.benchmark.config import compare_dataset
     from fairreg.datasets import make_shortcut_images
 
     print("Training on synthetic images: sex, age and site leave marks that hint at the label.")
     data = make_shortcut_images(9000)
     training, validation, new = (data.take(range(k, k + 3000)) for k in (0, 3000, 6000))
-    _audit_repair_check(training, validation, new, out)
-    print("\n4. If you can retrain, compare methods")
-    study = compare_dataset(
-        training,
-        out=out,
-        title="Demo on synthetic images",
-        methods=["erm", "frp", "fcro"],
-        encoder="cnn",
-        settings=QUICK,
-        cv=3,
-        seeds=1,
-    )
+    with publishing(out, "demo", FILES[0]) as staging:
+        _audit_repair_check(training, validation, new, staging)
+        say("\n4. If you can retrain, compare methods")
+        study = compare_dataset(
+            training,
+            out=out,
+            title="Demo on synthetic images",
+            methods=["erm", "frp", "fcro"],
+            encoder="cnn",
+            settings=QUICK,
+            cv=3,
+            seeds=1,
+        )
     compare.show_study(study, out)
+    say(f"Wrote {', '.join(str(out / name) for name in FILES)}")
 
 
 def _audit_repair_check(
@@ -54,16 +64,15 @@ def _audit_repair_check(
         validation.y,
         scores,
         **who,
-        threshold="prevalence",
         model_name="A small CNN",
         target_name="lesion",
     )
     found.to_html(out / "audit.html")
-    _tell("1. Audit the model", found.findings(), out / "audit.html")
+    _tell("1. Audit the model", found.findings())
 
     repair = registry.resolve("postprocessor", "score-repair")().fit(scores, validation.y, **who)
     repair.save(out / "repair.fairreg")
-    _tell("2. Repair its scores", repair.findings_, out / "repair.fairreg")
+    _tell("2. Repair its scores", repair.findings_)
 
     repaired = repair.predict_proba(new_scores, **new_who)[:, 1]
     assert found.threshold is not None
@@ -74,12 +83,13 @@ def _audit_repair_check(
         repaired,
         **new_who,
         threshold=thresholds,
+        threshold_origin="set on the earlier patients, to flag as many as have the finding",
         model_names=("A small CNN", "The same, repaired"),
         target_name="lesion",
     )
     change.to_html(out / "check.html")
-    _tell("3. Check the repair on new patients", change.findings(), out / "check.html")
+    _tell("3. Check the repair on new patients", change.findings())
 
 
-def _tell(step: str, findings: list[str], written: Path) -> None:
-    print(f"\n{step}", *findings[:N_FINDINGS], f"Wrote {written}", sep="\n")
+def _tell(step: str, findings: list[str]) -> None:
+    say(f"\n{step}", *findings[:N_FINDINGS])

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairreg._utils.files import is_stream
-from fairreg.cli.destinations import check_folder
-from fairreg.cli.prediction import beside, predictions
+from fairreg._utils.outputs import earlier_run, publishing, withdraw
+from fairreg.cli.destinations import claim_folder
+from fairreg.cli.prediction import beside, operating_point, predictions
 from fairreg.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,9 +22,17 @@ def check_audit_folder(model: Path, table: Path) -> Path:
     """The folder beside the model file that its audit goes into."""
     if is_stream(model):
         raise InputError("--test-size writes an audit beside the model. Name a file as --out.")
-    folder = model.with_name(f"{model.stem}-audit")
-    check_folder(folder, FILES, table)
-    return folder
+    return claim_folder(None, "fit", FILES, table, default=_audit_folder(model))
+
+
+def withdraw_audit(model: Path) -> None:
+    """Remove the audit of a model that is being replaced, since it would pass for the new one's."""
+    if (run := earlier_run(_audit_folder(model))) and run.command == "fit":
+        withdraw(_audit_folder(model))
+
+
+def _audit_folder(model: Path) -> Path:
+    return model.with_name(f"{model.stem}-audit")
 
 
 def split_off(dataset: "Dataset", share: float, seed: int) -> "tuple[Dataset, Dataset]":
@@ -56,7 +65,7 @@ def audit_model(
     import pandas as pd
 
     from fairreg.auditing import audit
-    from fairreg.cli.audit_output import write_audit
+    from fairreg.cli.audit_output import print_audit, write_files
     from fairreg.methods import protocol
     from fairreg.report.tables import to_csv
 
@@ -64,15 +73,19 @@ def audit_model(
     attributes = test.sensitive_features
     probabilities = protocol.call(fitted, "predict_proba", test.X, sensitive_features=attributes)
     written = cells.loc[test.row_numbers].reset_index(drop=True)
-    to_csv(beside(written, predictions(fitted, probabilities), written.index), folder / FILES[-1])
+    scored = beside(written, predictions(fitted, probabilities), written.index)
     found = audit(
         test.y,
         pd.DataFrame(probabilities, columns=fitted.classes_),
         y_pred=fitted.decide(probabilities),
+        threshold_origin=operating_point(fitted),
         sensitive_features=attributes,
         patients=test.patients,
         pos_label=test.pos_label,
         random_state=seed,
         model_name=f"{name}, on rows that it was not fitted on",
     )
-    write_audit(found, folder)
+    with publishing(folder, "fit") as staging:
+        to_csv(scored, staging / "scores.csv")
+        findings = write_files(found, staging)
+    print_audit(found, findings, folder)

@@ -1,7 +1,6 @@
 """``fairreg fit``."""
 
 import inspect
-import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fairreg import registry
-from fairreg._utils.files import is_stream
 from fairreg.cli import held_out, options
-from fairreg.cli.destinations import check_file
-from fairreg.cli.output import print_notes, say_written
-from fairreg.cli.prediction import predict as predict
-from fairreg.errors import InputError
+from fairreg.cli.destinations import check_file, taken
+from fairreg.cli.output import beside_output, print_notes, say
+from fairreg.cli.prediction import operating_point, predict as predict
+from fairreg.errors import InputError, ModelFileError
 
 if TYPE_CHECKING:
     from fairreg.datasets import Dataset
 
 SEARCH = "search"
+DEFAULT_FILE = Path("model.fairreg")
 
 
 def fit(
@@ -49,7 +48,7 @@ def fit(
     embed_backbone: Annotated[
         bool, Option("--embed-backbone", help="Store its weights too.")
     ] = False,
-    out: Annotated[Path, Option(help="The model file.")] = Path("model.fairreg"),
+    out: Annotated[Path | None, Option(help=f"The model file; {DEFAULT_FILE} by default.")] = None,
     split: options.Split = None,
     header_row: options.HeaderRow = None,
     recode: options.Recode = None,
@@ -66,6 +65,9 @@ def fit(
     ] = None,
 ) -> None:
     """Train one method on all the rows but those of a test split, and save it."""
+    if out is None and DEFAULT_FILE.exists() and not _written_by_fit(DEFAULT_FILE):
+        raise taken(DEFAULT_FILE)
+    out = out or DEFAULT_FILE
     check_file(out, table)
     audit_folder = None if test_size is None else held_out.check_audit_folder(out, table)
     import fairreg
@@ -121,13 +123,22 @@ def fit(
         reading["attributes"] = describe_attributes(reopened(), sensitive)
         used += list(dataset.sensitive_features.columns)
     reading["recode"] = options.rules_for(recode, used)
+    held_out.withdraw_audit(out)
     storage.save(fitted, out, embed_backbone=embed_backbone, search=record, table=reading)
-    for finding in getattr(model, "findings_", []):
-        print(finding, file=sys.stderr if is_stream(out) else sys.stdout)
-    print_notes(dataset.notes)
-    say_written(f"Wrote {out}", out)
+    say(*getattr(model, "findings_", []), file=beside_output(out))
+    print_notes(dataset.notes, file=beside_output(out))
+    say(f"The model decides {operating_point(fitted)}.", f"Wrote {out}", file=beside_output(out))
     if audit_folder:
         held_out.audit_model(fitted, test, reopened().cells, audit_folder, out.name, seed or 0)
+
+
+def _written_by_fit(path: Path) -> bool:
+    from fairreg.data.model_file import table_options
+
+    try:
+        return "image" in table_options(path)
+    except ModelFileError:
+        return False
 
 
 def _follow_split(dataset: "Dataset", *, pool: bool) -> "tuple[Dataset, Dataset | None]":

@@ -27,7 +27,9 @@ Pooling = Annotated[str | None, Option(help="Over a volume's slices: mean, max o
 Window = Annotated[
     str | None, Option(help="For CT: lung, soft-tissue, brain, bone or CENTRE,WIDTH.")
 ]
-Patient = Annotated[str | None, Option(help="The column of patient ids.")]
+Patient = Annotated[
+    str | None, Option(help="The column of patient ids, or none. One that is named so is found.")
+]
 Positive = Annotated[str | None, Option(help="The positive class, unless the labels are 0 and 1.")]
 Negative = Annotated[
     str | None, Option(help="The class or word that means no finding. All others are positive.")
@@ -51,7 +53,7 @@ SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Leave out the images that cannot be read.")
 ]
 Split = Annotated[
-    str | None, Option(help="A column of train, validation and test; by default, split.")
+    str | None, Option(help="A column of train, validation and test, if the table has several.")
 ]
 Encoder = Annotated[str | None, Option(help="Such as timm:resnet18.a1_in1k; see `fairreg list`.")]
 Settings = Annotated[
@@ -60,6 +62,10 @@ Settings = Annotated[
 THRESHOLD = Option(
     help="A number, prevalence or sensitivity:0.9; for several findings also Effusion=0.3,Mass=0.1."
 )
+ScoresThreshold = Annotated[
+    str | None,
+    Option(help=f"{THRESHOLD.help} By default the table's prediction column, or else prevalence."),
+]
 _NAMED_RULE = re.compile(r"([^=]+)=([^=,;]+)(?:[,;]\s*|$)")
 
 

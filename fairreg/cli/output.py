@@ -1,5 +1,6 @@
-"""Prints tables and notes. Users' labels are never read as markup."""
+"""Prints tables and notes. Users' labels are never read as markup or as terminal codes."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,22 +13,34 @@ from rich.text import Text
 
 from fairreg._utils.files import is_stream
 
+# Control characters, and the marks that reverse the direction of what follows.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def say(*lines: object, file: TextIO | None = None) -> None:
+    """Print each line, with its control characters spelt out."""
+    for line in lines:
+        print(_visible(str(line)), file=file)
+
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "") -> None:
     table = Table(title=title or None, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for name in header:
-        table.add_column(Text(name), overflow="fold")
+        table.add_column(Text(_visible(name)), overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(_visible(cell)) for cell in row))
     # In a file or a pipe, a row stays on one line.
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
 def print_notes(notes: Iterable[str], file: TextIO | None = None) -> None:
-    for note in notes:
-        print(f"Note: {note}", file=file)
+    say(*(f"Note: {note}" for note in notes), file=file)
 
 
-def say_written(message: str, out: Path) -> None:
-    """Keep the message out of a file that goes to standard output."""
-    print(message, file=sys.stderr if is_stream(out) else sys.stdout)
+def beside_output(out: Path) -> TextIO:
+    """Where messages go, which is not into a file that is written to standard output."""
+    return sys.stderr if is_stream(out) else sys.stdout
+
+
+def _visible(text: str) -> str:
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)

@@ -1,5 +1,6 @@
 """``fairreg predict``."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,14 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fairreg.cli import options
-from fairreg.cli.destinations import check_file
-from fairreg.cli.output import print_notes, say_written
+from fairreg.cli.destinations import check_file, taken
+from fairreg.cli.output import beside_output, print_notes, say
 from fairreg.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fairreg.datasets.tables import Table
+
+DEFAULT_FILE = Path("scores.csv")
+ADDED_COLUMN = re.compile(r"(new_)*(score|prediction)(_.*)?", re.IGNORECASE)
 
 
 def predict(
@@ -27,7 +31,9 @@ def predict(
     missing: options.Missing = None,
     sheet: options.Sheet = None,
     encoder: Annotated[str | None, Option(help="Where the model's backbone is now.")] = None,
-    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("scores.csv"),
+    out: Annotated[
+        Path | None, Option(help=f"A CSV, TSV, .xlsx or Parquet file; {DEFAULT_FILE} by default.")
+    ] = None,
     header_row: options.HeaderRow = None,
     recode: options.Recode = None,
     skip_unreadable: options.SkipUnreadable = False,
@@ -38,16 +44,14 @@ def predict(
     image_root: options.ImageRoot = None,
 ) -> None:
     """Write the table's rows again, in order, with the model's scores and predictions."""
-    check_file(out, table, model)
-    if out.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".parquet", ".pq"):
-        note = f"{out} will hold CSV text, whatever its suffix. Rename it to .csv to open it."
-        print_notes([note], file=sys.stderr)
+    destination = out or DEFAULT_FILE
+    check_file(destination, table, model)
+    from fairreg.cli.table_output import check_format, write_table
     from fairreg.data.model_file import table_options
     from fairreg.datasets.attributes import read_attributes_like
     from fairreg.datasets.folders import list_folder
     from fairreg.datasets.tables import Table
     from fairreg.loading import load
-    from fairreg.report.tables import to_csv
 
     loaded, reading = load(model, encoder=encoder), table_options(model)
     fitted = getattr(loaded, "best_estimator_", loaded)
@@ -67,6 +71,9 @@ def predict(
     else:
         cells = Table.open(table, unknown, sheet, header_row, rules)
     written = cells.cells.reset_index(drop=True)
+    if out is None and destination.exists() and not _holds_predictions_for(written, destination):
+        raise taken(destination)
+    check_format(destination, len(written))
     more: dict[str, Any] = {}
     if hasattr(fitted, "task_"):
         if score:
@@ -80,8 +87,40 @@ def predict(
     elif getattr(fitted, "use_attributes", False):
         raise InputError(f"{model} needs attributes, and was saved from Python. Apply it there.")
     added = predictions(fitted, fitted.predict_proba(X, **more))
-    to_csv(beside(written, added, X.index), out)
-    say_written(f"Wrote {len(written)} rows to {out}", out)
+    write_table(beside(written, added, X.index), destination)
+    say(
+        f"The model decides {operating_point(fitted)}.",
+        f"Wrote {len(written)} rows to {destination}",
+        file=beside_output(destination),
+    )
+
+
+def operating_point(fitted: Any) -> str:
+    """How a fitted model decides, as a phrase."""
+    threshold, origin = (
+        getattr(fitted, name, None) for name in ("threshold_", "threshold_origin_")
+    )
+    if threshold is None:
+        return "for the most probable class" if hasattr(fitted, "threshold_") else "by its own rule"
+    at = (
+        f"a score of {threshold:.3g}"
+        if isinstance(threshold, float)
+        else "each finding's threshold"
+    )
+    return f"at {at}, which was {origin}" if origin else f"at {at}"
+
+
+def _holds_predictions_for(rows: "pd.DataFrame", path: Path) -> bool:
+    """Whether a file is these rows and a model's outputs, so that replacing it loses no data."""
+    from fairreg.datasets.tables import Table
+
+    try:
+        earlier = Table.open(path, (), None, None, ()).cells.reset_index(drop=True)
+    except InputError:
+        return False
+    copied, added = earlier.iloc[:, : rows.shape[1]], earlier.columns[rows.shape[1] :]
+    same_rows = copied.astype(str).equals(rows.astype(str))
+    return same_rows and len(added) > 1 and all(map(ADDED_COLUMN.fullmatch, added))
 
 
 def beside(written: "pd.DataFrame", added: dict[str, Any], rows: Any) -> "pd.DataFrame":
@@ -146,7 +185,7 @@ def predictions(fitted: Any, probabilities: Any) -> dict[str, Any]:
     columns = {f"score_{label}": probabilities[:, k] for k, label in enumerate(classes)}
     if decided.ndim == 2:
         return columns | {f"prediction_{name}": decided[:, k] for k, name in enumerate(classes)}
-    if fitted.pos_label in classes or classes == [0, 1]:
+    if fitted.pos_label in classes or classes in ([0, 1], [-1, 1]):
         positive = classes.index(fitted.pos_label) if fitted.pos_label in classes else 1
         columns = {"score": probabilities[:, positive], **(columns if len(classes) > 2 else {})}
     return {**columns, "prediction": decided}

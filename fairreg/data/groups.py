@@ -260,9 +260,9 @@ def encode_labels(y: Any, argument: str = "y") -> tuple[NDArray[Any], Codes]:
 
 
 def positive_class(classes: NDArray[Any], pos_label: Any = None) -> int:
-    """Find the positive class for a report or a threshold. Only 0/1 and booleans go unnamed."""
+    """Find the positive class. Only 0/1, -1/1 and booleans go unnamed."""
     listed = classes.tolist()
-    if pos_label is None and listed == [0, 1]:
+    if pos_label is None and listed in ([0, 1], [-1, 1]):
         return 1
     if pos_label is None:
         raise InputError(

@@ -1,0 +1,74 @@
+"""Writes a table in the format that its file's name says."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fairreg._utils.files import atomic_path
+from fairreg.errors import InputError
+from fairreg.report.tables import to_csv
+
+MOST_ROWS_OF_A_SHEET = 1_048_575
+_PARQUET, _WORKBOOK = (".parquet", ".pq"), ".xlsx"
+_NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".feather", ".dta", ".sav", ".rds")
+# A leading zero or a sixteenth digit would be lost, as in an id.
+_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?"
+
+
+def check_format(path: Path, n_rows: int) -> None:
+    """Refuse, before any scoring, a file that could not hold the table."""
+    suffix = path.suffix.lower()
+    if suffix in _NOT_WRITTEN:
+        raise InputError(
+            f"fairreg cannot write {suffix}. Name a .csv, .tsv, .xlsx or .parquet file."
+        )
+    if suffix == _WORKBOOK and n_rows > MOST_ROWS_OF_A_SHEET:
+        raise InputError(
+            f"{n_rows:,} rows do not fit into a workbook. Name a .csv or .parquet file."
+        )
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in (*_PARQUET, _WORKBOOK):
+        to_csv(table, path)
+        return
+    typed = table.apply(_with_numbers)
+    with atomic_path(path) as temporary:
+        if suffix == _WORKBOOK:
+            _write_workbook(typed, temporary)
+        else:
+            typed.to_parquet(temporary, index=False)
+
+
+def _with_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Cells were read as text. A column of plain numbers becomes numbers again."""
+    column = column.infer_objects()
+    if column.dtype.kind != "O":
+        return column
+    text = column.astype("str")
+    filled = text.mask(text == "")
+    if not filled.dropna().str.fullmatch(_PLAIN_NUMBER).all():
+        return text
+    return filled.astype("float64").convert_dtypes()
+
+
+def _write_workbook(table: pd.DataFrame, path: Path) -> None:
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("scores")
+
+    def as_cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return None if pd.isna(value) else value
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        cell.data_type = "s"  # Else openpyxl takes text that starts with "=" for a formula.
+        return cell
+
+    for row in [table.columns, *table.astype(object).itertuples(index=False)]:
+        sheet.append(list(map(as_cell, row)))
+    book.save(path)
