@@ -93,15 +93,6 @@ def test_fit_then_predict_keeps_order_and_ids(cli, patients, tmp_path, method):
     assert (written["prediction"] == written["dx"]).mean() > 0.9
 
 
-def test_predict_says_that_it_writes_csv_under_another_formats_name(cli, patients, tmp_path):
-    model = tmp_path / "m.fairreg"
-    cli("fit", patients, *COLUMNS, "--method", "fair-probe", "--out", model)
-    for name, warned in [("scores.xlsx", True), ("scores.csv", False)]:
-        status, _, errors = cli("predict", model, patients, "--out", tmp_path / name)
-        assert (status, "will hold CSV text" in errors) == (0, warned)
-        assert "prediction" in pd.read_csv(tmp_path / name)
-
-
 def test_predict_remembers_the_image_column_and_its_scores_can_be_audited(cli, tmp_path):
     data, model, scores = manifest(tmp_path), tmp_path / "m.fairreg", tmp_path / "scores.csv"
     columns = ["--target", "dx", "--positive", "ill", "--sensitive", "sex"]

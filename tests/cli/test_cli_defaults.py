@@ -1,0 +1,180 @@
+"""With no flags, the commands agree on who is flagged, and lose or leak none of the user's data."""
+
+import os
+import stat
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import fairreg
+
+LABELS = ["--target", "y", "--sensitive", "sex"]
+QUICK = ["--resamples", 20]
+FIT = ["--method", "erm", "--encoder", "identity", "--set", "epochs=5"]
+
+
+def cohort(n, seed=0):
+    rng = np.random.default_rng(seed)
+    male = rng.random(n) < 0.5
+    y = rng.random(n) < np.where(male, 0.16, 0.04)
+    x = rng.normal(1.5 * y + male)
+    return pd.DataFrame({"y": 1 * y, "sex": np.where(male, "M", "F"), "x": x})
+
+
+def scored(n, seed=0):
+    return cohort(n, seed).assign(p=lambda t: expit(t.x - 3))
+
+
+def sensitivity(table, column):
+    return table.loc[table.y == 1, column].mean()
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def repair(cli):
+    scored(800).to_csv("old.csv", index=False)
+    scored(50, 1).to_csv("new.csv", index=False)
+    assert cli("repair", "old.csv", *LABELS, "--score", "p", *QUICK, "--out", "r")[0] == 0
+    return "r/repair.fairreg"
+
+
+def test_fit_predict_audit_and_repair_agree_on_who_is_flagged(cli):
+    for seed, name in enumerate(["train", "held", "new"]):
+        cohort(2500, seed).to_csv(f"{name}.csv", index=False)
+    assert "held-out rows" in cli("fit", "train.csv", *LABELS, *FIT)[1]
+    cli("predict", "model.fairreg", "held.csv")
+    held = pd.read_csv("scores.csv")
+    assert held.prediction.mean() == pytest.approx(held.y.mean(), abs=0.03)
+    assert held.prediction.sum() != held.y.sum()  # So the prevalence rule would not pass below.
+
+    said = cli("audit", "scores.csv", *LABELS, "--score", "score", *QUICK, "--out", "audit")[1]
+    rates = pd.read_csv("audit/groups.csv").query("attribute == 'sex'").decision_rate
+    assert rates.tolist() == pytest.approx(held.groupby("sex").prediction.mean().tolist())
+    assert "the column 'prediction'" in said
+
+    cli("repair", "scores.csv", *LABELS, "--score", "score", *QUICK, "--out", "repair")
+    told = pd.read_csv("repair/groups.csv").iloc[0]
+    assert told.sensitivity_before == pytest.approx(sensitivity(held, "prediction"))
+
+    cli("predict", "model.fairreg", "new.csv", "--out", "before.csv")
+    cli("predict", "repair/repair.fairreg", "before.csv", "--out", "after.csv")
+    cli("audit", "after.csv", *LABELS, "--score", "score", "--against", "new_score", *QUICK)
+    after, told = pd.read_csv("after.csv"), pd.read_csv("out/groups.csv").iloc[0]
+    assert (after.prediction != after.new_prediction).any()
+    assert told.sensitivity_before == pytest.approx(sensitivity(after, "prediction"))
+    assert told.sensitivity_after == pytest.approx(sensitivity(after, "new_prediction"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "flagged"),
+    [
+        ({"p": "p", "y_pred": "at_half"}, "at_half"),
+        ({"score": "p", "prediction": "by_sex"}, "by_sex"),
+        ({"score": "p", "new_score": "x", "prediction": "by_sex"}, "y"),  # The later model's.
+        ({"p": "p", "prediction": "by_sex"}, "y"),
+        ({"p": "p", "prediction": "p"}, "y"),
+    ],
+)
+def test_an_audit_takes_only_the_decisions_that_belong_to_its_scores(cli, columns, flagged):
+    table = scored(600).assign(
+        at_half=lambda t: 1 * (t.p >= 0.5), by_sex=lambda t: 1 * (t.x > 1 + (t.sex == "M"))
+    )
+    written = table[["y", "sex"]].assign(**{name: table[own] for name, own in columns.items()})
+    written.to_csv("t.csv", index=False)
+    assert cli("audit", "t.csv", *LABELS, "--score", next(iter(columns)), *QUICK)[0] == 0
+    groups = pd.read_csv("out/groups.csv").query("attribute == 'sex'")
+    assert (groups.n * groups.decision_rate).sum() == pytest.approx(table[flagged].sum())
+
+
+@pytest.mark.parametrize(
+    ("mine", "command"),
+    [
+        ("scores.csv", ["predict", "r/repair.fairreg", "new.csv"]),
+        ("model.fairreg", ["fit", "old.csv", *LABELS]),
+        ("model-audit/scores.csv", ["fit", "old.csv", *LABELS, "--test-size", 0.2]),
+        ("out/results.csv", ["audit", "old.csv", *LABELS, "--score", "p"]),
+        ("out/report.html", ["repair", "old.csv", *LABELS, "--score", "p"]),
+        ("out/trials.csv", ["compare", "old.csv", *LABELS]),
+        ("out/demo/check.html", ["demo"]),
+    ],
+)
+def test_no_default_output_replaces_a_users_file(cli, repair, mine, command):
+    Path(mine).parent.mkdir(parents=True, exist_ok=True)
+    scored(20).to_csv(mine, index=False)
+    before = snapshot()
+    status, _, errors = cli(*command)
+    assert (status, f"{mine} exists" in errors, snapshot()) == (1, True, before)
+
+
+def test_a_command_replaces_its_own_output_and_not_another_commands(cli, repair):
+    audit = ["audit", "old.csv", *LABELS, "--score", "p", *QUICK]
+    for command in (audit, ["predict", repair, "new.csv"], ["fit", "old.csv", *LABELS, *FIT]):
+        assert [cli(*command)[0] for _ in range(2)] == [0, 0]
+    before = snapshot()
+    assert "not this command's earlier output" in cli("predict", repair, "old.csv")[2]
+    assert "results of `fairreg repair`" in cli(*audit, "--out", "r")[2]
+    assert "results of `fairreg audit`" in cli("repair", *audit[1:])[2]
+    assert snapshot() == before
+
+
+def test_a_new_model_is_not_left_beside_the_old_ones_audit(cli):
+    cohort(400).to_csv("t.csv", index=False)
+    cli("fit", "t.csv", *LABELS, *FIT, "--test-size", 0.3)
+    assert "which was set" in Path("model-audit/report.html").read_text()
+    cli("fit", "t.csv", *LABELS, *FIT, "--seed", 1)
+    assert list(Path("model-audit").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("x.xlsx", lambda path: pd.read_excel(path, dtype={"code": str})),
+        ("x.parquet", pd.read_parquet),
+    ],
+)
+def test_predict_writes_the_format_that_is_named(cli, repair, name, read):
+    rows = scored(50, 1).assign(code="007", remark="=1+1")
+    rows.to_csv("new.csv", index=False)
+    assert cli("predict", repair, "new.csv", "--out", name)[0] == 0
+    written, fitted = read(name), fairreg.load(repair)
+    assert written[["code", "remark"]].drop_duplicates().to_numpy().tolist() == [["007", "=1+1"]]
+    assert written.x.tolist() == pytest.approx(rows.x.tolist())
+    assert written.prediction.tolist() == list(fitted.predict(rows.p, sensitive_features=rows.sex))
+    if name.endswith("xlsx"):
+        assert "f" not in {c.data_type for row in openpyxl.load_workbook(name).active for c in row}
+
+
+def test_predict_writes_tabs_and_refuses_a_format_that_it_lacks(cli, repair):
+    cli("predict", repair, "new.csv", "--out", "x.tsv")
+    assert list(pd.read_table("x.tsv"))[-2:] == ["score", "prediction"]
+    assert "cannot write .xls" in cli("predict", repair, "new.csv", "--out", "x.xls")[2]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_every_output_of_a_private_table_is_private(cli, repair):
+    before = snapshot()
+    Path("old.csv").chmod(0o600)
+    cli("predict", repair, "old.csv")
+    cli("audit", "old.csv", *LABELS, "--score", "p", *QUICK)
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in snapshot().keys() - before.keys()}
+    assert modes == {0o600}
+
+
+@pytest.mark.parametrize("command", ["audit", "repair"])
+def test_a_groups_name_cannot_steer_the_terminal(cli, command):
+    scored(800).replace({"F": "F\x1b[2J\u202e"}).to_csv("t.csv", index=False)
+    status, *printed = cli(command, "t.csv", *LABELS, "--score", "p", *QUICK)
+    assert (status, {"\x1b", "\u202e"} & set("".join(printed))) == (0, set())
+    assert "\x1b" not in cli(command, "t.csv", "--target", "sex", *LABELS[2:], "--score", "p")[2]

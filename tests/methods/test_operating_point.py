@@ -1,0 +1,77 @@
+"""A model's default decisions suit a rare outcome, and never rest on its training scores."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairreg
+from fairreg import ERMClassifier, InputError
+
+QUICK = {"encoder": "identity", "epochs": 10, "random_state": 0}
+
+
+def cohort(n, prevalence, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(n) < prevalence * n
+    return rng.normal(size=(n, 2)) + 0.8 * y[:, None], y
+
+
+def trained_rows(model):
+    return sum(model.task_.group_sizes)
+
+
+def test_a_rare_outcome_is_flagged_about_as_often_as_it_occurs():
+    (X, y), (new, _) = cohort(5000, 0.04), cohort(20_000, 0.04, seed=1)
+    model = ERMClassifier(**QUICK).fit(X, y)
+    assert model.predict(new).mean() == pytest.approx(0.04, abs=0.012)
+    assert model.predict_proba(new).argmax(axis=1).mean() < 0.004
+    assert (trained_rows(model), "held-out" in model.threshold_origin_) == (4000, True)
+
+
+@pytest.mark.parametrize("words", [("normal", "cancer"), ("benign", "malignant")])
+def test_the_default_needs_no_positive_label(words):
+    X, y = cohort(2000, 0.1)
+    decided = ERMClassifier(**QUICK).fit(X, np.take(words, y)).predict(X)
+    assert (decided == words[1]).mean() == pytest.approx(0.1, abs=0.03)
+
+
+def test_validation_rows_set_the_threshold_and_nothing_more_is_held_out():
+    (X, y), (X_held, y_held) = cohort(500, 0.1), cohort(300, 0.1, seed=1)
+    model = ERMClassifier(**QUICK).fit(X, y, validation=(X_held, y_held))
+    assert (model.predict(X_held).sum(), trained_rows(model)) == (30, 500)
+
+
+@pytest.mark.parametrize(("n", "prevalence"), [(400, 0.5), (60, 0.2), (400, 0.01)])
+def test_balanced_or_few_patients_all_train_and_are_cut_at_their_prevalence(n, prevalence):
+    model = ERMClassifier(**QUICK).fit(*cohort(n, prevalence))
+    assert (model.threshold_, trained_rows(model)) == (pytest.approx(prevalence), n)
+
+
+def test_none_and_weights_ask_for_the_most_probable_class():
+    X, y = cohort(400, 0.2)
+    plain = ERMClassifier(threshold=None, **QUICK).fit(X, y)
+    weighted = ERMClassifier(**QUICK).fit(X, y, sample_weight=1.0 + y)
+    for model in (plain, weighted):
+        assert (model.predict(X) == model.predict_proba(X).argmax(axis=1)).all()
+        assert trained_rows(model) == 400
+
+
+@pytest.mark.parametrize("rule", ["prevalence", "sensitivity:0.9"])
+def test_a_rule_is_refused_where_it_could_only_use_training_rows(rule):
+    with pytest.raises(InputError, match="needs held-out patients"):
+        ERMClassifier(threshold=rule, **QUICK).fit(*cohort(400, 0.01))
+
+
+def test_a_fairness_method_refuses_to_train_without_attributes():
+    with pytest.raises(InputError, match="FCROClassifier got no sensitive_features"):
+        fairreg.FCROClassifier().fit(*cohort(100, 0.5))
+
+
+@pytest.mark.parametrize("argument", ["y", "sensitive_features", "patients", "sample_weight"])
+def test_a_fit_refuses_a_column_in_another_order(argument):
+    X, y = cohort(50, 0.5)
+    given = {"y": y, "sensitive_features": y, "patients": range(50), "sample_weight": 1.0 + y}
+    given = {name: pd.Series(values) for name, values in given.items()}
+    given[argument] = given[argument].sort_values(ascending=False)
+    with pytest.raises(InputError, match=f"{argument} .*not in the same order"):
+        ERMClassifier().fit(pd.DataFrame(X), **given)
