@@ -15,10 +15,11 @@ from fairreg.datasets.attributes import read_attributes
 from fairreg.datasets.dataset import Dataset
 from fairreg.datasets.finding_outputs import read_scores_by_finding
 from fairreg.datasets.findings import target_names
-from fairreg.datasets.manifest import keep_matching_rows, read_patients
+from fairreg.datasets.patient_column import read_patients
 from fairreg.datasets.scored_table import (
     audit_notes,
     holds_decisions,
+    keep_audited_rows,
     load_scores,
     read_decisions,
     read_values,
@@ -121,8 +122,10 @@ class TableAudit:
         return replace(found, before=replace(found.before, notes=audit_notes(self.table)))
 
     def of_values(self, column: str, greater_is_better: bool | None) -> ValueAudit:
-        keep_matching_rows(self.table, self.where)
-        patients = read_patients(self.table, self.patient) if self.patient else None
+        ids = keep_audited_rows(
+            self.table, self.where, self.patient, self._grouping_columns, [column]
+        )
+        patients = read_patients(self.table, ids)
         found = auditing.audit_values(
             read_values(self.table, column),
             greater_is_better=greater_is_better,
@@ -139,7 +142,8 @@ class TableAudit:
                 "--explore searches one finding at a time. Name one --target, or choose one with "
                 "--positive."
             )
-        used = {table.header(c) for c in (*read.targets, *read.columns, self.patient) if c}
+        ids = getattr(dataset.patients, "name", None)
+        used = {table.header(c) for c in (*read.targets, *read.columns, ids) if c}
         # A rule on what `fairreg predict` added would only find the decisions again.
         others = [c for c in table.cells.columns if c not in used and not ADDED_COLUMN.fullmatch(c)]
         columns = {name: self._candidate(name) for name in named or others}

@@ -35,6 +35,11 @@ def _audit_folder(model: Path) -> Path:
     return model.with_name(f"{model.stem}-audit")
 
 
+def patients_of(dataset: "Dataset") -> Any:
+    """The loader has looked for ids already. If it has none, each row is a patient."""
+    return range(len(dataset)) if dataset.patients is None else dataset.patients
+
+
 def split_off(dataset: "Dataset", share: float, seed: int) -> "tuple[Dataset, Dataset]":
     """The rows to fit on, and those of the test patients."""
     from fairreg.data import splits
@@ -47,13 +52,17 @@ def split_off(dataset: "Dataset", share: float, seed: int) -> "tuple[Dataset, Da
     if dataset.split is not None and (dataset.split == "test").any():
         raise InputError(
             f"The column {dataset.split.name!r} marks test rows already. Leave --test-size out, "
-            f"or ignore the column with --drop {dataset.split.name}."
+            "or ignore the column with --split none."
         )
-    rows = check_rows(dataset.X, dataset.y, dataset.sensitive_features, patients=dataset.patients)
+    rows = check_rows(
+        dataset.X, dataset.y, dataset.sensitive_features, patients=patients_of(dataset)
+    )
     with listing_unreadable(rows.inputs):
         rows, copies = leaks.merge_copies(rows, leaks.input_codes(rows.inputs))
     kept, out = splits.hold_out(rows.strata(), rows.patients, share, seed)
-    unit = "patients" if dataset.patients is not None else "rows, since --patient names no column"
+    unit = (
+        "patients" if dataset.patients is not None else "rows, since no column names the patients"
+    )
     note = f"Held out {len(out)} of {len(dataset)} rows for the audit, by {unit}."
     return replace(dataset.take(kept), notes=(*dataset.notes, *copies, note)), dataset.take(out)
 

@@ -101,7 +101,7 @@ def fit(
     params["encoder"] = options.encoder_for(chosen.get("encoder", encoder), slices, pooling, window)
     if isinstance(rule := params.get("threshold", threshold), str):
         params["threshold"] = options.thresholds(rule, dataset.findings)
-    arguments: dict[str, Any] = {"patients": dataset.patients, "text": dataset.text}
+    arguments: dict[str, Any] = {"patients": held_out.patients_of(dataset), "text": dataset.text}
     if cross_fits and validation:
         raise InputError(f"The {method} holds out folds of its own, so leave --validation out.")
     if made is None:
@@ -148,7 +148,9 @@ def _follow_split(dataset: "Dataset", *, pool: bool) -> "tuple[Dataset, Dataset 
     parts = dataset.split.replace("validation", "train") if pool else dataset.split
     train, held = dataset.take(parts == "train"), dataset.take(parts == "validation")
     if not len(train):
-        raise InputError(f"The column {parts.name!r} marks no row as train. Leave --split out.")
+        raise InputError(
+            f"The column {parts.name!r} marks no row as train. To ignore it, pass --split none."
+        )
     note = (
         f"Following {parts.name!r}, the fit uses {len(train)} rows and {len(held)} validation "
         f"rows, and leaves out {(parts == 'test').sum()} test rows."

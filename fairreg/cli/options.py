@@ -25,10 +25,11 @@ ImageRoot = Annotated[
 Slices = Annotated[int | None, Option(help="Of a volume, how many to encode; 16 by default.")]
 Pooling = Annotated[str | None, Option(help="Over a volume's slices: mean, max or attention.")]
 Window = Annotated[
-    str | None, Option(help="For CT: lung, soft-tissue, brain, bone or CENTRE,WIDTH.")
+    str | None,
+    Option(help="For CT: lung, soft-tissue, brain, bone or CENTRE,WIDTH; own for each's range."),
 ]
 Patient = Annotated[
-    str | None, Option(help="The column of patient ids, or none. One that is named so is found.")
+    str | None, Option(help="The column of patient ids, if it is not recognised; or none.")
 ]
 Positive = Annotated[str | None, Option(help="The positive class, unless the labels are 0 and 1.")]
 Negative = Annotated[
@@ -53,7 +54,8 @@ SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Leave out the images that cannot be read.")
 ]
 Split = Annotated[
-    str | None, Option(help="A column of train, validation and test, if the table has several.")
+    str | None,
+    Option(help="A column of train, validation and test, if it is not recognised; or none."),
 ]
 Encoder = Annotated[str | None, Option(help="Such as timm:resnet18.a1_in1k; see `fairreg list`.")]
 Settings = Annotated[

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairreg.data.containers import as_array, as_frame, holds_vectors, listed_columns, unwrap
+from fairreg.data.unknown import means_uncertain, means_unknown
 from fairreg.errors import FairregWarning, InputError, preview
 
 Codes = NDArray[np.int64]
@@ -256,11 +257,24 @@ def encode_labels(y: Any, argument: str = "y") -> tuple[NDArray[Any], Codes]:
             f"{argument} has {len(classes)} classes, and the limit is {MAX_CLASSES}. "
             "Is it an id, or a measurement?"
         )
+    # An indeterminate result may be one class among several, but "pending" is none.
+    _refuse_unknown([c for c in classes.tolist() if means_unknown(c) and not means_uncertain(c)])
     return np.asarray(classes, dtype=labels.dtype), codes.astype(np.int64)
 
 
-def positive_class(classes: NDArray[Any], pos_label: Any = None) -> int:
-    """Find the positive class. Only 0/1, -1/1 and booleans go unnamed."""
+def _refuse_unknown(labels: list[Any]) -> None:
+    if labels:
+        raise InputError(
+            f"The labels include {preview(map(repr, labels))}, which would count as a diagnosis "
+            "or as healthy. Drop those rows, or if it is a real class, rename it."
+        )
+
+
+def positive_class(classes: NDArray[Any], pos_label: Any = None, y: Codes | None = None) -> int:
+    """Find the positive class. Only 0/1, -1/1 and booleans go unnamed.
+
+    All other classes count as negative. Give `y` if only some of them are true labels.
+    """
     listed = classes.tolist()
     if pos_label is None and listed in ([0, 1], [-1, 1]):
         return 1
@@ -274,6 +288,8 @@ def positive_class(classes: NDArray[Any], pos_label: Any = None) -> int:
             f"The positive class {pos_label!r} is not among the classes, which are "
             f"{preview(map(repr, listed))}."
         )
+    uncertain = [k for k, c in enumerate(listed) if means_uncertain(c) and c != pos_label]
+    _refuse_unknown([listed[k] for k in uncertain if y is None or k in y])
     return int(listed.index(pos_label))
 
 

@@ -20,8 +20,8 @@ from fairreg.data.groups import (
     encode_attributes,
     encode_patients,
 )
-from fairreg.data.identifiers import without_ids
-from fairreg.data.inputs import Inputs, as_inputs
+from fairreg.data.identifiers import patient_column, without_ids
+from fairreg.data.inputs import Inputs, as_inputs, check_not_a_manifest
 from fairreg.data.targets import Target, read_target
 from fairreg.errors import InputError
 
@@ -99,6 +99,11 @@ def check_rows(
     attributes = (
         None if sensitive_features is None else encode_attributes(sensitive_features, n_rows)
     )
+    if inputs.kind == "table":
+        check_not_a_manifest(inputs.rows, codes)
+        traits = () if attributes is None else attributes.codes.T
+        if patients is None and (name := patient_column(inputs.rows, traits)) is not None:
+            patients = inputs.rows[name]
     ids = encode_patients(patients, n_rows)
     if inputs.kind == "table":
         table, dropped = without_ids(inputs.rows, None if patients is None else ids)

@@ -251,7 +251,7 @@ class SingleLabel(Target):
     ) -> list[Question]:
         """Each class against the rest; of two, or given `pos_label`, the positive one alone."""
         if pos_label is not None:
-            asked = [positive_class(self.classes, pos_label)]
+            asked = [positive_class(self.classes, pos_label, y)]
         else:
             asked = [1] if self.n_outputs == 2 else list(range(self.n_outputs))
         questions = []

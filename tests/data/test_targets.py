@@ -47,3 +47,15 @@ def test_a_method_is_offered_only_the_kinds_that_it_declares():
         X, labels, sensitive_features=S, methods=["fair-probe", Other()], seeds=1
     )
     assert study.notes == ["Other is left out: it takes survival targets, and y is single-label."]
+
+
+@pytest.mark.parametrize("word", ["unknown", "Pending", "indeterminate"])
+def test_a_label_that_nobody_knows_is_not_taken_for_healthy(word):
+    y, scores = ["ill", "well", word] * 20, np.linspace(0, 1, 60)
+    with pytest.raises(fairreg.InputError, match=f"include '{word}'"):
+        fairreg.audit(y, scores, sensitive_features=[0, 1] * 30, pos_label="ill")
+
+
+def test_an_indeterminate_result_may_be_one_class_among_several():
+    target, _ = read_target(["benign", "indeterminate", "malignant"])
+    assert target.shape == (1, 3)

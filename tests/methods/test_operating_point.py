@@ -75,3 +75,14 @@ def test_a_fit_refuses_a_column_in_another_order(argument):
     given[argument] = given[argument].sort_values(ascending=False)
     with pytest.raises(InputError, match=f"{argument} .*not in the same order"):
         ERMClassifier().fit(pd.DataFrame(X), **given)
+
+
+def test_a_column_of_patient_ids_keeps_their_rows_out_of_the_threshold():
+    X, y = cohort(200, 0.2)
+    table = pd.DataFrame(X.repeat(3, axis=0)).add_prefix("x")
+    table += np.random.default_rng(0).normal(0, 0.01, table.shape)
+    table["patient_id"] = np.arange(1000, 1200).repeat(3)
+    found = ERMClassifier(**QUICK).fit(table, y.repeat(3))
+    named = ERMClassifier(**QUICK).fit(table, y.repeat(3), patients=table.patient_id)
+    by_rows = ERMClassifier(**QUICK).fit(table, y.repeat(3), patients=range(600))
+    assert found.threshold_ == named.threshold_ != by_rows.threshold_
