@@ -2,12 +2,15 @@
 
 import sys
 import warnings
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import fairreg
+from fairreg._utils.permissions import as_private_as
 from fairreg.cli import audit, compare, demo, manage, models, prediction, repair
 from fairreg.cli.command import Command
 from fairreg.cli.output import say
@@ -19,13 +22,25 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _private(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command write nothing that is more readable than the files that it is given."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        paths = {name: value for name, value in arguments.items() if isinstance(value, Path)}
+        destination = paths.pop("out", Path())
+        with as_private_as(paths.values(), destination):
+            command(**arguments)
+
+    return run
+
+
 app.command("list", cls=Command)(manage.list_entries)
 app.command(cls=Command)(demo.demo)
-app.command(cls=Command)(compare.compare)
-app.command(cls=Command)(audit.audit)
-app.command(cls=Command)(repair.repair)
-app.command(cls=Command)(models.fit)
-app.command(cls=Command)(prediction.predict)
+for _command in (compare.compare, audit.audit, repair.repair, models.fit, prediction.predict):
+    app.command(cls=Command)(_private(_command))
 app.command(cls=Command)(manage.cache)
 
 

@@ -1,31 +1,17 @@
-"""What every command does: refuse contradictory flags, and keep its outputs private."""
+"""A command that refuses contradictory flags."""
 
 import copy
-from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-from fairreg._utils.permissions import as_private_as
 from fairreg.errors import InputError
 
 
 class Command(TyperCommand):
-    """The class of each of fairreg's commands."""
-
-    def invoke(self, ctx: Any) -> Any:
-        """Write nothing that is more readable than the files that were given."""
-        paths = {
-            param.name: Path(ctx.params[param.name])
-            for param in self.params
-            if param.type.name == "path" and ctx.params.get(param.name)
-        }
-        destination = paths.pop("out", Path())
-        with as_private_as(paths.values(), destination):
-            return super().invoke(ctx)
+    """Typer keeps the last value of a repeated flag, and says nothing."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Typer keeps the last value of a repeated flag, and says nothing."""
         # The same parser runs first with every option repeatable, which shows all the values.
         repeatable = copy.copy(self)
         repeatable.params = [copy.copy(param) for param in self.params]

@@ -8,12 +8,12 @@ from fairreg import InputError, Needs
 from fairreg.data.targets import read_target
 from samples import table
 
-target, y = read_target(["well", "ill", "unsure", "ill"])
+target, y = read_target(["well", "ill", "other", "ill"])
 
 
 def test_labels_go_there_and_back():
     assert y.tolist() == [2, 0, 1, 0]
-    assert target.decode(target.encode(["unsure", "well"], "y")).tolist() == ["unsure", "well"]
+    assert target.decode(target.encode(["other", "well"], "y")).tolist() == ["other", "well"]
     with pytest.raises(InputError, match="lacks: dead"):
         target.encode(["dead"], "validation's y")
 
@@ -29,7 +29,7 @@ def test_the_loss_is_cross_entropy_and_an_unknown_label_has_no_say():
 
 def test_each_class_is_a_question_unless_one_is_named():
     asked = target.questions(y, scores=np.eye(3)[y], decisions=np.zeros(4, int))
-    assert [question.label for question in asked] == ["ill", "unsure", "well"]
+    assert [question.label for question in asked] == ["ill", "other", "well"]
     assert all((question.scores == question.truth).all() for question in asked)
     assert [question.decided.all() for question in asked] == [True, False, False]
     (named,) = target.questions(y, "well")
