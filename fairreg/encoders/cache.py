@@ -3,11 +3,11 @@
 SQLite's transactions keep the file whole when a fit is killed, or when several write at once.
 """
 
+import atexit
 import contextlib
 import hashlib
 import os
 import sqlite3
-import tempfile
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import platformdirs
 
+from fairreg._utils.files import staging_folder
 from fairreg.errors import FairregWarning
 
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -31,10 +32,10 @@ def cache_files() -> list[Path]:
 
 
 class Overflow:
-    """A temporary folder for what the cache cannot take. It goes when its maker exits."""
+    """A temporary folder for what the cache cannot take. It goes when its maker has ended."""
 
     folder: Path | None = None  # A study's workers are given their parent's.
-    _owned: "tempfile.TemporaryDirectory[str] | None" = None
+    _until_exit = contextlib.ExitStack()
     without_locks = read_only = False
 
     @classmethod
@@ -46,8 +47,8 @@ class Overflow:
     @classmethod
     def make(cls) -> Path:
         if cls.folder is None or not cls.folder.is_dir():
-            cls._owned = tempfile.TemporaryDirectory(prefix="fairreg-", ignore_cleanup_errors=True)
-            cls.folder = Path(cls._owned.name)
+            cls.folder = cls._until_exit.enter_context(staging_folder(None))
+            atexit.register(cls._until_exit.close)
         return cls.folder
 
 
@@ -120,6 +121,7 @@ def _read(path: Path, keys: Sequence[bytes]) -> dict[int, bytes]:
 def _write(path: Path, entries: Sequence[tuple[bytes, bytes]]) -> None:
     # The features derive from patient data, so only their owner may read them.
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.touch(mode=0o600)  # SQLite gives its journal the same mode.
     with _connect(path) as database, database:
         rows = [(key, value, zlib.crc32(key + value)) for key, value in entries]
         database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)

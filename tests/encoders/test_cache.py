@@ -129,6 +129,25 @@ def test_a_full_disk_warns_and_corrupts_nothing(many):
     assert features(many[0]) == many[1]
 
 
+def test_only_its_owner_reads_the_cache_in_a_folder_that_all_can_read(empty_cache):
+    empty_cache.mkdir(mode=0o755)
+    mask = os.umask(0)
+    try:
+        features(images(4)[0])
+    finally:
+        os.umask(mask)
+    assert [file.stat().st_mode & 0o777 for file in empty_cache.iterdir()] == [0o600]
+
+
+def test_features_that_a_killed_process_left_outside_the_cache_are_cleared(tmp_path):
+    make = "import os; from fairreg.encoders.cache import Overflow; Overflow.make()\n"
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    subprocess.run(command(make + "os.kill(os.getpid(), 9)"), env=environment)
+    assert len(list(tmp_path.iterdir())) == 1
+    subprocess.run(command(make), env=environment, check=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_read_only_cache_is_still_read(monkeypatch):
     X, user = images(300)[0], os.geteuid()
     expected = pytest.approx(features(X), abs=1e-5)
