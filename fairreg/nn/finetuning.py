@@ -1,10 +1,12 @@
 """A pretrained network in training: its blocks, and which of them train."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 
 from fairreg.nn.pooling import SlicePooling
@@ -15,13 +17,20 @@ OUTPUT_PROJECTION = "proj"
 
 
 class FineTuned(Accelerated):
-    """A pretrained network that trains whole, or from the start of its `last_blocks` on."""
+    """A pretrained network that trains whole, or from the start of its `last_blocks` on.
 
-    def __init__(self, network: nn.Module, last_blocks: int | None = None) -> None:
+    `calls` is the order in which its layers run, from `recording_calls`. Without it, they are
+    taken in the order that the network lists them.
+    """
+
+    def __init__(
+        self, network: nn.Module, last_blocks: int | None = None, calls: Sequence[nn.Module] = ()
+    ) -> None:
         super().__init__(network)
+        self._calls = list(calls)
         self._fixed: list[nn.Module] = []
         if last_blocks is not None:
-            layers = _layers_in_blocks(network)
+            layers = _layers_in_blocks(network, calls)
             n_fixed = max(1, len(layers) - last_blocks)
             for parameter in chain(*_parameters(layers)[:n_fixed]):
                 parameter.requires_grad_(False)
@@ -41,19 +50,30 @@ def heights(parts: Iterable[nn.Module | Tensor]) -> dict[Tensor, float]:
     modules = (m for part in parts if isinstance(part, nn.Module) for m in part.modules())
     found: dict[Tensor, float] = {}
     for backbone in (module for module in modules if isinstance(module, FineTuned)):
-        blocks = in_blocks(backbone.network)
+        blocks = in_blocks(backbone.network, backbone._calls)
         for position, block in enumerate(blocks):
             found |= dict.fromkeys(block, position / max(1, len(blocks) - 1))
     return found
 
 
-def in_blocks(network: nn.Module) -> list[list[Tensor]]:
-    """The parameters of the stem, and then of each block, in the order that the network lists them.
+@contextlib.contextmanager
+def recording_calls(network: nn.Module) -> Iterator[list[nn.Module]]:
+    """Collect the network's layers as they run."""
+    calls: list[nn.Module] = []
+    with contextlib.ExitStack() as hooks:
+        for layer in network.modules():
+            if not isinstance(layer, torch.jit.ScriptModule):  # Those take no hooks.
+                hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: calls.append(m)))
+        yield calls
+
+
+def in_blocks(network: nn.Module, calls: Sequence[nn.Module] = ()) -> list[list[Tensor]]:
+    """The parameters of the stem, and then of each block.
 
     A block is one of the repeated units, such as a residual block. Layers between blocks go with
     the one before. In a network that repeats nothing, each layer with a weight matrix is a block.
     """
-    return _parameters(_layers_in_blocks(network))
+    return _parameters(_layers_in_blocks(network, calls))
 
 
 def _parameters(layers_in_blocks: list[list[nn.Module]]) -> list[list[Tensor]]:
@@ -67,19 +87,28 @@ def _parameters(layers_in_blocks: list[list[nn.Module]]) -> list[list[Tensor]]:
     return blocks
 
 
-def _layers_in_blocks(network: nn.Module) -> list[list[nn.Module]]:
+def _layers_in_blocks(network: nn.Module, calls: Sequence[nn.Module]) -> list[list[nn.Module]]:
     """A volume's pooling is new, and so belongs to no block."""
     repeated = set(_repeated_units(network))
     new = {
         m for pool in network.modules() if isinstance(pool, SlicePooling) for m in pool.modules()
     }
     blocks: list[list[nn.Module]] = [[]]
-    for layer in (layer for layer in network.modules() if layer not in new):
+    for layer in (layer for layer in _in_order(network, calls) if layer not in new):
         has_matrix = any(parameter.ndim > 1 for parameter in layer.parameters(recurse=False))
         if layer in repeated if repeated else has_matrix:
             blocks.append([])
         blocks[-1].append(layer)
     return blocks
+
+
+def _in_order(network: nn.Module, calls: Sequence[nn.Module]) -> list[nn.Module]:
+    """The layers by their first call. One that is never called stays behind the one before it."""
+    times = {layer: time for time, layer in enumerate(dict.fromkeys(calls))}
+    time = 0
+    for layer in network.modules():
+        time = times.setdefault(layer, time)
+    return sorted(network.modules(), key=times.__getitem__)
 
 
 def _repeated_units(module: nn.Module) -> Iterator[nn.Module]:

@@ -1,18 +1,22 @@
 """What a method knows about the problem when it builds its model."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import nn
 
+from fairreg.data.identifiers import FEWEST_PATIENTS_OF_A_CATEGORY
+from fairreg.data.rows import Rows
 from fairreg.data.targets import KINDS, Target
 from fairreg.encoders.base import Encoder, describe_encoder
+from fairreg.encoders.probe import probe
 from fairreg.encoders.vision_language import VisionLanguageEncoder
 from fairreg.errors import InputError, PluginError, unknown_name
 from fairreg.needs import MULTI_LABEL, SINGLE_LABEL
-from fairreg.nn.finetuning import FineTuned
+from fairreg.nn.finetuning import FineTuned, recording_calls
 from fairreg.nn.layers import Features, Standardise, default_dropout, mlp
 from fairreg.nn.runtime import Accelerated
 
@@ -31,6 +35,8 @@ class Task:
         The combinations of values in the training rows; unknown counts as a value.
     cell_counts : list of list of int
         Training rows by group and class. With several findings, each has its two classes in turn.
+        Only ``trainer.task`` has them exactly. In `build` and in a fitted model, a group of under
+        five patients has zeros, and its rows count in the largest group.
     kind : {"table", "images", "volumes"}
         The inputs.
     columns : list of str or None
@@ -174,8 +180,26 @@ class Task:
                 f"{type(self.source).__name__}.module() must set its output width as module.dim."
             )
         if self.finetuning:
-            return Features(FineTuned(module, self.last_blocks), dim=dim)
+            return Features(FineTuned(module, self.last_blocks, self._calls(module)), dim=dim)
         return Features(Accelerated(module), dim=dim)
+
+    def _calls(self, module: nn.Module) -> list[nn.Module]:
+        """The order of a network's layers, since many list them by kind and not by depth."""
+        if self.last_blocks is None or self.row_form is None:
+            return []
+        with recording_calls(module.eval()) as calls:
+            ran = probe(self.source, lambda x: [module(x)], self.row_form) is not None
+        return calls if ran else []
+
+    def without_lone_diagnoses(self, rows: Rows) -> "Task":
+        """The task as a model keeps it: tiny groups' cells are counted in the largest group's."""
+        by_group = pd.Series(rows.patients).groupby(rows.groups().codes).nunique()
+        patients = by_group.reindex(range(self.n_groups), fill_value=0).to_numpy()
+        counts, tiny = np.array(self.cell_counts), patients < FEWEST_PATIENTS_OF_A_CATEGORY
+        moved = counts[tiny].sum(0)
+        counts[tiny] = 0
+        counts[patients.argmax()] += moved
+        return replace(self, cell_counts=counts.tolist())
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the encoder, ready for JSON."""
