@@ -139,7 +139,7 @@ def main() -> None:
         .eval()
         .requires_grad_(False)
     )
-    encoder = fairreg.CLIPEncoder(clip)
+    encoder = fairreg.CLIPEncoder(clip, stretch=False)
     count = BATCH if DEVICE.type == "cpu" else 32 * BATCH
     y, S = labels(count)
     with jpeg_files(count) as paths:

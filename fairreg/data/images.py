@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from fairreg.data.containers import unwrap
 from fairreg.data.dicom import decode_dicom, has_display_range, is_dicom, read_dicom
@@ -129,9 +129,25 @@ def _opened(source: Any) -> Iterator[Image.Image]:
         return
     with Image.open(source) as image:
         _check_size(image.height, image.width)
-        if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-            raise ValueError("it holds several pages. Save the one to classify as its own file.")
+        # A phone's JPEG may hold previews of its picture.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            raise ValueError(
+                "it holds several pages or frames. Save the one to classify as its own file."
+            )
+        if image.format == "TIFF":
+            _check_samples(image)
         yield image
+
+
+def _check_samples(tiff: Any) -> None:
+    """Microscopes write their channels where a TIFF file has its alpha, or beyond."""
+    bands, n_samples = tiff.getbands(), tiff.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+    if n_samples > len(bands):
+        raise ValueError(_lost_channels(n_samples))
+    if "A" in bands:
+        with Image.open(tiff.filename) as copy:  # Decoding discards what says the file's depth.
+            if not _is_opaque(np.asarray(copy.getchannel("A"))):
+                raise ValueError(_lost_channels(n_samples))
 
 
 def _from_pil(image: Image.Image) -> NDArray[Any]:
@@ -172,12 +188,29 @@ def _channels_last(pixels: NDArray[Any]) -> NDArray[Any]:
         pixels = pixels[:, :, None]
     elif pixels.ndim == 3 and pixels.shape[2] not in (1, 3) and pixels.shape[0] in (1, 3, 4):
         pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
-        raise ValueError(f"an image has height, width and 1, 3 or 4 channels, not {pixels.shape}.")
+    if pixels.ndim != 3 or not pixels.size:
+        raise ValueError(f"an image has height, width and 1 or 3 channels, not {pixels.shape}.")
+    if pixels.shape[2] not in (1, 3, 4):
+        raise ValueError(_lost_channels(min(pixels.shape[::2])))
+    if pixels.shape[2] == 4 and not _is_opaque(pixels[:, :, 3]):
+        raise ValueError(_lost_channels(4))
     _check_size(*pixels.shape[:2])
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise ValueError("it holds NaN or infinite values.")
     return pixels[:, :, :3]
+
+
+def _is_opaque(channel: NDArray[Any]) -> bool:
+    return bool(channel.flat[0] in (1, 2**8 - 1, 2**16 - 1) and (channel == channel.flat[0]).all())
+
+
+def _lost_channels(n_channels: int) -> str:
+    return (
+        f"it has {n_channels} channels, and an image has 1 or 3. If the last is alpha, drop it. If "
+        "all are measurements, pass arrays shaped (channels, height, width) with "
+        f"encoder=fairreg.VolumeEncoder(slices={n_channels}, pooling='attention'), or float arrays "
+        "to a network of your own in fairreg.ModuleEncoder."
+    )
 
 
 def _check_size(height: int, width: int) -> None:

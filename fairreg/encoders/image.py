@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from fairreg.data.images import read_image, read_stored
 from fairreg.encoders import depth
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.pixels import AUGMENTATIONS, to_square
 from fairreg.encoders.volume import VolumeEncoder
-from fairreg.errors import unknown_name
+from fairreg.errors import InputError, unknown_name
 from fairreg.needs import Needs
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -21,19 +22,20 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
 class ImageEncoder(Encoder):
-    """Decodes, crops, resizes and normalises images. A subclass writes `module`.
+    """Decodes, resizes and normalises images. A subclass writes `module`.
 
     Attributes
     ----------
-    augmentation : {"crop", "rotate"}
-        Random resized crops with flips, or rotations of up to half a turn.
-    stretch : bool
-        Squeeze the whole image into the square, instead of keeping its centre.
+    stretch : bool or None
+        By default the whole image keeps its proportions, and is padded to a square. True squeezes
+        it into the square. False is the centre crop, which cuts off the ends of an oblong image.
+    augmentation : {"shrink", "crop", "rotate"} or None
+        See `to_square`. The default is ``"shrink"``, or ``"crop"`` with ``stretch=False``.
     """
 
     takes: ClassVar[str] = "images"
-    augmentation: str = "crop"
-    stretch: bool = False
+    augmentation: str | None = None
+    stretch: bool | None = None
 
     def preprocessing(self, X: Sequence[Any]) -> dict[str, Any]:
         """The ``size``, ``mean`` and ``std`` that the network expects."""
@@ -49,19 +51,29 @@ class ImageEncoder(Encoder):
         return super().accepts_kind(kind) and (kind != "volumes" or reads_its_files)
 
     def prepare(self, X: Sequence[Any]) -> dict[str, Any]:
-        if self.augmentation not in AUGMENTATIONS:
-            raise unknown_name("augmentation", self.augmentation, AUGMENTATIONS)
+        if self.stretch not in (None, True, False):
+            raise InputError(f"stretch must be True, False or None, not {self.stretch!r}.")
+        stretch = None if self.stretch is None else bool(self.stretch)
+        augmentation = self.augmentation or ("crop" if stretch is False else "shrink")
+        if augmentation not in AUGMENTATIONS:
+            raise unknown_name("augmentation", augmentation, AUGMENTATIONS)
         return {
             **self.preprocessing(X),
             **depth.learn(X),
-            "augmentation": self.augmentation,
-            "stretch": self.stretch,
+            "augmentation": augmentation,
+            "stretch": stretch,
         }
 
     def transform(self, rows: Sequence[Any], augment: bool) -> Tensor:
         batch = torch.stack([self.unit_square(row, augment) for row in rows])
         mean, std = (torch.tensor(self.state[key]).view(3, 1, 1) for key in ("mean", "std"))
-        return batch.sub_(mean).div_(std)
+        batch, margin = batch.sub_(mean).div_(std), self.state["size"] - self._side
+        return F.pad(batch, (0, margin, 0, margin)) if margin else batch
+
+    @property
+    def _side(self) -> int:
+        """The side of the image, without any ``margin`` that the network does not look at."""
+        return int(self.state["size"] - self.state.get("margin", 0))
 
     def check_inputs(self, rows: Sequence[Any]) -> None:
         depth.check(rows, self.state)
@@ -80,11 +92,11 @@ class ImageEncoder(Encoder):
         return pixels, black, white
 
     def unit_square(self, row: Any, augment: bool) -> Tensor:
-        """One image as (3, size, size), with black at 0 and white at 1. Nothing is clipped."""
+        """One image as (3, side, side), with black at 0 and white at 1. Nothing is clipped."""
         state, (pixels, black, white) = self.state, self.read_pixels(row)
         augmentation = state["augmentation"] if augment else None
         image = to_square(
-            pixels, state["size"], stretch=state["stretch"], augmentation=augmentation
+            pixels, self._side, stretch=state["stretch"], augmentation=augmentation, black=black
         )
         scaled: Tensor = (image - black) / (white - black) if black else image / white
         return scaled

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-AUGMENTATIONS = ("crop", "rotate")
-# A crop of at least half the area seldom loses a finding.
+AUGMENTATIONS = ("shrink", "crop", "rotate")
+# Each side keeps at least this share of its length.
+SHRINK_TO = 0.8
 CROP_AREA = (0.5, 1.0)
 CROP_ASPECT = (3 / 4, 4 / 3)
 # Up to half a turn, as in FCRO.
@@ -17,7 +18,12 @@ ROTATION_DEGREES = (0, 180)
 
 
 def to_square(
-    pixels: NDArray[Any], size: int, *, stretch: bool, augmentation: str | None
+    pixels: NDArray[Any],
+    size: int,
+    *,
+    stretch: bool | None = None,
+    augmentation: str | None = None,
+    black: float = 0.0,
 ) -> Tensor:
     """Return (3, size, size) floats on the scale of `pixels`.
 
@@ -25,18 +31,31 @@ def to_square(
     ----------
     pixels : array of shape (rows, columns, 1 or 3)
     size : int
-    stretch : bool
-        Squeeze the whole image into the square, instead of keeping its centre.
-    augmentation : {"crop", "rotate", None}
-        A random resized crop with a random flip, or a random rotation.
+    stretch : bool, optional
+        By default the whole image keeps its proportions, and is padded to a square. True squeezes
+        it into the square, and False keeps only its centre.
+    augmentation : {"shrink", "crop", "rotate"}, optional
+        Shrink, move and flip the whole image at random; take a random resized crop and flip it;
+        or rotate the square.
+    black : float
+        The value that pads the image.
     """
     if augmentation == "crop":
-        image = _random_crop(_as_batch(pixels), size).float()
-    else:
-        image = _as_batch(pixels if stretch else _centre_crop(pixels))
-        if image.shape[2:] != (size, size):
-            image = F.interpolate(image, (size, size), mode="bicubic", antialias=True)
-        image = image.float()
+        return _random_crop(_as_batch(pixels), size)[0].float().expand(3, -1, -1)
+    image = _as_batch(_centre_crop(pixels) if stretch is False else pixels)
+    sides = np.array(image.shape[2:] if stretch is None else (1, 1))
+    sides, place = size * sides / sides.max(), np.full(2, 0.5)
+    if augmentation == "shrink":
+        sides = sides * torch.empty(2).uniform_(SHRINK_TO, 1).numpy()
+        place = torch.rand(2).numpy()
+        image = image.flip(3) if torch.rand(()) < 0.5 else image
+    height, width = sides.round().clip(1).astype(int).tolist()
+    if image.shape[2:] != (height, width):
+        image = F.interpolate(image, (height, width), mode="bicubic", antialias=True)
+    image = image.float()
+    if (height, width) != (size, size):
+        top, left = (place * [size - height, size - width]).round().astype(int).tolist()
+        image = F.pad(image, (left, size - width - left, top, size - height - top), value=black)
     if augmentation == "rotate":
         image = _random_rotation(image)
     return image[0].expand(3, -1, -1)

@@ -88,6 +88,8 @@ def _shapes_to_try(form: Form) -> Iterator[Form]:
         sides = iter(SIDES)
         resized = [next(sides) if length > 4 else length for length in shape]
         yield {**form, "shape": resized if "dtype" in form else [*SIDES, 3]}
+        if 4 in shape:  # An encoder of RGB images takes a fourth channel only if it is opaque.
+            yield {**form, "shape": resized, "alpha_axis": shape.index(4)}
     yield form
 
 
@@ -103,6 +105,8 @@ def _made_up(form: Form, ranges: Ranges) -> Iterator[Any]:
         return
     dtype = np.dtype(form.get("dtype", "uint8"))
     arrays = [_pattern(form["shape"], dtype, ranges, rng) for _ in range(N_ROWS)]
+    for array in arrays if "alpha_axis" in form else ():
+        np.moveaxis(array, form["alpha_axis"], 0)[3] = 1
     if "dtype" in form:
         yield arrays if form["type"] == "array" else list(map(torch.from_numpy, arrays))
         return

@@ -19,11 +19,15 @@ class VisionLanguageEncoder(ImageEncoder):
         raise NotImplementedError
 
     def tokenize(self, texts: Sequence[str]) -> Tensor:
-        """Token ids, one row for each text."""
+        """Token ids, one row for each text. A text must fit the tower; see `split_texts`."""
         raise NotImplementedError
 
+    def split_texts(self, texts: Sequence[str]) -> list[list[str]]:
+        """Each text as consecutive passages that fit the text tower."""
+        return [[text] for text in texts]
+
     def embed_text(self, texts: Sequence[str]) -> Tensor:
-        """Frozen text features, one row for each text."""
+        """Frozen text features, one row for each text. A long one has its passages' mean."""
         raise NotImplementedError
 
     def text_module(self) -> nn.Module:

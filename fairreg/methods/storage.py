@@ -17,6 +17,7 @@ from fairreg import registry
 from fairreg._utils.files import atomic_path
 from fairreg.data import model_file
 from fairreg.encoders.base import Encoder, describe_encoder, make_encoder, resolve_encoder
+from fairreg.encoders.image import ImageEncoder
 from fairreg.encoders.probe import agree, probe
 from fairreg.encoders.volume import VolumeEncoder
 from fairreg.encoders.wrapped import ModuleEncoder
@@ -25,6 +26,7 @@ from fairreg.methods import protocol
 from fairreg.methods.on_features import OnFeatures
 from fairreg.nn.runtime import seeded
 from fairreg.training.fitting import Fitted
+from fairreg.training.operating_point import MOST_PROBABLE
 from fairreg.training.recipe import Recipe
 from fairreg.training.task import Task
 
@@ -90,6 +92,7 @@ def _describe(method: "Debiaser", embed_backbone: bool) -> tuple[dict[str, Any],
         "classes_dtype": method.classes_.dtype.str,
         "recipe": asdict(method.recipe_),
         "threshold": method.threshold_,
+        "threshold_origin": method.threshold_origin_,
         "history": method.history_.to_dict("records"),
     }
     return record, tensors
@@ -141,6 +144,8 @@ def _restore(
     own = None if given is None else resolve_encoder(given, record["task"]["kind"], needs)
     encoder = _restore_encoder(described, _unprefixed("backbone.", tensors), own)
     argument = given or described["argument"] or encoder
+    if given is None and isinstance(encoder, ImageEncoder) and _cropped_unasked(encoder):
+        argument, encoder.stretch = encoder, False
     method: Debiaser = registry.create(
         record["method"], **_tuples(record["params"]), encoder=argument
     )
@@ -154,8 +159,22 @@ def _restore(
     recipe = Recipe(**_tuples(record["recipe"]))
     threshold = record["threshold"]
     threshold = np.array(threshold) if isinstance(threshold, list) else threshold
-    fitted = Fitted(model.eval(), task, recipe, threshold, record["history"])
+    origin = record.get("threshold_origin") or _unrecorded_origin(record["params"]["threshold"])
+    fitted = Fitted(model.eval(), task, recipe, threshold, record["history"], origin)
     return method._adopt(fitted, np.array(task.classes, dtype=record["classes_dtype"]))
+
+
+def _cropped_unasked(encoder: ImageEncoder) -> bool:
+    """Whether it was fitted when the centre crop was the default, and has a setting for that."""
+    cropped = encoder.state.get("stretch") is False and "fill" not in encoder.state
+    return cropped and encoder.get_params(deep=False).get("stretch", False) is None
+
+
+def _unrecorded_origin(threshold: Any) -> str:
+    """Such a file does not say which rows its rule was applied to."""
+    if threshold is None:
+        return MOST_PROBABLE
+    return f"set by threshold={threshold!r} when the model was fitted"
 
 
 def _probe(model: nn.Module, task: Task) -> list[Any] | None:
@@ -190,14 +209,15 @@ def _check_probe(record: dict[str, Any], model: nn.Module, task: Task, *, given:
                 stacklevel=5,
             )
     elif not agree(_probe(model, task), expected):
-        problem = (
-            f"{describe_encoder(task.source)} gives another output on a test input than it did "
-            "when the model was fitted."
+        fix = (
+            "Pass the same network and transform as then."
+            if given
+            else "A plugin or a library has changed. Install the versions of then, or fit again."
         )
-        if given:
-            raise ModelFileError(f"{problem} Pass the same network and transform as then.")
-        advice = "A plugin or a library has changed, and predictions may differ."
-        warnings.warn(f"{problem} {advice}", FairregWarning, stacklevel=5)
+        raise ModelFileError(
+            f"{describe_encoder(task.source)} gives another output on a test input than it did "
+            f"when the model was fitted. {fix}"
+        )
 
 
 def _describe_encoder(encoder: Encoder, argument: object, referenced: bool) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -95,7 +95,7 @@ def fingerprint(subject: _Subject) -> None:
 
 
 class _Plain(Debiaser):
-    pass
+    needs: ClassVar[Needs] = Needs(attributes=False)
 
 
 def saving(subject: _Subject) -> None:

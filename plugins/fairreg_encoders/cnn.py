@@ -22,14 +22,24 @@ class CNNEncoder(ImageEncoder):
         The side that images are resized to; by default the first image's, up to 64.
     channels : sequence of int
         The width of each layer, a multiple of 4.
+    stretch : bool, optional
+        By default the image is padded to a square. True squeezes it, and False keeps its centre.
     """
 
-    def __init__(self, size: int | None = None, channels: Sequence[int] = (16, 32, 64)) -> None:
+    def __init__(
+        self,
+        size: int | None = None,
+        channels: Sequence[int] = (16, 32, 64),
+        *,
+        stretch: bool | None = None,
+    ) -> None:
         self.size = size
         self.channels = channels
+        self.stretch = stretch
 
     def preprocessing(self, X: Sequence[Any]) -> dict[str, Any]:
-        size = self.size or min(LARGEST_DEFAULT_SIZE, *read_image(X[0]).shape[:2])
+        side_kept = min if self.stretch is False else max
+        size = self.size or min(LARGEST_DEFAULT_SIZE, side_kept(read_image(X[0]).shape[:2]))
         return {"size": int(size), "mean": [0.5] * 3, "std": [0.25] * 3}
 
     def module(self) -> nn.Module:

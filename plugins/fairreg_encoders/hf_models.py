@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -25,13 +25,15 @@ class HuggingFaceEncoder(PretrainedEncoder):
                 self.name, dtype=torch.float32, output_loading_info=True
             )
             self.shared["processor"] = transformers.AutoImageProcessor.from_pretrained(self.name)
-        missing = sorted(report["missing_keys"])
-        if missing and all(key.startswith("pooler.") for key in missing):
-            model.pooler = None  # A classifier's checkpoint has none, and ours would be random.
-        elif missing:
-            raise ValueError(f"the checkpoint lacks {len(missing)} tensors, such as {missing[0]}")
         self.shared["config"] = json.loads(model.config.to_json_string(use_diff=False))
         network: nn.Module = _image_tower(model)
+        missing, unused = (
+            _in_image_tower(report[kind], model) for kind in ("missing_keys", "unexpected_keys")
+        )
+        if missing and all(key.startswith("pooler.") for key in missing):
+            # A classifier's checkpoint has none, and ours would be random.
+            model.pooler, missing = None, []
+        self._note_keys(missing, [key for key in unused if not key.endswith(_NOT_FEATURES)])
         return network
 
     def describe(self) -> dict[str, Any]:
@@ -67,10 +69,21 @@ class HuggingFaceEncoder(PretrainedEncoder):
 
 CLASS_TOKENS = ("cls_token", "class_embedding")
 _IRRELEVANT = {"_name_or_path", "id2label", "label2id", "transformers_version"}
+# What only pretraining uses, and tables that older versions of transformers saved.
+_NOT_FEATURES = ("mask_token", "_ids", "_index", "num_batches_tracked", "attn_mask", "inv_freq")
 
 
 def _image_tower(model: Any) -> Any:
     return model.vision_model if hasattr(model, "text_model") else model
+
+
+def _in_image_tower(keys: Iterable[str], model: Any) -> list[str]:
+    """The keys inside the image tower's layers, by their names there. Heads and text are not."""
+    tower = _image_tower(model)
+    parts = {name.partition(".")[0] for name in tower.state_dict()}
+    names = [key.removeprefix(f"{model.base_model_prefix}.") for key in keys]
+    names = [name.removeprefix("vision_model.") for name in names]
+    return [name for name in names if name.partition(".")[0] in parts]
 
 
 class _Pooled(nn.Module):

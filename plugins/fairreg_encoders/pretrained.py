@@ -26,6 +26,7 @@ ALTERNATIVES = (
 )
 # Two runs of one network may differ by this share of the largest feature, through rounding.
 REPEAT_TOLERANCE = 1e-5
+BLACK = (0.0, 0.0, 0.0)
 
 
 class PretrainedEncoder(ImageEncoder):
@@ -37,11 +38,13 @@ class PretrainedEncoder(ImageEncoder):
         The model, on the hub or on disk.
     size : int, optional
         The side that images are resized to; by default the model's own.
-    augmentation : {"crop", "rotate"}
-        Random resized crops with flips, or rotations.
     stretch : bool, optional
-        True squeezes the whole image into the square, and False keeps its centre. By default it
-        is cropped, squeezed or padded, as by the model's own library.
+        By default the whole image is padded to a square, or squeezed if the model's own library
+        does so. True always squeezes it. False is the centre crop that most models were published
+        with, which cuts off the ends of an oblong image.
+    augmentation : {"shrink", "crop", "rotate"}, optional
+        The default is ``"shrink"``, which keeps the whole image, or with ``stretch=False``
+        ``"crop"``.
     normalization : {"own", "imagenet"}
         Whose pixel statistics to use.
     """
@@ -51,14 +54,14 @@ class PretrainedEncoder(ImageEncoder):
         name: str,
         *,
         size: int | None = None,
-        augmentation: str = "crop",
+        augmentation: str | None = None,
         stretch: bool | None = None,
         normalization: str = "own",
     ) -> None:
         self.name = name
         self.size = size
         self.augmentation = augmentation
-        self.stretch = stretch  # type: ignore[assignment]
+        self.stretch = stretch
         self.normalization = normalization
 
     def load(self) -> nn.Module:
@@ -70,7 +73,7 @@ class PretrainedEncoder(ImageEncoder):
 
         It may add ``interpolation``, the name of a Pillow filter; ``stretch``; and ``fill``, the
         RGB colour in 0..1 that pads the whole image to a square. Saved models rely on what an
-        absent key means: bicubic, and the centre.
+        absent key means: bicubic, and no padding unless ``stretch`` is None.
         """
         raise NotImplementedError
 
@@ -87,12 +90,16 @@ class PretrainedEncoder(ImageEncoder):
         """The loaded network, frozen."""
         if "network" not in self.shared:
             # A saved model has a state, and goes on with the network that it was fitted on.
-            if not hasattr(self, "state"):
+            is_new = not hasattr(self, "state")
+            if is_new:
                 self._refuse_mismatch()
             try:
-                self._keep(self.load())
+                network = self.load()
             except Exception as error:  # Each hub client fails in its own way.
                 raise self._cannot_load(first_line(error)) from error
+            if is_new:
+                self._refuse_mismatch()
+            self._keep(network)
         return self.shared["network"]
 
     @property
@@ -116,9 +123,11 @@ class PretrainedEncoder(ImageEncoder):
             self.set_params()  # Forget the empty network that a fine-tuned model was read into.
         state = super().prepare(X)
         if self.stretch is None:
-            state["stretch"] = self.preprocessing(X).get("stretch", False)
+            state["stretch"] = self.preprocessing(X).get("stretch") or None
         else:
             state.pop("fill", None)
+        cropped = state["stretch"] is False
+        state["margin"] = 0 if cropped else state["size"] % _patch_size(self.network)
         return {"dim": self._probe(state), **state}
 
     def export_weights(self) -> Mapping[str, Tensor]:
@@ -144,7 +153,8 @@ class PretrainedEncoder(ImageEncoder):
         cropped_at_random = augment and state["augmentation"] == "crop"
         if cropped_at_random or (interpolation == "bicubic" and fill is None):
             return super().unit_square(row, augment)
-        size, (pixels, black, white) = state["size"], self.read_pixels(row)
+        size, (pixels, black, white) = self._side, self.read_pixels(row)
+        fill = fill or (BLACK if state["stretch"] is None else None)
         image = resize(pixels, size, interpolation, stretch=state["stretch"], whole=bool(fill))
         image = (image - black) / (white - black)
         if fill:
@@ -183,8 +193,24 @@ class PretrainedEncoder(ImageEncoder):
             "and wrap it in fairreg.ModuleEncoder(module, transform)."
         )
 
+    def _note_keys(self, missing: Sequence[str], unused: Sequence[str]) -> None:
+        """Record the network's tensors that `load` left at random, and those that it dropped."""
+        problems = [
+            f"the checkpoint {verb} {len(keys)} tensors {whose}, such as {min(keys)}"
+            for keys, verb, whose in [
+                (missing, "lacks", "of the network"),
+                (unused, "has", "that the network has no place for"),
+            ]
+            if keys
+        ]
+        fix = (
+            "save them under the network's own names and with its config, or build the network "
+            "yourself and wrap it in fairreg.ModuleEncoder"
+        )
+        self.shared["partly_loaded"] = problems and "; ".join([*problems, fix])
+
     def _refuse_mismatch(self) -> None:
-        if reason := self.mismatch():
+        if reason := self.shared.get("partly_loaded") or self.mismatch():
             raise self._cannot_load(reason)
 
     def _cannot_load(self, reason: str) -> WeightsError:
@@ -194,6 +220,13 @@ class PretrainedEncoder(ImageEncoder):
         self.shared["network"] = network.eval().requires_grad_(False)
 
 
+def _patch_size(network: nn.Module) -> int:
+    """A network that cuts images into patches never sees the rows and columns left over."""
+    stem = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
+    return max(stem.stride) if stem is not None and stem.kernel_size == stem.stride else 1
+
+
 def first_line(error: Exception) -> str:
     """The start of a library's error, to quote in one of ours."""
-    return str(error).strip().partition("\n")[0][:300]
+    first, *rest = [line.strip() for line in str(error).strip().split("\n")]
+    return " ".join([first, *rest[:1]] if first.endswith(":") else [first])[:300]

@@ -1,10 +1,14 @@
 """Any timm model as an encoder."""
 
+import contextlib
 import copy
 import json
+import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import timm
 import torch
@@ -18,13 +22,22 @@ from fairreg_encoders.resizing import warn_unless_square
 
 # The entries of a pretrained config that timm passes on to the architecture.
 STRUCTURAL = ("input_size", "fixed_input_size", "tag")
+# The names of classifier heads, which an encoder does without.
+HEAD = re.compile(r"\w*(head|classif|aux|logits|last_linear)|fc\.", re.IGNORECASE)
 
 
 class TimmEncoder(PretrainedEncoder):
     """``timm:resnet18.a1_in1k``, ``timm:hf-hub:REPO`` or ``timm:FOLDER``."""
 
     def load(self) -> nn.Module:
-        return timm.create_model(self._full_name(), pretrained=True, num_classes=0)
+        name = self._full_name()
+        with _recording_loads() as loads:
+            network = timm.create_model(name, pretrained=True, num_classes=0)
+        # A few of timm's own weights are published without a layer, or with a spare one.
+        if timm.models.parse_model_name(name)[0] is not None and network in loads:
+            missing, unexpected = loads[network]
+            self._note_keys(missing, [key for key in unexpected if not HEAD.match(key)])
+        return network
 
     def describe(self) -> dict[str, Any]:
         config = self.network.pretrained_cfg
@@ -97,6 +110,19 @@ class TimmEncoder(PretrainedEncoder):
             "model_args": model_args or {},
             "pretrained_cfg": structure | {"input_size": list(config["input_size"])},
         }
+
+
+@contextlib.contextmanager
+def _recording_loads() -> Iterator[dict[nn.Module, Any]]:
+    """Each network's missing and unexpected keys. Once it drops a head, timm only logs them."""
+    loads, load = {}, nn.Module.load_state_dict
+
+    def record(network: nn.Module, *arguments: Any, **options: Any) -> Any:
+        loads[network] = load(network, *arguments, **options)
+        return loads[network]
+
+    with mock.patch.object(nn.Module, "load_state_dict", record):
+        yield loads
 
 
 def _three_channels(values: tuple[float, ...], n_channels: int) -> list[float]:

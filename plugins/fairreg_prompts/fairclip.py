@@ -1,6 +1,7 @@
 """FairCLIP, from "FairCLIP: Harnessing Fairness in Vision-Language Learning"."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, ClassVar
 
 import torch
@@ -24,7 +25,8 @@ def sinkhorn(scores: Tensor, others: Tensor, blur: float, diameter: float) -> Te
 class FairCLIPClassifier(WrittenPrompts):
     """Fine-tunes both towers on image-text pairs, with like similarities in every group.
 
-    The text is the row's note where ``text=`` gives one, and else its class's prompt.
+    The text is the row's note where ``text=`` gives one, and else its class's prompt. Of a note
+    that is too long for the text tower, each step draws one passage.
 
     Parameters
     ----------
@@ -61,12 +63,18 @@ class FairCLIPClassifier(WrittenPrompts):
         texts = [
             note.strip() or prompts[y] for note, y in zip(notes, trainer.y.tolist(), strict=True)
         ]
-        tokens, text_tower = clip.tokenize(texts).to(trainer.device), clip.text_module()
+        passages, text_tower = clip.split_texts(texts), clip.text_module()
+        tokens = clip.tokenize(list(chain(*passages))).to(trainer.device)
+        counts = torch.tensor(list(map(len, passages)), device=trainer.device)
+        firsts = counts.cumsum(0) - counts
         groups = self._weighted_groups(trainer) if self.strength else []
 
         def similarities(batch: Batch) -> Tensor:
+            rows = firsts[batch.index]
+            if len(tokens) > len(texts):
+                rows = rows + torch.randint(2**31, rows.shape).to(rows) % counts[batch.index]
             # Class prompts repeat, so each distinct text is encoded once.
-            distinct, which = tokens[batch.index].unique(dim=0, return_inverse=True)
+            distinct, which = tokens[rows].unique(dim=0, return_inverse=True)
             text = F.normalize(text_tower(distinct), dim=-1)[which]
             logits: Tensor = model.scale * model.embed(batch.x) @ text.T
             return logits

@@ -205,13 +205,16 @@ def test_load_refuses_another_network_or_transform(tmp_path, name, finetune):
         fairreg.load(tmp_path / "m", encoder=other)
 
 
-def test_load_refuses_another_kind_of_encoder_and_warns_of_a_changed_plugin(tmp_path, plugin):
+def test_load_refuses_another_kind_of_encoder_or_a_changed_plugin(tmp_path, plugin):
     plugin("encoder", fairreg.Spec("counting", Counting))
     ERMClassifier(encoder="counting", epochs=1).fit(X, y).save(tmp_path / "m")
     with pytest.raises(ModelFileError, match="another kind of encoder"):
         fairreg.load(tmp_path / "m", encoder="cnn")
     darker = lambda self, rows, augment: fairreg.ImageEncoder.transform(self, rows, augment) - 1  # noqa: E731
-    with mock.patch.object(Counting, "transform", darker), pytest.warns(match="plugin.*changed"):
+    with (
+        mock.patch.object(Counting, "transform", darker),
+        pytest.raises(ModelFileError, match="plugin.*changed"),
+    ):
         fairreg.load(tmp_path / "m")
 
 

@@ -54,6 +54,8 @@ def test_a_model_comes_back_whole_without_pickle(saved, monkeypatch):
     loaded = fairreg.load(path)
     assert loaded.get_params() == clf.get_params()
     assert loaded.threshold_ == clf.threshold_
+    assert loaded.threshold_origin_ == clf.threshold_origin_
+    assert "held-out" in loaded.threshold_origin_
     assert (loaded.predict(X[X.columns[::-1]]) == clf.predict(X)).all()
     pd.testing.assert_frame_equal(loaded.history_, clf.history_)
 

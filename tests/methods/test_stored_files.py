@@ -43,3 +43,13 @@ def test_a_stored_trial_opens():
     outcome = read_outcome(STORED / "trial.npz")
     assert (outcome.threshold, outcome.test.scores[0, 1]) == pytest.approx((0.4263831, 0.5097187))
     assert (outcome.test.decisions.sum(), len(outcome.test.decisions)) == (30, 75)
+
+
+def test_a_stored_model_gets_its_defaults_as_settings():
+    plain, ruled, cropped = (
+        fairreg.load(STORED / f"{name}.fairreg") for name in ("erm", "sensitivity", "timm-centre")
+    )
+    assert (plain.threshold, plain.threshold_) == (None, None)
+    assert "most probable" in plain.threshold_origin_
+    assert "sensitivity:0.9" in ruled.threshold_origin_
+    assert cropped.encoder.stretch is False

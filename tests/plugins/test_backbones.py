@@ -51,6 +51,11 @@ def assert_same_features(found, expected, tolerance=1e-5):
     assert (found - expected).abs().max() < tolerance * expected.abs().max()
 
 
+def as_published(mode):
+    """The `stretch` that follows a library which resizes in this mode."""
+    return False if mode in ("shortest", "center") else None
+
+
 def features(encoder, picture):
     return encoder.backbone()(encoder.transform([picture], False))
 
@@ -186,7 +191,7 @@ def test_images_are_resized_as_by_open_clip(folder, resize_mode, interpolation):
     )
     model, _, reference = open_clip.create_model_and_transforms(f"local-dir:{name}")
     for source in (name, model):
-        encoder = prepared(fairreg.CLIPEncoder(source))
+        encoder = prepared(fairreg.CLIPEncoder(source, stretch=as_published(resize_mode)))
         for picture in (WIDE, TALL):
             # The library's filter also reaches the pixels beyond the centre square.
             assert_same_pixels(
@@ -327,7 +332,7 @@ def timm_transform(model):
 @pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
 def test_images_are_resized_as_by_timm(folder, crop_mode, interpolation):
     model = save_timm(folder, "test_resnet", crop_mode=crop_mode, interpolation=interpolation)
-    encoder = prepared(fairreg.TimmEncoder(folder))
+    encoder = prepared(fairreg.TimmEncoder(folder, stretch=as_published(crop_mode)))
     for picture in (WIDE, TALL):
         expected = timm_transform(model)(picture)
         assert_same_pixels(encoder, picture, expected, 2 * (crop_mode == "center"))
@@ -466,7 +471,8 @@ def save_hf(folder, model_type, settings, processor="ViT", options=SQUASH):
 )
 def test_the_network_gets_the_pixels_of_its_hugging_face_processor(folder, processor, options):
     _, process = save_hf(folder, "convnext", CONVNEXT, processor, options)
-    encoder, seen = prepared(fairreg.HuggingFaceEncoder(str(folder))), []
+    stretch = as_published("shortest" if "shortest_edge" in options["size"] else "whole")
+    encoder, seen = prepared(fairreg.HuggingFaceEncoder(str(folder), stretch=stretch)), []
     stem = next(m for m in encoder.backbone().modules() if isinstance(m, torch.nn.Conv2d))
     stem.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0]))
     full_scale = process(Image.new("RGB", (32, 32), "white")) - process(Image.new("RGB", (32, 32)))
@@ -548,6 +554,88 @@ def test_a_processor_that_cannot_be_reproduced_is_refused(folder, processor, rea
         prepared(fairreg.HuggingFaceEncoder(str(folder)))
 
 
+# The whole image, and all of the weights
+
+
+def small_encoder(kind, folder, clip_folder):
+    if kind == "hf":
+        save_hf(folder, "dinov2", VIT, "Bit", CENTRE | {"size": {"shortest_edge": 40}})
+        return fairreg.HuggingFaceEncoder(str(folder), size=39)  # 7 pixels fill no patch.
+    if kind == "timm":
+        save_timm(folder, "test_resnet", crop_pct=0.8, interpolation="bilinear")
+        return fairreg.TimmEncoder(str(folder))
+    return fairreg.CLIPEncoder(str(clip_folder)) if kind == "clip" else fairreg.CNNEncoder()
+
+
+@pytest.mark.parametrize("kind", ["timm", "hf", "clip", "cnn"])
+def test_each_edge_of_any_shape_reaches_the_network(folder, clip_folder, kind):
+    encoder = prepared(small_encoder(kind, folder, clip_folder))
+    for picture in map(np.array, (WIDE, TALL, SQUARE)):
+        marked = [picture.copy() for _ in range(4)]
+        for turns, copy_ in enumerate(marked):
+            np.rot90(copy_, turns)[:3] = 255
+        plain, *others = encoder.backbone()(encoder.transform([picture, *marked], False))
+        assert min((other - plain).abs().max() for other in others) > 1e-3 * plain.abs().max()
+
+
+def rewrite_weights(folder, change):
+    (path,) = folder.glob("*.safetensors")
+    weights = change(safetensors.torch.load(path.read_bytes()))
+    safetensors.torch.save_file(weights, path, {"format": "pt"})
+
+
+DAMAGE = {
+    "prefix": lambda weights, key: {f"net.{name}": value for name, value in weights.items()},
+    "missing": lambda weights, key: {name: v for name, v in weights.items() if name != key},
+    "extra": lambda weights, key: weights | {f"{key}_scale": torch.ones(1)},
+    "shape": lambda weights, key: weights | {key: torch.ones(5)},
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [("timm", "bn1.bias"), ("hf", "layernorm.bias"), ("clip", "visual.ln_pre.bias")],
+)
+def test_weights_that_load_in_part_are_refused(folder, kind, key, damage):
+    if kind == "timm":  # With a head to drop, timm does not insist on the other keys.
+        save_timm(folder, "test_resnet", classifier="fc")
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | {"num_classes": 2}))
+    else:
+        save_hf(folder, "vit", VIT) if kind == "hf" else save_clip(folder)
+    rewrite_weights(folder, lambda weights: DAMAGE[damage](weights, key))
+    with pytest.raises(WeightsError, match=key if damage in ("missing", "extra") else None):
+        erm(f"{kind}:{folder}").fit(X, y)
+
+
+def test_a_timm_folder_may_have_any_head(folder):
+    model = save_timm(folder, "test_resnet", classifier="fc")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_classes": 2}))
+    rewrite_weights(folder, lambda weights: weights | {"fc.1.weight": torch.ones(2, 96)})
+    assert fairreg.TimmEncoder(str(folder)).fingerprint == fairreg.checksum(model)
+
+
+@pytest.mark.parametrize("family", ["clip", "vit"])
+def test_a_hugging_face_classifier_gives_its_image_tower(folder, family):
+    config = save_hf(folder, family, *HF_FAMILIES[family][:3])[0].config
+    model = transformers.AutoModelForImageClassification.from_config(config)
+    model.save_pretrained(folder)
+    tower = model.vision_model if family == "clip" else model.vit
+    encoder = prepared(fairreg.HuggingFaceEncoder(str(folder)))
+    assert encoder.fingerprint == fairreg.checksum(tower)
+
+
+def test_a_ready_model_reads_as_far_as_its_text_tower_can(folder):
+    save_text_family(folder, "roberta")
+    for file in folder.glob("tokenizer*"):
+        shutil.copy(file, folder / "text")
+    encoder = fairreg.CLIPEncoder(open_clip.create_model(f"local-dir:{folder}"))
+    assert encoder.split_texts(["a " * 400]) == [["a " * 400]]
+    assert not torch.allclose(*encoder.embed_text(["a " * 400 + "eye", "a " * 401]), 0, 1e-6)
+
+
 # Models that were saved before these settings were recorded
 
 
@@ -561,7 +649,8 @@ def as_first_saved(encoder):
 
 @pytest.mark.parametrize("name", [RESNET, DINO])
 def test_the_default_backbones_keep_their_features(name):
-    encoder = prepared(fairreg.resolve_encoder(name, "images", fairreg.Needs()))
+    encoder = fairreg.resolve_encoder(name, "images", fairreg.Needs())
+    encoder = prepared(encoder.set_params(stretch=False))
     assert encoder.state["mean"] == [0.485, 0.456, 0.406]
     assert encoder.state["std"] == [0.229, 0.224, 0.225]
     assert encoder.state["size"] == 224

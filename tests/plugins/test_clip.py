@@ -78,6 +78,36 @@ def test_methods_run_on_a_hugging_face_text_tower(biomed_like, name):
     assert np.isfinite(fitted(name, biomed_like, **extra).predict_proba(X[:4])).all()
 
 
+LONG = [f"{'the lungs are clear . ' * 40}{last}" for last in ("effusion", "normal")]
+
+
+def test_the_end_of_a_long_note_counts(clip):
+    (passages,) = clip.split_texts(LONG[:1])
+    assert " ".join(passages).split() == LONG[0].split()
+    expected = clip.network.encode_text(clip.tokenize(passages)).mean(0)
+    found = clip.embed_text([*LONG, "肺" * 200])
+    torch.testing.assert_close(found[0], expected, atol=1e-5, rtol=0)
+    assert (found[0] - found[1]).abs().max() > 1e-3
+    with pytest.raises(fairreg.InputError, match="2 of 2 texts overflow"):
+        clip.tokenize(LONG)
+
+
+def test_fairclip_trains_on_the_end_of_a_long_note(clip):
+    method = fairreg.create("fairclip", encoder=clip, strength=0, epochs=2, lr=0.01, random_state=0)
+    first, second = (
+        method.fit(X[:8], [0, 1] * 4, sensitive_features=S[:8], text=[note, "clear"] * 4).embed(X)
+        for note in LONG
+    )
+    assert abs(first - second).max() > 1e-4
+
+
+def test_visual_prompts_on_rotary_positions_are_refused():
+    vision = {"timm_model_name": "eva02_tiny_patch14_224", "timm_pool": "token", "image_size": 224}
+    model = open_clip.CustomTextCLIP(32, vision, TINY_CLIP["text_cfg"])
+    with pytest.raises(fairreg.InputError, match="rotary"):
+        fairreg.VPTClassifier(encoder=fairreg.CLIPEncoder(model)).fit(X[:2], [0, 1])
+
+
 def test_preprocessing_matches_open_clip(clip_folder, clip):
     _, _, reference = open_clip.create_model_and_transforms(f"local-dir:{clip_folder}")
     picture = Image.fromarray(

@@ -5,6 +5,7 @@ import json
 import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from fairreg import (
     mixed_precision,
 )
 from fairreg.nn import Features
-from fairreg_encoders.clip import tokenizer_files
+from fairreg_encoders.clip import passages, tokenizer_files
 from fairreg_encoders.clip.frozen_tower import lightened
 from fairreg_encoders.clip.prompt_tokens import lay_out, lay_out_unmeasured
 from fairreg_encoders.clip.tags import activation_mismatch, warn_about_file
@@ -35,6 +36,8 @@ from fairreg_encoders.pretrained import PretrainedEncoder, first_line
 from fairreg_encoders.resizing import warn_unless_square
 
 CLIP_VOCABULARY = 49408
+LONGEST_CONTEXT = 512
+RESERVED_POSITIONS = 2  # As in RoBERTa.
 
 
 class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
@@ -55,7 +58,7 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         name: Any = "ViT-B-16-quickgelu/openai",
         *,
         tokenizer: Callable[[list[str]], Tensor] | None = None,
-        augmentation: str = "crop",
+        augmentation: str | None = None,
         stretch: bool | None = None,
         normalization: str = "own",
     ) -> None:
@@ -147,13 +150,20 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         return float(self.network.logit_scale.exp())
 
     def tokenize(self, texts: Sequence[str]) -> Tensor:
-        if "tokenizer" not in self.shared:
-            self.shared["tokenizer"] = self.tokenizer or self._find_tokenizer()
-        tokens: Tensor = self.shared["tokenizer"](list(texts))
+        tokens = self._tokenize(texts)
+        if n_long := sum(passages.fill_the_tower(self._tokenize, texts)):
+            raise InputError(
+                f"{n_long} of {len(texts)} texts overflow the text tower's context of "
+                f"{tokens.shape[1]} tokens. Shorten them, or split them with split_texts."
+            )
         return tokens
 
+    def split_texts(self, texts: Sequence[str]) -> list[list[str]]:
+        return passages.split(self._tokenize, texts)
+
     def embed_text(self, texts: Sequence[str]) -> Tensor:
-        distinct, which = self.tokenize(texts).unique(dim=0, return_inverse=True)
+        by_text = self.split_texts(texts)
+        distinct, which = self._tokenize(list(chain(*by_text))).unique(dim=0, return_inverse=True)
         home, device = self.network.logit_scale.device, active_device()
         try:
             with torch.no_grad(), mixed_precision(frozen=True):
@@ -161,20 +171,27 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
                 parts = [encode_tokens(network, part.to(device)) for part in distinct.split(64)]
         finally:
             self.network.to(home)
-        features: Tensor = torch.cat(parts).float().cpu()[which]
-        return features
+        features = torch.cat(parts).float().cpu()[which]
+        return torch.stack([own.mean(0) for own in features.split(list(map(len, by_text)))])
 
     def prompt_tower(
         self, class_names: Sequence[str], n_ctx: int, dim: int, phrase: str = ""
     ) -> PromptTower:
         layout = lay_out_unmeasured if self._is_older_model() else lay_out
-        return TextPrompts(self.network, self.tokenize, class_names, n_ctx, phrase, layout)
+        return TextPrompts(self.network, self._tokenize, class_names, n_ctx, phrase, layout)
 
     def text_module(self) -> nn.Module:
         return Accelerated(TrainableText(self.network))
 
     def prompted_vision(self) -> nn.Module:
         return PromptedVision(self.network.visual, self.state["dim"])
+
+    def _tokenize(self, texts: Sequence[str]) -> Tensor:
+        """Token ids, cut off at the end of the context."""
+        if "tokenizer" not in self.shared:
+            self.shared["tokenizer"] = self.tokenizer or self._find_tokenizer()
+        tokens: Tensor = self.shared["tokenizer"](list(texts))
+        return tokens
 
     def _split_name(self) -> tuple[str, str | None]:
         if Path(self.name).is_dir():
@@ -205,7 +222,10 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
 
     def _tokenizer_of_ready_model(self, text: Any) -> Any:
         if hasattr(text, "config"):
-            return open_clip.tokenizer.HFTokenizer(text.config.name_or_path)
+            # open_clip does not keep the context_length of such a tower's config.
+            positions = getattr(text.config, "max_position_embeddings", LONGEST_CONTEXT)
+            length = min(positions - RESERVED_POSITIONS, LONGEST_CONTEXT)
+            return open_clip.tokenizer.HFTokenizer(text.config.name_or_path, length)
         if text.vocab_size != CLIP_VOCABULARY and not self._is_older_model():
             raise InputError(
                 f"This model has {text.vocab_size} tokens, so its tokenizer is not CLIP's. Pass "

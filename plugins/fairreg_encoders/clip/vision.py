@@ -51,6 +51,11 @@ def _parts(visual: Any) -> tuple[nn.Module, Any, int]:
     if hasattr(visual, "ln_pre") and visual.pool_type == "tok" and visual.attn_pool is None:
         return visual.ln_pre, visual.transformer.resblocks, visual.transformer.width
     trunk: Any = getattr(visual, "trunk", None)
+    if getattr(trunk, "rope", None) is not None:
+        raise InputError(
+            "Visual prompts cannot enter this model's image tower: its rotary position embeddings "
+            "leave no place for more tokens. Use a model such as ViT-B-16, or another method."
+        )
     if hasattr(trunk, "norm_pre") and getattr(trunk, "global_pool", None) == "token":
         return trunk.norm_pre, trunk.blocks, trunk.embed_dim
     raise InputError(
