@@ -14,7 +14,7 @@ class Needs:
     Parameters
     ----------
     attributes : bool
-        It uses sensitive attributes. Without them, it warns and trains without its fairness term.
+        It uses sensitive attributes. Without them, a fit is refused.
     prompts : bool
         It is a prompt learner, so ``encoder="auto"`` means CLIP on images.
     clip : bool

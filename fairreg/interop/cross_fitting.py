@@ -43,13 +43,13 @@ class Learner:
         )  # fmt: skip
         return fitted
 
-    def held_out_scores(self, y: Codes) -> Floats:
+    def held_out_scores(self, y: Codes, weights: Floats | None = None) -> Floats:
         """Each row's score from a copy that was fitted without its patient."""
         scores, rows = np.zeros(len(y)), self.rows
         assert rows.attributes is not None
         for kept, held in splits.folds(rows.strata(), rows.patients, self.n_folds, self.seed):
             attributes = rows.attributes.take(held).to_frame()
-            fitted = self.fit(y, among=kept)
+            fitted = self.fit(y, weights, kept)
             scores[held] = positive_scores(fitted, self._take(held), self.names[1], attributes)
         return scores
 

@@ -2,19 +2,22 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import logit
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Attributes, Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import Rows, check_rows
+from fairreg.data.targets import reaches
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregWarning, InputError
 from fairreg.interop.aif import import_aif360
@@ -22,8 +25,11 @@ from fairreg.interop.cross_fitting import Learner, positive_scores
 from fairreg.methods import protocol
 from fairreg.methods.on_features import FeatureMatrix, has_features, positive_last
 from fairreg.methods.protocol import ATTRIBUTES
+from fairreg.methods.scoring import ClassifierMixin
+from fairreg.metrics.thresholds import AUTO, ThresholdRule
 from fairreg.needs import Needs
 from fairreg.training.fitting import draw_seed
+from fairreg.training.operating_point import MOST_PROBABLE
 
 
 class _Mitigator(ClassifierMixin, BaseEstimator):
@@ -74,13 +80,23 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
         return {f"estimator__{name}": values for name, values in own.items()}
 
     def fit(
-        self, X: Any, y: Any, *, sensitive_features: Any, text: Any = None, patients: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sensitive_features: Any = None,
+        text: Any = None,
+        patients: Any = None,
     ) -> Self:
         """The arguments are those of `Debiaser.fit`. The estimator gets the attributes too."""
+        check_aligned(X=X, y=y, sensitive_features=sensitive_features, text=text, patients=patients)
         rows = check_rows(X, y, sensitive_features, patients=patients, text=text)
         protocol.check_target(self, rows.target)
         if len(rows.classes) != 2:
-            raise InputError("Fairlearn's and AIF360's mitigators take two classes only.")
+            raise InputError(
+                "Only binary classification is supported. Fairlearn's and AIF360's mitigators take "
+                f"two classes only, and y has {len(rows.classes)}."
+            )
         self.classes_, self.target_ = rows.classes, positive_last(rows.target, self.pos_label)
         truth = self.target_.encode(rows.labels, "y")
         attributes = encode_attributes(rows.attributes, len(rows))
@@ -101,6 +117,7 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
         given, seed = protocol.wrapped(self), draw_seed(self.random_state)
         estimator = None if given is None else protocol.seed_all(clone(given), seed)
         if estimator is not None and protocol.encodes_inputs(estimator):
+            protocol.offer(estimator, threshold=None)  # Only its scores are used.
             if estimator.encoder == "auto":
                 estimator.set_params(encoder=self.encoder)
             if self.pos_label is not None:
@@ -119,6 +136,7 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
         return LogisticRegression(C=self.prior_variance / max(1, features.shape[1]), max_iter=500)
 
     def _scores(self, X: Any, sensitive_features: Any) -> Floats:
+        check_aligned(X=X, sensitive_features=sensitive_features)
         inputs = as_inputs(X) if self.features_ is None else self.features_.transform(X)
         if sensitive_features is not None:  # In the form that the estimator was fitted with.
             sensitive_features = encode_attributes(sensitive_features, len(inputs)).to_frame()
@@ -130,15 +148,23 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
         found: Codes = self.groups_.get_indexer(pd.Index(_joint_labels(attributes)))
         return found.clip(min=0)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.classifier_tags.multi_class = False
+        tags.non_deterministic = not protocol.gives_scores(self)  # Its decisions are drawn.
+        return tags
+
 
 class Reduction(_Mitigator):
     """Fairlearn's ``ExponentiatedGradient`` under equalised odds: a random mixture of classifiers.
 
     They are logistic regressions on the features, and on the held-out scores of any `estimator`.
+    A missed case costs so much that about as many rows are flagged as there are cases.
     """
 
     def _fit(self, learner: Learner, y: Codes, groups: Codes) -> None:
-        from fairlearn.reductions import EqualizedOdds, ExponentiatedGradient
+        from fairlearn.reductions import EqualizedOdds, ErrorRate, ExponentiatedGradient
 
         self.estimator_, scores, inputs = None, None, learner.rows.inputs
         if self.estimator is not None:
@@ -154,8 +180,13 @@ class Reduction(_Mitigator):
                 "fairlearn-eg has no features to act on, only scores. Use a pretrained encoder."
             )
             warnings.warn(message, FairregWarning, stacklevel=3)
-        self.reduction_ = ExponentiatedGradient(self._ridge(features), EqualizedOdds())
-        self.reduction_.fit(_beside(features, scores), y, sensitive_features=groups)
+        design, ridge = _beside(features, scores), self._ridge(features)
+        risks = replace(learner, estimator=ridge, X=design, names=np.arange(2)).held_out_scores(y)
+        # With these costs, the best decision is to flag each risk from the threshold up.
+        cut = ThresholdRule.parse(AUTO).choose(y == 1, risks)
+        errors = ErrorRate(costs={"fp": 2 * cut, "fn": 2 * (1 - cut)})
+        self.reduction_ = ExponentiatedGradient(ridge, EqualizedOdds(), objective=errors)
+        self.reduction_.fit(design, y, sensitive_features=groups)
 
     def predict(self, X: Any, **metadata: Any) -> NDArray[Any]:
         """Each row's class, drawn from the mixture."""
@@ -168,22 +199,27 @@ class Reduction(_Mitigator):
 
 
 class GroupThresholds(_Mitigator):
-    """Fairlearn's ``ThresholdOptimizer`` under equalised odds: random thresholds for each group."""
+    """Fairlearn's ``ThresholdOptimizer`` under equalised odds: random thresholds for each group.
+
+    They maximise balanced accuracy. Plain accuracy, on a rare outcome, is highest with no flags.
+    """
 
     needs: ClassVar[Needs] = Needs(attributes_at_predict=True, features=True)
-    __metadata_request__predict: ClassVar[dict[str, bool]] = {"sensitive_features": True}
 
     def _fit(self, learner: Learner, y: Codes, groups: Codes) -> None:
         from fairlearn.postprocessing import ThresholdOptimizer
 
         optimizer = ThresholdOptimizer(
-            estimator=_GivenScores(), constraints="equalized_odds", predict_method="predict"
+            estimator=_GivenScores(),
+            constraints="equalized_odds",
+            objective="balanced_accuracy_score",
+            predict_method="predict",
         )
         scores = learner.held_out_scores(y)
         self.thresholds_ = optimizer.fit(scores[:, None], y, sensitive_features=groups)
         self.estimator_ = learner.fit(y)
 
-    def predict(self, X: Any, *, sensitive_features: Any) -> NDArray[Any]:
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """Each row's class, at its group's thresholds."""
         check_is_fitted(self)
         scores = self._scores(X, sensitive_features)
@@ -196,12 +232,45 @@ class GroupThresholds(_Mitigator):
 
 
 class Reweighing(_Mitigator):
-    """AIF360's ``Reweighing``, which makes label and group independent. It has nothing to tune."""
+    """AIF360's ``Reweighing``, which makes label and group independent. It has nothing to tune.
+
+    Parameters
+    ----------
+    threshold : float, str or None
+        As for `Debiaser`. A rule is applied to the scores on the held-out `folds`.
+    """
+
+    def __init__(
+        self,
+        prior_variance: float = 4.0,
+        random_state: int | None = None,
+        *,
+        estimator: Any = None,
+        folds: int = 5,
+        encoder: str | Encoder = "auto",
+        pos_label: Any = None,
+        device: str = "auto",
+        threshold: float | str | None = AUTO,
+    ) -> None:
+        super().__init__(
+            prior_variance, random_state, estimator=estimator, folds=folds, encoder=encoder,
+            pos_label=pos_label, device=device,
+        )  # fmt: skip
+        self.threshold = threshold
 
     def _fit(self, learner: Learner, y: Codes, groups: Codes) -> None:
         indexed = pd.DataFrame({"row": range(len(y))}, pd.Index(groups, name="group"))
         reweighing = import_aif360("sklearn.preprocessing").Reweighing()
-        self.estimator_ = learner.fit(y, np.asarray(reweighing.fit_transform(indexed, y)[1]))
+        weights = np.asarray(reweighing.fit_transform(indexed, y)[1])
+        self.threshold_, self.threshold_origin_ = None, MOST_PROBABLE
+        if self.threshold is not None:
+            rule = ThresholdRule.parse(self.threshold)
+            if rule.name != "prevalence":  # Only that rule treats both classes alike.
+                learner.rows.target.positive(self.pos_label)
+            self.threshold_, self.threshold_origin_ = rule.value, rule.origin("the held-out rows")
+            if rule.name != "fixed":
+                self.threshold_ = rule.choose(y == 1, learner.held_out_scores(y, weights))
+        self.estimator_ = learner.fit(y, weights)
 
     def predict_proba(self, X: Any, **metadata: Any) -> Floats:
         """The probability of each class in `classes_`."""
@@ -210,8 +279,11 @@ class Reweighing(_Mitigator):
         return np.asarray(np.c_[1 - scores, scores][:, self.target_.encode(self.classes_, "y")])
 
     def predict(self, X: Any, **metadata: Any) -> NDArray[Any]:
-        """Each row's most probable class."""
-        return np.asarray(self.classes_[self.predict_proba(X, **metadata).argmax(axis=1)])
+        """Each row's class, at `threshold_`. Without one, the most probable."""
+        check_is_fitted(self)
+        scores = self._scores(X, metadata.get(ATTRIBUTES))
+        flagged = scores > 0.5 if self.threshold_ is None else reaches(scores, self.threshold_)
+        return self.target_.decode(flagged.astype(np.int64))
 
 
 class _GivenScores(BaseEstimator):

@@ -1,10 +1,9 @@
 """Wraps a network that is already trained as a fitted scikit-learn classifier."""
 
-import contextlib
+import copy
 import itertools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,39 +11,30 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from fairreg.data.groups import Floats
+from fairreg.data.containers import check_aligned
+from fairreg.data.groups import Floats, check_length
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.items import Items
-from fairreg.data.targets import MultiLabel
+from fairreg.data.targets import MultiLabel, SingleLabel, Target, Threshold
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.encoders import depth
 from fairreg.encoders.wrapped import apply_transform
-from fairreg.errors import FairregWarning, InputError, unknown_name
+from fairreg.errors import InputError, preview, unknown_name
+from fairreg.interop.module_outputs import Scale, class_outputs, scale_of
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.metrics.scores import are_probabilities
-from fairreg.metrics.thresholds import DEFAULT_THRESHOLD, ThresholdRules
+from fairreg.metrics.thresholds import AUTO, ThresholdRule, ThresholdRules
+from fairreg.training.operating_point import MOST_PROBABLE
 
-# How a module ends: in a sigmoid or softmax, in something else that stays in [0, 1], or neither.
-Ending = Literal["squashed", "bounded", "open"]
-ROWS_TO_SUSPECT = 20
-RESHAPES = (
-    "View",
-    "UnsafeView",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Select",
-    "Slice",
-    "ToCopy",
-    "Clone",
-    "Index",
-)
+# A softmax in bfloat16 misses a total of 1 by up to this much.
+SUM_TOLERANCE = 0.02
 
 
 class TrainedModule(ClassifierMixin, BaseEstimator):
-    """What `from_module` returns. Fitting and cloning leave it as it is."""
+    """What `from_module` returns. Fitting sets the threshold, and leaves the network as it is."""
 
-    findings: Sequence[Any] | None = None  # An older pickle has none.
+    # The rules that `fit` applied, and what they gave.
+    _learnt: tuple[tuple[ThresholdRule, ...], Threshold] | None = None
 
     def __init__(
         self,
@@ -56,75 +46,117 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
         batch_size: int,
         pixel_range: Sequence[float] | None = None,
         findings: Sequence[Any] | None = None,
+        pos_label: Any = None,
     ) -> None:
         self.module, self.preprocess = module, preprocess
         self.classes, self.outputs = classes, outputs
         self.threshold, self.batch_size = threshold, batch_size
-        self.pixel_range, self.findings = pixel_range, findings
+        self.pixel_range, self.findings, self.pos_label = pixel_range, findings, pos_label
 
     @property
     def classes_(self) -> NDArray[Any]:
         return np.asarray(self.findings) if self.findings else np.sort(np.asarray(self.classes))
 
+    @property
+    def threshold_(self) -> Threshold:
+        """A rule has a value only after `fit`. Until then, "auto" takes the most probable class."""
+        rules = self._rules()
+        if rules is None or rules.name == "fixed":
+            return rules.value if rules else None
+        if self._learnt is None or self._learnt[0] != rules.rules:
+            if self._automatic():
+                return None
+            raise InputError(
+                f"threshold={self.threshold!r} needs labels. Call fit(X, y) on rows that the "
+                "network was not trained on, or give numbers."
+            )
+        return self._learnt[1]
+
+    @property
+    def threshold_origin_(self) -> str:
+        rules = None if self.threshold_ is None else self._rules()
+        return rules.origin("the rows given to fit") if rules else MOST_PROBABLE
+
     def fit(self, X: Any = None, y: Any = None, **ignored: Any) -> Self:
+        """Apply the threshold's rule to these rows, which the network was not trained on."""
+        rules = self._rules()
+        if y is not None and rules and rules.name != "fixed":
+            check_aligned(X=X, y=y)
+            codes, probabilities = rules.target.encode(y, "y"), self.predict_proba(X)
+            check_length("y", len(codes), len(probabilities))
+            self._learnt = rules.rules, rules.choose(codes, probabilities, self._positive())
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """One column for each of `classes_`, which are sorted unless they are findings."""
-        output, ending = self._run(X)
-        if self.findings:
-            if output.shape[1] != len(self.findings):
-                raise InputError(
-                    f"The module gives {output.shape[1]} outputs for {len(self.findings)} findings."
-                )
-            return (
-                output if self._gives_probabilities(output, ending) else output.sigmoid()
-            ).numpy()
-        if output.shape[1] != len(self.classes) and (output.shape[1], len(self.classes)) != (1, 2):
+        output, scale = self._run(X)
+        if output.shape[1] not in self._widths():
             raise InputError(
-                f"The module gives {output.shape[1]} outputs for {len(self.classes)} classes. "
-                "List its classes with classes=, or with findings= if several can be present at "
-                "once, in the order of its outputs."
+                f"The module gives {output.shape[1]} outputs for {len(self.classes_)} "
+                f"{'findings' if self.findings else 'classes'}. List its classes with classes=, or "
+                "with findings= if several can be present at once, in the order of its outputs."
             )
-        if not self._gives_probabilities(output, ending):
-            output = output.sigmoid() if output.shape[1] == 1 else output.softmax(dim=1)
-        if output.shape[1] == 1:
+        separate = self.findings or output.shape[1] == 1
+        if not self._gives_probabilities(output, scale):
+            output = output.sigmoid() if separate else output.softmax(dim=1)
+        if self.findings:
+            return output.numpy()
+        if separate:
             output = torch.cat([1 - output, output], dim=1)
+        elif (output.sum(1) - 1).abs().max() > SUM_TOLERANCE:
+            raise InputError(
+                "The module's probabilities do not add up to 1, so they are not of classes that "
+                "exclude each other. Name its outputs with findings=, in place of classes=."
+            )
         return output[:, torch.from_numpy(np.argsort(self.classes))].numpy()
 
     def predict(self, X: Any) -> NDArray[Any]:
-        probabilities = self.predict_proba(X)
-        if self.findings:
-            cut = _finding_thresholds(self.findings, self.threshold)
-            return (probabilities >= cut).astype(np.int64)
-        if self.threshold is None:
-            return np.asarray(self.classes_[probabilities.argmax(axis=1)])
-        second = probabilities[:, self.classes_.tolist().index(self.classes[1])]
-        decided: NDArray[Any] = np.where(second >= self.threshold, self.classes[1], self.classes[0])
-        return decided
+        """Each row's class or findings, at `threshold_`. Without one, the most probable."""
+        target, threshold = self._target(), self.threshold_
+        positive = None if threshold is None else self._positive()
+        return target.decode(target.decide(self.predict_proba(X), positive, threshold))
 
-    def _gives_probabilities(self, output: Tensor, ending: Ending) -> bool:
+    def _target(self) -> Target:
+        return (MultiLabel if self.findings else SingleLabel)(self.classes_)
+
+    def _widths(self) -> set[int]:
+        return {1, 2} if self._target().shape == (1, 2) else {len(self.classes_)}
+
+    def _positive(self) -> int:
+        unnamed = self.pos_label is None and not self.findings
+        return self._target().positive(self.classes[1] if unnamed else self.pos_label)
+
+    def _automatic(self) -> bool:
+        return isinstance(self.threshold, str) and self.threshold == AUTO
+
+    def _rules(self) -> ThresholdRules | None:
+        target = self._target()
+        if self.threshold is None or (self._automatic() and target.shape[1] != 2):
+            return None
+        if target.shape[1] != 2:
+            raise InputError(
+                f"threshold applies to two classes, and there are {len(self.classes)}."
+            )
+        return ThresholdRules.parse(self.threshold, target)
+
+    def _gives_probabilities(self, output: Tensor, scale: Scale | None) -> bool:
         if not output.isfinite().all():
             raise InputError("The module gives NaN or infinite outputs. Check X and the transform.")
-        in_range = are_probabilities(output.numpy())
-        if self.outputs == "probabilities" and not in_range:
+        if not are_probabilities(output.numpy()):
+            if self.outputs == "probabilities":
+                raise InputError(
+                    f"outputs='probabilities', but the module gives values from {output.min():.3g} "
+                    f"to {output.max():.3g}. If they are logits, pass outputs='logits'."
+                )
+            return False
+        if scale is None and self.outputs == AUTO:
             raise InputError(
-                f"outputs='probabilities', but the module gives values from {output.min():.3g} to "
-                f"{output.max():.3g}. For logits or log-probabilities, pass outputs='logits'."
+                "The module's outputs lie between 0 and 1, and its last operation does not show "
+                "what they are. Pass outputs='probabilities' or outputs='logits'."
             )
-        sums_to_one = output.shape[1] > 1 and bool((output.sum(1) - 1).abs().max() < 1e-5)
-        if self.outputs == "probabilities" or (in_range and (ending == "squashed" or sums_to_one)):
-            return True
-        if in_range and (ending == "bounded" or len(output) >= ROWS_TO_SUSPECT):
-            warnings.warn(
-                f"All {len(output)} outputs of the module lie between 0 and 1, and are read as "
-                "logits. If they are probabilities, pass outputs='probabilities'.",
-                FairregWarning,
-                stacklevel=3,
-            )
-        return False
+        return "probabilities" in (scale, self.outputs)
 
-    def _run(self, X: Any) -> tuple[Tensor, Ending]:
+    def _run(self, X: Any) -> tuple[Tensor, Scale | None]:
         inputs, outputs = as_inputs(X, keep_items=True), []
         like = next(itertools.chain(self.module.parameters(), [torch.zeros(())]))
         modes = {part: part.training for part in self.module.modules()}
@@ -142,32 +174,15 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
                 for start in range(0, len(inputs), self.batch_size):
                     outputs.append(self._forward(batch(start, self.batch_size)).cpu())
                 output = torch.cat(outputs).double()
-                in_doubt = self.outputs == "logits" and are_probabilities(output.numpy())
-                ending = self._ending(batch(0, 1)) if in_doubt else "open"
+                in_doubt = self.outputs != "probabilities" and are_probabilities(output.numpy())
+                scale = scale_of(self._forward, batch(0, 1)) if in_doubt else None
         finally:
             for part, training in modes.items():
                 part.training = training
-        return output, ending
+        return output, scale
 
     def _forward(self, x: Tensor) -> Tensor:
-        output = self.module(x)
-        flat: Tensor = getattr(output, "logits", output).reshape(len(x), -1)
-        return flat
-
-    def _ending(self, x: Tensor) -> Ending:
-        """Read the autograd graph, which shows a function as well as a layer; else try extremes."""
-        # Not every module can be traced, or takes made-up inputs.
-        with contextlib.suppress(Exception), torch.inference_mode(False), torch.enable_grad():
-            # The second copy lets a module work in place.
-            node = self._forward(x.clone().requires_grad_().clone()).grad_fn
-            while node is not None and node.name().startswith(RESHAPES):
-                node = node.next_functions[0][0]
-            if node is not None and node.name().startswith(("SigmoidBackward", "SoftmaxBackward")):
-                return "squashed"
-        with contextlib.suppress(Exception):
-            extremes = self._forward(torch.cat([100 * x, -100 * x, x + 100, x - 100]))
-            return "bounded" if are_probabilities(extremes.double().cpu().numpy()) else "open"
-        return "bounded"
+        return class_outputs(self.module(x), len(x), self._widths())
 
     def _ranges(self, inputs: Inputs) -> depth.Ranges:
         if self.pixel_range is not None:
@@ -176,11 +191,9 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
         files = (row for row in rows if not isinstance(row, np.ndarray))
         ranges: depth.Ranges = depth.learn(files)[depth.RANGES]
         for black, white in ranges.values():
-            warnings.warn(
-                f"Deep images are scaled from {black:g} to {white:g}, as these suggest. Pass "
-                "pixel_range=(BLACK, WHITE) to scale them as the module was trained.",
-                FairregWarning,
-                stacklevel=4,
+            raise InputError(
+                f"These images have more than 8 bits, with values from about {black:g} to "
+                f"{white:g}. Say how the module's training scaled them: pixel_range=(BLACK, WHITE)."
             )
         return ranges
 
@@ -188,7 +201,15 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
         return True
 
     def __sklearn_clone__(self) -> Self:
-        return self
+        return copy.copy(self)  # The network is shared, and each copy fits a threshold of its own.
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = tags.target_tags.required = False
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = bool(self.findings)
+        tags.classifier_tags.multi_class = self._target().shape[1] > 2
+        return tags
 
 
 def from_module(
@@ -196,11 +217,12 @@ def from_module(
     transform: Callable[[Any], Tensor] | None = None,
     *,
     classes: Sequence[Any] = (0, 1),
-    outputs: str = "logits",
-    threshold: float | Mapping[Any, float] | None = None,
+    outputs: str = AUTO,
+    threshold: float | str | Mapping[Any, float | str] | None = AUTO,
     batch_size: int = 32,
     pixel_range: Sequence[float] | None = None,
     findings: Sequence[Any] | None = None,
+    pos_label: Any = None,
 ) -> TrainedModule:
     """Wrap a trained network as a fitted classifier, for scorers, audits and post-processors.
 
@@ -212,36 +234,47 @@ def from_module(
         From one row to a tensor, as for `ModuleEncoder`.
     classes : sequence
         In the order of the outputs. A single output belongs to the second of two.
-    outputs : {"logits", "probabilities"}
-        A module that ends in a sigmoid or a softmax gives probabilities, whatever this says.
-    threshold : float or mapping, optional
-        On the probability of the second of two classes. By default the most probable one wins.
-        For findings it is 0.5 by default, and a mapping gives each its own.
+    outputs : {"auto", "logits", "probabilities"}
+        By default it is read from the module's last operation, and asked for if that does not
+        show. A module that ends in a sigmoid or a softmax gives probabilities, whatever this says.
+    threshold : float, str, mapping or None
+        As for `Debiaser`. A rule is applied to the rows that ``fit(X, y)`` is given. Without such
+        rows, ``"auto"`` takes the most probable class.
     batch_size : int
     pixel_range : (float, float), optional
         Black and white in files of more than 8 bits, such as ``(0, 4095)``.
     findings : sequence, optional
-        In place of `classes`, the outputs' names if several can be present at once.
+        In place of `classes`, the outputs' names if several can be present at once. A Hugging Face
+        model that is marked as multi-label brings its own.
+    pos_label : optional
+        The class that `threshold` is for; by default the second of `classes`.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")
-    if outputs not in ("logits", "probabilities"):
-        raise unknown_name("value of outputs", outputs, ["logits", "probabilities"])
-    named = None if findings is None else list(findings)
-    if named is not None:
-        if list(classes) != [0, 1] or len(set(named)) < max(len(named), 2):
-            raise InputError("findings= takes two or more distinct names, in place of classes=.")
-        _finding_thresholds(named, threshold)
-    elif threshold is not None and len(classes) != 2:
-        raise InputError(f"threshold applies to two classes, and there are {len(classes)}.")
-    return TrainedModule(
-        module, transform, list(classes), outputs, threshold, batch_size, pixel_range, named
-    )
+    if outputs not in (AUTO, "logits", "probabilities"):
+        raise unknown_name("value of outputs", outputs, [AUTO, "logits", "probabilities"])
+    named = _findings(module, list(classes), None if findings is None else list(findings))
+    if named is not None and (list(classes) != [0, 1] or len(set(named)) < max(len(named), 2)):
+        raise InputError("findings= takes two or more distinct names, in place of classes=.")
+    made = TrainedModule(
+        module, transform, list(classes), outputs, threshold, batch_size, pixel_range, named,
+        pos_label,
+    )  # fmt: skip
+    made._rules()  # A threshold that cannot apply is refused before the network runs.
+    return made
 
 
-def _finding_thresholds(findings: Sequence[Any], threshold: Any) -> float | Floats:
-    given = DEFAULT_THRESHOLD if threshold is None else threshold
-    rules = ThresholdRules.parse(given, MultiLabel(np.asarray(findings)))
-    if rules.name != "fixed":
-        raise InputError(f"threshold must be numbers, since the rule {rules.name!r} needs labels.")
-    return rules.value
+def _findings(module: nn.Module, classes: list[Any], given: list[Any] | None) -> list[Any] | None:
+    """The findings, if there are any, held to what a Hugging Face model says of its outputs."""
+    config = getattr(module, "config", None)
+    kind, labels = getattr(config, "problem_type", None), getattr(config, "id2label", None) or {}
+    own, listed = [labels[k] for k in sorted(labels)], given or classes
+    if set(own) == set(listed) and own != listed:
+        raise InputError(f"The module's outputs are {preview(own)}. List them in that order.")
+    multi_label = kind == "multi_label_classification" and len(own) > 1
+    if multi_label and classes == [0, 1]:
+        return given or own
+    if multi_label or (kind == "single_label_classification" and given):
+        right = "findings" if multi_label else "classes"
+        raise InputError(f"The module's problem_type is {kind!r}. Name its outputs with {right}=.")
+    return given

@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 
 from fairreg.data.groups import Codes, Floats, as_vector, encode_attributes
 from fairreg.data.targets import read_findings
 from fairreg.methods import protocol
+from fairreg.methods.scoring import ClassifierMixin
 
 
 class ForFindings(ClassifierMixin, BaseEstimator):
@@ -82,3 +83,10 @@ class ForFindings(ClassifierMixin, BaseEstimator):
             for model in self.each_ or [self.joint_]
         ]
         return np.column_stack(decided).astype(np.int64)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
+        tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
+        tags.target_tags.single_output = False
+        return tags

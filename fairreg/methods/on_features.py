@@ -6,9 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats, positive_class
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.rows import check_rows
@@ -18,6 +20,7 @@ from fairreg.encoders.base import Encoder, describe_encoder, resolve_encoder
 from fairreg.errors import InputError
 from fairreg.methods import protocol
 from fairreg.methods.for_findings import ForFindings
+from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import BOTH_TARGETS, Needs
 from fairreg.nn.runtime import choose_runtime, seeded
 from fairreg.training.features import frozen_features
@@ -98,7 +101,11 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
         patients: Any = None,
     ) -> Self:
         """The arguments are those of `Debiaser.fit`; `estimator` gets those that it takes."""
-        rows = check_rows(X, y)
+        check_aligned(
+            X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight,
+            text=text, patients=patients,
+        )  # fmt: skip
+        rows = check_rows(X, y, patients=patients)
         protocol.check_target(self, rows.target)
         self.classes_, self.target_ = rows.classes, positive_last(rows.target, self.pos_label)
         self.features_, features = FeatureMatrix.fit(self.encoder, rows.inputs, self.device)
@@ -127,6 +134,14 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
             self.estimator_, "predict", features, sensitive_features=sensitive_features
         )
         return self.target_.decode(np.asarray(decided, dtype=np.int64))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
+        inner = get_tags(self.estimator).classifier_tags
+        tags.classifier_tags.multi_class = getattr(inner, "multi_class", True)
+        return tags
 
 
 def has_features(encoder: str | Encoder, inputs: Inputs) -> bool:

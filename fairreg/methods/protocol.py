@@ -113,6 +113,9 @@ def call(estimator: Any, method: str, *arguments: Any, **metadata: Any) -> Any:
             f"{type(estimator).__name__} takes no sample_weight, which is needed here. In a "
             "Pipeline, each step must say whether it does, with set_fit_request(sample_weight=...)."
         )
+    # A splitter inside it, such as a search's GroupKFold, knows the patients as groups.
+    if "patients" in given and _routes(estimator, method, "groups"):
+        taken["groups"] = given["patients"]
     routed = any(_routes(estimator, method, name) for name in taken)
     with sklearn.config_context(enable_metadata_routing=routed or None):
         return getattr(estimator, method)(*arguments, **taken)

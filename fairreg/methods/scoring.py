@@ -1,4 +1,4 @@
-"""The default score of a classifier whose labels may be unknown."""
+"""The default score of a classifier whose labels may be unknown, or that needs attributes."""
 
 from typing import Any
 
@@ -6,17 +6,32 @@ import numpy as np
 from sklearn import base
 from sklearn.metrics import accuracy_score
 
+from fairreg.data.containers import check_aligned
 from fairreg.data.findings import holds_findings
 from fairreg.data.targets import MultiLabel
+from fairreg.methods import protocol
 
 
 class ClassifierMixin(base.ClassifierMixin):
     """scikit-learn's mixin, with a `score` that passes over unknown labels."""
 
-    def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are right, in each of their known labels."""
-        predicted = self.predict(X)
+    def score(self: Any, X: Any, y: Any, sample_weight: Any = None, **metadata: Any) -> float:
+        """The share of rows that are right, in each of their known labels.
+
+        `metadata` is for `predict`: the ``sensitive_features`` of a model that needs them.
+        """
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X, **metadata)
         if np.ndim(predicted) == 2 and holds_findings(y, "y"):
             codes = MultiLabel(np.asarray(self.classes_)).encode(y, "y")
             y = np.where(codes < 0, predicted, codes)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def get_metadata_routing(self) -> Any:
+        """Its requests, with the attributes for predicting and scoring if it needs them."""
+        routing = super().get_metadata_routing()
+        if protocol.declared_needs(self) and protocol.needs_of(self).attributes_at_predict:
+            for method in (routing.predict, routing.predict_proba, routing.score):
+                if method.requests.get(protocol.ATTRIBUTES) is None:
+                    method.add_request(param=protocol.ATTRIBUTES, alias=True)
+        return routing

@@ -7,9 +7,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fairreg.data.class_columns import mentioned_classes, spelling_key, strip_shared
+from fairreg.data.class_columns import (
+    count_positions,
+    mentioned_classes,
+    spelling_key,
+    strip_shared,
+)
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
-from fairreg.data.findings import findings_table, in_order_of
+from fairreg.data.findings import findings_table, in_order_of, places_of
 from fairreg.data.groups import Floats, check_length
 from fairreg.errors import InputError, preview
 
@@ -134,15 +139,14 @@ def _match_names(classes: list[Any], names: list[Any]) -> list[Any] | None:
         by_key.get(spelling_key(name), mentioned)
         for name, mentioned in zip(stripped, mentioned_classes(spelt, classes), strict=True)
     ]
-    if all(found.count(label) == 1 for label in classes):
+    if places_of(classes, found) is not None:
         return [
             name if label is None else label for name, label in zip(stripped, found, strict=True)
         ]
-    if any(
-        isinstance(label, str) and label != own for label, own in zip(found, classes, strict=False)
-    ):
+    # Classes that are mere numbers have no names for the columns to miss.
+    if any(isinstance(label, str) for label in classes) and not count_positions(names):
         raise InputError(
-            f"y_score has the columns {preview(names)}, which name only some of the classes "
-            f"{preview(classes)}, and in another order. Name one column after each class."
+            f"y_score has the columns {preview(names)}, which name none or only some of the "
+            f"classes {preview(classes)}. Name one column after each class."
         )
     return None

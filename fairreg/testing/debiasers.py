@@ -1,5 +1,6 @@
 """What every method must do."""
 
+import contextlib
 import copy
 import functools
 import pickle
@@ -12,6 +13,7 @@ from sklearn.base import clone
 from fairreg import registry
 from fairreg.data.groups import Floats
 from fairreg.encoders.base import make_encoder
+from fairreg.errors import InputError
 from fairreg.methods.debiaser import Debiaser
 from fairreg.methods.protocol import declared_needs
 from fairreg.needs import MULTI_LABEL
@@ -130,7 +132,13 @@ def prediction(subject: _Subject) -> None:
 
 
 def no_attributes(subject: _Subject) -> None:
-    subject.fit(None)
+    """A method either says that it needs them, and refuses, or does without."""
+    if not subject.estimator.needs.attributes:
+        return subject.fit(None)
+    with contextlib.suppress(InputError):
+        subject.fit(None)
+        require(False, "it needs attributes, and yet fits without them")
+    return None
 
 
 def many_classes(subject: _Subject) -> None:

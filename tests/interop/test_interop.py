@@ -48,7 +48,7 @@ def quick(method=ERMClassifier):
 @pytest.mark.filterwarnings("error::fairreg.FairregWarning")
 def test_routing_reaches_the_fit_and_the_scorers_in_a_pipeline(routing):
     pipeline = Pipeline([("scale", StandardScaler()), ("clf", quick(FCROClassifier))])
-    scoring = {name: make_scorer(name) for name in ("delta_ed", "es_auc", "auc")}
+    scoring = {name: make_scorer(name, joint=True) for name in ("delta_ed", "es_auc", "auc")}
     found = cross_validate(
         pipeline,
         X,
@@ -94,13 +94,6 @@ def test_a_scorer_scores_the_named_positive_class(routing):
     labels = np.where(y, "malignant", "normal")
     clf = LogisticRegression().fit(X, labels)
     assert make_scorer("auc", pos_label="malignant")(clf, X, labels) > 0.9
-
-
-def test_a_scorer_without_attributes_says_what_to_do():
-    with pytest.raises(InputError, match="enable_metadata_routing"):
-        cross_validate(
-            LogisticRegression(), X, y, scoring=make_scorer("delta_ed"), error_score="raise"
-        )
 
 
 @pytest.mark.filterwarnings("ignore::fairreg.FairregWarning")
@@ -180,7 +173,7 @@ def test_aif360s_reweighing_and_scorers():
 def test_classification_metric_judges_our_model_and_the_dataset_comes_back():
     labels, sex = np.where(y, "ill", "well"), FIRST.map({0: "female", 1: "male"}).rename("sex")
     clf = quick().fit(X, labels)
-    shared = {"sensitive_features": sex, "pos_label": "ill", "X": X}
+    shared = {"sensitive_features": sex, "pos_label": "ill", "X": X, "privileged": "male"}
     truth = fairreg.to_aif360(labels, **shared)
     decided = fairreg.to_aif360(
         labels, y_pred=clf.predict(X), y_score=clf.predict_proba(X), **shared
@@ -247,7 +240,7 @@ def test_from_module_serves_scorers_audits_and_post_processors(routing):
 
 def test_the_privileged_group_is_the_one_that_is_named():
     race, decided = pd.Series(["White", "non-White"] * 4, name="race"), [1, 0, 1, 0, 1, 1, 1, 0]
-    with pytest.warns(fairreg.FairregWarning, match="'non-White' as the privileged"):
+    with pytest.raises(InputError, match="privileged value of 'race'"):
         fairreg.to_aif360(decided, sensitive_features=race)
     for privileged in ("White", {"race": "White"}):
         dataset = fairreg.to_aif360(decided, sensitive_features=race, privileged=privileged)
@@ -259,3 +252,24 @@ def test_the_privileged_group_is_the_one_that_is_named():
         assert fairreg.from_aif360(dataset)[2]["race"].tolist() == race.tolist()
     with pytest.raises(InputError, match="Did you mean 'White'"):
         fairreg.to_aif360(decided, sensitive_features=race, privileged="Whte")
+
+
+def test_value_names_of_other_attributes_are_not_used():
+    maps = [{1.0: "Male", 0.0: "Female"}, {1.0: "Old", 0.0: "Young"}]
+    frame = pd.DataFrame({"sex": [0, 1], "age": [1, 0], "y": [0, 1]})
+
+    class Bundled(import_aif360("datasets").BinaryLabelDataset):
+        def __init__(
+            self,
+            protected_attribute_names=["sex", "age"],  # noqa: B006
+            metadata={"protected_attribute_maps": maps},  # noqa: B006
+        ):
+            super().__init__(
+                df=frame, label_names=["y"], metadata=metadata,
+                protected_attribute_names=protected_attribute_names,
+            )  # fmt: skip
+
+    assert fairreg.from_aif360(Bundled())[2]["age"].tolist() == ["Old", "Young"]
+    for names in (["age"], ["age", "sex"]):
+        with pytest.warns(fairreg.FairregWarning, match="keep AIF360's codes"):
+            assert fairreg.from_aif360(Bundled(names))[2]["age"].tolist() == [1, 0]

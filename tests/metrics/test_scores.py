@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
@@ -98,46 +97,12 @@ def test_a_threshold_for_probabilities_on_other_scores_is_named(scores, words, c
 def test_logits_of_several_classes_count_against_each_other():
     two = np.c_[np.zeros(400), LOGITS] + rng.normal(0, 5, (400, 1))
     assert metrics.auc(y, two) == metrics.auc(y, softmax(two, axis=1))
-    with pytest.warns(FairregWarning, match="apply a softmax"):
-        metrics.auc(np.arange(400) % 3, rng.normal(size=(400, 3)))
-
-
-class Functional(torch.nn.Linear):
-    def forward(self, x):
-        return super().forward(x).sigmoid().squeeze(1)
-
-
-@pytest.mark.parametrize(
-    "network",
-    [
-        torch.nn.Sequential(torch.nn.Linear(32, 1), torch.nn.Sigmoid()),
-        torch.nn.Sequential(torch.nn.Linear(32, 2), torch.nn.Softmax(1)),
-        Functional(32, 1).requires_grad_(False),
-    ],
-)
-def test_a_module_that_gives_probabilities_is_not_squashed_again(network):
-    expected = network(torch.tensor(X.to_numpy(np.float32))).detach().reshape(600, -1)[:, -1]
-    wrapped = fairreg.from_module(network)
-    assert wrapped.predict_proba(X)[:, 1] == pytest.approx(expected.numpy(), abs=1e-6)
-    with torch.inference_mode():
-        assert wrapped.predict_proba(X[:1])[0, 1] == pytest.approx(expected[0].item(), abs=1e-6)
-
-
-def test_outputs_that_belie_their_name_are_named():
-    with pytest.raises(InputError, match="outputs='logits'"):
-        fairreg.from_module(torch.nn.Linear(32, 1), outputs="probabilities").predict(X)
-    clipped = torch.nn.Sequential(torch.nn.Linear(32, 1), torch.nn.Hardsigmoid())
-    with pytest.warns(FairregWarning, match="outputs='probabilities'"):
-        fairreg.from_module(clipped).predict(X[:1])
-
-
-def test_a_module_that_cannot_be_traced_still_runs():
-    class ThroughNumPy(torch.nn.Module):
-        def forward(self, x):
-            return torch.from_numpy(x.numpy()[:, :1])
-
-    found = fairreg.from_module(ThroughNumPy()).predict_proba([[0.5]])
-    assert found[0, 1] == pytest.approx(expit(0.5))
+    classes = np.arange(400) % 3
+    three = np.eye(3)[classes] + rng.normal(size=(400, 3))
+    expected = metrics.auc(classes, softmax(three, axis=1))
+    for offsets in (rng.normal(0, 5, (400, 1)), -three.mean(axis=1, keepdims=True)):
+        assert metrics.auc(classes, three + offsets) == pytest.approx(expected)
+    assert metrics.auc(classes, 100 * softmax(three, axis=1)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +191,39 @@ def test_the_other_classs_scores_get_a_caution_and_guessing_does_not():
     assert fairreg.audit(y, rng.random(400), sensitive_features=sex, n_boot=99).cautions == ()
 
 
-def test_a_column_that_may_name_another_class_is_doubted():
-    scores = pd.DataFrame({"p_nevus": [0.9, 0.2], "p_non_melanoma": [0.1, 0.8]})
-    with pytest.warns(fairreg.FairregWarning, match="'p_non_melanoma' is taken for 'melanoma'"):
-        fairreg.metrics.auc(["nevus", "melanoma"], scores)
+@pytest.mark.parametrize("names", [["p_nevus", "p_non_melanoma"], ["p_nev", "p_mel"]])
+def test_columns_that_do_not_name_the_classes_are_refused(names):
+    truth, scores = ["nevus", "melanoma"], [[0.1, 0.9], [0.8, 0.2]]
+    with pytest.raises(InputError, match="Name one column after each class"):
+        metrics.auc(truth, pd.DataFrame(scores, columns=names))
+    assert metrics.auc(truth, pd.DataFrame(scores, columns=["p0", "p1"])) == 1
+
+
+@pytest.mark.parametrize("classes", [["normal", "cancer"], [2, 1], [1, 2]])
+def test_the_positive_class_is_asked_for_where_it_changes_the_result(classes):
+    decided, named, who = 1 * (LOGITS > 0.5), np.array(classes), {"sensitive_features": sex}
+    for name in (spec.name for spec in fairreg.list_metrics()):
+        metric = get_metric(name)
+        coded, given = (LOGITS, LOGITS) if metric.takes == "scores" else (decided, named[decided])
+        right, other = (metric(named[y], given, pos_label=k, **who) for k in classes[::-1])
+        assert right == pytest.approx(metric(y, coded, **who)), name
+        if right == pytest.approx(other):
+            assert metric(named[y], given, **who) == pytest.approx(right), name
+        else:
+            with pytest.raises(InputError, match="pos_label"):
+                metric(named[y], given, **who)
+
+
+def test_one_is_positive_beside_minus_one_and_in_rows_that_all_have_it():
+    assert metrics.auc(2 * y - 1, LOGITS) == metrics.auc(y, LOGITS)
+    with pytest.warns(UndefinedMetricWarning, match="FPR"):
+        assert metrics.delta_tpr([1] * 4, [1, 1, 1, 0], sensitive_features=list("aabb")) == 0.5
+
+
+@pytest.mark.parametrize("name", ["delta_tpr", "fairlearn-equal_opportunity_difference"])
+def test_rows_without_an_attribute_are_a_group_and_indexes_must_agree(name):
+    truth, decided = pd.Series([1, 0] * 3), pd.Series([1, 0, 1, 0, 0, 0])
+    groups = pd.Series(["a", "a", "b", "b", None, None])
+    assert get_metric(name)(truth, decided, sensitive_features=groups) == 1
+    with pytest.raises(InputError, match="not in the same order"):
+        get_metric(name)(truth, decided, sensitive_features=groups[::-1])

@@ -72,6 +72,13 @@ class TakesUnknownAsAbsent(Debiaser):
         return batch.mean(batch.target.losses(model(batch.x), batch.y.clamp(min=0)))
 
 
+class ReadsUndeclaredAttributes(Debiaser):
+    needs = fairreg.Needs(attributes=False)
+
+    def loss(self, model, batch):
+        return batch.cross_entropy(model(batch.x) * batch.s[:, [0]])
+
+
 def penalised(penalty):
     class Penalised(Debiaser):
         def loss(self, model, batch):
@@ -89,7 +96,7 @@ BROKEN_METHODS = {
     "seed": Unseeded,
     "prediction": CentresTheBatch,
     "several_findings": TakesUnknownAsAbsent,
-    "no_attributes": penalised(lambda z, b: (z[:, 0] * b.s[:, 0]).mean()),
+    "no_attributes": ReadsUndeclaredAttributes,
     "many_classes": penalised(lambda z, b: b.s[:, 0].bincount().sum()),
     "one_row_group": penalised(
         lambda z, b: sum(z[b.group == g, 0].var() for g in b.group.unique())
