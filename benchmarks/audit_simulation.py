@@ -129,7 +129,9 @@ def run_once(case: Case, seed: int, n_boot: int) -> dict[tuple[str, ...], float]
     """Audit one dataset of each size. Keys are (kind of check, what was checked...)."""
     rng = np.random.default_rng([seed, round(100 * case.prevalence), case.rows_per_patient])
     data, larger = case.draw(ROWS, rng), case.draw(ROWS_FOR_POWER, rng)
-    options: dict[str, Any] = {"n_boot": n_boot, "random_state": seed}
+    # The true values are those at a score of 0.5, and over all groups, however small.
+    options: dict[str, Any] = {"threshold": 0.5, "min_group_size": 1}
+    options |= {"n_boot": n_boot, "random_state": seed}
     pair = audit_pair(data["y"], data["fair"], data["biased"], **data["who"], **options)
     powered = audit(larger["y"], larger["biased"], **larger["who"], **options).gaps.xs("joint")
     fair, biased = true_values(case, 0), true_values(case, PLANTED)

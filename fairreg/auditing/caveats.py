@@ -22,7 +22,7 @@ def of_audit(found: AuditResults) -> list[str]:
 
 def of_values(found: ValueResults) -> list[str]:
     """The same for a number per case."""
-    small = distinct(found.groups, found.sample).query("too_small").index.unique("group")
+    small = _shown_groups(found).query("too_small").index.unique("group")
     said = [*_near_misses(found), *_withheld(found)]
     if len(small):
         said.append(
@@ -66,9 +66,14 @@ def _near_misses(found: GroupResults) -> Iterator[str]:
         )
 
 
+def _shown_groups(found: GroupResults) -> pd.DataFrame:
+    groups = distinct(found.groups, found.sample)
+    return groups[groups["patients"] >= found.sample.min_group_size]
+
+
 def _groups_of_present_classes(found: AuditResults) -> pd.DataFrame:
     """A class that no row has would make every group look too small."""
-    groups = distinct(found.groups, found.sample)
+    groups = _shown_groups(found)
     absent = [question.label for question in found.model.questions if not question.truth.any()]
     return groups[~groups.index.get_level_values(-1).isin(absent)] if absent else groups
 
@@ -95,8 +100,7 @@ def _left_out(found: AuditResults) -> Iterator[str]:
     if 0 < len(never) < len(questions):
         yield f"The model never decides for these classes: {preview(never)}."
     groups = _groups_of_present_classes(found)
-    shown = groups[groups["patients"] >= found.sample.min_group_size]
-    if len(lacking := shown[shown[["tpr", "fpr"]].isna().any(axis=1)]):
+    if len(lacking := groups[groups[["tpr", "fpr"]].isna().any(axis=1)]):
         of = f" ({preview(map(quoted, lacking.index.unique(-1)))})" * (len(questions) > 1)
         yield (
             f"Left out of the gaps in AUC and in one error rate, for lack of rows of a class{of}: "
@@ -116,8 +120,8 @@ def _withheld(found: GroupResults) -> Iterator[str]:
     if n_tiny:
         yield (
             f"Groups of fewer than {least} patients ({n_tiny:,} here) count in the overall figures "
-            "but are not shown or compared, since that would reveal their patients' diagnoses. "
-            "Counts that would give theirs by subtraction are blank too."
+            "but are not shown or compared, since that would reveal their patients' own results. "
+            "Any count that would give theirs by subtraction is blank too."
         )
     if sample.within:
         n_left_out = max(len(g.codes) - len(sample.compared(g).rows) for g in sample.groupings)

@@ -92,7 +92,7 @@ def test_the_true_values_are_those_of_a_large_sample():
     case = Case(0.25, 1)
     data = case.draw(200_000, np.random.default_rng(0))
     truth, _ = simulation["true_values"](case, 0.25)
-    found = audit(data["y"], data["biased"], **data["who"], n_boot=20)
+    found = audit(data["y"], data["biased"], **data["who"], n_boot=20, threshold=0.5)
     assert truth["joint", "delta_ed"] == 0.25
     assert truth.xs("delta_ed", level=1).drop("joint").eq(0).all()
     np.testing.assert_allclose(found.results["value"], truth[found.results.index], atol=0.05)

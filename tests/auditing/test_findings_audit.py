@@ -66,7 +66,7 @@ def test_scores_match_by_name_and_those_of_unknown_labels_do_not_count(found):
     shuffled = BIASED.mask(Y.isna(), 0.99)[NAMES[::-1]].add_prefix("score_")
     pd.testing.assert_frame_equal(audit(scores=shuffled).gaps, found.gaps)
     pd.testing.assert_frame_equal(audit(scores=BIASED.to_numpy()).gaps, found.gaps)
-    with pytest.raises(fairreg.InputError, match="another order"):
+    with pytest.raises(fairreg.InputError, match="do not name each finding"):
         audit(scores=BIASED.set_axis(["Mass", "Effusion", "p", "q"], axis=1))
 
 

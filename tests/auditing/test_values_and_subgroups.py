@@ -1,6 +1,7 @@
 """Audits of a number per case, the search for subgroups, and their simulations."""
 
 import runpy
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,41 @@ def test_missing_values_are_counted_and_words_refused():
             audit_values([1, wrong, 2, 3], sensitive_features=list("aabb"))
     constant = audit_values(np.ones(2000), sensitive_features=sex)
     assert constant.gaps["value"].eq(0).all() and not constant.gaps["exceeds_noise"].any()
+
+
+@pytest.mark.parametrize(
+    "values", [np.full(2000, 0.7), np.where(sex == "F", 0.1 + 0.2, 0.3), np.full(2000, 1e9 + 0.1)]
+)
+def test_rounding_errors_are_no_gap(values):
+    site = np.arange(2000) % 2
+    for found in (
+        audit_values(values, sensitive_features=sex, n_boot=50),
+        audit_values(values * (1 + site), sensitive_features=sex, within=site, n_boot=50),
+    ):
+        assert found.gaps["value"].eq(0).all() and found.gaps["p_value"].eq(1).all()
+
+
+def test_a_large_offset_changes_no_interval():
+    near, far = (audit_values(error + k, sensitive_features=sex, n_boot=50) for k in (0, 1e9))
+    np.testing.assert_allclose(far.gaps[["low", "high"]], near.gaps[["low", "high"]], atol=1e-5)
+
+
+def test_values_that_one_group_lacks_are_named_first():
+    lacking = (sex == "F") & (error > 5.5)
+    found = audit_values(error.mask(lacking), sensitive_features=sex, n_boot=50)
+    assert f"{lacking[sex == 'F'].mean():.0%} of “F” and 0% of “M”" in found.findings()[0]
+    assert not audit_values(error.mask(error.index < 400), sensitive_features=sex).cautions
+
+
+def test_the_search_of_many_columns_needs_little_memory_and_finds_a_late_pair():
+    columns = np.random.default_rng(0).normal(size=(2000, 40))
+    y, missed = np.arange(2000) % 2, (columns[:, -2:] > 0).all(axis=1)
+    tracemalloc.start()
+    found = find_subgroups(y, y_pred=y * ~missed, candidates=columns)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert simulation["overlap"](found.rows(found.table["rule"][0]), missed) > 0.9
+    assert peak < 25e6
 
 
 def test_a_planted_subgroup_is_found_and_its_rule_picks_its_rows():

@@ -4,6 +4,7 @@ import base64
 import re
 import subprocess
 import sys
+import warnings
 from xml.etree import ElementTree
 
 import numpy as np
@@ -72,3 +73,14 @@ def test_an_audit_command_loads_none_of_the_slow_libraries(tmp_path):
     loaded = {line.split()[-1] for line in ran.stderr.splitlines()}
     assert "pandas" in loaded
     assert not loaded & {"matplotlib", "scipy.stats", "scipy.optimize", "sklearn", "torch"}
+
+
+def test_control_characters_and_dollars_stay_text_in_every_figure():
+    name = "$\\frac$\x01\x1b"
+    chart = Chart(name, [Panel(name, [Series([0], [0], labels=[name])], name, name)], 3, 3)
+    drawn = figures.draw(chart)
+    for figure in (chart, drawn):
+        assert "".join(on_a_page(figure).itertext()).count("$\\frac$") == 4
+    drawn.suptitle("Mass\x01")
+    with warnings.catch_warnings(action="ignore"):
+        assert "Mass " in "".join(on_a_page(drawn).itertext())

@@ -130,3 +130,16 @@ def test_audit_page_in_a_browser(found, browser, tmp_path):
     assert each("img", "e.naturalWidth > 300") == [True] * 6
     assert all(each("[src], [href]", "(e.src || e.href).startsWith(`data:`)"))
     assert all(each("html, .table", "e.scrollWidth <= e.clientWidth"))
+
+
+def test_no_control_character_reaches_a_page_a_table_or_the_terminal():
+    y, group = [0, 1] * 20, ["F\x1b[2J\x00"] * 20 + ["M"] * 20
+    found = audit(y, y_pred=[0] * 20 + y[:20], sensitive_features=group, n_boot=50)
+    for text in (found.to_html(), found.to_markdown(), found.to_latex(), repr(found)):
+        assert "2J" in text and not {"\x1b", "\x00"} & set(text)
+
+
+def test_a_tsv_file_gets_tabs(tmp_path):
+    table = pd.DataFrame({"a": ["x,y"], "b": [1.5]})
+    tables.to_csv(table, tmp_path / "t.tsv.gz")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.tsv.gz", sep="\t"), table)

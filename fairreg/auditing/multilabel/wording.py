@@ -49,10 +49,11 @@ def headline(found: FindingsResults) -> list[str]:
         said = [findings.NO_VERDICT]
     else:
         commonest = max(cleared, key=found.cases.__getitem__)
+        which = f"any of {len(cleared)} findings" if len(cleared) > 1 else cleared[0]
         opening = f"No verdict on {_listed(doubtful)}. Otherwise, no" if doubtful else "No"
         said = [
             f"{opening} difference in errors between groups{findings.within(found.sample)} exceeds "
-            f"sampling noise, in any of {len(cleared)} findings.",
+            f"sampling noise, in {which}.",
             *(
                 f"{commonest}, the commonest finding: {sentence}"
                 for sentence in caveats.gap_still_possible(found.judged[commonest])

@@ -9,12 +9,14 @@ import pandas as pd
 from scipy import special
 
 from fairreg.data.groups import Codes, Flags, Floats
-from fairreg.data.identifiers import ID_NAME, MOST_NAMED_CATEGORIES
+from fairreg.data.id_names import is_personal
+from fairreg.data.identifiers import MOST_NAMED_CATEGORIES
 
 CUTS = (0.1, 0.2, 0.25, 0.35, 0.5, 0.65, 0.75, 0.8, 0.9)
 FEWEST_NUMBERS = 7  # A column with fewer distinct numbers holds codes.
 MOST_CATEGORIES = 30
-FEWEST_ROWS = 10  # Of the class that is searched, on each side of a rule.
+# On each side of a rule: rows of the class that is searched. Of a condition: patients.
+FEWEST_ROWS = 10
 BEAM = 40
 BLOCK = 128  # Rules are extended this many at a time, which bounds the memory.
 SOFTNESS = 0.6  # In standard deviations of the normal scores.
@@ -146,16 +148,17 @@ def _log_likelihood_ratios(sizes: Floats, errors: Floats, wrong: Floats) -> Floa
 
 
 def _can_be_searched(column: "pd.Series[Any]", patients: Codes) -> bool:
-    """A list is no value, and a cut in a column of ids would print one patient's id."""
-    if column.dtype == object:
-        return all(issubclass(kind, Hashable) for kind in set(map(type, column)))
-    if column.dtype.kind not in "iuf":
+    """A list is no value, and a rule on ids or names would print one patient's."""
+    if column.dtype == object and not all(issubclass(t, Hashable) for t in set(map(type, column))):
+        return False
+    if column.dtype.kind not in "mM" and is_personal(column.name):
+        return False
+    known = column.notna().to_numpy()
+    if column.dtype.kind not in "iuf" or (column[known] != column[known].round()).any():
         return True
-    known = column.dropna()
-    if (known % 1 != 0).any() or (n_values := known.nunique()) <= MOST_NAMED_CATEGORIES:
-        return True
-    pairs = pd.MultiIndex.from_arrays([known, patients[column.notna().to_numpy()]])
-    return not ID_NAME.search(str(column.name)) and pairs.nunique() > n_values
+    # Many whole numbers, of which no two patients share one, are ids.
+    owners = pd.Series(patients[known]).groupby(column[known].to_numpy()).nunique()
+    return len(owners) <= MOST_NAMED_CATEGORIES or bool(owners.max() > 1)
 
 
 def _statements(column: "pd.Series[Any]") -> Iterator[tuple[str, Flags]]:
