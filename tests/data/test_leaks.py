@@ -45,11 +45,10 @@ def test_a_threshold_rule_holds_on_new_patients(rule):
     assert clf.task_.n_rows == 2400
 
 
-def test_with_too_few_cases_to_hold_out_the_rule_warns():
+def test_with_too_few_cases_to_hold_out_the_rule_is_refused():
     X, y = table(40)[0], np.arange(40) < 4
-    with pytest.warns(FairregWarning, match="applied to the training rows"):
-        clf = ERMClassifier(epochs=1, threshold="prevalence").fit(X, y)
-    assert clf.predict(X).sum() == 4
+    with pytest.raises(fairreg.InputError, match="needs held-out patients"):
+        ERMClassifier(epochs=1, threshold="prevalence").fit(X, y)
 
 
 @pytest.mark.parametrize("kind", ["images", "table"])
