@@ -1,8 +1,9 @@
 """The audit of a repair, on patients that it was not fitted on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from fairreg.auditing import pair_findings
@@ -13,8 +14,10 @@ from fairreg.auditing.multilabel.wording import rarity
 from fairreg.auditing.pair import audit_pair
 from fairreg.auditing.reportable import FirstScreen
 from fairreg.auditing.reports import PairedAudit
+from fairreg.auditing.sample import Sample
 from fairreg.auditing.statistics.extra_metrics import BUNDLED
-from fairreg.data.groups import JOINT
+from fairreg.data.groups import JOINT, Floats, positive_class
+from fairreg.data.targets import reaches
 from fairreg.metrics.constraints import Constraint
 
 if TYPE_CHECKING:
@@ -24,11 +27,25 @@ if TYPE_CHECKING:
 _AUDITED_AS = {"delta_tpr": "tpr_gap"}
 HOW_TO_USE = (
     "The file repair.fairreg holds the repair, fitted on all these rows. The command fairreg "
-    "predict applies it to new rows. Equal error rates cost calibration within groups wherever "
-    "prevalence differs. Check the repair on new patients, and at another site, before you rely "
-    "on it."
+    "predict applies it to new rows. Check the repair on new patients, and at another site, before "
+    "you rely on it."
 )
-OPTIMISTIC = "The folds' errors cancel in part, so expect a somewhat larger gap on new patients."
+HELD_OUT = (
+    "These figures are from patients that the repair was not fitted on. The folds' errors cancel "
+    "in part, so expect a somewhat larger gap on new patients."
+)
+OWN_ROWS = (
+    "These figures are the saved repair's, on the rows of its fit, since many scores are tied and "
+    "repairs of fewer patients cut them elsewhere. Expect a larger gap on new patients."
+)
+CALIBRATION = (
+    "The repaired scores are not each patient's own risk: where prevalence differs between groups, "
+    "equal error rates cost calibration within them."
+)
+KEPT = "which keeps the operating point from before the repair"
+LEVELLED = "which flags everyone who was flagged before the repair"
+# So many rows of one score, and this share of those flagged, make a block.
+FEWEST_IN_BLOCK, BLOCK_SHARE = 5, 0.02
 ESTIMATED = (
     "This repair estimates each patient's groups from the features, and acts on the estimate. At "
     "another site the estimate can stand for something else."
@@ -44,6 +61,7 @@ class RepairAudit(PairedAudit):
     stages = ("Before the repair", "After the repair")
 
     repair: Any
+    held_out: bool = field(default=True, kw_only=True)
 
     @property
     def costs(self) -> pd.DataFrame:
@@ -54,7 +72,7 @@ class RepairAudit(PairedAudit):
         if not self.repair.changed_:
             return list(self.repair.findings_)
         alerts, others = pair_findings.alerts(self), pair_findings.details(self, n_shown=0)
-        return [*alerts, *self._headline(), *others]
+        return list(dict.fromkeys([*alerts, *self._headline(), *others]))
 
     def first_screen(self) -> FirstScreen:
         if self.repair.changed_:
@@ -70,11 +88,12 @@ class RepairAudit(PairedAudit):
         return [*sections[:2], *_repair_sections(self.repair), *sections[2:]]
 
     def _headline(self) -> list[str]:
-        opening = "On patients that the repair was not fitted on, the"
+        lost = self.changes[self.changes.index.isin(["calibration_gap"], level="metric")]
         return [
             *pair_findings.harm(self),
-            f"{_gap_change(self, self.repair, opening)} {OPTIMISTIC}",
-            *[ESTIMATED] * self.repair.takes_features_,
+            _gap_change(self, self.repair),
+            *pair_findings.clear_changes(replace(self, changes=lost[lost["value"] > 0]))[:1],
+            *_limits(self.repair, held_out=self.held_out),
         ]
 
 
@@ -86,6 +105,7 @@ class FindingsRepairAudit(PairedFindingsAudit):
     stages = RepairAudit.stages
 
     repair: Any
+    held_out: bool = True
 
     @property
     def costs(self) -> pd.DataFrame:
@@ -100,8 +120,7 @@ class FindingsRepairAudit(PairedFindingsAudit):
         for name in changed:
             own = self.judged[name]
             said.append(f"{name}: {_gap_change(own, self.repair)} {pair_findings.harm(own)[0]}")
-        limits = [f"These are from patients that the repair was not fitted on. {OPTIMISTIC}"]
-        limits += [ESTIMATED] * self.repair.takes_features_
+        limits = _limits(self.repair, held_out=self.held_out)
         return replace(super().first_screen(), findings=[*said, *limits, *rarity(self.before)])
 
     def sections(self) -> list["Section"]:
@@ -121,7 +140,13 @@ def _repair_sections(repair: Any) -> list["Section"]:
     ]
 
 
-def _gap_change(found: PairedAudit, repair: Any, opening: str = "The") -> str:
+def _limits(repair: Any, *, held_out: bool) -> list[str]:
+    """What a reader must know before relying on the figures."""
+    said = [*repair.doubts_, CALIBRATION, HELD_OUT if held_out else OWN_ROWS]
+    return [*said, ESTIMATED] if repair.takes_features_ else said
+
+
+def _gap_change(found: PairedAudit, repair: Any) -> str:
     constraint = Constraint.named(repair.constraints)
     before, after = (
         audit.gaps.xs(_AUDITED_AS.get(constraint.metric, constraint.metric), level="metric")
@@ -130,7 +155,7 @@ def _gap_change(found: PairedAudit, repair: Any, opening: str = "The") -> str:
         for audit in (found.before, found.after)
     )
     return (
-        f"{opening} {constraint.title}, averaged over the attributes, goes from "
+        f"The {constraint.title}, averaged over the attributes, goes from "
         f"{before['value']:.3f} to {after['value']:.3f}. Sampling noise alone gives "
         f"{after['noise_floor']:.3f}."
     )
@@ -145,14 +170,23 @@ def audit_repair(
         "sensitive_features": dataset.sensitive_features,
         "patients": dataset.patients,
     }
+    Sample.check(len(scores), **who, within=None).check_draws(n_boot, repair.random_state)
     repaired = repair.cross_fit(scores, dataset.y, **who, features=features, folds=folds)
+    saved = repair.predict_proba(
+        scores, sensitive_features=dataset.sensitive_features, features=features
+    )
+    if not dataset.findings:
+        positive = positive_class(repair.classes_, dataset.pos_label)
+        saved = saved[:, positive]
+    held_out = not _cut_elsewhere(scores, saved, repaired, repair.threshold_)
     metric = Constraint.named(repair.constraints).metric
     found: Any = audit_pair(
         dataset.y,
         scores,
-        repaired,
+        repaired if held_out else saved,
         **who,
         threshold=(repair.threshold, repair.threshold_),
+        threshold_origin=(None, LEVELLED if repair.level_up else KEPT),
         pos_label=dataset.pos_label,
         metrics=None if metric in (*BUNDLED, *_AUDITED_AS) else [metric],
         n_boot=n_boot,
@@ -163,6 +197,20 @@ def audit_repair(
     if dataset.findings:
         return FindingsRepairAudit(
             by_target=found.by_target, judged=found.judged, before=before, after=found.after,
-            repair=repair,
+            repair=repair, held_out=held_out,
         )  # fmt: skip
-    return RepairAudit(found.changes, before, found.after, repair, groups=found.groups)
+    return RepairAudit(
+        found.changes, before, found.after, repair, groups=found.groups, held_out=held_out
+    )
+
+
+def _cut_elsewhere(scores: Floats, saved: Floats, crossed: Floats, threshold: Any) -> bool:
+    """Whether the folds' repairs decide a block of tied scores otherwise than the saved one."""
+    own, other = (reaches(found, threshold).reshape(len(scores), -1) for found in (saved, crossed))
+    for column, flagged, differs in zip(
+        scores.reshape(own.shape).T, own.T, (own != other).T, strict=True
+    ):
+        block = np.unique(column[differs], return_counts=True)[1].max(initial=0)
+        if block >= max(FEWEST_IN_BLOCK, BLOCK_SHARE * flagged.sum()):
+            return True
+    return False

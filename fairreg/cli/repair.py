@@ -1,5 +1,6 @@
 """``fairreg repair``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,16 +8,17 @@ from typer import Option
 
 from fairreg import registry
 from fairreg.cli import options
-from fairreg.cli.destinations import check_folder
-from fairreg.cli.output import print_notes
+from fairreg.cli.destinations import REPAIR_FILE, claim_folder
+from fairreg.cli.output import print_notes, say
 from fairreg.errors import InputError, preview
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fairreg.datasets import Dataset
     from fairreg.datasets.tables import Table
 
-FILES = ("report.html", "results.csv", "groups.csv", "repair.fairreg")
+FILES = ("report.html", "results.csv", "groups.csv", REPAIR_FILE)
 
 
 def repair(
@@ -29,7 +31,7 @@ def repair(
     sensitive: Annotated[list[str], options.SENSITIVE],
     positive: options.Positive = None,
     patient: options.Patient = None,
-    threshold: Annotated[str, options.THRESHOLD] = "prevalence",
+    threshold: options.ScoresThreshold = None,
     constraints: Annotated[
         str,
         Option(
@@ -59,12 +61,15 @@ def repair(
     folds: Annotated[int, Option(help="For judging it on patients it was not fitted on.")] = 5,
     resamples: Annotated[int, Option(help="For intervals and the noise floor.")] = 1000,
     seed: int = 0,
-    out: Annotated[Path, Option(help="The folder for the report and the repair.")] = Path("out"),
+    out: Annotated[
+        Path | None, Option(help="The folder for the report and the repair; out by default.")
+    ] = None,
     separator: options.Separator = None,
     negative: options.Negative = None,
 ) -> None:
     """Shift any model's scores towards equal error rates, without retraining it."""
-    check_folder(out, FILES, table)
+    folder = claim_folder(out, "repair", FILES, table)
+    from fairreg._utils.outputs import publishing
     from fairreg.auditing.repair import audit_repair
     from fairreg.data import model_file
     from fairreg.datasets.attributes import describe_attributes
@@ -84,9 +89,12 @@ def repair(
         columns = list(match_columns(cells, columns, dataset.findings).values())
     elif len(columns) > 1:
         raise InputError("For one target, --score names one column: the positive class's scores.")
-    inputs = _read_features(cells, features, target) if features else None
+    inputs = _read_features(cells, features, target, dataset) if features else None
+    n_notes = len(cells.notes)
+    rule = options.thresholds(threshold, dataset.findings) or _own_rule(cells, columns, dataset)
+    dataset = replace(dataset, notes=(*dataset.notes, *cells.notes[n_notes:]))
     fix = registry.resolve("postprocessor", "score-repair")(
-        constraints=constraints, threshold=options.thresholds(threshold, dataset.findings),
+        constraints=constraints, threshold=rule,
         max_auc_loss=max_auc_loss, intersections=intersections, level_up=level_up,
         pos_label=dataset.pos_label, random_state=seed,
     )  # fmt: skip
@@ -104,25 +112,54 @@ def repair(
     if inputs is None:
         reading["attributes"] = describe_attributes(cells, sensitive)
     else:
-        words = inputs.select_dtypes(exclude=["number", "bool"])
         reading["features"] = list(inputs.columns)
-        reading["categories"] = {n: sorted(map(str, c.dropna().unique())) for n, c in words.items()}
+        reading["categories"] = _categories(inputs, dataset)
     used = dataset.sensitive_features if inputs is None else inputs
     reading["recode"] = options.rules_for(recode, [*columns, *used.columns])
-    model_file.save_postprocessor(fix, out / "repair.fairreg", reading)
-    found.to_html(out / "report.html")
-    found.to_csv(out / "results.csv")
-    to_csv(found.costs, out / "groups.csv")
-    print("\n".join(found.findings()))
+    with publishing(folder, "repair") as staging:
+        model_file.save_postprocessor(fix, staging / REPAIR_FILE, reading)
+        found.to_html(staging / "report.html")
+        found.to_csv(staging / "results.csv")
+        to_csv(found.costs, staging / "groups.csv")
+    say(*found.findings(), f"The threshold was {fix.threshold_origin_}.")
     print_notes(dataset.notes)
-    print(f"Wrote {out / 'report.html'}, {out / 'results.csv'} and {out / 'repair.fairreg'}")
+    say(f"Wrote {folder / 'report.html'}, {folder / 'results.csv'} and {folder / REPAIR_FILE}")
 
 
-def _read_features(table: "Table", patterns: list[str], target: list[str]) -> "pd.DataFrame":
+def _own_rule(table: "Table", scores: list[str], dataset: "Dataset") -> Any:
+    """The model's own operating point if the table shows it, and else the default rule."""
+    from fairreg.cli.decisions import own_decisions
+    from fairreg.metrics.thresholds import DEFAULT_RULE
+
+    own = own_decisions(table, scores, dataset)
+    if own and own.threshold is None:
+        raise InputError(
+            f"The model's decisions in {preview(map(repr, own.columns), 3)} are no threshold on "
+            "its scores in these rows, so there is no operating point to keep. Pass --threshold."
+        )
+    return own.threshold if own else DEFAULT_RULE
+
+
+def _read_features(
+    table: "Table", patterns: list[str], target: list[str], dataset: "Dataset"
+) -> "pd.DataFrame":
     from fairreg.datasets.findings import target_names
 
     names = options.columns_named(patterns, table.cells.columns)
     for name in target_names(table, target):
         if table.header(name) in map(table.header, names):
             raise InputError(f"The target {name!r} is among --features. New rows will not have it.")
+    ids = getattr(dataset.patients, "name", None)
+    if not (names := [name for name in names if table.header(name) != ids]):
+        raise InputError(f"--features names only {ids!r}, which holds the patients' ids.")
     return table.frame(dict.fromkeys(names))
+
+
+def _categories(inputs: "pd.DataFrame", dataset: "Dataset") -> dict[str, list[str]]:
+    """The text columns' values, but none that could identify a patient."""
+    from fairreg.data.groups import encode_patients
+    from fairreg.data.identifiers import without_ids
+
+    shown = without_ids(inputs, encode_patients(dataset.patients, len(inputs)))[0]
+    words = shown.select_dtypes(exclude=["number", "bool"])
+    return {str(name): sorted(map(str, own.dropna().unique())) for name, own in words.items()}

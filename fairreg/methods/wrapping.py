@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fairreg.data import splits
@@ -21,7 +22,9 @@ from fairreg.errors import InputError, preview
 from fairreg.methods import protocol
 from fairreg.methods.for_findings import ForFindings
 from fairreg.methods.on_features import FeatureMatrix, as_method
+from fairreg.methods.own_threshold import own_threshold
 from fairreg.metrics.scores import read_finding_scores
+from fairreg.needs import MULTI_LABEL
 from fairreg.training.fitting import draw_seed
 
 
@@ -67,6 +70,17 @@ class Inner:
             )
         return cls(estimator, matrix, frozen, seed, findings)
 
+    @staticmethod
+    def tags(wrapper: Any, tags: Any) -> Any:
+        """Fill in scikit-learn's tags of a wrapper with what it takes, given its estimator."""
+        given = protocol.wrapped(wrapper)
+        as_it_comes = isinstance(given, FrozenEstimator) or _holds_pipeline(given)
+        for name in ("allow_nan", "sparse"):
+            taken = getattr(get_tags(given).input_tags, name) if as_it_comes else True
+            setattr(tags.input_tags, name, taken)
+        tags.classifier_tags.multi_label = MULTI_LABEL in protocol.needs_of(wrapper).targets
+        return tags
+
     def scores(self, X: Any, sensitive_features: Any) -> pd.DataFrame:
         """The probabilities, in a column named after each class."""
         estimator, attributes = self.estimator, None
@@ -103,6 +117,12 @@ class Inner:
             scores[held] = found.reindex(columns=pd.Index(classes, dtype=object), fill_value=0.0)
         return scores
 
+    def threshold(self, wrapper: Any, rows: Rows) -> Any:
+        """The threshold that the estimator was given or has learnt, if it has one."""
+        # A clone has the settings without any earlier fit, and a frozen estimator is its own.
+        models = [clone(protocol.wrapped(wrapper)), self.estimator]
+        return own_threshold(models, rows.target, wrapper.pos_label)
+
     def features(self, X: Any) -> NDArray[Any]:
         """What the attributes can be estimated from."""
         found = self.matrix.transform(X) if self.matrix else self.estimator.input_features(X)
@@ -115,18 +135,22 @@ def inputs_for(encoders: list[Any], X: Any) -> Any:
     return as_inputs(X, keep_items=True) if own_network and as_items(X) else X
 
 
+def _holds_pipeline(estimator: Any) -> bool:
+    return any(isinstance(part, Pipeline) for part in [estimator, *estimator.get_params().values()])
+
+
 def _configured(given: Any, wrapper: Any, rows: Rows, seed: int) -> Any:
     if isinstance(given, type) or not hasattr(given, "fit"):
         raise InputError(f"estimator is a registry name or a classifier instance, not {given!r}.")
     estimator = protocol.seed_all(clone(given), seed)
-    parts = [estimator, *estimator.get_params().values()]
-    if rows.inputs.kind == "table" and any(isinstance(part, Pipeline) for part in parts):
+    if rows.inputs.kind == "table" and _holds_pipeline(estimator):
         return estimator
     estimator = as_method(estimator)
     for name in ("encoder", "device"):
         if getattr(estimator, name, None) == "auto":
             estimator.set_params(**{name: getattr(wrapper, name)})
-    return protocol.offer(estimator, verbose=wrapper.verbose)
+    # Only its scores are used, so it need hold no rows out for a threshold.
+    return protocol.offer(estimator, verbose=wrapper.verbose, threshold=None)
 
 
 def _fit(estimator: Any, rows: Rows, X: Any, positions: Codes) -> Any:

@@ -1,8 +1,7 @@
 """Several findings, each repaired by itself on the rows where its label is known."""
 
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +10,20 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import clone
 
-from fairreg import FairregWarning, InputError
+from fairreg import InputError
 from fairreg.data.coder import as_table
 from fairreg.data.groups import Floats, as_weights, encode_attributes, encode_patients
-from fairreg.data.targets import read_findings
+from fairreg.data.targets import MultiLabel, Part, reaches, read_findings
 from fairreg.metrics.scores import read_finding_scores
 from fairreg.metrics.selection import too_rare
-from fairreg.metrics.thresholds import ThresholdRule, ThresholdRules
-from fairreg_repair import findings
+from fairreg.metrics.thresholds import ThresholdRules
+from fairreg_repair import findings, risks
+from fairreg_repair.binary import ROWS, Given
+from fairreg_repair.features import distinct_groups
+from fairreg_repair.rates import Cohort
 from fairreg_repair.scale import Scale
+
+_PLAIN = ("origin", "said", "doubts", "calibration", "squashed")
 
 
 @dataclass
@@ -31,56 +35,62 @@ class FindingRepairs:
     scale : Scale
         Of all the scores together, since a rare finding's own may look like another scale's.
     repairs : dict
-        A `ScoreRepair` of probabilities for each finding that is not too rare.
+        A `ScoreRepair` for each finding that is not too rare.
     threshold : ndarray
         One for each finding.
+    calibration : pair of float
+        The slope and intercept that make probabilities of the other findings' raw scores.
+    squashed : bool
+        Whether `repairs` take those probabilities, and not the scores as they come.
     """
 
     classes: NDArray[Any]
     scale: Scale
     repairs: dict[Any, Any]
     threshold: Floats
+    origin: str
     said: list[str]
+    doubts: list[str]
+    calibration: tuple[float, float] = (1.0, 0.0)
+    squashed: bool = False
 
     @classmethod
     def fit(
-        cls, template: Any, y_score: Any, y: Any, given: Mapping[str, Any], folds: int | None
+        cls, template: Any, y_score: Any, y: Any, given: Given, folds: int | None
     ) -> tuple[Self, Floats]:
-        """`given` has the other arguments of ``fit``. With `folds`, the scores are cross-fitted."""
+        """With `folds`, the scores are cross-fitted."""
         target, codes = read_findings(y)
         target.positive(template.pos_label)
         scores = read_finding_scores(y_score, target.classes, len(codes), template.threshold)
         scale, columns = Scale.of(scores), _by_row(given, len(codes))
-        codes = np.where(columns["sample_weight"][:, None] > 0, codes, -1)
+        weights = columns["sample_weight"]
+        codes = np.where(weights[:, None] > 0, codes, -1)
         rules = ThresholdRules.parse(template.threshold, target)
         doubts = [doubt for rule in rules.rules for doubt in findings.scale_doubts(rule, scale)]
         doubts += rules.without_cases(codes)
-        rules = ThresholdRules(target, tuple(_for_probabilities(r, scale) for r in rules.rules))
-        probabilities = _probabilities(scores, scale)
-        thresholds = np.asarray(rules.choose(codes, probabilities))
-        made, held_out = cls(target.classes, scale, {}, thresholds, []), {}
-        for part, rule in zip(target.parts(codes), rules.rules, strict=True):
+        cuts, parts = np.array(rules.choose(codes, scores)), target.parts(codes)
+        if all(map(too_rare, parts)):
+            rarity = findings.too_rare(target.classes.tolist())
+            raise InputError(f"Nothing can be repaired. {rarity}")
+        made, held_out = cls(target.classes, scale, {}, cuts, rules.origin(ROWS), [], []), {}
+        if scale.top is None and any(map(too_rare, parts)):
+            made.calibration = _shared_calibration(scale, scores, parts, columns)
+        made.threshold = made._probabilities(cuts)
+        for part, rule in zip(parts, rules.rules, strict=True):
             if too_rare(part):
                 continue
-            repair = clone(template).set_params(threshold=rule.written, pos_label=None)
+            repair = clone(template).set_params(threshold=rule, pos_label=None)
             own = {name: column.take(part.rows) for name, column in columns.items()}
-            labelled = probabilities[part.rows, part.column], part.y
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                if folds is None:
-                    repair.fit(*labelled, **own)
-                else:
-                    held_out[part] = repair.cross_fit(*labelled, **own, folds=folds)
-            doubts += [f"{part.name}: {w.message}" for w in caught if w.category is FairregWarning]
-            made.repairs[part.name], thresholds[part.column] = repair, repair.threshold_
-        if not made.repairs:
-            raise InputError(f"Nothing can be repaired. {findings.too_rare(made.classes.tolist())}")
-        for doubt in dict.fromkeys(doubts):
-            warnings.warn(doubt, FairregWarning, stacklevel=4)
-        made.said = findings.describe_each(made.repairs, made.classes.tolist(), doubts)
+            held_out[part] = repair.learn(
+                scores[part.rows, part.column], part.y, replace(given, scale=scale, **own), folds
+            )
+            doubts += [f"{part.name}: {doubt}" for doubt in repair.doubts_ if doubt not in doubts]
+            made.repairs[part.name], made.threshold[part.column] = repair, repair.threshold_
+        made.doubts = list(dict.fromkeys(doubts))
+        made.said = findings.describe_each(made.repairs, made.classes.tolist(), made.doubts)
         if folds is None:
-            return made, probabilities
-        repaired = made.apply(scores, given["sensitive_features"], given["features"])
+            return made, np.empty(0)
+        repaired = made.apply(scores, given.sensitive_features, given.features)
         for part, crossed in held_out.items():
             repaired[part.rows, part.column] = crossed
         return made, repaired
@@ -92,6 +102,10 @@ class FindingRepairs:
     @property
     def within_noise(self) -> bool:
         return all(repair.within_noise_ for repair in self.repairs.values())
+
+    @property
+    def perfect(self) -> bool:
+        return all(repair.learnt_.perfect for repair in self.repairs.values())
 
     @property
     def takes_features(self) -> bool:
@@ -109,18 +123,19 @@ class FindingRepairs:
         """The repaired probability of each finding."""
         scores = read_finding_scores(y_score, self.classes, None)
         self.scale.check(scores)
-        repaired = _probabilities(scores, self.scale)
+        repaired = self._probabilities(scores)
         if sensitive_features is not None:
             sensitive_features = encode_attributes(sensitive_features, len(scores))
         for column, name in enumerate(self.classes.tolist()):
             if name in self.repairs:
-                repaired[:, column] = self.repairs[name].predict_proba(
-                    repaired[:, column], sensitive_features=sensitive_features, features=features
-                )[:, 1]
+                own = (repaired if self.squashed else scores)[:, column]
+                learnt = self.repairs[name].learnt_
+                repaired[:, column] = learnt.repair(own, sensitive_features, features)
         return repaired
 
     def decide(self, probabilities: Floats, threshold: Floats) -> NDArray[Any]:
-        return np.asarray(np.asarray(probabilities) >= threshold, np.int64)
+        found = read_finding_scores(probabilities, self.classes, None)
+        return reaches(found, threshold).astype(np.int64)
 
     def to_record(self) -> dict[str, Any]:
         names = self.classes.tolist()
@@ -129,12 +144,13 @@ class FindingRepairs:
             "scale": vars(self.scale),
             "repairs": [self.repairs[n].to_record() if n in self.repairs else None for n in names],
             "thresholds": self.threshold.tolist(),
-            "said": self.said,
+            **{name: getattr(self, name) for name in _PLAIN},
         }
         return {"by_finding": own}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], repair_class: Any) -> Self:
+        rule = record["params"]["threshold"]
         record = record["by_finding"]
         names, dtype = record["classes"]
         repairs = {
@@ -143,7 +159,16 @@ class FindingRepairs:
             if own
         }
         scale, thresholds = Scale(**record["scale"]), np.array(record["thresholds"])
-        return cls(np.array(names, dtype=dtype), scale, repairs, thresholds, record["said"])
+        classes = np.array(names, dtype=dtype)
+        origin = ThresholdRules.parse(rule, MultiLabel(classes)).origin(ROWS)
+        plain = {"origin": origin, "doubts": [], "squashed": True}
+        plain |= {name: record[name] for name in _PLAIN if name in record}
+        return cls(classes, scale, repairs, thresholds, **plain)
+
+    def _probabilities(self, scores: Floats) -> Floats:
+        if self.scale.top is None:
+            return np.asarray(expit(self.calibration[0] * scores + self.calibration[1]))
+        return np.asarray((scores / self.scale.top).clip(0, 1 if self.squashed else None))
 
     def _joined(self, attribute: str) -> pd.DataFrame:
         """The findings' own tables, under one more level."""
@@ -152,23 +177,27 @@ class FindingRepairs:
         return joined
 
 
-def _by_row(given: Mapping[str, Any], n_rows: int) -> dict[str, Any]:
+def _by_row(given: Given, n_rows: int) -> dict[str, Any]:
     """The arguments, checked, and in forms that have ``take``."""
     columns = {
-        "sensitive_features": encode_attributes(given["sensitive_features"], n_rows),
-        "patients": encode_patients(given["patients"], n_rows),
-        "sample_weight": as_weights(given["sample_weight"], n_rows),
+        "sensitive_features": encode_attributes(given.sensitive_features, n_rows),
+        "patients": encode_patients(given.patients, n_rows),
+        "sample_weight": as_weights(given.sample_weight, n_rows),
     }
-    if given["features"] is not None:
-        columns["features"] = as_table(given["features"], n_rows)
+    if given.features is not None:
+        columns["features"] = as_table(given.features, n_rows)
     return columns
 
 
-def _probabilities(scores: Floats, scale: Scale) -> Floats:
-    return np.asarray(expit(scores) if scale.top is None else (scores / scale.top).clip(0, 1))
-
-
-def _for_probabilities(rule: ThresholdRule, scale: Scale) -> ThresholdRule:
-    if rule.name != "fixed":
-        return rule
-    return ThresholdRule("fixed", _probabilities(np.array(rule.value), scale).item())
+def _shared_calibration(
+    scale: Scale, scores: Floats, parts: list[Part], columns: Mapping[str, Any]
+) -> tuple[float, float]:
+    """One map for all the findings' raw scores, since a rare one has too few cases for its own."""
+    rows = np.concatenate([part.rows for part in parts])
+    logits = np.concatenate([scores[part.rows, part.column] for part in parts])
+    groups, attributes = distinct_groups(columns["sensitive_features"])
+    cohort = Cohort(
+        logits, np.concatenate([part.y == 1 for part in parts]), columns["sample_weight"][rows],
+        columns["patients"][rows], groups[rows], attributes,
+    )  # fmt: skip
+    return (1.0, 0.0) if risks.are_risks(scale, cohort) else risks.calibrate(logits, cohort)

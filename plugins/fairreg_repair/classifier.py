@@ -1,6 +1,7 @@
 """`RepairClassifier`: any classifier, with its held-out scores repaired."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -8,17 +9,23 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fairreg import BOTH_TARGETS, Encoder, InputError, Needs, Strength, create
+from fairreg import BOTH_TARGETS, Encoder, FairregWarning, InputError, Needs, Strength, create
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats
 from fairreg.data.rows import check_rows
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.storage import save
 from fairreg.methods.wrapping import Inner, inputs_for
-from fairreg.metrics.thresholds import ThresholdRules
+from fairreg.metrics.thresholds import AUTO, DEFAULT_RULE, ThresholdRules
+from fairreg_repair.binary import Given
 from fairreg_repair.scores import ScoreRepair
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_OF_THE_REPAIR = (
+    "classes_", "threshold_", "threshold_origin_", "findings_", "costs_", "frontier_", "by_target_",
+)  # fmt: skip
 
 
 class _NeedsAsConfigured:
@@ -40,7 +47,9 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         rows that it was not trained on.
     use_attributes : bool
         Shift by the attributes, which `predict` then needs. Otherwise they are estimated from X.
-    constraints, threshold, max_auc_loss, max_gap, intersections, level_up, pos_label
+    threshold : float, str or mapping
+        As for `ScoreRepair`. By default the estimator's own if it has one, else ``"prevalence"``.
+    constraints, max_auc_loss, max_gap, intersections, level_up, pos_label
         As for `ScoreRepair`.
     folds : int
         The number of held-out folds.
@@ -52,7 +61,7 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
     estimator_ : estimator
         The classifier, fitted on all rows.
     repair_ : ScoreRepair
-    classes_, threshold_, findings_, costs_, frontier_, by_target_
+    classes_, threshold_, threshold_origin_, findings_, costs_, frontier_, by_target_
         Those of `repair_`.
     """
 
@@ -69,7 +78,7 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         *,
         use_attributes: bool = False,
         constraints: str = "equalized_odds",
-        threshold: Any = "prevalence",
+        threshold: Any = AUTO,
         max_auc_loss: float | None = None,
         max_gap: float | None = None,
         intersections: bool = False,
@@ -116,39 +125,53 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
 
         `held_out_scores` spares the folds, if you have the estimator's cross-fitted scores.
         """
+        who = {"sensitive_features": sensitive_features, "patients": patients}
+        check_aligned(X=X, y=y, **who, sample_weight=sample_weight, scores=held_out_scores)
+        automatic = self.threshold is None or (
+            isinstance(self.threshold, str) and self.threshold == AUTO
+        )
         repair = ScoreRepair(**{name: getattr(self, name) for name in ScoreRepair().get_params()})
+        if automatic:
+            repair.threshold = DEFAULT_RULE
         repair.check_params()
         if self.use_attributes not in (True, False):
             raise InputError(f"use_attributes must be True or False, not {self.use_attributes!r}.")
         X = inputs_for([self.encoder, getattr(self.estimator, "encoder", None)], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         rows.target.positive(self.pos_label)
-        ThresholdRules.parse(self.threshold, rows.target)
+        ThresholdRules.parse(repair.threshold, rows.target)
         if rows.attributes is None:
             raise InputError(
                 "sensitive_features is None. A repair is fitted on the groups' errors."
             )
         inner = Inner.fit(self, rows, X, with_features=not self.use_attributes)
+        if automatic:
+            repair.threshold = inner.threshold(self, rows) or repair.threshold
+        trained_here = not inner.frozen or held_out_scores is not None
         if held_out_scores is None:
             held_out_scores = inner.held_out_scores(rows, X, self.folds)
-        self.repair_ = repair.fit(
-            held_out_scores,
-            rows.labels,
-            sensitive_features=rows.attributes,
-            features=None if self.use_attributes else inner.features(X),
-            patients=rows.patients,
-            sample_weight=rows.weights,
-        )
-        self.inner_ = inner
+        features = None if self.use_attributes else inner.features(X)
+        given = Given(rows.attributes, features, rows.patients, rows.weights, trained_here)
+        repair.learn(held_out_scores, rows.labels, given, None)
+        if not trained_here and repair.learnt_.perfect:
+            raise InputError(
+                "The frozen estimator separates these rows' classes perfectly, as it would its own "
+                "training rows, so they show neither its gap nor a threshold. Fit the repair on "
+                "rows that it was not trained on, or leave out FrozenEstimator."
+            )
+        for doubt in repair.doubts_:
+            warnings.warn(doubt, FairregWarning, stacklevel=2)
+        self.repair_, self.inner_ = repair, inner
         return self
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """The repaired probability of each class or finding in `classes_`."""
         check_is_fitted(self)
-        return self.repair_.predict_proba(
+        check_aligned(X=X, sensitive_features=sensitive_features)
+        return self.repair_.learnt_.apply(
             self.inner_.scores(X, sensitive_features),
-            sensitive_features=sensitive_features,
-            features=self.inner_.features(X) if self.repair_.takes_features_ else None,
+            sensitive_features,
+            self.inner_.features(X) if self.repair_.takes_features_ else None,
         )
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
@@ -182,8 +205,11 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
     def estimator_(self) -> Any:
         return self.inner_.estimator
 
+    def __sklearn_tags__(self) -> Any:
+        return Inner.tags(self, super().__sklearn_tags__())
+
     def __getattr__(self, name: str) -> Any:
-        if name in ("classes_", "threshold_", "findings_", "costs_", "frontier_", "by_target_"):
+        if name in _OF_THE_REPAIR:
             return getattr(self.repair_, name)
         if name in ("embed", "task_", "history_", "n_features_in_", "feature_names_in_"):
             return getattr(self.estimator_, name)

@@ -1,20 +1,21 @@
 """What a row's shift depends on: its attributes, or estimates of them from its features."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fairreg import Codes
+from fairreg import Codes, FairregWarning
 from fairreg.data.coder import TableCoder
-from fairreg.data.groups import Attributes, Floats, encode_attributes
+from fairreg.data.groups import MISSING, NOT_RECORDED, Attributes, Floats, encode_attributes
 from fairreg.metrics.logistic import fit_logistic
 from fairreg_repair.path import ShiftFeatures, spread_of
-from fairreg_repair.rates import Cohort
+from fairreg_repair.rates import FEWEST_PATIENTS, Cohort, measurable
+from fairreg_repair.shift import Goal
 
-FEWEST_ROWS = 10  # A smaller group gets no shift of its own.
 FOLDS = 3
 FAR_ROW_WEIGHT = 0.1  # In a head, beside 1 more for a row at the threshold.
 MOST_ROWS = 30_000  # For each head.
@@ -33,34 +34,63 @@ class KnownAttributes:
         The groups that have a column: a code for each attribute, or -1 for any value.
     shares : list of float
         Each column's mean, which a row gets where it is unknown.
+    small : list of list of int
+        Each attribute's codes that are too rare for a column, and count as unknown.
+    unrecorded : list of int
+        Each attribute's code for a row without a value, or -1 if the fit had no such row.
     """
 
     values: dict[str, list[str]]
     groups: list[list[int]]
     shares: list[float]
+    small: list[list[int]] = field(default_factory=list)
+    unrecorded: list[int] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, cohort: Cohort, *, intersections: bool) -> tuple[Self, ShiftFeatures]:
-        attributes, codes = cohort.attributes, cohort.attributes.codes
-        alone = [
-            np.where(np.arange(codes.shape[1]) == column, code, -1)
-            for column, values in enumerate(attributes.values)
-            for code in range(len(values))
+    def fit(cls, cohort: Cohort, goal: Goal) -> tuple[Self, ShiftFeatures]:
+        attributes, width = cohort.attributes, len(cohort.attributes.names)
+        large = [measurable(cohort, one, goal.cut, goal.constraints) for one in attributes.each()]
+        small = [np.flatnonzero(~own).tolist() for own in large]
+        chosen = [
+            np.where(np.arange(width) == column, code, MISSING)
+            for column, own in enumerate(large)
+            for code in np.flatnonzero(own)
         ]
-        crossed = codes[(codes >= 0).all(axis=1) & intersections & (codes.shape[1] > 1)]
-        groups = np.array([*alone, *crossed]).reshape(-1, codes.shape[1])
+        codes = _without(attributes.codes, small)
+        if goal.intersections and width > 1:
+            joint = attributes.joint(keep_missing=True)
+            crossed = measurable(cohort, joint, goal.cut, goal.constraints)[joint.codes]
+            chosen += list(codes[crossed & (codes >= 0).all(axis=1)])
+        groups = np.array(chosen, np.int64).reshape(-1, width)
         member, known = _membership(codes, groups)
-        kept = np.bincount(cohort.groups, minlength=len(codes)) @ member >= FEWEST_ROWS
         weights = np.bincount(cohort.groups, cohort.weights, len(codes))
-        shares = weights @ member[:, kept] / (weights @ known[:, kept])
+        shares = weights @ member / (weights @ known)
         values = dict(zip(attributes.names, map(list, attributes.values), strict=True))
-        made = cls(values, groups[kept].tolist(), shares.tolist())
+        unrecorded = [v.index(NOT_RECORDED) if NOT_RECORDED in v else -1 for v in values.values()]
+        made = cls(values, groups.tolist(), shares.tolist(), small, unrecorded)
         return made, ShiftFeatures(made._table(codes), cohort.groups)
 
     def transform(self, sensitive_features: Any, n_rows: int) -> ShiftFeatures:
-        given = encode_attributes(sensitive_features, n_rows).matching(self.values)
-        index, distinct = distinct_groups(given)
-        return ShiftFeatures(self._table(distinct.codes), index)
+        given = encode_attributes(sensitive_features, n_rows)
+        matched = given.matching(self.values)
+        # Matching makes a new value unknown too, so the empty cells are matched by themselves.
+        marks = Attributes(given.names, (("",),) * len(given.names), -1 * (given.codes >= 0))
+        empty = marks.matching({name: [""] for name in self.values}).codes == 0
+        self._warn_of(empty)
+        codes = np.where(empty, self.unrecorded or MISSING, matched.codes)
+        index, distinct = distinct_groups(Attributes(matched.names, matched.values, codes))
+        return ShiftFeatures(self._table(_without(distinct.codes, self.small)), index)
+
+    def _warn_of(self, empty: NDArray[np.bool_]) -> None:
+        for column, (name, rows) in enumerate(zip(self.values, empty.T, strict=True)):
+            unseen = bool(self.unrecorded) and self.unrecorded[column] == MISSING
+            if (unseen and rows.any()) or (rows.all() and len(rows) >= FEWEST_PATIENTS):
+                warnings.warn(
+                    f"In {rows.sum()} of {len(rows)} rows, {name!r} is empty, so the repair cannot "
+                    "narrow its gap among them. Check that this column was read.",
+                    FairregWarning,
+                    stacklevel=6,
+                )
 
     def _table(self, codes: Codes) -> Floats:
         groups = np.array(self.groups, dtype=np.int64).reshape(-1, codes.shape[1])
@@ -89,26 +119,21 @@ class EstimatedAttributes:
 
     @classmethod
     def fit(
-        cls,
-        cohort: Cohort,
-        coder: TableCoder,
-        matrix: NDArray[Any],
-        seed: int,
-        *,
-        cut: float,
-        intersections: bool,
+        cls, cohort: Cohort, goal: Goal, coder: TableCoder, matrix: NDArray[Any], seed: int
     ) -> tuple[Self, ShiftFeatures]:
         """These rows' estimates are made out of fold. New rows get the mean of the folds' heads."""
         rng, attributes = np.random.default_rng(seed), cohort.attributes
         scale = [float(np.median(cohort.logits)), spread_of(cohort.logits, cohort.weights)]
         design = _design(matrix, cohort.logits, scale)
         # Only rows near the threshold change their decision, so the heads attend to those.
-        attention = np.exp(-0.5 * ((cohort.logits - cut) / scale[1]) ** 2) + FAR_ROW_WEIGHT
+        attention = np.exp(-0.5 * ((cohort.logits - goal.cut) / scale[1]) ** 2) + FAR_ROW_WEIGHT
         fold = rng.permutation(cohort.patients.max() + 1)[cohort.patients] % FOLDS
-        joint = intersections and len(attributes.names) > 1
+        joint = goal.intersections and len(attributes.names) > 1
         heads, estimates = [], [np.empty((len(design), 0))]
         for grouping in attributes.groupings() if joint else attributes.each():
-            codes = _common_values(grouping.codes[cohort.groups])
+            large = measurable(cohort, grouping, goal.cut, goal.constraints)
+            numbers = np.append(np.where(large, np.cumsum(large) - 1, MISSING), MISSING)
+            codes = np.where(cohort.weights > 0, numbers[grouping.codes[cohort.groups]], MISSING)
             if codes.max() < 1 or len(set(fold[codes >= 0])) < 2:
                 continue
             fitted, found = [], np.empty((len(design), 2 * (codes.max() + 1)))
@@ -122,7 +147,11 @@ class EstimatedAttributes:
         return cls(coder, scale, heads), ShiftFeatures(np.hstack(estimates), np.arange(len(design)))
 
     def transform(self, features: Any, logits: Floats) -> ShiftFeatures:
-        design = _design(self.coder.encode(features, len(logits)), logits, self.logit_scale)
+        return self.estimate(self.coder.encode(features, len(logits)), logits)
+
+    def estimate(self, matrix: NDArray[Any], logits: Floats) -> ShiftFeatures:
+        """`transform`, for features that are encoded already."""
+        design = _design(matrix, logits, self.logit_scale)
         estimates = [_estimate(design, np.array(head)) for head in self.heads]
         return ShiftFeatures(np.hstack(estimates), np.arange(len(design)))
 
@@ -144,10 +173,12 @@ def _membership(codes: Codes, groups: Codes) -> tuple[NDArray[Any], NDArray[Any]
     return member, known
 
 
-def _common_values(codes: Codes) -> Codes:
-    """Number from 0 the values that have enough rows to be estimated; the rest become -1."""
-    common = np.bincount(codes + 1)[1:] >= FEWEST_ROWS
-    return np.append(np.where(common, np.cumsum(common) - 1, -1), -1)[codes]
+def _without(codes: Codes, dropped: list[list[int]]) -> Codes:
+    """Make these codes of each attribute unknown."""
+    kept = codes.copy()
+    for column, own in enumerate(dropped):
+        kept[np.isin(codes[:, column], own), column] = MISSING
+    return kept
 
 
 def _design(matrix: NDArray[Any], logits: Floats, scale: list[float]) -> NDArray[Any]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fairreg import InputError
 from fairreg.data.groups import Flags, Floats, encode_labels, positive_class
+from fairreg.data.targets import reaches
 from fairreg.metrics.scores import are_probabilities, class_scores, column_classes, read_scores
 
 
@@ -59,5 +60,12 @@ class Labels:
     def decide(self, probabilities: Floats, threshold: float) -> NDArray[Any]:
         """The positive class from the threshold up, and else the likeliest other."""
         ranked = np.array(probabilities, dtype=float)
-        ranked[:, self.positive] = np.where(ranked[:, self.positive] >= threshold, 2, -1)
+        if ranked.ndim == 1 and len(self.classes) == 2:
+            ranked = self.columns(ranked, np.ones((len(ranked), 1)))
+        if ranked.shape[1:] != self.classes.shape:
+            raise InputError(
+                f"probabilities has shape {ranked.shape}, and needs a column for each of the "
+                f"{len(self.classes)} classes, as from predict_proba."
+            )
+        ranked[:, self.positive] = np.where(reaches(ranked[:, self.positive], threshold), 2, -1)
         return np.asarray(self.classes[ranked.argmax(axis=1)])

@@ -15,6 +15,8 @@ STRENGTHS = np.geomspace(0.1, 300, 25)
 SMOOTHING = 0.15  # The width of a smoothed decision, in standard deviations of the logits.
 # An attribute's rates are joined by this norm of their variances, which is nearly their maximum.
 NORM = 4
+# Costs the large coefficients with which a few patients would be moved far, for a small gain.
+RIDGE = 5e-4
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ def smoothed(margins: Floats) -> Floats:
 class Objective:
     """The log-loss plus `strength` times the variance of the groups' smoothed decision rates.
 
+    The log-loss is against the `risks` before the repair. Against the labels, it would lower a
+    group's scores for having few cases, which is the fault that is being repaired.
+
     The threshold moves with the shift, so that the rows which `held` weighs keep the decision
     rate `held_rate`. The parameters are the whitened coefficients, then a slope and an intercept.
     """
@@ -62,6 +67,7 @@ class Objective:
         self,
         cohort: Cohort,
         margins: Floats,
+        risks: Floats,
         features: ShiftFeatures,
         comparisons: list[list[Comparison]],
         held: Floats,
@@ -73,22 +79,26 @@ class Objective:
         self.share = cohort.weights / cohort.weights.sum()
         self.features = ShiftFeatures(table - self.share @ table[features.index], features.index)
         self.held, self.held_rate, self.threshold = held / held.sum(), held_rate, 0.0
+        # A rate near 0 or 1 answers less to a shift, and so its ridge is smaller.
+        pooled = [np.average(c.rates, weights=c.reliability) for cs in comparisons for c in cs]
+        self.risks, self.ridge = risks, RIDGE * max((r * (1 - r) for r in pooled), default=0) ** 2
 
     def path(self) -> Iterator[tuple[float, Floats]]:
         """Each strength and its coefficients, each fit starting from the last."""
         point = np.r_[np.zeros(self.basis.shape[1]), 1.0, 0.0]
-        for strength in STRENGTHS:
+        for strength in STRENGTHS if self.basis.size and self.comparisons else []:
             options = {"maxiter": 60, "ftol": 1e-6}
             point = minimize(self, point, (strength,), "L-BFGS-B", jac=True, options=options).x
             yield float(strength), self.basis @ point[:-2]
 
     def __call__(self, point: Floats, strength: float) -> tuple[float, Floats]:
         scores, (slope, intercept) = self.margins + self.features.shifts(point[:-2]), point[-2:]
-        logits, truth = slope * scores + intercept, self.cohort.truth
+        logits = slope * scores + intercept
         probabilities = expit(logits)
-        likelihoods = np.where(truth, probabilities, 1 - probabilities)
-        loss = -self.share @ np.log(np.maximum(likelihoods, 1e-15))
-        residuals = self.share * (probabilities - truth) * (likelihoods > 1e-15)
+        # The last term is log(1 + exp(logits)), from the probabilities that are needed anyway.
+        softplus = np.maximum(logits, 0) - np.log(np.maximum(probabilities, 1 - probabilities))
+        loss = self.share @ (softplus - self.risks * logits)
+        residuals = self.share * (probabilities - self.risks)
 
         decided = self._decide(scores)
         penalty, by_cell = self._penalty(self.cohort.cell_sums(decided))
@@ -99,6 +109,9 @@ class Objective:
         pull -= near * (pull.sum() / max(near.sum(), 1e-12))
         table, by_row = self.features.table, slope * residuals + strength * pull
         gradient = np.bincount(self.features.index, by_row, len(table)) @ table
+        coefficients = self.basis @ point[:-2]
+        penalty += self.ridge * coefficients @ coefficients
+        gradient += 2 * strength * self.ridge * coefficients @ self.basis
         return loss + strength * penalty, np.r_[gradient, residuals @ scores, residuals.sum()]
 
     def _decide(self, scores: Floats) -> Floats:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from fairreg import Codes
-from fairreg.data.groups import Attributes, Flags, Floats
+from fairreg.data.groups import Attributes, Flags, Floats, Grouping
 from fairreg.metrics.constraints import Constraint
 
 # A group whose rate has this standard error counts half.
@@ -15,6 +16,9 @@ TYPICAL_DIFFERENCE = 0.07
 FALSE_ALARM_RATE = 0.05
 # The chi-square test needs a group to expect this many of the rarer decision.
 FEWEST_EXPECTED = 2
+# A shift of its own needs this many, and this many patients.
+FEWEST_EXPECTED_TO_SHIFT, FEWEST_PATIENTS = 5, 10
+MOST_ROWS = 16_000  # The path is fitted on a summary of this many rows.
 
 
 @dataclass(frozen=True)
@@ -148,6 +152,24 @@ def compare_rates(
     ]
     usable = [[one for one in each if len(one.rates) > 1] for each in found]
     return [each for each in usable if each]
+
+
+def measurable(cohort: Cohort, grouping: Grouping, cut: float, constraints: str) -> Flags:
+    """Which groups have enough patients that a harmful shift would show in a compared rate.
+
+    `grouping` codes the cohort's intersectional groups.
+    """
+    codes, n_groups = grouping.codes[cohort.groups], len(grouping.labels)
+    enough = np.zeros(n_groups, bool)
+    for classes in Constraint.named(constraints).classes:
+        rows = np.isin(cohort.truth, classes) & (cohort.weights > 0) & (codes >= 0)
+        if rows.any():
+            rate = np.average(cohort.logits[rows] >= cut, weights=cohort.weights[rows])
+            members = pd.unique(cohort.patients[rows] * n_groups + codes[rows]) % n_groups
+            sizes = np.bincount(members, minlength=n_groups)
+            expected = sizes * min(rate, 1 - rate)
+            enough |= (sizes >= FEWEST_PATIENTS) & (expected >= FEWEST_EXPECTED_TO_SHIFT)
+    return enough
 
 
 def exceeds_noise(comparisons: list[list[Comparison]]) -> bool:

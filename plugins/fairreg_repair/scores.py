@@ -1,6 +1,7 @@
 """`ScoreRepair`: anyone's scores, shifted towards equal error rates."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
@@ -9,14 +10,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fairreg import InputError
-from fairreg.data.containers import unwrap
+from fairreg import FairregWarning, InputError
+from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.findings import holds_findings
 from fairreg.data.groups import Floats
 from fairreg.data.model_file import save_postprocessor
 from fairreg.metrics.constraints import Constraint
-from fairreg.metrics.thresholds import check_threshold
-from fairreg_repair.binary import BinaryRepair
+from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRule, check_threshold
+from fairreg_repair.binary import BinaryRepair, Given
 from fairreg_repair.by_finding import FindingRepairs
 
 if TYPE_CHECKING:
@@ -56,12 +57,16 @@ class ScoreRepair(BaseEstimator):
     classes_ : ndarray
     threshold_ : float or ndarray
         The repaired probability from which `predict` decides positive, for each finding.
+    threshold_origin_ : str
+        Where the operating point came from.
     changed_ : bool
         Whether any score is shifted.
     within_noise_ : bool
         Whether the gap was within sampling noise already.
     findings_ : list of str
         What was gained and who pays, on the rows of the fit.
+    doubts_ : list of str
+        Those of them that `fit` warned of.
     costs_ : DataFrame
         Each group's missed cases and false alarms, before and after.
     frontier_ : DataFrame
@@ -75,7 +80,7 @@ class ScoreRepair(BaseEstimator):
         self,
         *,
         constraints: str = "equalized_odds",
-        threshold: Any = "prevalence",
+        threshold: Any = DEFAULT_RULE,
         max_auc_loss: float | None = None,
         max_gap: float | None = None,
         intersections: bool = False,
@@ -114,7 +119,7 @@ class ScoreRepair(BaseEstimator):
         features : matrix or DataFrame, optional
             The model's embeddings or input table. New rows then need these, and no attributes.
         """
-        self._fit(y_score, y, sensitive_features, features, patients, sample_weight, None)
+        self._fit(y_score, y, Given(sensitive_features, features, patients, sample_weight), None)
         return self
 
     def cross_fit(
@@ -130,9 +135,10 @@ class ScoreRepair(BaseEstimator):
     ) -> Floats:
         """Fit, and return each row's probability under a shift fitted without its patient.
 
-        They are for the positive class or for each finding, and are decided at `threshold_`.
+        They are for the positive class or for each finding, and `decide` takes them.
         """
-        return self._fit(y_score, y, sensitive_features, features, patients, sample_weight, folds)
+        given = Given(sensitive_features, features, patients, sample_weight)
+        return self._fit(y_score, y, given, folds)
 
     def predict_proba(
         self, y_score: Any, *, sensitive_features: Any = None, features: Any = None
@@ -142,6 +148,7 @@ class ScoreRepair(BaseEstimator):
         Pass `features` if the fit had them, and else `sensitive_features`.
         """
         check_is_fitted(self)
+        check_aligned(y_score=y_score, sensitive_features=sensitive_features, features=features)
         return self.learnt_.apply(y_score, sensitive_features, features)
 
     def predict(
@@ -155,6 +162,7 @@ class ScoreRepair(BaseEstimator):
 
     def decide(self, probabilities: Floats) -> NDArray[Any]:
         """The classes that `predict` gives for these probabilities."""
+        check_is_fitted(self)
         return self.learnt_.decide(probabilities, self.threshold_)
 
     @property
@@ -186,7 +194,8 @@ class ScoreRepair(BaseEstimator):
     def to_record(self) -> dict[str, Any]:
         """The fitted repair as plain data."""
         check_is_fitted(self)
-        return {"params": self.get_params(), **self.learnt_.to_record()}
+        params = self.get_params() | {"threshold": _written(self.threshold)}
+        return {"params": params, **self.learnt_.to_record()}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -208,31 +217,35 @@ class ScoreRepair(BaseEstimator):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
 
-    def _fit(
-        self,
-        y_score: Any,
-        y: Any,
-        sensitive_features: Any,
-        features: Any,
-        patients: Any,
-        sample_weight: Any,
-        folds: int | None,
-    ) -> Floats:
-        """With `folds`, return the cross-fitted probabilities."""
+    def learn(self, y_score: Any, y: Any, given: Given, folds: int | None) -> Floats:
+        """Fit without warning of `doubts_`. With `folds`, return the cross-fitted probabilities."""
         self.check_params()
         y_score, y = unwrap(y_score, "y_score"), unwrap(y, "y")
-        given = {
-            "sensitive_features": sensitive_features, "features": features, "patients": patients,
-            "sample_weight": sample_weight,
-        }  # fmt: skip
         fit = FindingRepairs.fit if holds_findings(y) else BinaryRepair.fit
         learnt, repaired = fit(self, y_score, y, given, folds)
         self._adopt(learnt)
         return repaired
 
+    def _fit(self, y_score: Any, y: Any, given: Given, folds: int | None) -> Floats:
+        check_aligned(y_score=y_score, y=y, **vars(given))
+        repaired = self.learn(y_score, y, given, folds)
+        for doubt in self.doubts_:
+            warnings.warn(doubt, FairregWarning, stacklevel=3)
+        return repaired
+
     def _adopt(self, learnt: BinaryRepair | FindingRepairs) -> Self:
         self.learnt_, self.findings_ = learnt, learnt.said
         self.threshold_: Any = learnt.threshold
+        self.threshold_origin_, self.doubts_ = learnt.origin, learnt.doubts
         self.takes_features_, self.within_noise_ = learnt.takes_features, learnt.within_noise
         self.costs_, self.frontier_ = learnt.costs, learnt.frontier
         return self
+
+
+def _written(threshold: Any) -> Any:
+    """A threshold parameter as plain data."""
+    if isinstance(threshold, Mapping):
+        return {name: _written(rule) for name, rule in threshold.items()}
+    if isinstance(threshold, list):
+        return list(map(_written, threshold))
+    return threshold.written if isinstance(threshold, ThresholdRule) else threshold

@@ -1,20 +1,21 @@
-"""Chooses a shift on the path, and the map that makes the shifted logits probabilities again."""
+"""Chooses a shift on the path, and anchors it at the operating point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from fairreg.data.groups import Flags, Floats
-from fairreg.metrics.logistic import fit_logistic
+from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRule
 from fairreg_repair import rates
 from fairreg_repair.path import Objective, ShiftFeatures, smoothed, spread_of
 from fairreg_repair.ranking import AucLoss
-from fairreg_repair.rates import Cohort
+from fairreg_repair.rates import MOST_ROWS, Cohort
+from fairreg_repair.risks import calibrate
 
-MOST_ROWS = 16_000  # The path is fitted on a summary of this many rows.
 EDGE_STEPS = 6
 LEAST_SHARE_IN_HAND = 0.06
 
@@ -36,15 +37,17 @@ class Goal:
 class Shift:
     """A fitted repair: logits move by features @ `coefficients` + `offset`, and the cut stays.
 
-    With `upward`, none moves down.
+    With `upward`, none moves down. `bounds` are the least and the greatest move.
     """
 
     coefficients: Floats
     offset: float = 0.0
     upward: bool = False
+    bounds: tuple[float, float] | None = None
 
     def apply(self, logits: Floats, features: ShiftFeatures) -> Floats:
         shifts = features.shifts(self.coefficients) + self.offset
+        shifts = shifts.clip(*self.bounds) if self.bounds else shifts
         return logits + (np.maximum(shifts, 0) if self.upward else shifts)
 
 
@@ -57,15 +60,18 @@ def fit_shift(
     """
     rows, weights = cohort.summary(MOST_ROWS)
     summary, summarised = cohort.take(rows, weights), features.take(rows)
-    spread = spread_of(summary.logits, summary.weights)
-    decided = smoothed((cohort.logits - goal.cut) / spread)
-    comparisons = rates.compare_rates(
-        cohort, decided, goal.constraints, intersections=goal.intersections
-    )
-    rate = _rate_to_keep(cohort, cohort.logits >= goal.cut, goal)
+    spread, flagged = spread_of(summary.logits, summary.weights), cohort.logits >= goal.cut
+    if flagged.all() or not flagged.any():
+        return None, unshifted(cohort, goal)[1]
+    # Smoothing at the cut itself would count a rating that just reaches it as half flagged.
+    middle = (cohort.logits[flagged].min() + cohort.logits[~flagged].max()) / 2
+    decided = smoothed((cohort.logits - middle) / spread)
+    comparisons = _compare(cohort, decided, goal)
+    rate = _rate_to_keep(cohort, flagged, goal)
+    slope, intercept = calibrate(summary.logits, summary)
     objective = Objective(
-        summary, (summary.logits - goal.cut) / spread, summarised, comparisons,
-        _held(summary, goal), _rate_to_keep(cohort, decided, goal),
+        summary, (summary.logits - middle) / spread, expit(slope * summary.logits + intercept),
+        summarised, comparisons, _held(summary, goal), _rate_to_keep(cohort, decided, goal),
     )  # fmt: skip
 
     auc_loss = AucLoss(summary, cohort)
@@ -104,30 +110,30 @@ def fit_shift(
     return _anchored(cohort, features, coefficients, goal, rate) if strength else None, frontier
 
 
+def anchor(cohort: Cohort, features: ShiftFeatures, coefficients: Floats, goal: Goal) -> Shift:
+    """The shift with these coefficients that keeps the operating point of these rows."""
+    rate = _rate_to_keep(cohort, cohort.logits >= goal.cut, goal)
+    return _anchored(cohort, features, coefficients, goal, rate)
+
+
 def unshifted(cohort: Cohort, goal: Goal) -> tuple[bool, pd.DataFrame]:
     """Whether the gap exceeds noise, and a frontier that holds the model as it is."""
-    decided = (cohort.logits >= goal.cut).astype(float)
-    comparisons = rates.compare_rates(
-        cohort, decided, goal.constraints, intersections=goal.intersections
-    )
+    comparisons = _compare(cohort, cohort.logits >= goal.cut, goal)
     found = _rates(cohort, cohort.logits, goal.cut, comparisons)
     point = {"strength": 0.0, **AucLoss(cohort, cohort)(cohort.logits), **found}
     return rates.exceeds_noise(comparisons), _choose(pd.DataFrame([point]), goal)
 
 
-def calibrate(logits: Floats, cohort: Cohort) -> tuple[float, float]:
-    """The slope and intercept of one logistic fit over everyone. It never reverses the order."""
-    rows, weights = replace(cohort, logits=logits).summary(MOST_ROWS)
-    spread, truth = spread_of(logits[rows], weights), cohort.truth[rows].astype(np.int64)
-    slope, intercept = fit_logistic(logits[rows, None] / spread, truth, weights, 2, ridge=1e-6)
-    return max(slope.item(), 0.01) / spread, float(intercept.item())
+def outcome(cohort: Cohort, shifted: Floats, goal: Goal) -> dict[str, float]:
+    """The AUC, gap, sensitivity and specificity that these logits give on all the rows."""
+    comparisons = _compare(cohort, cohort.logits >= goal.cut, goal)
+    return AucLoss(cohort, cohort)(shifted) | _rates(cohort, shifted, goal.cut, comparisons)
 
 
-def cut_admitting(scores: Floats, weights: Floats, rate: float) -> float:
-    """The highest score such that those from it up have this share of the weight."""
-    order = np.argsort(-scores)
-    reached = np.cumsum(weights[order]) / weights.sum()
-    return float(scores[order].take(np.searchsorted(reached, rate - 1e-9), mode="clip"))
+def _compare(cohort: Cohort, decided: Floats | Flags, goal: Goal) -> list[list[rates.Comparison]]:
+    return rates.compare_rates(
+        cohort, decided.astype(float), goal.constraints, intersections=goal.intersections
+    )
 
 
 def _held(cohort: Cohort, goal: Goal) -> Floats:
@@ -152,11 +158,18 @@ def _anchored(
 ) -> Shift:
     """Add the offset at which the old cut gives the decision rate that is to be kept."""
     shifted, held = cohort.logits + features.shifts(coefficients), _held(cohort, goal)
-    last = cut_admitting(shifted, held, rate)
+    if goal.keeps_sensitivity or goal.level_up:
+        last = ThresholdRule("sensitivity", rate).choose(cohort.truth, shifted, held)
+    else:  # Flag as many as were flagged, or as nearly as ties allow.
+        last = ThresholdRule(DEFAULT_RULE).choose(cohort.logits >= goal.cut, shifted, held)
     # Halfway to the next score, so that rounding moves no decision.
     below = shifted[shifted < last]
     cut = (last + (below.max() if len(below) else last - 1)) / 2
-    return Shift(coefficients, float(goal.cut - cut), goal.level_up)
+    # In every group the highest score stays flagged, and the lowest does not become so.
+    low, high = cohort.logits.min(), cohort.logits.max()
+    margin = 1e-6 * (high - low)
+    bounds = float(goal.cut - high + margin), float(goal.cut - low - margin)
+    return Shift(coefficients, float(goal.cut - cut), goal.level_up, bounds)
 
 
 def _rates(

@@ -1,5 +1,7 @@
 """From a table of scores to a repair, and on to new rows."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,6 +94,60 @@ def test_a_fair_model_is_left_as_it_is(repair, predict):
     found = predict(table)
     assert found["score"].to_numpy() == pytest.approx(table["p"])
     assert ((found["prediction"] == "ill") == (table["p"] >= 0.3)).all()
+
+
+def errors_of(table, decided):
+    ill = (table["dx"] == "ill").to_numpy()
+    return [(ill & ~decided).sum(), (~ill & decided).sum()]
+
+
+def told(tmp_path, when):
+    everyone = pd.read_csv(tmp_path / "groups.csv").iloc[0]
+    return [everyone[f"missed_{when}"], everyone[f"false_alarms_{when}"]]
+
+
+def test_it_keeps_the_operating_point_of_the_models_own_decisions(repair, predict, tmp_path):
+    table = scores(1500, 0)
+    flagged = (table["p"] >= 0.15).to_numpy()
+    said = repair(table.assign(prediction=np.where(flagged, "ill", "well")))
+    assert told(tmp_path, "before") == errors_of(table, flagged)
+    assert (predict(table)["prediction"] == "ill").sum() == flagged.sum()
+    top = (tmp_path / "report.html").read_text().split("Who gains and who pays")[0]
+    assert "own decisions" in top and "own decisions" in said and "own risk" in top
+
+
+def test_on_ratings_the_report_holds_for_the_saved_repair(repair, predict, tmp_path):
+    table = scores(1500, 0).assign(p=lambda t: np.ceil(5 * t["p"]))
+    assert "the saved repair's" in repair(table)
+    decided = (predict(table)["prediction"] == "ill").to_numpy()
+    assert told(tmp_path, "after") == errors_of(table, decided)
+
+
+def test_the_files_hold_no_name_and_no_lone_diagnosis(repair, tmp_path):
+    table = scores(1500, 0).assign(z3=lambda t: "ward " + (t["id"] % 3).astype(str))
+    table.loc[0, ["sex", "z3"]] = "Intersex", "Ms Quill"
+    repair(table, "--features", "z*")
+    assert b"Quill" not in (tmp_path / "repair.fairreg").read_bytes()
+    written = pd.read_csv(tmp_path / "groups.csv", index_col=["attribute", "group"])
+    for costs in (written, fairreg.load(tmp_path / "repair.fairreg").costs_):
+        assert costs.loc[("sex", "Intersex")].isna().all()
+
+
+def test_an_interrupted_run_leaves_the_earlier_files(repair, cli, tmp_path, monkeypatch):
+    repair(scores(600, 0, bias=0))
+    earlier = (tmp_path / "repair.fairreg").read_bytes()
+    scores(600, 1).to_csv(tmp_path / "old.csv", index=False)
+    monkeypatch.setattr("fairreg.report.page.render_page", Mock(side_effect=KeyboardInterrupt))
+    status, _, _ = cli("repair", tmp_path / "old.csv", *FLAGS, *GROUPS, "--out", tmp_path)
+    assert status and (tmp_path / "repair.fairreg").read_bytes() == earlier
+
+
+def test_too_few_resamples_are_refused_before_the_fit(cli, tmp_path, monkeypatch):
+    scores(200, 0).to_csv(tmp_path / "old.csv", index=False)
+    monkeypatch.setattr(fairreg.ScoreRepair, "learn", Mock(side_effect=AssertionError))
+    flags = [*FLAGS[:-1], "3", *GROUPS, "--out", tmp_path]
+    status, _, errors = cli("repair", tmp_path / "old.csv", *flags)
+    assert status == 1 and "out of range" in errors
 
 
 def test_fit_saves_a_repair_that_reads_the_attributes(cli, predict, tmp_path):

@@ -8,9 +8,11 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
+from sklearn.utils import get_tags
 
 import fairreg
 from fairreg import InputError, RepairClassifier, metrics
@@ -68,6 +70,60 @@ def test_a_pipeline_and_a_frozen_model_get_the_table_as_it_is():
     assert gap(clf.predict(raw[test])) < PLAIN_GAP / 2
 
 
+def test_a_frozen_model_is_refused_its_own_training_rows():
+    forest = RandomForestClassifier(20, random_state=0).fit(X[train], y[train])
+    with pytest.raises(InputError, match="rows that it was not trained on"):
+        fit(FrozenEstimator(forest))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.2),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.8, pos_label=0),
+        fairreg.create("fair-probe", strength=0.0, threshold=0.2, verbose=False),
+    ],
+    ids=["scikit-learn's", "for the other class", "a Debiaser"],
+)
+def test_a_model_keeps_its_own_threshold(model, frozen):
+    model = clone(model).fit(
+        X[-2000:], y[-2000:], **{"sensitive_features": S[-2000:]} if hasattr(model, "needs") else {}
+    )
+    clf = fit(FrozenEstimator(model) if frozen else model, use_attributes=True)
+    assert clf.threshold_ == pytest.approx(0.2) and "of the model" in clf.threshold_origin_
+    flagged = clf.predict(X[test], sensitive_features=S[test]).mean()
+    assert flagged == pytest.approx(model.predict(X[test]).mean(), abs=0.03)
+    assert flagged > y.mean() + 0.1
+
+
+def test_a_threshold_that_is_given_replaces_the_models_own():
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.2)
+    clf = fit(model, threshold="prevalence")
+    assert clf.predict(X[test]).mean() == pytest.approx(y.mean(), abs=0.03)
+
+
+def test_margins_become_risks():
+    rare = (y == 1) & (X["x0"] > X["x0"].median())
+    clf = RepairClassifier(LinearSVC(), use_attributes=True)
+    clf.fit(X[train], rare[train], sensitive_features=S[train])
+    risks = clf.predict_proba(X[test], sensitive_features=S[test])[:, 1]
+    assert risks.mean() == pytest.approx(rare.mean(), abs=0.02)
+
+
+def test_folds_inside_the_estimator_get_the_patients():
+    search = GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, cv=GroupKFold(2))
+    clf = RepairClassifier(search, folds=2)
+    clf.fit(X[:400], y[:400], sensitive_features=S[:400], patients=np.arange(400) // 4)
+    assert clf.estimator_.estimator_.n_splits_ == 2
+
+
+def test_the_tags_follow_the_estimator():
+    tags = get_tags(RepairClassifier(LogisticRegression()))
+    assert tags.input_tags.allow_nan and tags.input_tags.sparse and tags.classifier_tags.multi_label
+    assert not get_tags(RepairClassifier(make_pipeline(LogisticRegression()))).input_tags.allow_nan
+
+
 @pytest.mark.parametrize("estimator", [None, "boosting"])
 def test_it_saves_and_loads(tmp_path, estimator):
     clf = fit(estimator)
@@ -110,7 +166,7 @@ def test_it_runs_in_a_study_with_and_without_attributes():
         "aware": RepairClassifier(use_attributes=True),
     }
     study = fairreg.compare(
-        X[:4000], y[:4000], sensitive_features=S[:4000], methods=methods, seeds=1, n_jobs=1
+        X[:4000], y[:4000], sensitive_features=S[:4000], methods=methods, cv=None, seeds=1, n_jobs=1
     )
     gaps = study.by_method("per-attribute mean", "delta_ed")["value"]
     assert gaps["aware"] < gaps["plain"] / 2 and gaps["blind"] < 0.7 * gaps["plain"]

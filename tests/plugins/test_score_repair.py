@@ -143,27 +143,32 @@ def test_intersections_mend_what_no_single_attribute_shows():
     assert gaps[0] > 0.2 and gaps[1] < 0.05
 
 
-@pytest.mark.parametrize("n_datasets", [60, pytest.param(1000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("rows_each", [1, 4])
-@pytest.mark.parametrize("crossed", [False, True])
-def test_a_fair_model_with_12_groups_is_left_alone(crossed, rows_each, n_datasets):
-    changed = 0
-    for seed in range(n_datasets):
-        rng, ids = np.random.default_rng(seed), np.arange(2000) // rows_each
-        group = rng.choice(12, 2000, p=np.arange(1, 13) / 78)[ids]
-        truth = rng.random(2000)[ids] < 0.1 + group / 50
-        scores = expit(
-            2 * truth - 2 + 0.8 * rng.normal(size=2000)[ids] + 0.6 * rng.normal(size=2000)
-        )
-        groups = {"race": group // 4, "sex": group % 2, "age": group // 2 % 2} if crossed else group
-        fix = ScoreRepair(intersections=crossed).fit(
-            scores, truth, sensitive_features=groups, patients=ids
-        )
-        changed += fix.changed_
-        if not fix.changed_:
-            assert (fix.predict_proba(scores, sensitive_features=groups)[:, 1] == scores).all()
-    print(f"Changed in {changed} of {n_datasets} data sets")
-    assert changed <= binom.isf(1e-3, n_datasets, 0.06)
+def fair_model_is_accused(seed, crossed, rows_each):
+    rng = np.random.default_rng([seed, crossed, rows_each])
+    ids = np.arange(2000) // rows_each
+    group = rng.choice(12, 2000, p=np.arange(1, 13) / 78)[ids]
+    truth = rng.random(2000)[ids] < 0.1 + group / 50
+    scores = expit(2 * truth - 2 + 0.8 * rng.normal(size=2000)[ids] + 0.6 * rng.normal(size=2000))
+    groups = {"race": group // 4, "sex": group % 2, "age": group // 2 % 2} if crossed else group
+    fix = ScoreRepair(intersections=crossed)
+    fix.fit(scores, truth, sensitive_features=groups, patients=ids)
+    if fix.within_noise_:
+        assert (fix.predict_proba(scores, sensitive_features=groups)[:, 1] == scores).all()
+    return not fix.within_noise_
+
+
+@pytest.mark.parametrize("n_datasets", [100, pytest.param(1000, marks=pytest.mark.slow)])
+def test_a_fair_model_with_12_groups_is_left_alone(n_datasets):
+    """The bounds are those of a test at 5%: from 2.5% to 7.75% of 400 models."""
+    accused = [
+        sum(fair_model_is_accused(seed, crossed, rows_each) for seed in range(n_datasets))
+        for crossed in (False, True)
+        for rows_each in (1, 4)
+    ]
+    print(f"Beyond noise in {accused} of {n_datasets} data sets")
+    fewest, most = binom.interval(0.98, 4 * n_datasets, 0.05)
+    assert fewest <= sum(accused) <= most
+    assert max(accused) <= binom.isf(0.01 / 4, n_datasets, 0.05)
 
 
 def test_a_small_group_is_not_shifted_by_its_noise():
@@ -192,12 +197,13 @@ def test_weights_count_and_rows_without_any_do_not():
     assert share == pytest.approx(np.average(y, weights=1 + 4 * y), abs=0.001)
 
 
-def test_an_unknown_attribute_gets_the_average_shift_and_a_new_value_a_warning():
-    fix = ScoreRepair().fit(
-        score, y, sensitive_features=S.mask(np.random.default_rng(0).random(S.shape) < 0.2)
-    )
+def test_an_unknown_attribute_gets_the_average_shift_and_a_warning():
+    fix = repaired()
     rows = pd.DataFrame({"race": "White", "sex": ["F", None, "M", "other"]})
-    with pytest.warns(FairregWarning, match="1 of 4 rows, 'sex' has values .* \\('other'\\)"):
+    with (
+        pytest.warns(FairregWarning, match="1 of 4 rows, 'sex' has values .* \\('other'\\)"),
+        pytest.warns(FairregWarning, match="1 of 4 rows, 'sex' is empty"),
+    ):
         women, unknown, men, other = fix.predict_proba([0.4] * 4, sensitive_features=rows)[:, 1]
     assert women > unknown == other > men
     with pytest.raises(InputError, match="the fit had sex, race"):
@@ -254,7 +260,15 @@ def test_wrong_input_is_named():
     with pytest.warns(FairregWarning, match="no better than guessing"):
         assert not ScoreRepair().fit(1 - score, y, sensitive_features=S).changed_
     with pytest.warns(FairregWarning, match="everyone gets one decision"):
-        assert not repaired(threshold=50).changed_
+        assert not repaired(threshold=1).changed_
+    for scores, threshold in [(score, 50), (np.ceil(5 * score), 0.5)]:
+        with pytest.raises(InputError, match="gives everyone one decision"):
+            ScoreRepair(threshold=threshold).fit(scores, y, sensitive_features=S)
+    with pytest.warns(FairregWarning, match="If the model was trained on these rows"):
+        memorised = ScoreRepair().fit((score + 2 * y) / 3, y, sensitive_features=S)
+    assert "trained on these rows" in memorised.findings_[0]
+    with pytest.raises(InputError, match="not in the same order"):
+        ScoreRepair().fit(pd.Series(score), y, sensitive_features=S[::-1])
 
 
 def test_the_findings_count_the_missed_cases():
@@ -336,8 +350,10 @@ def test_the_gradient_follows_the_moving_threshold():
         compared = rates.compare_rates(
             cohort, smoothed(margins), "equalized_odds", intersections=True
         )
-        table = KnownAttributes.fit(cohort, intersections=False)[1]
-        objective = Objective(cohort, margins, table, compared, cohort.weights, 0.3)
+        goal = shift.Goal("equalized_odds", False, False, 1.0, None, 0.0, False)
+        table = KnownAttributes.fit(cohort, goal)[1]
+        objective = Objective(cohort, margins, score, table, compared, cohort.weights, 0.3)
+        objective.ridge = 0.1
     point = np.array([0.1, -0.2, 0.05, 1.5, 0.2])
     error = check_grad(
         lambda p: objective(p, 5)[0], lambda p: objective(p, 5)[1], point, epsilon=1e-4
