@@ -15,6 +15,7 @@ _OUTPUT_WORDS = {
     "flag", "class", "label", "y", "hat", "of", "for", "new", "model",
 }  # fmt: skip
 NEGATIONS = frozenset({"no", "non", "not", "never", "without"})
+_OPPOSITES = NEGATIONS | {"neg", "negative", "absent"}
 
 
 def strip_shared(
@@ -34,13 +35,13 @@ def shared_cuts(headers: list[str]) -> tuple[list[int], list[int]]:
     if len(headers) < 2:
         return [0], [0]
     start, end = _shared_length(headers), _shared_length([header[::-1] for header in headers])
-    starts = [
-        k
-        for k in range(start + 1)
-        if all(_is_edge(h, k) for h in headers) and NEGATIONS.isdisjoint(_words(headers[0][:k]))
-    ]
+    first = headers[0]
+    starts = [k for k in range(start + 1) if all(_is_edge(h, k) for h in headers)]
     ends = [k for k in range(end + 1) if all(_is_edge(h, len(h) - k) for h in headers)]
-    return starts, ends
+    return (
+        [k for k in starts if _OPPOSITES.isdisjoint(_words(first[:k]))],
+        [k for k in ends if _OPPOSITES.isdisjoint(_words(first[len(first) - k :]))],
+    )
 
 
 def spelling_key(value: object) -> Hashable:
@@ -67,7 +68,7 @@ def mentioned_classes(headers: list[str], classes: Collection[Any]) -> list[Any]
         own = [*before[start:], *after[::-1][end:]] if len(spelt) > 1 else [*before, *after]
         is_pattern = uses[before, after] >= max(2, len(classes))
         is_plain = is_pattern or _OUTPUT_WORDS.issuperset(own)
-        return is_plain and NEGATIONS.isdisjoint([*before, *after])
+        return is_plain and _OPPOSITES.isdisjoint([*before, *after])
 
     return [next((label for around, label in matches if fits(*around)), None) for matches in found]
 

@@ -3,19 +3,21 @@
 import re
 
 # These match a column's name as `name_words` spells it.
-_ID = r"(u?u?id|identifier|no|nr|nbr|num|number|code|key|hash|sk)"
+_ID = r"(u?u?id|identifier|no|nr|nbr|num|number|(bar)?code|key|hash|sk)"
 _PERSON = r"(patient|subject|subj|participant|person|individual)"
+_DISGUISED = r"(anon\w*|de ?id\w*|hash(ed)?|masked|pseudo\w*)"
 PATIENT_ID = re.compile(
-    rf"((anon\w*|de ?id\w*|hashed|masked|pseudo\w*|unique|u|study|source|tcia|dicom) ?)?"
-    rf"({_PERSON} ?{_ID}|(pat|pt|member|bene) ?(id|no|num|number)|id ?{_PERSON}|"
-    rf"({_PERSON} |pat )?mrn( ?{_ID})?|(medical ?record|nhs) ?(no|number)|empi( anon)?)"
+    rf"(\w+ |{_DISGUISED}|u)?"
+    rf"({_PERSON} ?{_ID}|(pat|pt|bene) ?(id|no|num|number)|member ?id|id ?{_PERSON}|"
+    rf"mrn( ?{_ID})?|(medical ?record|nhs) ?(no|number)|empi)"
+    rf"( ({_DISGUISED}|[xy0-9]))?"  # Joins add _x, _y and .1.
 )
 # These may also be a status, as "patient" against "control" is, or a diagnosis.
-PATIENT_OR_OTHER = re.compile(rf"{_PERSON}|pid|eid|rid")
+PATIENT_OR_OTHER = re.compile(rf"{_PERSON}|pseudonym|pid|eid|rid")
 PATIENT_NAME = re.compile(rf"{_PERSON} ?name")
 PART_OF_A_PATIENT = re.compile(
     r"(lesion|record|case|study|encounter|visit|admission|hadm|(icu ?)?stay|exam|eye|nodule|slide)"
-    r" ?(instance ?)?u?id|accession( ?(no|number))?|hospital ?(no|number)|u?id"
+    r" ?(instance ?)?u?id|accession( ?(no|number))?|(hospital|case|record) ?(no|number)|u?id"
 )
 ID_NAME = re.compile(r"(.* )?(u?u?id|identifier|mrn|accession)( (no|number))?")
 _PERSONAL_NAME = re.compile(
@@ -23,7 +25,8 @@ _PERSONAL_NAME = re.compile(
     r"dob|birth ?(date|day)|date ?of ?birth|ssn|e ?mail|(tele)?phone( ?(no|number))?|"
     r"(home |street )?address)"
 )
-_CODE = re.compile(r"[A-Za-z][A-Za-z_-]*[0-9][\w-]*")  # Such as P0012.
+# Such as P0012, or a hash.
+_CODE = re.compile(r"[A-Za-z][A-Za-z_-]*[0-9][\w-]*|(?=.*[a-f].*[a-f])[0-9a-f-]{12,}")
 
 
 def name_words(name: object) -> str:

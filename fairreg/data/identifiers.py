@@ -28,6 +28,7 @@ MOST_NAMED_CATEGORIES = 50  # A site_id, say.
 FEWEST_PATIENTS_OF_A_CATEGORY = 5
 # Real categories are seldom this many without some being common.
 MANY_VALUES, COMMON_SHARE = 100, 0.03
+MOST_ROWS_OF_A_PATIENT = 30  # On average. An id with more is a scanner's or a doctor's.
 # Rows are one person's if an attribute changes between them this rarely, against chance.
 FEWEST_CHANGES_BY_CHANCE, SHARE_OF_CHANCE = 10, 0.1
 
@@ -62,7 +63,8 @@ def patient_column(table: pd.DataFrame, attributes: Iterable[Any] = ()) -> Hasha
     parts = matching(PART_OF_A_PATIENT, MOST_PLAIN_CATEGORIES)
     if repeated := {name: codes for name, codes in parts.items() if _repeats(codes)}:
         return _coarsest(repeated, must_agree=False)
-    others = [name for name, codes in ids.items() if codes.max() >= MOST_PLAIN_CATEGORIES]
+    fewest = max(MOST_PLAIN_CATEGORIES, len(table) / MOST_ROWS_OF_A_PATIENT)
+    others = [name for name, codes in ids.items() if codes.max() >= fewest]
     traits = [pd.factorize(np.asarray(column))[0] for column in attributes] if others else []
     if suspects := [name for name in others if any(_follows(t, ids[name]) for t in traits)]:
         raise _unclear(suspects, "may hold patient ids, as rows that share one share their group")
@@ -130,7 +132,7 @@ def without_ids(table: pd.DataFrame, patients: Codes | None) -> tuple[pd.DataFra
         if column.dtype.kind in "mMc":
             continue
         if is_numeric(column):
-            if _is_named_id(column):
+            if is_named_id(column):
                 left_out.append(name)
             elif column.hasnans and _are_few(owners[column.notna()]):
                 hidden[name] = pd.Series(np.nan, table.index)
@@ -142,7 +144,7 @@ def without_ids(table: pd.DataFrame, patients: Codes | None) -> tuple[pd.DataFra
             continue
         codes = pd.factorize(column)[0]
         sizes = _patients_by_value(codes, owners)
-        if _is_named_id(column) or _are_mostly_rare(sizes, column):
+        if is_named_id(column) or _are_mostly_rare(sizes, column):
             left_out.append(name)
         elif (rare := np.append(sizes < FEWEST_PATIENTS_OF_A_CATEGORY, False)[codes]).any():
             hidden[name] = column.astype(object).mask(rare, RARE)
@@ -172,7 +174,8 @@ def _left_out_remark(column: "pd.Series[Any]") -> str:
     )
 
 
-def _is_named_id(column: "pd.Series[Any]") -> bool:
+def is_named_id(column: "pd.Series[Any]") -> bool:
+    """Whether a column's name and its number of values show ids or personal details."""
     if not isinstance(column.name, str):
         return False
     name = name_words(column.name)

@@ -57,6 +57,7 @@ def test_patient_ids_are_used_and_are_no_feature(save, name, ids):
     [
         ({"lesion_id": ROWS // 2, "patient_id": WHO}, "patient_id"),
         ({"patient_id": CODES, "mrn": WHO + 7}, "patient_id"),
+        ({"ehr_patient_id_x": WHO}, "ehr_patient_id_x"),
         ({"visit_id": ROWS // 2, "case_id": ROWS // 4}, "case_id"),
         ({"patient": ROWS % 2, "PID": ROWS % 2, "study_id": ROWS % 3, "id": ROWS}, None),
         ({"doctor_id": ROWS % 29, "mrna": WHO, "subject": ROWS / 7}, None),
@@ -71,7 +72,7 @@ def test_which_column_holds_the_patients(columns, chosen):
     [
         ({"patient": WHO, "subject_id": ROWS % 30}, "'subject_id', 'patient' .* disagree"),
         ({"subject": np.repeat(["heart", "lung", "skin"], 30)}, "'subject' may hold patient ids"),
-        ({"pseudonym": CODES}, "'pseudonym' may hold patient ids"),
+        ({"ref": CODES}, "'ref' may hold patient ids"),
         ({"mrn": ["unknown", *CODES[1:]]}, "row 2, column 'mrn': 'unknown' names no patient"),
         ({"mrn": [f"2.{k:05}E+11" for k in WHO]}, "a spreadsheet has rounded"),
     ],

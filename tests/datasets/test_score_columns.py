@@ -40,6 +40,7 @@ def as_classes(table):
         (["p1", "p2"], [0, 1]),
         (["score_Pericardial_Effusion", "score_Mass"], None),
         (["no_Effusion", "no_Mass"], None),
+        (["Effusion_absent", "Mass_absent"], None),
         (["tumour", "fluid"], None),
         (["p2", "p1"], None),
         (["bioMass", "biomass"], None),
