@@ -80,7 +80,7 @@ def correct_decisions(attribute: int) -> Reader:
     """Each class's sensitivity and then its specificity, by the groups of one attribute."""
 
     def read(part: ScoredPart) -> list[tuple[Floats, Codes]]:
-        groups = part.attributes.codes[:, attribute]
+        groups = part.compared.codes[:, attribute]
         return [
             (1.0 * (question.decided == question.truth), np.where(side, groups, -1))
             for question in part.target.questions(part.y, decisions=part.decisions)

@@ -54,6 +54,10 @@ def choose_settings(
         if outcome.error is None:
             candidates[i] = found = outcome.candidate(bench, trial.split)
             records[i] |= {"validation_auc": found.auc, "validation_gap": found.gap}
+            if metric := rule.rule.metric:
+                candidates[i] = found = outcome.candidate(bench, trial.split, rule.rule)
+                value = -found.gap if metric.greater_is_better else found.gap
+                records[i][f"validation_{rule.rule.name}"] = value
             if bench.probes:
                 records[i]["validation_encoding"] = _mean(outcome.encoding)
     fits: dict[str, dict[int, list[Fit]]] = {}

@@ -8,13 +8,16 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import pandas as pd
 
 from fairreg import datasets, registry
 from fairreg.benchmark import config_schema as schema
 from fairreg.benchmark.backends.slurm_settings import check_settings
 from fairreg.benchmark.comparison import compare
 from fairreg.benchmark.entries import Method, as_methods
+from fairreg.benchmark.protocol import AUTO
 from fairreg.benchmark.study import Study
 from fairreg.datasets import Dataset, amplify_bias
 from fairreg.datasets.external import load_like
@@ -36,6 +39,9 @@ AMPLIFY_KEYS = ("gap", "keep_at_least", "random_state", "finding")
 # Where a key takes other values than its annotation says.
 _STUDY_TYPES = {
     "seeds": int | bool | list[schema.NumberOrDigits],
+    "cv": int | bool | Literal["auto"],
+    "selection": str,
+    "epoch_selection": str,
     "n_jobs": schema.NumberOrDigits,
     "metrics": str | list[str] | dict[str, str] | bool,
 }
@@ -93,14 +99,15 @@ def run_config(
         schema.check_arguments(
             config.amplify or {}, amplify_bias, "[amplify]", AMPLIFY_KEYS, _AMPLIFY_TYPES
         )
-    options = schema.without_unset(config.study, ["cv"]) | study
-    if "cv" in study and not study.keys() & {"folds", "test_size"}:
+    options = config.study | study
+    if study.get("cv") and not study.keys() & {"folds", "test_size"}:
         options = {key: options[key] for key in options.keys() - {"folds", "test_size"}}
     if study.get("folds") or "test_size" in study:
         options["cv"] = study.get("cv")
     on_slurm = options.get("backend") == "slurm"
     if smoke:
         methods = [_one_epoch(method) for method in methods]
+        options["cv"] = None if options.get("cv", AUTO) == AUTO else options["cv"]
         options |= {"seeds": 1, "budget": 1} | {k: 2 for k in ("folds", "cv") if options.get(k)}
     dataset = load()
     return compare_dataset(
@@ -121,11 +128,13 @@ def compare_dataset(
 ) -> Study:
     """`compare` on a `Dataset`, whose notes join the study's."""
     options.setdefault("sites", dataset.sites)
+    # The loader has looked for a column of patient ids, so `compare` need not look again.
+    each_row = dataset.patients is None and isinstance(dataset.X, pd.DataFrame)
     return compare(
         dataset.X,
         dataset.y,
         sensitive_features=dataset.sensitive_features,
-        patients=dataset.patients,
+        patients=range(len(dataset)) if each_row else dataset.patients,
         text=dataset.text,
         split=dataset.split,
         pos_label=dataset.pos_label,

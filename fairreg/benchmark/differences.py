@@ -1,4 +1,4 @@
-"""A paired difference in any metric, by the jackknife. `FairSearch` judges by it."""
+"""A paired difference in any metric, by the jackknife, for `FairSearch` and further metrics."""
 
 from dataclasses import dataclass
 
@@ -26,19 +26,26 @@ class PairedDifference:
     degrees_of_freedom: float
 
     @classmethod
-    def of(cls, changes: Floats) -> "PairedDifference":
+    def of(cls, changes: Floats, without_folds: Floats | None = None) -> "PairedDifference":
         """From (repeats, 1 + BLOCKS) changes: on all rows, then without each block.
 
         The jackknife's variance is that of drawing other patients. It is taken after averaging
         the repeats, because their test sets overlap. The variance between the repeats, which is
-        that of training again, is added to it.
+        that of training again, is added to it. Under cross-validation, that comes from the
+        (repeats, folds) changes `without_folds` instead, so that one repeat is enough.
         """
-        changes = changes[~np.isnan(changes[:, 0])]
+        defined = ~np.isnan(changes[:, 0])
+        changes = changes[defined]
         if not len(changes):
             return cls(np.nan, np.nan, np.nan)
         repeats, left_out = len(changes), defined_mean(changes[:, 1:], axis=0)
         parts = [((BLOCKS - 1) * np.nanvar(left_out), BLOCKS - 1)]
-        if repeats > 1:
+        if without_folds is not None:
+            n_folds = without_folds.shape[1]
+            by_fold = (n_folds - 1) * np.nanvar(without_folds[defined], axis=1)
+            sampling = (BLOCKS - 1) * np.nanvar(changes[:, 1:], axis=1)
+            parts.append((max(0.0, (by_fold - sampling).mean()) / repeats, repeats * (n_folds - 1)))
+        elif repeats > 1:
             # Repeats also differ by their test rows, which the jackknife has counted already.
             sampling = (BLOCKS - 1) * np.nanvar(changes[:, 1:] - left_out, axis=1).sum()
             training = max(0.0, changes[:, 0].var(ddof=1) - sampling / (repeats - 1))

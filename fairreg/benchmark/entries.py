@@ -14,6 +14,8 @@ from fairreg.errors import InputError, unknown_name
 from fairreg.methods import protocol
 from fairreg.methods.debiaser import Debiaser
 
+MAX_METHODS = 200
+
 
 @dataclass(frozen=True)
 class Method:
@@ -47,6 +49,11 @@ def as_methods(methods: Any, settings: Mapping[str, Any]) -> list[Method]:
     labelled = methods.items() if isinstance(methods, Mapping) else (("", m) for m in methods)
     ready: list[Method] = []
     for label, given in labelled:
+        if len(ready) == MAX_METHODS:
+            raise InputError(
+                f"There are too many methods: the limit is {MAX_METHODS}. Compare them in several "
+                "studies, or let budget= draw their settings."
+            )
         method = _ready(given if isinstance(given, Method) else Method(given), settings)
         base = label = str(label or method.label)
         for copy in range(2, len(ready) + 2):

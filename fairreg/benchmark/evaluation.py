@@ -11,7 +11,7 @@ import pandas as pd
 from fairreg.benchmark.differences import BLOCKS, patient_blocks
 from fairreg.benchmark.measures import METRICS, WORST_SENSITIVITY, ScoredPart, lowest_sensitivity
 from fairreg.benchmark.trials import Bench
-from fairreg.data.groups import Attributes, Codes, Floats
+from fairreg.data.groups import NOT_RECORDED, Attributes, Codes, Floats
 from fairreg.data.targets import Part, Target
 from fairreg.metrics.metric import Metric, Metrics, get_metric, name_metrics
 from fairreg.metrics.selection import judged_parts
@@ -40,9 +40,8 @@ class Scored:
 
     @classmethod
     def on(cls, bench: Bench, rows: Codes, scores: Floats | None, decisions: Codes) -> "Scored":
-        assert bench.rows.attributes is not None
         patients = bench.rows.patients
-        attributes, blocks = bench.rows.attributes.take(rows), patient_blocks(patients)[rows]
+        attributes, blocks = bench.attributes.take(rows), patient_blocks(patients)[rows]
         return cls(
             bench.y[rows], scores, decisions, attributes, patients[rows], blocks, bench.target
         )
@@ -84,7 +83,7 @@ class Scored:
         for column, (own, theirs) in enumerate(pairs):
             present = {theirs.labels[code] for code in np.unique(theirs.codes) if code >= 0}
             # Another hospital may have its own names for the groups.
-            same_names = present <= set(own.labels)
+            same_names = present - {NOT_RECORDED} <= set(own.labels)
             kept = [label in present if same_names else len(present) > 1 for label in own.labels]
             codes[~np.isin(own.codes, np.flatnonzero(kept)), column] = -1
         rows = np.isin(self.y, other.y) if self.n_classes > 2 else np.ones(len(self.y), bool)
@@ -108,17 +107,20 @@ class Scored:
 
     def auc_and_gap(self, metric: Metric, without_block: int = -1) -> tuple[float, float]:
         """AUC and the mean per-attribute gap, on all the rows or on all but one block."""
-        each = [p.auc_and_gap(metric, p.blocks != without_block) for p in self.judged.values()]
-        auc, gap = defined_mean(np.array(each), axis=0).tolist()
-        return auc, gap
+        aucs = [part.auc(part.blocks != without_block) for part in self.judged.values()]
+        return float(defined_mean(np.array(aucs))), self.gap(metric, without_block)
+
+    def gap(self, metric: Metric, without_block: int = -1, without_fold: int = -1) -> float:
+        """The `mean_gap`, on all the rows or on all but one block or fold."""
+        gaps = [
+            part.gap(metric, (part.blocks != without_block) & (part.folds != without_fold))
+            for part in self.judged.values()
+        ]
+        return float(defined_mean(np.array(gaps)))
 
     def measure(self, chosen: Mapping[str, Metric]) -> list[dict[str, Any]]:
         """One record for each part, attribute and metric, and whether the means take it in."""
         return self._stack(lambda part: part.measure(chosen))
-
-    def audited(self, wanted: Mapping[str, Metric]) -> pd.DataFrame:
-        """`ScoredPart.audited`, of a single label."""
-        return self.by_part[None].audited(wanted)
 
     def group_aucs(self) -> list[dict[str, Any]]:
         return self._stack(ScoredPart.group_aucs)

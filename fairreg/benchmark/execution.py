@@ -13,15 +13,16 @@ import torch
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
+from fairreg.benchmark.decisions import decides_itself, has_own_threshold, last_step, rules_of
 from fairreg.benchmark.entries import Method, own_encoder
 from fairreg.benchmark.trials import Bench, Outcome, Predictions, Trial
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Threshold
 from fairreg.errors import FairregError, FairregWarning, TrainingError
 from fairreg.methods import protocol
+from fairreg.methods.debiaser import Debiaser
 from fairreg.methods.on_features import as_method
 from fairreg.metrics.probes import probe_attributes
-from fairreg.metrics.thresholds import ThresholdRules
 from fairreg.training.feeds import FRESH
 
 
@@ -36,8 +37,8 @@ def run_trial(bench: Bench, trial: Trial, device: str | None = None) -> Outcome:
             cohorts = bench.cohorts(split)
             held = [*map(bench.rows.take, (split.validation, split.test)), *cohorts.values()]
             scores = [_scores(fitted, trial.method, rows, bench) for rows in held]
-            threshold = None
-            if protocol.decides_itself(trial.method.estimator):
+            if decides_itself(trial.method):
+                threshold = getattr(fitted, "threshold_", None)
                 decisions = [_own_decisions(fitted, trial.method, rows, bench) for rows in held]
             else:
                 threshold = _choose_threshold(bench, trial, scores[0])
@@ -66,7 +67,9 @@ def configured(bench: Bench, method: Method, params: Mapping[str, Any], seed: in
     if own_encoder(method) is None:
         estimator.set_params(encoder=bench.encoder)
     if bench.binary:
-        protocol.offer(estimator, threshold=bench.threshold, pos_label=bench.pos_label)
+        protocol.offer(estimator, pos_label=bench.pos_label)
+        if not has_own_threshold(method):
+            protocol.offer(estimator, threshold=bench.threshold)
     return estimator
 
 
@@ -99,13 +102,14 @@ def _fit(bench: Bench, trial: Trial, device: str | None) -> Any:
         protocol.offer(layer, verbose=False)
         if device is not None and getattr(layer, "device", None) == "auto":
             layer.set_params(device=device)
-    validation = None
+    validation, final = None, last_step(protocol.wrapped(estimator))
     if "selection" in estimator.get_params(deep=False):
         estimator.set_params(selection=estimator.selection or bench.epoch_selection)
-        if estimator.selection is None:
-            protocol.offer(estimator, threshold=None)  # It is chosen on the validation rows later.
-        else:
+        if estimator.selection is not None:
             validation = bench.rows.take(trial.split.validation)
+    if validation is None and not decides_itself(trial.method):
+        # The threshold is chosen on the validation rows later, so no more need be held out.
+        protocol.offer(final if isinstance(final, Debiaser) else estimator, threshold=None)
     return fit_on(estimator, trial.method, bench.rows.take(trial.split.train), validation)
 
 
@@ -148,9 +152,8 @@ def _encoding(fitted: Any, rows: Rows) -> list[float] | None:
 
 
 def _choose_threshold(bench: Bench, trial: Trial, scores: Any) -> Threshold:
-    if not bench.binary:
+    if (rules := rules_of(trial.method, bench)) is None:
         return None
-    rules = ThresholdRules.parse(bench.threshold, bench.target)
     return rules.choose(bench.y[trial.split.validation], scores)
 
 

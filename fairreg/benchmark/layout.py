@@ -68,7 +68,8 @@ def sections(study: StudyResults) -> list[Section]:
     differences: list[Block] = [
         "Paired on the same rows. The 95% intervals hold for all of these differences at once, and "
         "count both the choice of test patients and the variation between fits. The study would "
-        "find a difference of the detectable size four times in five.",
+        "find a difference of the detectable size four times in five. Further metrics count as "
+        "means over the attributes, and their intervals hold for all of them at once.",
         study.differences,
     ]
     cost = study.trials.groupby("method", sort=False).agg(
@@ -79,9 +80,6 @@ def sections(study: StudyResults) -> list[Section]:
     )
     chosen = study.trials[study.trials["chosen"] & study.trials["params"].ne("")]
     run = pd.DataFrame({"setting": list(study.run), "value": list(map(str, study.run.values()))})
-    by_attribute = study.results[study.results["attribute"] != POOLED]
-    more = [m for m in by_attribute["metric"].unique() if m not in (*METRICS, ENCODING)]
-    extra = {f"{a}: {m}": (a, m) for m in more for a in study.attributes}
     candidates = [
         Section("Accuracy against fairness", overview),
         *(Section(f"Outside: {name}", _cohort(study, name)) for name in study.outside),
@@ -97,7 +95,7 @@ def sections(study: StudyResults) -> list[Section]:
             Section(f"{name} (FRP's layout)", [_frp_table(study, name)])
             for name in study.attributes
         ),
-        Section("Further metrics", [_table(study, extra)] if extra else []),
+        Section("Further metrics", _further_metrics(study)),
         Section("Calibration of the intersectional groups", _calibration(study)),
         Section(
             "Settings that tuning chose",
@@ -195,6 +193,17 @@ def _each_finding(study: StudyResults) -> list[Block]:
     return blocks
 
 
+def _further_metrics(study: StudyResults) -> list[Block]:
+    by_attribute = study.results[study.results["attribute"] != POOLED]
+    more = [m for m in by_attribute["metric"].unique() if m not in (*METRICS, ENCODING)]
+    columns = {f"{a}: {m}": (a, m) for m in more for a in study.attributes}
+    table = _table(study, columns)
+    for title, key in columns.items():
+        if (floors := study.by_method(*key)["noise_floor"]).notna().any():
+            table[title] += [f" (floor {f:.3f})" * (not np.isnan(f)) for f in floors]
+    return [table] if columns else []
+
+
 def _fcro_table(study: StudyResults) -> pd.DataFrame:
     gaps = {"ΔAUC": "delta_auc", "ΔED": "delta_ed"}
     columns = {f"{a} {title}": (a, m) for a in study.attributes for title, m in gaps.items()}
@@ -222,7 +231,7 @@ def _calibration(study: StudyResults) -> list[Block]:
         parts = [part for s in repeats.values() if s.n_classes == 2 for part in s.judged.values()]
         scored = [part for part in parts if part.scores is not None]
         if scored:
-            joints = [s.attributes.joint() for s in scored]
+            joints = [s.groupings[-1] for s in scored]
             groups = np.concatenate([np.array([*j.labels, ""])[j.codes] for j in joints])
             truth = np.concatenate([s.y == 1 for s in scored])
             scores = np.concatenate([s.scores_or_decisions[:, 1] for s in scored])

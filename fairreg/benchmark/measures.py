@@ -10,23 +10,28 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing import audit
-from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats
+from fairreg.auditing.compared_groups import without_tiny, without_tiny_groups
+from fairreg.auditing.statistics.cells import Cells, everyone
+from fairreg.auditing.statistics.extra_metrics import ExtraMetric
+from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
 from fairreg.data.targets import SingleLabel
 from fairreg.errors import FairregWarning
 from fairreg.metrics import definitions
 from fairreg.metrics.metric import Metric
-from fairreg.metrics.selection import mean_gap, metric_value
+from fairreg.metrics.selection import mean_gap, mean_over_attributes, metric_value
 from fairreg.metrics.statistics import defined_mean, group_rates, largest
 
 N_BOOT = 399
+# A further metric is called on every permutation. This many give its floor to about a tenth.
+N_PERMUTATIONS = 64
 POOLED, MEAN = "overall", "per-attribute mean"
 METRICS = ("delta_ed", "deodds", "dpd", "delta_auc", "es_auc", "worst_group_auc", "mean_group_auc")
 WORST_SENSITIVITY, ENCODING = "worst_group_sensitivity", "attribute_encoding"
 
 
-def _lowest_sensitivity(y_true: Any, y_pred: Any, *, sensitive_features: Codes) -> float:
+def _lowest_sensitivity(y_true: Any, y_pred: Any, *, sensitive_features: pd.Categorical) -> float:
     """Of more than two classes, a group's sensitivity is its mean over them."""
-    groups, ones = np.asarray(sensitive_features), np.ones(len(y_pred))
+    groups, ones = sensitive_features.codes.astype(np.int64), np.ones(len(y_pred))
     classes = np.asarray(y_true), np.asarray(y_pred)
     several = isinstance(y_true, pd.Categorical) or max(map(np.max, classes)) > 1
     found = [
@@ -64,48 +69,73 @@ class ScoredPart:
         by_fold = pd.DataFrame(self.scores).groupby(self.folds)
         return np.asarray((by_fold.rank() - 0.5) / by_fold.transform("count"))
 
-    def auc_and_gap(self, metric: Metric, kept: Flags) -> tuple[float, float]:
-        """AUC and the mean per-attribute gap on some of the rows."""
-        y, scores = self.y[kept], self.scores_or_decisions[kept]
-        if not len(y):
-            return np.nan, np.nan
+    @cached_property
+    def compared(self) -> Attributes:
+        """The attributes without their tiny groups, which take no part in any figure by group."""
+        return without_tiny_groups(self.attributes, self.patients)
+
+    @cached_property
+    def groupings(self) -> list[Grouping]:
+        """Each attribute, then their intersection, without their tiny groups."""
+        return [*self.compared.each(), without_tiny(self.attributes.joint(), self.patients)]
+
+    def auc(self, kept: Flags) -> float:
+        """The pooled AUC on some of the rows."""
+        if self.scores is None or not kept.any():
+            return np.nan
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairregWarning)
-            auc = (
-                np.nan
-                if self.scores is None
-                else definitions.auc(*self.target.for_metric(y, self.ranking[kept]))
-            )
-            attributes = self.attributes.take(kept)
-            return auc, mean_gap(metric, self.target, y, scores, self.decisions[kept], attributes)
+            return definitions.auc(*self.target.for_metric(self.y[kept], self.ranking[kept]))
+
+    def gap(self, metric: Metric, kept: Flags) -> float:
+        """The `mean_gap` on some of the rows."""
+        y, scores, decisions = self.y[kept], self.scores_or_decisions[kept], self.decisions[kept]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FairregWarning)
+            return mean_gap(metric, self.target, y, scores, decisions, self.compared.take(kept))
 
     def audited(self, wanted: Mapping[str, Metric], n_boot: int = N_BOOT) -> pd.DataFrame:
-        """The audit's gaps table, on the scores if one of the metrics takes them."""
+        """The audit's gaps table for these decisions, with the scores if a metric takes them."""
         on_scores = any(metric.takes == "scores" for metric in wanted.values())
-        decided = self.scores_or_decisions if on_scores else self.target.certain(self.decisions)
+        y, scores = self.target.for_metric(self.y, self.scores_or_decisions)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairregWarning)
             return audit(
-                *self.target.for_metric(self.y, decided),
+                y,
+                scores if on_scores else None,
+                y_pred=self.decisions,
                 sensitive_features=self.attributes,
                 patients=self.patients,
                 metrics={name: metric for name, metric in wanted.items() if name not in METRICS},
                 n_boot=n_boot,
             ).gaps
 
-    def _noise_floors(self) -> dict[Any, float]:
+    @cached_property
+    def _standard_floors(self) -> dict[Any, float]:
         """By attribute and gap. A hospital may not have recorded every attribute."""
-        if not np.ptp(self.y):
-            return {}
-        if self.attributes.joint().labels:
+        recorded = [own for own in self.compared.each() if (own.codes >= 0).any()]
+        if len(recorded) == len(self.attributes.names):
             return self.audited({})["noise_floor"].to_dict()
         floors: dict[Any, float] = {}
-        for own in self.attributes.each():
-            if (own.codes >= 0).any():
-                alone = Attributes((own.name,), (own.labels,), own.codes[:, None])
-                found = replace(self, attributes=alone).audited({})["noise_floor"]
-                floors |= found.drop(JOINT, level="attribute").to_dict()
+        for own in (g for g in self.attributes.each() if g.name in {r.name for r in recorded}):
+            alone = Attributes((own.name,), (own.labels,), own.codes[:, None])
+            found = replace(self, attributes=alone).audited({})["noise_floor"]
+            floors |= found.drop(JOINT, level="attribute").to_dict()
         return floors
+
+    def _noise_floor(self, name: str, metric: Metric, groups: Grouping) -> float:
+        """The gap of a fair model on these groups, as an audit finds it."""
+        if not metric.gap or not np.ptp(self.y):
+            return np.nan
+        if name in METRICS:
+            return self._standard_floors.get((groups.name, name), np.nan)
+        questions = self.target.questions(
+            self.y, scores=self.scores_or_decisions, decisions=self.decisions
+        )
+        patients = pd.factorize(self.patients)[0]
+        cells = Cells.cross(groups, everyone(len(self.y)), patients)
+        extra = ExtraMetric(name, metric, questions, cells)
+        return float(defined_mean(np.abs(extra.permuted(N_PERMUTATIONS, np.random.default_rng(0)))))
 
     def rates(self) -> dict[str, float]:
         """The pooled rates. Of more than two classes, they are means over each against the rest."""
@@ -136,40 +166,34 @@ class ScoredPart:
                 {"attribute": POOLED, "metric": name, "value": value}
                 for name, value in self.rates().items()
             ]
-            floors, groupings = self._noise_floors(), self.attributes.groupings()
             for name, metric in chosen.items():
                 if metric.takes == "scores" and self.scores is None:
                     continue
-                scores = self.ranking if name in METRICS else self.scores_or_decisions
-                predictions = self.target, self.y, scores, self.decisions
-                try:
-                    values = [metric_value(metric, *predictions, g.codes) for g in groupings]
-                    error = None
-                except Exception as failure:  # A user's metric must not cost the whole study.
-                    values, error = (
-                        [np.nan] * len(groupings),
-                        f"{type(failure).__name__}: {failure}",
-                    )
-                on_decisions = metric.takes == "decisions" and name in METRICS
-                noise = [
-                    floors.get((g.name, name), np.nan) if on_decisions else np.nan
-                    for g in groupings
-                ]
-                for column in (values, noise):
-                    column.append(float(defined_mean(np.array(column[:-1]))))
-                records += [
-                    {
-                        "attribute": attribute,
-                        "metric": name,
-                        "value": value,
-                        "noise_floor": floor,
-                        "error": error,
-                    }
-                    for attribute, value, floor in zip(
-                        [g.name for g in groupings] + [MEAN], values, noise, strict=True
-                    )
-                ]
+                *each, joint = self.groupings
+                own = [self._record(name, metric, groups) for groups in each]
+                # A single attribute is its own intersection.
+                crossed = self._record(name, metric, joint) if len(each) > 1 else own[0]
+                mean = {
+                    key: mean_over_attributes(metric, [record[key] for record in own])
+                    for key in ("value", "noise_floor")
+                }
+                records += [*own, crossed | {"attribute": JOINT}]
+                records.append({"attribute": MEAN, "metric": name, **mean, "error": None})
         return records
+
+    def _record(self, name: str, metric: Metric, groups: Grouping) -> dict[str, Any]:
+        (part,) = self.target.parts(self.y)
+        scores = self.ranking if name in METRICS else self.scores_or_decisions
+        value, floor, error = np.nan, np.nan, None
+        try:
+            value = metric_value(metric, part, scores, self.decisions, groups)
+            floor = np.nan if np.isnan(value) else self._noise_floor(name, metric, groups)
+        except Exception as failure:  # A user's metric must not cost the whole study.
+            if name in METRICS:
+                raise
+            error = f"{type(failure).__name__}: {failure}"
+        found = {"value": value, "noise_floor": floor, "error": error}
+        return {"attribute": groups.name, "metric": name, **found}
 
     def group_aucs(self) -> list[dict[str, Any]]:
         if self.scores is None:
@@ -178,7 +202,7 @@ class ScoredPart:
             warnings.simplefilter("ignore", FairregWarning)
             return [
                 {"attribute": name, "group": group, "auc": auc}
-                for name, column in self.attributes.to_frame().dropna(axis=1, how="all").items()
+                for name, column in self.compared.to_frame().dropna(axis=1, how="all").items()
                 for group, auc in definitions.group_auc(
                     *self.target.for_metric(self.y, self.ranking), sensitive_features=column
                 ).items()

@@ -1,14 +1,17 @@
 """Reads a study's sites and external data sets, and holds them to the training rows' form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fairreg.auditing.compared_groups import without_tiny
+from fairreg.auditing.disclosure import MIN_GROUP_SIZE
+from fairreg.benchmark.protocol import Split
 from fairreg.benchmark.trials import Bench
-from fairreg.data.containers import unwrap
+from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.findings import findings_named, findings_table
 from fairreg.data.groups import (
     Attributes,
@@ -63,6 +66,24 @@ def read_sites(sites: Any, n_rows: int) -> Grouping | None:
     return found
 
 
+def without_tiny_sites(
+    sites: Grouping | None, patients: Codes
+) -> tuple[Grouping | None, list[str]]:
+    """A site of a few patients is only trained on, since its figures would be their diagnoses."""
+    if sites is None:
+        return None, []
+    codes = without_tiny(sites, patients).codes
+    kept = np.unique(codes[codes >= 0])
+    if len(kept) == len(sites.labels):
+        return sites, []
+    tiny = preview(repr(label) for code, label in enumerate(sites.labels) if code not in kept)
+    said = f"These sites have fewer than {MIN_GROUP_SIZE} patients, too few to test on: {tiny}."
+    if len(kept) < 2:
+        raise InputError(f"{said} Leaving a site out takes two larger ones.")
+    labels = tuple(sites.labels[code] for code in kept)
+    return Grouping(sites.name, labels, pd.Index(kept).get_indexer(pd.Index(codes))), [said]
+
+
 def site_notes(sites: Grouping | None, patients: Codes) -> list[str]:
     if sites is None:
         return []
@@ -74,7 +95,12 @@ def site_notes(sites: Grouping | None, patients: Codes) -> list[str]:
 
 
 def add_external(
-    bench: Bench, external: Any, given: Target, pos_label: Any, sites: Grouping | None
+    bench: Bench,
+    external: Any,
+    given: Target,
+    pos_label: Any,
+    sites: Grouping | None,
+    splits: Sequence[Split],
 ) -> tuple[Bench, list[str]]:
     """`given` and `pos_label` are the user's, from before any class was set against the rest."""
     if not isinstance(external, Mapping) or not all(
@@ -90,16 +116,55 @@ def add_external(
     cohorts, notes = {}, []
     for name, dataset in external.items():
         try:
-            cohorts[str(name)], said = _read(dataset, bench, given, pos_label)
+            rows, said = _read(dataset, bench, given, pos_label)
+            cohorts[str(name)], left_out = _unseen(rows, bench.rows, splits)
         except InputError as error:
             raise InputError(f"In the external data set {name!r}: {error}") from error
-        notes += [f"{name}: {note}" for note in (*dataset.notes, *said)]
+        notes += [f"{name}: {note}" for note in (*dataset.notes, *said, *left_out)]
     return replace(bench, external=cohorts), notes
+
+
+def shared_id_notes(external: Mapping[str, Dataset], patients: Any) -> list[str]:
+    """Two hospitals may number different patients alike, so only the user can tell."""
+    if patients is None or isinstance(patients, range):
+        return []
+    own = set(as_vector(patients, "patients").tolist())
+    return [
+        f"{name}: {count} of its patient ids also occur in the training data. If they are the "
+        "same people, remove them from one of the two."
+        for name, dataset in external.items()
+        if dataset.patients is not None
+        and (count := len(own.intersection(as_vector(dataset.patients, "patients").tolist())))
+    ]
+
+
+def _unseen(rows: Rows, internal: Rows, splits: Sequence[Split]) -> tuple[Rows, list[str]]:
+    """Leave out the external patients with an input that some model learns from."""
+    with listing_unreadable(rows.inputs):
+        own, theirs = np.split(leaks.input_codes(internal.inputs, rows.inputs), [len(internal)])
+    learnt = np.zeros(len(internal), bool)
+    for split in splits:
+        learnt[split.train] = learnt[split.validation] = True
+    seen = np.isin(rows.patients, rows.patients[np.isin(theirs, own[learnt])])
+    said = f"{seen.sum()} of its rows are of patients whose inputs repeat the training data"
+    if len(np.unique(rows.patients[~seen])) < MIN_GROUP_SIZE:
+        cause = f"{said}, so fewer" if seen.any() else "Fewer"
+        raise InputError(
+            f"{cause} than {MIN_GROUP_SIZE} patients are there to test on. Give more of the other "
+            "hospital's own patients."
+        )
+    if not seen.any():
+        return rows, []
+    return rows.take(np.flatnonzero(~seen)), [f"{said}, and are left out."]
 
 
 def _read(dataset: Dataset, bench: Bench, given: Target, pos_label: Any) -> tuple[Rows, list[str]]:
     internal, n_rows = bench.rows, len(dataset)
     assert internal.attributes is not None
+    check_aligned(
+        X=dataset.X, y=dataset.y, sensitive_features=dataset.sensitive_features,
+        patients=dataset.patients,
+    )  # fmt: skip
     inputs = _inputs_like(dataset.X, internal.inputs)
     if given.findings:
         labels, notes = _findings_like(dataset.y, given)
@@ -108,10 +173,6 @@ def _read(dataset: Dataset, bench: Bench, given: Target, pos_label: Any) -> tupl
     y = internal.target.encode(labels, "Its y")
     check_length("y", len(y), len(inputs))
     attributes = _attributes_like(dataset.sensitive_features, internal.attributes, n_rows)
-    with listing_unreadable(inputs):
-        copies = leaks.input_codes(internal.inputs, inputs)
-    if seen := int(np.isin(copies[len(internal) :], copies[: len(internal)]).sum()):
-        notes.append(f"{seen} of its rows repeat inputs of the training data, which flatters it.")
     patients = encode_patients(dataset.patients, n_rows)
     return Rows(inputs, internal.target, y, attributes, np.ones(n_rows), patients, None), notes
 

@@ -1,21 +1,23 @@
 """The rules of a study, and the splits that follow from them."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fairreg.benchmark.setting_rule import SettingRule
 from fairreg.data import splits
 from fairreg.data.groups import Codes, Grouping, as_vector, check_length
 from fairreg.errors import InputError, preview
-from fairreg.metrics.selection import SelectionRule
 from fairreg.metrics.thresholds import check_threshold
 
 PARTS = ("train", "validation", "test")
 TEST_SIZE = 0.25
+AUTO, DEFAULT_CV = "auto", 5
+# One seed of cross-validation is five fits, and already tests every patient.
+SEEDS_WITH_CV, SEEDS_WITHOUT_CV = 1, 3
+MAX_SEEDS, MAX_SPLITS, MAX_TRIALS = 500, 2000, 100_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Split:
 class Protocol:
     """What is the same for every method. `compare` documents the fields."""
 
-    seeds: int | Sequence[int] = 3
+    seeds: int | Sequence[int] = SEEDS_WITHOUT_CV
     folds: int | None = None
     test_size: float = TEST_SIZE
     validation_size: float = 0.2
@@ -50,20 +52,52 @@ class Protocol:
     threshold: Any = "prevalence"
     cv: int | None = None
 
+    @classmethod
+    def with_defaults(
+        cls, *, seeds: Any, folds: Any, test_size: Any, cv: Any, has_split: bool, **rules: Any
+    ) -> Self:
+        """Cross-validate, unless the user has said which rows to test on."""
+        if cv == AUTO:
+            cv = None if has_split or folds or test_size is not None else DEFAULT_CV
+        elif cv == 0:  # TOML has no None, and writes false.
+            cv = None
+        if seeds is None:
+            seeds = SEEDS_WITH_CV if cv else SEEDS_WITHOUT_CV
+        return cls(seeds, folds, TEST_SIZE if test_size is None else test_size, cv=cv, **rules)
+
     def __post_init__(self) -> None:
+        n_seeds: Any = len(self.seeds) if isinstance(self.seeds, Sized) else self.seeds
+        if not isinstance(n_seeds, Integral) or n_seeds > MAX_SEEDS:
+            raise InputError(
+                f"seeds must be a count or a list, and the limit is {MAX_SEEDS}; got {n_seeds!r}."
+            )
         seeds = self.seed_list
         if not seeds or len(set(seeds)) < len(seeds) or min(seeds) < 0:
             raise InputError(f"seeds must be a count, or distinct whole numbers: {self.seeds!r}.")
         if not isinstance(self.budget, Integral) or self.budget < 1:
             raise InputError(f"budget must be a whole number from 1, not {self.budget!r}.")
+        if self.folds and not isinstance(self.folds, Integral):
+            raise InputError(f"folds must be a whole number from 2, not {self.folds!r}.")
         if self.cv is not None:
             if not isinstance(self.cv, Integral) or self.cv < 2:
                 raise InputError(f"cv must be a number of folds from 2, not {self.cv!r}.")
             if self.folds or self.test_size != TEST_SIZE:
                 raise InputError("cv tests every patient once, so leave folds and test_size out.")
         check_threshold(self.threshold)
-        SettingRule.parse(self.selection)
-        SelectionRule.parse(self.epoch_selection or "auc")
+
+    def check_size(self, n_methods: int, n_sites: int) -> None:
+        """Refuse a study too large to finish, before its splits are drawn."""
+        n_splits = len(self.seed_list) * (self.cv or self.folds or 1) * n_sites
+        if n_splits > MAX_SPLITS:
+            raise InputError(
+                f"The seeds, folds and sites make {n_splits:,} splits, and the limit is "
+                f"{MAX_SPLITS:,}. Use fewer seeds or folds."
+            )
+        if (n_trials := n_splits * n_methods * self.budget) > MAX_TRIALS:
+            raise InputError(
+                f"The methods, their budget and the splits make up to {n_trials:,} trials, and "
+                f"the limit is {MAX_TRIALS:,}. Lower the budget, or use fewer seeds."
+            )
 
     @property
     def seed_list(self) -> list[int]:
@@ -76,7 +110,7 @@ class Protocol:
         if official is not None and self.cv:
             raise InputError(
                 "cv draws its own test rows, and the data come with a split. Leave out one of the "
-                "two; --drop split ignores a column of that name."
+                "two; --split none ignores a column of that name."
             )
         if official is not None:
             official = as_vector(official, "split")
@@ -110,7 +144,9 @@ class Protocol:
 
     def _cross_validated(self, strata: Codes, patients: Codes, n_folds: int) -> list[Split]:
         if n_folds > (n_patients := len(np.unique(patients))):
-            raise InputError(f"cv={n_folds} is more folds than the {n_patients} patients.")
+            raise InputError(
+                f"cv={n_folds} is more folds than the {n_patients} patients. Pass a smaller cv."
+            )
         made = []
         for repeat, seed in enumerate(self.seed_list):
             for fold, (rest, test) in enumerate(splits.folds(strata, patients, n_folds, seed)):
@@ -155,6 +191,7 @@ def _named_parts(names: Any) -> dict[str, Codes]:
     if not {"train", "test"} <= found <= set(PARTS):
         raise InputError(
             "split must mark rows as 'train' and 'test', and may mark some as 'validation', but "
-            f"it holds {preview(map(repr, found))}."
+            f"it holds {preview(map(repr, found))}. Leave it out (--split none) to have the "
+            "patients divided for you."
         )
     return {part: np.flatnonzero(names == part) for part in PARTS}

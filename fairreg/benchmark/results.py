@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
+from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.benchmark import verdicts
 from fairreg.benchmark.choice import Cohort
 from fairreg.benchmark.evaluation import Scored
-from fairreg.benchmark.measures import MEAN, POOLED
+from fairreg.benchmark.measures import MEAN, METRICS, POOLED, WORST_SENSITIVITY
 from fairreg.benchmark.outside import INTERNAL
 from fairreg.benchmark.travel import gains
 from fairreg.benchmark.verdicts import ByMethod
@@ -72,10 +74,15 @@ class StudyResults:
             by_cohort[name] = _mean_over_repeats(there, ["method"])
             notes += [f"{name}: {n}" for n in _caveats(cohort.outside, there) if n not in notes]
         baseline = baseline or next(iter(scored))
+        differences = verdicts.paired_differences(scored, baseline)
+        standard = (*METRICS, WORST_SENSITIVITY, *verdicts.MEASURES)
+        further = {name: metric for name, metric in metrics.items() if name not in standard}
+        if further and len(differences):
+            more = verdicts.further_differences(scored, baseline, further)
+            differences = pd.concat([differences, more]).loc[differences.index.unique("method")]
         return cls(
-            _mean_over_repeats(repeats, ["method"]), repeats, group_aucs,
-            verdicts.paired_differences(scored, baseline), trials, baseline, notes, run, scored,
-            title, by_target, outside or {}, by_cohort,
+            _mean_over_repeats(repeats, ["method"]), repeats, group_aucs, differences, trials,
+            baseline, notes, run, scored, title, by_target, outside or {}, by_cohort,
         )  # fmt: skip
 
     @cached_property
@@ -152,7 +159,23 @@ def _caveats(scored: ByMethod, repeats: pd.DataFrame) -> list[str]:
         for method, by_repeat in scored.items()
         if any(each.one_decision for each in by_repeat.values())
     ]
-    return notes + _undefined_notes(repeats)
+    return notes + _tiny_group_notes(every) + _undefined_notes(repeats)
+
+
+def _tiny_group_notes(every: list[Scored]) -> list[str]:
+    tiny = dict.fromkeys(
+        f"{own.name}: {own.labels[code]}"
+        for scored in every
+        for part in scored.judged.values()
+        for own, compared in zip(part.attributes.each(), part.groupings, strict=False)
+        for code in np.unique(own.codes[own.codes != compared.codes])
+    )
+    if not tiny:
+        return []
+    return [
+        f"Where a group has fewer than {MIN_GROUP_SIZE} patients among the test rows, it takes no "
+        f"part in the gaps, and its figures are withheld: {preview(tiny)}."
+    ]
 
 
 def _mean_over_parts(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -1,12 +1,13 @@
 """The rule that picks one of a method's settings on the validation rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from fairreg.errors import InputError, unknown_name
+from fairreg.metrics.metric import Metric
 from fairreg.metrics.selection import RULES, Candidate, SelectionRule
 from fairreg.metrics.statistics import defined_mean
 
@@ -21,14 +22,12 @@ class SettingRule:
     by_encoding: bool = False
 
     @classmethod
-    def parse(cls, written: str) -> Self:
-        name, colon, budget = str(ENCODING_RULE if written == "encoding" else written).partition(
-            ":"
-        )
+    def parse(cls, written: str | Metric, metrics: Mapping[str, Metric] | None = None) -> Self:
+        name, _, budget = str(ENCODING_RULE if written == "encoding" else written).partition(":")
+        if name != "encoding":
+            return cls(SelectionRule.parse(written, metrics))
         try:
-            if name == "encoding":
-                return cls(SelectionRule.parse(f"gap{colon}{budget}"), by_encoding=True)
-            return cls(SelectionRule.parse(written))
+            return cls(SelectionRule.parse(f"gap:{budget}"), by_encoding=True)
         except InputError:
             raise unknown_name("selection rule", written, (*RULES, ENCODING_RULE)) from None
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairreg.auditing.sample import Sample
+from fairreg.benchmark import decisions
 from fairreg.benchmark.entries import Method, own_encoder
 from fairreg.benchmark.measures import MEAN, POOLED
 from fairreg.benchmark.trials import Bench
@@ -17,7 +18,8 @@ from fairreg.encoders.base import Encoder, resolve_encoder
 from fairreg.errors import InputError, unknown_name
 from fairreg.methods import protocol
 from fairreg.methods.on_features import positive_last
-from fairreg.metrics.thresholds import ThresholdRules
+from fairreg.metrics.selection import SelectionRule
+from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.needs import Needs
 from fairreg.nn.runtime import seeded
 
@@ -50,7 +52,7 @@ def make_bench(
     encoder: Encoder,
     pos_label: Any,
     threshold: Any,
-    epoch_selection: str | None = None,
+    epoch_selection: SelectionRule | None = None,
 ) -> tuple[Bench, list[str]]:
     """Return what the trials share, with notes on how the rows were read for it."""
     notes = list(rows.remarks)
@@ -66,7 +68,11 @@ def make_bench(
         notes.append("The text is not used: only a CLIP encoder reads it.")
         rows = replace(rows, text=None)
     target = positive_last(rows.target, pos_label)
-    ThresholdRules.parse(threshold, target)
+    if ThresholdRules.parse(threshold, target).name != DEFAULT_RULE and target.shape[1] != 2:
+        raise InputError(
+            f"threshold={threshold!r} applies to two classes, and y has {len(rows.classes)}. Leave "
+            "it out to decide the most probable class, or name the positive one with pos_label=."
+        )
     return Bench(rows, encoder, target, threshold, epoch_selection), notes
 
 
@@ -109,7 +115,7 @@ def _caveats(method: Method, bench: Bench) -> Iterator[str]:
         yield "gives decisions only, at a threshold of its own"
     elif protocol.decides_itself(estimator):
         yield "decides at thresholds of its own"
-    elif protocol.encodes_inputs(estimator) and method.params.get("threshold") is not None:
-        yield "decides at the study's threshold, not its own"
+    elif decisions.has_own_threshold(method):
+        yield "decides at the threshold that it was given, and not at the study's"
     if own_encoder(method) is not None:
         yield "uses an encoder of its own"

@@ -81,7 +81,7 @@ def write_outcome(path: Path, trial: Trial, outcome: Outcome) -> None:
         arrays[f"{name}_decisions"] = part.decisions
         if part.scores is not None:
             arrays[f"{name}_scores"] = part.scores
-    with atomic_path(path) as temporary:
+    with atomic_path(path, private=True) as temporary:  # It holds each patient's score.
         np.savez(temporary, **arrays)
 
 

@@ -13,7 +13,10 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
+from fairreg._utils.outputs import REPORT, publishing
 from fairreg.benchmark import layout, wording
+from fairreg.benchmark.decisions import describe_thresholds
+from fairreg.benchmark.entries import Method
 from fairreg.benchmark.protocol import PARTS, Protocol, Split
 from fairreg.benchmark.results import StudyResults
 from fairreg.benchmark.trials import Bench
@@ -21,7 +24,9 @@ from fairreg.encoders.base import describe_encoder
 from fairreg.report import page, tables
 
 LIBRARIES = ("fairreg", "torch", "scikit-learn", "numpy", "timm", "transformers", "open_clip_torch")
-FILES = ("results.csv", "differences.csv", "trials.csv", "report.html")
+TABLES = ("results", "differences", "trials")
+FILES = (*(f"{name}.csv" for name in TABLES), REPORT)
+COMMAND = "compare"
 
 
 class Study(StudyResults):
@@ -31,7 +36,7 @@ class Study(StudyResults):
     ----------
     results : DataFrame
         One row for each method, attribute and metric: the mean ``value`` over the repeats, its
-        ``std`` and, for gaps in decisions, the ``noise_floor``.
+        ``std`` and, for gaps in decisions and further gaps, the ``noise_floor``.
     repeats : DataFrame
         The same before averaging.
     group_aucs : DataFrame
@@ -39,7 +44,8 @@ class Study(StudyResults):
     by_target : DataFrame
         For several findings, `results` for each ``target``; the other tables are means over them.
     differences : DataFrame
-        Each method minus `baseline`, with simultaneous 95% intervals and a verdict.
+        Each method minus `baseline`, with simultaneous 95% intervals and a verdict: in ``auc``,
+        and in the per-attribute mean of ``delta_ed`` and of each further metric.
         ``detectable`` is the smallest difference that the study would find four times in five.
     against_best : DataFrame
         The same from the ``best`` method in AUC, and from the best in the gap.
@@ -81,16 +87,17 @@ class Study(StudyResults):
         """Write ``report.html``, ``results.csv``, ``differences.csv`` and ``trials.csv``.
 
         With several findings there is ``by_target.csv`` too, and with other hospitals
-        ``cohorts.csv``.
+        ``cohorts.csv``. Together they replace the files of an earlier study.
         """
-        *table_files, report = (Path(folder, name) for name in FILES)
-        for path in table_files:
-            tables.to_csv(getattr(self, path.stem), path)
+        names = list(TABLES)
         if len(self.by_target):
-            tables.to_csv(self.by_target, Path(folder, "by_target.csv"))
+            names.append("by_target")
         if self.outside:
-            tables.to_csv(self.cohorts, Path(folder, "cohorts.csv"))
-        self.to_html(report)
+            names.append("cohorts")
+        with publishing(Path(folder), COMMAND) as staging:
+            for name in names:
+                tables.to_csv(getattr(self, name), staging / f"{name}.csv")
+            self.to_html(staging / REPORT)
 
     def __repr__(self) -> str:
         return "\n".join([self.summary().to_string(), "", *self.findings()])
@@ -100,7 +107,11 @@ class Study(StudyResults):
 
 
 def describe_run(
-    bench: Bench, protocol: Protocol, splits: Sequence[Split], seconds: float
+    bench: Bench,
+    protocol: Protocol,
+    methods: Sequence[Method],
+    splits: Sequence[Split],
+    seconds: float,
 ) -> dict[str, Any]:
     """What a reader needs to repeat the study."""
     first, classes = splits[0], bench.target.classes.tolist()
@@ -113,6 +124,7 @@ def describe_run(
         "rows": ", ".join(f"{len(getattr(first, part))} {part}" for part in PARTS),
         **{name: value for name, value in rules.items() if value is not None},
         "seeds": protocol.seed_list if protocol.cv else list(dict.fromkeys(s.seed for s in splits)),
+        "decisions": describe_thresholds(methods, bench),
         "seconds": round(seconds, 1),
         "hardware": f"{joblib.cpu_count()} cores, {platform.machine()}{gpu}",
         "python": platform.python_version(),

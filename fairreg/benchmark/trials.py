@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from fairreg.auditing.compared_groups import without_tiny_groups
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.protocol import Split
-from fairreg.data.groups import Codes, Floats
+from fairreg.data.groups import Attributes, Codes, Floats
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Target
 from fairreg.encoders.base import Encoder
-from fairreg.metrics.selection import Candidate, score_candidate
+from fairreg.metrics.selection import Candidate, SelectionRule, score_candidate
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Bench:
     encoder: Encoder
     target: Target
     threshold: Any
-    epoch_selection: str | None = None
+    epoch_selection: SelectionRule | None = None
     external: Mapping[str, Rows] = field(default_factory=dict)
     probes: bool = False
 
@@ -40,6 +41,16 @@ class Bench:
     def y(self) -> Codes:
         """The labels, as `target` codes them."""
         return self.target.encode(self.rows.labels, "y")
+
+    @cached_property
+    def attributes(self) -> Attributes:
+        """The attributes that results are reported by: a missing value is a group too."""
+        assert self.rows.attributes is not None
+        return self.rows.attributes.with_unknown()
+
+    def compared_groups(self, rows: Codes) -> Attributes:
+        """`attributes` on some rows, without the groups that are too small there to count."""
+        return without_tiny_groups(self.attributes.take(rows), self.rows.patients[rows])
 
     @property
     def binary(self) -> bool:
@@ -85,12 +96,10 @@ class Outcome:
     outside: Mapping[str, Predictions] = field(default_factory=dict)
     encoding: list[float] | None = None  # For each attribute, on the validation rows.
 
-    def candidate(self, bench: Bench, split: Split) -> Candidate:
+    def candidate(self, bench: Bench, split: Split, rule: SelectionRule | None = None) -> Candidate:
         """The validation scores. Selection sees nothing else."""
-        assert self.validation is not None and bench.rows.attributes is not None
+        assert self.validation is not None
         scores, decisions = self.validation.scores, self.validation.decisions
         scores = bench.target.certain(decisions) if scores is None else scores
-        attributes = bench.rows.attributes.take(split.validation)
-        return score_candidate(
-            bench.target, bench.y[split.validation], scores, decisions, attributes
-        )
+        y, attributes = bench.y[split.validation], bench.compared_groups(split.validation)
+        return score_candidate(bench.target, y, scores, decisions, attributes, rule)

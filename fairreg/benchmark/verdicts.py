@@ -9,7 +9,9 @@ import pandas as pd
 
 from fairreg.benchmark.changes import Pair
 from fairreg.benchmark.evaluation import NO_DIFFERENCE, Scored
+from fairreg.benchmark.further_metrics import jackknife_intervals
 from fairreg.benchmark.simultaneous import ALPHA, Change, Interval, intervals, moderated
+from fairreg.metrics.metric import Metric
 
 ByMethod = Mapping[str, Mapping[int, Scored]]
 MEASURES = {"auc": Pair.auc, "delta_ed": Pair.gap}
@@ -28,6 +30,20 @@ def paired_differences(scored: ByMethod, baseline: str) -> pd.DataFrame:
     }
     by_method = {(m, name): changes[m, name] for m in scored if m != baseline for name in MEASURES}
     return tabulate(scored, by_method, intervals(list(by_method.values())))
+
+
+def further_differences(
+    scored: ByMethod, baseline: str, metrics: Mapping[str, Metric]
+) -> pd.DataFrame:
+    """The same for the user's own metrics, each as its mean over the attributes."""
+    records = []
+    for (method, name), interval in jackknife_intervals(scored, baseline, metrics).items():
+        shared = [each for repeat, each in scored[method].items() if repeat in scored[baseline]]
+        on_decisions = metrics[name].gap and metrics[name].takes == "decisions"
+        void = on_decisions and any(each.one_decision for each in shared)
+        verdict = _verdict(interval, sum(each.n_folds for each in shared), one_decision=void)
+        records.append((method, name, *interval[:3], verdict, interval.detectable))
+    return pd.DataFrame(records, columns=COLUMNS).set_index(["method", "metric"])
 
 
 def against(scored: ByMethod, reference: str, metric: str) -> dict[str, Change]:

@@ -11,6 +11,7 @@ from fairreg.benchmark.evaluation import NO_DIFFERENCE
 from fairreg.benchmark.measures import ENCODING, MEAN, POOLED
 from fairreg.benchmark.results import StudyResults
 from fairreg.benchmark.verdicts import MORE_SEEDS, ONE_DECISION
+from fairreg.data.groups import Flags
 from fairreg.report.tables import with_interval
 
 ENCODING_TIE = 0.03  # About what the choice of validation rows moves a probe's AUC by.
@@ -40,6 +41,7 @@ def findings(study: StudyResults) -> list[str]:
         *(_harm(study, row) for _, row in harmed.iterrows()),
         *_best(study),
         *_differences(study, set(harmed["method"])),
+        *_further_differences(study),
         *(
             f"{method} failed without some of the sites, so its means are of other patients than "
             "the rest's. Read only its differences."
@@ -47,6 +49,7 @@ def findings(study: StudyResults) -> list[str]:
         ),
         *_power(study),
         *_encoding(study),
+        *filter(None, [study.run.get("decisions")]),
     ]
 
 
@@ -94,7 +97,7 @@ def _cost(study: StudyResults, method: str) -> str:
 
 def _differences(study: StudyResults, harmful: set[str]) -> Iterator[str]:
     alike = []
-    by_method = study.differences.groupby("method", sort=False)
+    by_method = study.differences[_is_standard(study)].groupby("method", sort=False)
     for method, rows in sorted(by_method, key=lambda each: each[1]["verdict"].iloc[1] != "lower"):
         changes = [
             f"a {row['verdict']} {name} ({with_interval(*row[['difference', 'low', 'high']])})"
@@ -114,6 +117,21 @@ def _differences(study: StudyResults, harmful: set[str]) -> Iterator[str]:
             yield f"{method} may differ from {study.baseline}, but one seed cannot tell."
     if alike:
         yield f"There is {NO_DIFFERENCE} from {study.baseline} for: {_listed(alike)}."
+
+
+def _is_standard(study: StudyResults) -> Flags:
+    """Which rows of `differences` are the AUC's and the gap's, and not a further metric's."""
+    return np.asarray(study.differences.index.isin(list(NAMES), level="metric"))
+
+
+def _further_differences(study: StudyResults) -> Iterator[str]:
+    further = study.differences[~_is_standard(study)].reset_index()
+    for _, row in further[further["verdict"].isin(["higher", "lower"])].iterrows():
+        change = with_interval(*row[["difference", "low", "high"]])
+        yield (
+            f"Against {study.baseline}, {row['method']} has a {row['verdict']} {row['metric']} "
+            f"({change}).{_cost(study, row['method'])}"
+        )
 
 
 def _harm(study: StudyResults, row: "pd.Series[Any]") -> str:
@@ -152,7 +170,7 @@ def _best(study: StudyResults) -> Iterator[str]:
 
 
 def _power(study: StudyResults) -> Iterator[str]:
-    table = study.differences.reset_index()
+    table = study.differences[_is_standard(study)].reset_index()
     if "detectable" not in table:
         return
     sizes = table.groupby("metric")["detectable"].median().dropna()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fairreg.cli import options
-from fairreg.cli.destinations import check_folder
-from fairreg.cli.output import print_notes, print_table
+from fairreg.cli.destinations import claim_folder
+from fairreg.cli.output import print_notes, print_table, say
 from fairreg.errors import InputError, preview
 
 if TYPE_CHECKING:
@@ -26,7 +26,8 @@ FOR_THE_PAGE = [
     "within-group AUC", "balanced accuracy", "share flagged", "joint gap", "joint noise floor",
 ]  # fmt: skip
 Out = Annotated[
-    Path, Option(help="The folder for report.html and results.csv. A sweep resumes from it.")
+    Path | None,
+    Option(help="The folder for report.html and results.csv, by default out. Sweeps resume there."),
 ]
 
 
@@ -48,11 +49,13 @@ def compare(
     encoder: options.Encoder = None,
     settings: options.Settings = None,
     metric: Annotated[list[str] | None, Option(help="Further metrics to report.")] = None,
-    seeds: Annotated[int | None, Option(help="Repeats on new splits; 3 by default.")] = None,
+    seeds: Annotated[
+        int | None, Option(help="Repeats on new splits; by default 1, or 3 with one test set.")
+    ] = None,
     folds: Annotated[int | None, Option(help="Validation folds around one test set.")] = None,
     budget: Annotated[int | None, Option(help="Settings that each method may try.")] = None,
     selection: Annotated[
-        str | None, Option(help="auc, worst-group-auc, gap:0.02 or encoding:0.02.")
+        str | None, Option(help="auc, worst-group-auc, gap:0.02, encoding:0.02 or METRIC:0.02.")
     ] = None,
     threshold: Annotated[str | None, options.THRESHOLD] = None,
     jobs: Annotated[int | None, Option(help="Trials at a time.")] = None,
@@ -60,7 +63,7 @@ def compare(
     config: Annotated[Path | None, Option(help="A TOML file that describes the study.")] = None,
     data: Annotated[Path | None, Option(help="The folder that a config's data is in.")] = None,
     smoke: Annotated[bool, Option("--smoke", help="Try a config with one seed and epoch.")] = False,
-    out: Out = Path("out"),
+    out: Out = None,
     header_row: options.HeaderRow = None,
     recode: options.Recode = None,
     baseline: Annotated[
@@ -73,7 +76,10 @@ def compare(
     slices: options.Slices = None,
     pooling: options.Pooling = None,
     window: options.Window = None,
-    cv: Annotated[int | None, Option(help="Test every patient, in this many folds.")] = None,
+    cv: Annotated[
+        int | None,
+        Option(help="Test every patient, in this many folds; 5 unless there is a split."),
+    ] = None,
     site: Annotated[
         str | None, Option(help="The column of hospitals. Each is left out in turn.")
     ] = None,
@@ -85,12 +91,16 @@ def compare(
         list[str] | None,
         Option(help="As partition=gpu, time=2:00:00, gpus=1 or memory=16G. Repeat for several."),
     ] = None,
+    test_size: Annotated[
+        float | None, Option(help="Test on this share of the rows, instead of on every patient.")
+    ] = None,
 ) -> None:
     """Train several methods on the same splits, and compare their accuracy and fairness."""
     study: dict[str, Any] = {
         "seeds": seeds, "folds": folds, "budget": budget, "selection": selection, "n_jobs": jobs,
         "threshold": options.thresholds(threshold), "backend": backend, "baseline": baseline,
         "metrics": options.names(metric) or None, "cv": cv, "slurm": _assigned(slurm) or None,
+        "test_size": test_size,
     }  # fmt: skip
     study = {name: value for name, value in study.items() if value is not None}
     columns: dict[str, Any] = {
@@ -102,7 +112,7 @@ def compare(
     }  # fmt: skip
     volume_flags = slices, pooling, window
     others = _external_tables(external or [])
-    check_folder(out, FILES, *filter(None, [table, config]), *others.values())
+    out = claim_folder(out, "compare", FILES, *filter(None, [table, config]), *others.values())
     if config is not None:
         if any(
             [table, target, sensitive, methods, settings, others, *columns.values(), *volume_flags]
@@ -178,6 +188,6 @@ def show_study(study: "Study", out: Path) -> None:
         )
     header, rows, _ = as_text(summary)
     print_table(header, rows)
-    print("\n".join(study.findings()))
+    say(*study.findings())
     print_notes(study.notes)
-    print(f"Wrote {out / 'report.html'} and {out / 'results.csv'}")
+    say(f"Wrote {out / 'report.html'} and {out / 'results.csv'}")

@@ -1,16 +1,17 @@
 """Named rules that choose among epochs or trials by their scores on validation rows."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fairreg.data.groups import Attributes, Codes, Floats, GroupLabels
+from fairreg import registry
+from fairreg.data.groups import Attributes, Codes, Floats, Grouping
 from fairreg.data.targets import Part, Target
 from fairreg.errors import InputError, UndefinedMetricWarning, unknown_name
 from fairreg.metrics import definitions
-from fairreg.metrics.metric import Metric, get_metric
+from fairreg.metrics.metric import Metric, get_metric, metric_name, named_groups
 from fairreg.metrics.statistics import defined_mean
 
 RULES = ("auc", "worst-group-auc", "gap:0.02", "top-five")
@@ -19,7 +20,7 @@ FEWEST_CASES = 20
 
 @dataclass(frozen=True)
 class Candidate:
-    """One model's validation scores. `gap` is the mean over the attributes; lower is fairer."""
+    """One model's validation scores. `gap` is the `mean_gap` of the rule's metric."""
 
     auc: float
     worst_group_auc: float
@@ -28,10 +29,16 @@ class Candidate:
 
 
 def score_candidate(
-    target: Target, y: Codes, probabilities: Floats, decisions: Codes, attributes: Attributes | None
+    target: Target,
+    y: Codes,
+    probabilities: Floats,
+    decisions: Codes,
+    attributes: Attributes | None,
+    rule: "SelectionRule | None" = None,
 ) -> Candidate:
-    """Score one model on held-out rows. Several findings are averaged."""
+    """Score one model on held-out rows, as `rule` needs. Several findings are averaged."""
     aucs, worsts, gap = [], [], float("nan")
+    metric = rule.metric if rule and rule.metric else get_metric("delta_ed")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UndefinedMetricWarning)
         for part in judged_parts(target, y):
@@ -41,7 +48,7 @@ def score_candidate(
                 own = attributes.take(part.rows)
                 worsts.append(definitions.worst_group_auc(*scored, sensitive_features=own))
         if attributes is not None:
-            gap = mean_gap(get_metric("delta_ed"), target, y, probabilities, decisions, attributes)
+            gap = mean_gap(metric, target, y, probabilities, decisions, attributes)
     auc, worst = (float(defined_mean(np.array(values, float))) for values in (aucs, worsts))
     return Candidate(auc, worst, gap, one_decision=bool((decisions == decisions[0]).all()))
 
@@ -66,53 +73,74 @@ def mean_gap(
     attributes: Attributes,
 ) -> float:
     """A metric's mean over the attributes, signed so that lower is better."""
-    values = [
-        metric_value(metric, target, y, probabilities, decisions, grouping.codes)
-        for grouping in attributes.each()
+    by_part = [
+        mean_over_attributes(
+            metric,
+            [metric_value(metric, part, probabilities, decisions, g) for g in attributes.each()],
+        )
+        for part in judged_parts(target, y)
     ]
-    return float(defined_mean(np.array(values))) * (-1 if metric.greater_is_better else 1)
+    return float(defined_mean(np.array(by_part))) * (-1 if metric.greater_is_better else 1)
+
+
+def mean_over_attributes(metric: Metric, values: Sequence[float]) -> float:
+    """A gap with a sign counts by its size, since 0 is fair and opposite gaps do not cancel."""
+    return float(defined_mean(np.abs(values) if metric.gap else np.array(values, float)))
 
 
 def metric_value(
-    metric: Metric, target: Target, y: Codes, probabilities: Floats, decisions: Codes, groups: Codes
+    metric: Metric, part: Part, probabilities: Floats, decisions: Codes, groups: Grouping
 ) -> float:
-    """A metric on the rows whose group is known, and its mean over the `judged_parts`.
-
-    Of two classes, 1 is the positive one.
-    """
-    values = []
-    for part in judged_parts(target, y):
-        own = groups[part.rows]
-        if (known := own >= 0).any():
-            scored = part.probabilities(probabilities)[known]
-            labels, scores = part.target.for_metric(part.y[known], scored)
-            predicted = scores if metric.takes == "scores" else part.decisions(decisions)[known]
-            values.append(
-                metric(labels, predicted, sensitive_features=own[known].view(GroupLabels))
-            )
-    return float(defined_mean(np.array(values, float)))
+    """A metric on those of a part's rows that have a group. Of two classes, 1 is the positive."""
+    own = groups.codes[part.rows]
+    if not (known := own >= 0).any():
+        return float("nan")
+    labels, scores = part.target.for_metric(part.y[known], part.probabilities(probabilities)[known])
+    predicted = scores if metric.takes == "scores" else part.decisions(decisions)[known]
+    named = named_groups(groups.labels, own[known])
+    return float(metric(labels, predicted, sensitive_features=named))
 
 
 @dataclass(frozen=True)
 class SelectionRule:
-    """One of ``"auc"``, ``"worst-group-auc"``, ``"gap:BUDGET"`` and FCRO's ``"top-five"``."""
+    """``"auc"``, ``"worst-group-auc"``, ``"gap:BUDGET"``, FCRO's ``"top-five"``, or a metric's.
+
+    A rule with a `metric` takes that metric's best value within `auc_budget` of the best AUC.
+    """
 
     name: str
     auc_budget: float = 0.0
+    metric: Metric | None = None
 
     @classmethod
-    def parse(cls, rule: str) -> "SelectionRule":
-        """Read a rule as users write it."""
-        name, _, budget = str(rule).partition(":")
-        if name == "gap" and budget.replace(".", "", 1).isdecimal():
-            return cls(name, float(budget))
-        if rule not in RULES:
-            raise unknown_name("selection rule", rule, RULES)
-        return cls(name)
+    def parse(
+        cls, rule: "str | Metric | SelectionRule", metrics: Mapping[str, Metric] | None = None
+    ) -> "SelectionRule":
+        """Read a rule as users write it. It may name one of `metrics`, or a registered metric."""
+        if isinstance(rule, SelectionRule):
+            return rule
+        if isinstance(rule, Metric):
+            return cls(metric_name(rule), np.inf, rule)
+        name, _, number = str(rule).rpartition(":")
+        budget = float(number) if name and number.replace(".", "", 1).isdecimal() else np.inf
+        name, known = name if budget < np.inf else str(rule), metrics or {}
+        if name in known:
+            return cls(name, budget, known[name])
+        if name == "gap" and budget < np.inf:
+            return cls(name, budget)
+        if rule in RULES:
+            return cls(name)
+        if name not in registry.specs("metric"):
+            raise unknown_name("selection rule", rule, [*RULES, *known, *registry.specs("metric")])
+        return cls(name, budget, get_metric(name))
+
+    def __str__(self) -> str:
+        has_budget = self.name == "gap" or (self.metric and self.auc_budget < np.inf)
+        return f"{self.name}:{self.auc_budget:g}" if has_budget else self.name
 
     def check(self, target: Target, y: Codes, attributes: Attributes | None) -> None:
         """Refuse validation rows on which no model can be scored, so that the rule has no say."""
-        perfect = score_candidate(target, y, target.certain(y), y.clip(0), attributes)
+        perfect = score_candidate(target, y, target.certain(y), y.clip(0), attributes, self)
         needed = {"auc": perfect.auc, "worst-group-auc": perfect.worst_group_auc}
         if np.isnan(perfect.auc):
             reason = "the validation rows hold one class only. Hold out more rows."
@@ -137,7 +165,7 @@ class SelectionRule:
             return min(pool, key=lambda i: _last_if_nan(-candidates[i].worst_group_auc))
         if self.name == "top-five":
             pool = pool[:5]
-        elif self.name == "gap":
+        elif self.name == "gap" or self.metric:
             floor = candidates[pool[0]].auc - self.auc_budget
             pool = [i for i in pool if not candidates[i].auc < floor]
         else:

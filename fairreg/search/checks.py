@@ -1,9 +1,11 @@
 """What a search refuses before any training."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
+from fairreg.benchmark.decisions import has_own_threshold, last_step
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.trials import Bench
 from fairreg.errors import FairregWarning, InputError, preview
@@ -12,7 +14,7 @@ from fairreg.metrics.metric import Metric
 from fairreg.metrics.selection import mean_gap
 
 
-def check_methods(methods: list[Method]) -> None:
+def check_methods(methods: list[Method], threshold: Any) -> None:
     if deciders := [m.label for m in methods if not protocol.gives_scores(m.estimator)]:
         raise InputError(
             f"FairSearch keeps to a budget of AUC, and {preview(deciders)} gives no scores. Use "
@@ -23,17 +25,27 @@ def check_methods(methods: list[Method]) -> None:
             f"selection is set for {preview(dict.fromkeys(selecting))}, but FairSearch refits on "
             "all rows, so none are left to choose an epoch on. Leave selection out."
         )
+    given = [m for m in methods if has_own_threshold(m)]
+    if apart := [m.label for m in given if _threshold_of(m) != repr(threshold)]:
+        raise InputError(
+            f"A threshold is set for {preview(dict.fromkeys(apart))}, but FairSearch compares all "
+            "candidates at one operating point. Pass it as FairSearch(threshold=...) instead."
+        )
+
+
+def _threshold_of(method: Method) -> str:
+    return repr(getattr(last_step(method.estimator), "threshold", None))
 
 
 def check_metric(bench: Bench, metric: Metric, name: str) -> None:
     """Refuse a gap that these rows leave undefined, whatever the model."""
-    assert bench.rows.attributes is not None
+    attributes = bench.compared_groups(np.arange(len(bench.rows)))
     rng = np.random.default_rng(0)
     scores = rng.dirichlet(np.ones(bench.target.n_outputs), len(bench.rows))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FairregWarning)
         decisions = bench.target.decide(scores, None, None)
-        gap = mean_gap(metric, bench.target, bench.y, scores, decisions, bench.rows.attributes)
+        gap = mean_gap(metric, bench.target, bench.y, scores, decisions, attributes)
     if np.isnan(gap):
         raise InputError(
             f"{name} is undefined on these rows, where too few groups have the classes that it "

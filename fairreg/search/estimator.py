@@ -17,10 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 from fairreg import registry
 from fairreg.benchmark import entries, setup
 from fairreg.benchmark.comparison import trial_notes
+from fairreg.benchmark.decisions import decides_itself
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.execution import configured, fit_on
 from fairreg.benchmark.results import rare_notes
 from fairreg.benchmark.trials import Bench
+from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import Rows, check_rows
@@ -34,15 +36,18 @@ from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.constraints import CONSTRAINTS, Constraint
 from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.metrics.selection import too_rare
+from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.report import tradeoffs
 from fairreg.search import candidates, checks
 from fairreg.search.exploration import Exploration
-from fairreg.search.findings import describe_choice, describe_cost
+from fairreg.search.findings import describe_choice, describe_cost, describe_threshold
 from fairreg.search.frontier import choose
 from fairreg.search.repairs import Repairs
 from fairreg.search.runs import Folds, Run
 from fairreg.training import leaks
 from fairreg.training.fitting import draw_seed
+
+LIMITS = {"budget": 1000, "folds": 100}
 
 
 class FairSearch(ClassifierMixin, BaseEstimator):
@@ -80,6 +85,8 @@ class FairSearch(ClassifierMixin, BaseEstimator):
     best_estimator_ : estimator
     threshold_ : float, ndarray or None
         As the held-out folds set it; for several findings, one for each.
+    threshold_origin_ : str
+        Where it came from.
     frontier_ : DataFrame
         Each candidate's held-out AUC and gap, and its gain with a simultaneous 95% interval.
     dropped_ : DataFrame
@@ -91,6 +98,8 @@ class FairSearch(ClassifierMixin, BaseEstimator):
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
+    # Only the fit shows whether the chosen model needs them. If not, they are ignored.
+    __metadata_request__predict = __metadata_request__predict_proba = __metadata_request__fit
 
     def __init__(
         self,
@@ -102,7 +111,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         budget: int = 16,
         folds: int = 3,
         encoder: str | Encoder = "auto",
-        threshold: float | str | Mapping[Any, float | str] = "prevalence",
+        threshold: float | str | Mapping[Any, float | str] = DEFAULT_RULE,
         pos_label: Any = None,
         settings: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
@@ -140,13 +149,21 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         patients: Any = None,
     ) -> Self:
         """Search and refit. The arguments are those of `Debiaser.fit`."""
+        check_aligned(
+            X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight,
+            text=text, patients=patients,
+        )  # fmt: skip
         self._check_numbers()
         metric, name = get_metric(self._metric), metric_name(self._metric)
+        if metric.greater_is_better and self.max_gap is not None:
+            raise InputError(
+                f"max_gap bounds a gap, and {name} is better when larger. Leave it out."
+            )
         plain = entries.as_methods(candidates.unmitigated(), self.settings or {})
         methods = entries.as_methods(
             self.methods or candidates.DEFAULT_METHODS, self.settings or {}
         )
-        checks.check_methods([*plain, *methods])
+        checks.check_methods([*plain, *methods], self.threshold)
         X = inputs_for([self.encoder], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         # Only methods that the user names may make "auto" mean CLIP.
@@ -184,7 +201,8 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         before, after = (contenders[row].scored for row in (choice.reference, choice.position))
         cost = describe_cost(before, after) if after is not before else []
         notes += rare_notes([before]) if bench.target.findings else []
-        self.findings_ = describe_choice(choice, name) + cost + notes
+        operating_point = describe_threshold(self.threshold_, self.threshold_origin_)
+        self.findings_ = describe_choice(choice, name) + cost + operating_point + notes
         return self
 
     @property
@@ -204,6 +222,8 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             value = 0 if name == "max_gap" and self.max_gap is None else getattr(self, name)
             if not (isinstance(value, Integral if least else Real) and float(value) >= least):
                 raise InputError(f"{name} must be a number from {least}, not {value!r}.")
+            if value > LIMITS.get(name, np.inf):
+                raise InputError(f"{name}={value} is too large: the limit is {LIMITS[name]}.")
 
     def _bench(
         self, rows: Rows, methods: list[Method], choosing: list[Method]
@@ -254,23 +274,23 @@ class FairSearch(ClassifierMixin, BaseEstimator):
 
     def _refit(self, found: Exploration, run: Run) -> None:
         bench, self._trained_with = found.folds.bench, run.method.attributes
+        origin = ThresholdRules.parse(bench.threshold, bench.target).origin("the held-out rows")
         if found.repairs and run.repair is not None:
-            self.best_estimator_ = found.repairs.refit(run, found.bases[run])
-            self.threshold_: Any = self.best_estimator_.threshold_
-            return
-        # Scores on training rows are too sure of themselves to set a threshold.
-        thresholds = [o.threshold for o in run.outcomes if o.threshold is not None]
-        self.threshold_ = np.mean(thresholds, axis=0).tolist() if thresholds else None
-        best = configured(bench, run.method, run.params, found.folds.seed)
-        protocol.offer(best, verbose=self.verbose)
-        # A wrapper that has a threshold applies the rule to held-out scores of its own.
-        sets_its_own = protocol.wrapped(best) is not None and "threshold" in best.get_params()
-        if thresholds and not sets_its_own:
-            protocol.offer(best, threshold=self.threshold_)
-        self.best_estimator_ = fit_on(best, run.method, bench.rows)
-        self.threshold_ = best.threshold_ if sets_its_own else self.threshold_
-        if bench.target.findings and self.threshold_ is not None:
-            self.threshold_ = np.asarray(self.threshold_)
+            best = found.repairs.refit(run, found.bases[run])
+        else:
+            best = configured(bench, run.method, run.params, found.folds.seed)
+            protocol.offer(best, verbose=self.verbose)
+            if run.threshold is not None:
+                # Scores on training rows are too sure of themselves to set a threshold.
+                protocol.offer(best, threshold=np.asarray(run.threshold).tolist())
+            fit_on(best, run.method, bench.rows)
+        self.best_estimator_, self.threshold_origin_ = best, origin
+        if run.repair is not None or decides_itself(run.method):
+            self.threshold_: Any = getattr(best, "threshold_", None)
+        else:
+            self.threshold_ = run.threshold
+            if "threshold_origin_" in vars(best) and run.threshold is not None:
+                best.threshold_origin_ = origin  # It got a number, but not from the user.
 
     @property
     def _best(self) -> Any:
@@ -284,6 +304,16 @@ class FairSearch(ClassifierMixin, BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         return int(self._best.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return np.asarray(self._best.feature_names_in_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """As `Debiaser.predict_proba`. Only a method that declares so needs the attributes."""
@@ -305,6 +335,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             return None
         if sensitive_features is None:
             raise InputError("The chosen method needs sensitive_features= to predict.")
+        check_aligned(X=X, sensitive_features=sensitive_features)
         given = encode_attributes(sensitive_features, len(as_inputs(X, keep_items=True))).to_frame()
         return given[list(getattr(self, "_trained_with", None) or given)]
 
@@ -343,6 +374,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             "params": params,
             "frontier": self.frontier_.to_dict("list"),
             "dropped": self.dropped_.to_dict("list"),
+            "threshold_origin": self.threshold_origin_,
             "within_noise": self.within_noise_,
             "findings": self.findings_,
         }
@@ -354,4 +386,5 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         search.best_estimator_, search.frontier_ = best, pd.DataFrame(record["frontier"])
         search.threshold_, search.dropped_ = best.threshold_, pd.DataFrame(record.get("dropped"))
         search.within_noise_, search.findings_ = record["within_noise"], record["findings"]
+        search.threshold_origin_ = record.get("threshold_origin", "set on the held-out folds")
         return search

@@ -4,6 +4,7 @@ import numpy as np
 
 from fairreg.auditing.costs import describe_costs, group_costs
 from fairreg.benchmark.evaluation import Scored
+from fairreg.data.targets import Threshold
 from fairreg.report.tables import with_interval
 from fairreg.search.frontier import Choice
 
@@ -37,13 +38,23 @@ def describe_choice(choice: Choice, name: str) -> list[str]:
     ]
 
 
+def describe_threshold(threshold: Threshold, origin: str) -> list[str]:
+    """Where the chosen model's threshold came from, if it has one."""
+    if threshold is None:
+        return []
+    if np.ndim(threshold):
+        return [f"Each finding's threshold was {origin}."]
+    return [f"The threshold of {threshold:.3g} was {origin}."]
+
+
 def describe_cost(before: Scored, after: Scored) -> list[str]:
     """What the chosen model costs against the plain one, in the held-out rows' missed cases."""
     if before.n_classes == 2:
         said = []
         for name, old in before.judged.items():
             decided = old.decisions == 1, after.by_part[name].decisions == 1
-            lines = describe_costs(group_costs(old.y == 1, *decided, old.attributes))
+            costs = group_costs(old.y == 1, *decided, old.attributes, patients=old.patients)
+            lines = describe_costs(costs)
             said += lines if name is None else [f"{name}: {' '.join(lines[:2])}"]
         return said
     wrong = [np.sum(scored.decisions != scored.y) for scored in (before, after)]

@@ -145,5 +145,5 @@ def noise_of(scored: Scored, metric: Metric, name: str) -> tuple[float, bool]:
     # With too few shuffles, no p-value could get below its share of the 5%.
     n_boot = max(N_BOOT, round(2 * n_gaps / ALPHA))
     rows = [(attribute, name) for attribute in scored.attributes.names]
-    gaps = pd.concat([part.audited({name: metric}, n_boot).loc[rows] for part in parts])
+    gaps = pd.concat([part.audited({name: metric}, n_boot).reindex(rows) for part in parts])
     return float(gaps["noise_floor"].mean()), not (gaps["p_value"] <= ALPHA / n_gaps).any()

@@ -11,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from fairreg import registry
 from fairreg.benchmark.execution import configured, fit_on
 from fairreg.data.groups import Floats
+from fairreg.data.targets import reaches
 from fairreg.errors import FairregWarning
 from fairreg.methods import protocol
 from fairreg.methods.on_features import FeatureMatrix, has_features
@@ -60,7 +61,7 @@ class Repairs:
             )
         if not repair.changed_:
             return None
-        decisions = (positive >= repair.threshold_).astype(np.int64)
+        decisions = reaches(positive, repair.threshold_).astype(np.int64)
         scores = positive if self.bench.target.findings else np.c_[1 - positive, positive]
         return replace(run, mitigates=True, scores=scores, decisions=decisions, repair=limits)
 

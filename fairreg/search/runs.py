@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairreg.benchmark.backends.local import default_workers
+from fairreg.benchmark.decisions import decides_itself, rules_of
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.evaluation import Scored
 from fairreg.benchmark.protocol import Split
@@ -14,6 +15,7 @@ from fairreg.benchmark.sweep import run_trials
 from fairreg.benchmark.trials import Bench, Outcome, Trial
 from fairreg.data import splits
 from fairreg.data.groups import Codes, Floats
+from fairreg.data.targets import Threshold
 
 
 @dataclass(eq=False)
@@ -26,6 +28,8 @@ class Run:
         One for each fold so far.
     scores, decisions : array
         Held-out predictions in the order of the rows, as far as `outcomes` reach.
+    threshold : float, array or None
+        What the rule chose on all the held-out scores, unless the method decides itself.
     repair : dict or None
         The arguments of the repair that follows the method, if one does.
     """
@@ -36,6 +40,7 @@ class Run:
     outcomes: list[Outcome] = field(default_factory=list)
     scores: Floats = field(default_factory=lambda: np.empty(0))
     decisions: Codes = field(default_factory=lambda: np.empty(0, np.int64))
+    threshold: Threshold = None
     repair: dict[str, Any] | None = None
 
     @property
@@ -79,11 +84,21 @@ class Folds:
 
     def finish(self, runs: Sequence[Run]) -> list[Run]:
         """Run the folds that are left, and return the candidates that did not fail."""
-        return self._advance(runs, len(self))
+        finished = self._advance(runs, len(self))
+        for run in finished:
+            if not decides_itself(run.method) and (rules := rules_of(run.method, self.bench)):
+                # The refitted model has one threshold, so the frontier is measured at that one.
+                run.threshold = rules.choose(self.bench.y, run.scores)
+                run.decisions = self.bench.target.decide(run.scores, 1, run.threshold)
+        return finished
 
     def scored(self, run: Run, *, first_fold: bool = False) -> Scored:
         rows = self.splits[0].validation if first_fold else np.arange(len(self.bench.rows))
-        return Scored.on(self.bench, rows, run.scores[rows], run.decisions[rows])
+        decisions = run.decisions[rows]
+        if first_fold and run.repair is None:  # As the candidates that have only this fold decide.
+            assert run.outcomes[0].validation is not None
+            decisions = run.outcomes[0].validation.decisions
+        return Scored.on(self.bench, rows, run.scores[rows], decisions)
 
     def _advance(self, runs: Sequence[Run], n_folds: int) -> list[Run]:
         work = [(run, k) for run in runs for k in range(len(run.outcomes), n_folds)]

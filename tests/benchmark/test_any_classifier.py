@@ -22,7 +22,8 @@ PEERS = ["fairlearn-eg", "fairlearn-threshold", "aif360-reweighing"]
 
 
 def run(methods, **options):
-    return compare(X, y, sensitive_features=S, methods=methods, seeds=1, n_jobs=1, **options)
+    quick = {"cv": None, "seeds": 1, "n_jobs": 1}
+    return compare(X, y, sensitive_features=S, methods=methods, **quick, **options)
 
 
 def gaps(study):
@@ -136,6 +137,7 @@ def test_a_peer_wraps_a_method_that_trains_on_pixels(name):
         methods=[Method(name, {"estimator": "adv", "estimator__alpha": 2.0, "folds": 2}), name],
         encoder="cnn",
         settings={"epochs": 1},
+        cv=None,
         seeds=1,
     )
     assert study.trials["error"].isna().tolist() == [True]
@@ -175,6 +177,7 @@ def test_a_wrapped_network_gets_the_positive_class_and_a_note_on_its_epochs():
         pos_label="ill",
         settings={"threshold": "prevalence", "epochs": 1},
         epoch_selection="auc",
+        cv=None,
         seeds=1,
     )
     assert study.trials["error"].isna().all()

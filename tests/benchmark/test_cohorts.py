@@ -22,7 +22,7 @@ CHOICES = ["method", "params", "chosen", "threshold", "validation_auc", "validat
 
 def run(methods=("erm",), data=HOME, **options):
     given = {"X": data.X, "y": data.y, "sensitive_features": data.sensitive_features}
-    quick = {"settings": {"epochs": 3}, "seeds": 1, "n_jobs": 1}
+    quick = {"settings": {"epochs": 3}, "cv": None, "seeds": 1, "n_jobs": 1}
     return compare(**given | quick | {"methods": methods} | options)
 
 
@@ -75,12 +75,24 @@ def test_external_rows_change_nothing_inside_and_are_scored_by_the_same_model():
     pd.testing.assert_frame_equal(plain.trials[CHOICES], study.trials[CHOICES])
     inside = values(study, "internal").drop("attribute_encoding", level="metric")
     pd.testing.assert_series_equal(values(study, "same"), inside)
-    assert (
-        "same: 300 of its rows repeat inputs of the training data, which flatters it."
-        in study.notes
-    )
+    assert not any("repeat the training data" in note for note in study.notes)
     away = study.outside["away"].outside["erm"][0]
     assert values(study, "away")["erm", "overall", "auc"] == metrics.auc(AWAY.y, away.scores)
+
+
+def test_external_rows_that_a_model_was_trained_on_are_left_out():
+    mixed = DATA.take(range(800, 1500))
+    study = run(cv=2, external={"mixed": mixed, "away": AWAY})
+    pd.testing.assert_series_equal(values(study, "mixed"), values(study, "away"))
+    assert any(note.startswith("mixed: 100 of its rows") for note in study.notes)
+    with pytest.raises(InputError, match="inputs repeat the training data"):
+        run(cv=2, external={"same": HOME})
+
+
+def test_a_site_of_a_few_patients_is_trained_on_and_not_reported():
+    study = run(sites=np.where(np.arange(900) < 2, "clinic", np.where(SITES == "west", "a", "b")))
+    assert list(study.outside) == ["a", "b"]
+    assert any("too few to test on: 'clinic'" in note for note in study.notes)
 
 
 def test_the_report_says_whose_gain_travelled(tmp_path):

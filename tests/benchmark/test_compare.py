@@ -22,7 +22,7 @@ from fairreg.metrics.selection import Candidate, SelectionRule
 from samples import Counting, command, images, python, table
 
 X, y, S = table(600)
-QUICK = {"settings": {"epochs": 2}, "seeds": 2, "n_jobs": 1}
+QUICK = {"settings": {"epochs": 2}, "cv": None, "seeds": 2, "n_jobs": 1}
 
 
 def run(methods, **options):
@@ -132,15 +132,7 @@ def test_peers_and_any_estimator_stand_beside_ours(tmp_path):
         RandomForestClassifier(10),
         LinearSVC(),
     ]
-    metric = "fairlearn-equalized_odds_difference"
-    study = run(
-        methods,
-        y=np.where(y, "ill", "well"),
-        pos_label="ill",
-        metrics=[metric],
-        seeds=1,
-        out=tmp_path,
-    )
+    study = run(methods, y=np.where(y, "ill", "well"), pos_label="ill", seeds=1, out=tmp_path)
     assert study.notes == [
         "vpt is left out: it needs a CLIP encoder.",
         "fairlearn-eg gives decisions only, at a threshold of its own.",
@@ -151,10 +143,14 @@ def test_peers_and_any_estimator_stand_beside_ours(tmp_path):
         index=["attribute", "metric"], columns="method", values="value"
     )
     assert values.shape[1] == 6
-    assert values.loc["joint", metric].tolist() == pytest.approx(
-        values.loc["joint", "delta_ed"].tolist()
-    )
     assert values.loc["overall", "auc"].dropna().gt(0.6).tolist() == [True] * 4
+
+
+def test_a_peers_metric_agrees_with_ours():
+    metric = "fairlearn-equalized_odds_difference"
+    study = run(["erm"], sensitive_features=S["attribute_0"], metrics=[metric], seeds=1)
+    theirs, ours = (study.by_method("joint", name).iloc[0] for name in (metric, "delta_ed"))
+    assert theirs["value"] == pytest.approx(ours["value"])
 
 
 def test_the_baseline_is_found_by_method_or_named():

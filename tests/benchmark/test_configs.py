@@ -173,7 +173,7 @@ def run_on_a_table(folder, config, **options):
     X, y, S = table(200)
     X.assign(sex=S["attribute_0"], **{"2024": y}).to_csv(folder / "data.csv", index=False)
     (folder / "study.toml").write_text(config)
-    study = fairreg.run_config(folder / "study.toml", n_jobs=1, **options)
+    study = fairreg.run_config(folder / "study.toml", n_jobs=1, test_size=0.25, **options)
     assert study.trials["error"].dropna().tolist() == []
     return study
 

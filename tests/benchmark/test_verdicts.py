@@ -72,7 +72,7 @@ def test_gaps_are_measured_on_the_pooled_decisions():
         ({"cv": 2.5}, "folds from 2"),
         ({"folds": 3}, "leave folds and test_size out"),
         ({"test_size": 0.3}, "leave folds and test_size out"),
-        ({"split": ["train", "test"] * 450}, "--drop split"),
+        ({"split": ["train", "test"] * 450}, "--split none"),
         ({"patients": np.arange(900) % 2}, "more folds than the 2 patients"),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
 import fairreg
 from fairreg import FairSearch
@@ -12,6 +13,7 @@ from fairreg.benchmark.evaluation import Scored
 from fairreg.data.groups import encode_attributes
 from fairreg.data.targets import SingleLabel
 from fairreg.metrics.metric import get_metric
+from fairreg.search import estimator
 from fairreg.search.findings import describe_choice
 from fairreg.search.frontier import Contender, choose
 from samples import table
@@ -179,3 +181,28 @@ def test_the_smallest_of_many_noisy_gaps_is_not_taken_for_a_gain():
     assert naive >= 15
     assert guarded <= 3
     assert noticed >= 17
+
+
+def test_the_frontier_is_measured_at_the_threshold_that_is_deployed(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        estimator, "choose", lambda c, *a, **k: seen.extend(c) or choose(c, *a, **k)
+    )
+    found = search(threshold="sensitivity:0.8", repair=False, budget=1, max_auc_loss=0.1)
+    found.save(tmp_path / "m")
+    loaded = fairreg.load(tmp_path / "m")
+    held_out = seen[found.frontier_["chosen"].argmax()].scored
+    assert (held_out.decisions == (held_out.scores[:, 1] >= loaded.threshold_)).all()
+    assert (loaded.predict(X) == (found.predict_proba(X)[:, 1] >= loaded.threshold_)).all()
+    assert found.frontier_.query("chosen")["sensitivity"].item() == pytest.approx(0.8, abs=0.002)
+    origin = "set to find 80% of the cases among the held-out rows"
+    assert loaded.threshold_origin_ == loaded.best_estimator_.threshold_origin_ == origin
+    assert any(origin in said for said in loaded.findings_)
+
+
+def test_its_tags_and_routing_say_what_it_takes():
+    tags = get_tags(FairSearch())
+    assert tags.input_tags.allow_nan and tags.classifier_tags.multi_label
+    routing = FairSearch(use_attributes=True).get_metadata_routing()
+    for method in ("fit", "predict", "predict_proba"):
+        assert routing.consumes(method, ["sensitive_features"]) == {"sensitive_features"}

@@ -1,0 +1,87 @@
+"""Whose threshold decides in a trial: the study's, or the one that the method was given."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.pipeline import Pipeline
+
+from fairreg.benchmark.entries import Method
+from fairreg.benchmark.trials import Bench
+from fairreg.errors import InputError, preview
+from fairreg.methods import protocol
+from fairreg.methods.debiaser import Debiaser
+from fairreg.metrics.thresholds import AUTO, ThresholdRules
+
+
+def last_step(estimator: Any) -> Any:
+    """The part of a pipeline that decides. Any other estimator is that part itself."""
+    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def has_own_threshold(method: Method) -> bool:
+    """Whether the user gave this method a threshold, which the study's then does not replace."""
+    final = last_step(method.estimator)
+    if isinstance(final, TunedThresholdClassifierCV):
+        return True
+    parameter = inspect.signature(type(final)).parameters.get("threshold")
+    if parameter is None or repr(final.threshold) == repr(AUTO):
+        return False
+    return "threshold" in method.params or repr(final.threshold) != repr(parameter.default)
+
+
+def decides_itself(method: Method) -> bool:
+    """Whether its decisions come from ``predict``, and not from a rule on the validation rows.
+
+    A `Debiaser` applies its rule to validation rows too, so the study can do that in its place.
+    """
+    estimator = method.estimator
+    if protocol.decides_itself(estimator):
+        return True
+    if isinstance(estimator, Debiaser):
+        return False
+    return has_own_threshold(method) or _sets_its_threshold(estimator)
+
+
+def rules_of(method: Method, bench: Bench) -> ThresholdRules | None:
+    """The rules of a method that does not decide itself. None takes the most probable class."""
+    threshold = method.estimator.threshold if has_own_threshold(method) else bench.threshold
+    if threshold is None or (not bench.binary and not has_own_threshold(method)):
+        return None
+    if not bench.binary:
+        raise InputError(
+            f"The threshold of {method.label} applies to two classes, and y has more. Leave it "
+            "out, or name the positive class."
+        )
+    return ThresholdRules.parse(threshold, bench.target)
+
+
+def describe_thresholds(methods: Sequence[Method], bench: Bench) -> str:
+    """Where each method's threshold came from, in one sentence for each origin."""
+    by_origin: dict[str, list[str]] = {}
+    for method in methods:
+        by_origin.setdefault(_origin(method, bench), []).append(method.label)
+    if len(by_origin) == 1:
+        return f"Each model decides {next(iter(by_origin))}."
+    return " ".join(
+        f"{preview(labels)} {'decides' if len(labels) == 1 else 'decide'} {origin}."
+        for origin, labels in by_origin.items()
+    )
+
+
+def _sets_its_threshold(estimator: Any) -> bool:
+    """Whether it applies a rule to held-out scores of its own, as a repair does."""
+    return protocol.encodes_inputs(estimator) and "threshold" in estimator.get_params(deep=False)
+
+
+def _origin(method: Method, bench: Bench) -> str:
+    estimator, rows = method.estimator, "the validation rows"
+    if decides_itself(method):
+        if protocol.decides_itself(estimator) or not _sets_its_threshold(estimator):
+            return "at a threshold of its own"
+        rows = "its own held-out rows"
+    if (rules := rules_of(method, bench)) is None:
+        return "for the most probable class"
+    number = f" of {rules.written:g}" if isinstance(rules.written, float) else ""
+    return f"at a threshold{number} that was {rules.origin(rows)}"

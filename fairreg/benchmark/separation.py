@@ -1,0 +1,46 @@
+"""Keeps the patients and inputs that a model is judged on out of the rows that it learns from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairreg.benchmark.protocol import Split
+from fairreg.data.groups import Codes
+from fairreg.errors import InputError
+
+
+def separate(
+    splits: Sequence[Split], patients: Codes, copies: Codes
+) -> tuple[list[Split], list[str]]:
+    """Leave out the training and validation rows that share a patient or input with a later part.
+
+    Test rows all stay, so an official test set is measured whole. `copies` numbers the inputs.
+    """
+    separated, most = [], 0
+    for split in splits:
+        tested = split.test if split.outside is None else np.r_[split.test, split.outside]
+        validation = _unrelated(split.validation, tested, patients, copies)
+        train = _unrelated(split.train, np.r_[tested, validation], patients, copies)
+        given = len(split.train) + len(split.validation)
+        lost = given - len(train) - len(validation)
+        if 2 * len(train) < len(split.train) or 2 * len(validation) < len(split.validation):
+            raise InputError(
+                f"The split shares patients, or copies of an input, between its parts: {lost:,} "
+                f"of its {given:,} training and validation rows are affected, which would flatter "
+                "every method. Split by patient and remove duplicates, or leave the split out "
+                "(--split none) to have the patients divided for you."
+            )
+        separated.append(replace(split, train=train, validation=validation))
+        most = max(most, lost)
+    if not most:
+        return separated, []
+    return separated, [
+        f"Up to {most:,} rows of a split are left out of training and validation, since their "
+        "patient or a copy of their input is also among the rows that the model is judged on."
+    ]
+
+
+def _unrelated(rows: Codes, others: Codes, patients: Codes, copies: Codes) -> Codes:
+    shared = np.isin(patients[rows], patients[others]) | np.isin(copies[rows], copies[others])
+    return rows[~shared]

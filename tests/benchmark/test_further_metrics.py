@@ -1,0 +1,110 @@
+"""A user's metric gets what the bundled ones get."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+import fairreg
+from fairreg import Metric, Spec, compare
+from fairreg.benchmark.evaluation import Scored
+from fairreg.benchmark.further_metrics import jackknife_intervals
+from fairreg.benchmark.trials import Bench
+from fairreg.data.rows import check_rows
+
+rng = np.random.default_rng(0)
+sex = rng.integers(2, size=1200)
+y = 1 * (rng.random(1200) < np.where(sex, 0.6, 0.2))
+X = rng.normal(np.c_[1.5 * y, 4.0 * sex])
+
+
+def flagged_gap(y_true, y_pred, *, sensitive_features):
+    """The first group's share flagged minus the second's, so it has a sign."""
+    first = sensitive_features.codes == 0
+    return y_pred[first].mean() - y_pred[~first].mean()
+
+
+FLAGGED_GAP = Metric(flagged_gap, gap=True)
+
+
+class Blind(LogisticRegression):
+    """It sees the second feature, which shows sex, only if `tol` is above 0.001."""
+
+    search_space = {"tol": (1e-4, 1e-2)}  # noqa: RUF012
+
+    def fit(self, X, y):
+        super().fit(X, y)
+        self.coef_[0, 1] *= self.tol > 1e-3
+        return self
+
+
+def run(methods, **options):
+    given = {"sensitive_features": {"sex": sex}, "methods": methods, "cv": 3, "n_jobs": 1}
+    return compare(X, y, **given | options)
+
+
+def test_a_metric_gets_the_groups_by_name_and_in_their_order():
+    seen = set()
+
+    def record(y_true, y_pred, *, sensitive_features):
+        seen.add(tuple(sensitive_features.categories))
+        return np.mean(sensitive_features == "young")
+
+    age = pd.Categorical.from_codes(sex, ["young", "old"], ordered=True)
+    study = run([Blind()], sensitive_features={"age": age}, metrics=[Metric(record)])
+    assert seen == {("young", "old")}
+    assert study.by_method("age", "record")["value"].item() == np.mean(sex == 0)
+
+
+def test_a_gap_gets_a_noise_floor_and_a_paired_interval():
+    study = run([LogisticRegression(), Blind()], metrics=[FLAGGED_GAP])
+    mine, ours = (study.by_method("per-attribute mean", name) for name in ("flagged_gap", "dpd"))
+    assert mine["value"].tolist() == pytest.approx(ours["value"].tolist())
+    assert mine["noise_floor"].tolist() == pytest.approx(ours["noise_floor"].tolist(), rel=0.3)
+    row = study.differences.loc["Blind", "flagged_gap"]
+    assert row["difference"] == pytest.approx(mine["value"].diff().iloc[1])
+    assert row["low"] < row["difference"] < row["high"] < 0 and row["verdict"] == "lower"
+    (said,) = [said for said in study.findings() if "flagged_gap" in said]
+    assert "Blind has a lower flagged_gap" in said and "Of 1,000 cases, it misses" in said
+
+
+def test_methods_that_differ_only_by_training_get_no_verdict_from_one_seed():
+    rows, folds = check_rows(X, y, {"sex": sex}), np.arange(1200) % 5
+    bench, false_verdicts = Bench(rows, None, rows.target, 0.5), 0
+    for draws in np.random.default_rng(0).spawn(20):
+        scored = {}
+        for name in "ab":
+            score = expit(X[:, 0] - 1 + sex * draws.normal(0.5, 0.5, 5)[folds])
+            tested = Scored.on(bench, np.arange(1200), np.c_[1 - score, score], 1 * (score > 0.5))
+            scored[name] = {0: replace(tested, folds=folds)}
+        (interval,) = jackknife_intervals(scored, "a", {"gap": FLAGGED_GAP}).values()
+        false_verdicts += not interval.low <= 0 <= interval.high
+    assert false_verdicts <= 3
+
+
+@pytest.mark.parametrize(
+    ("selection", "blind"),
+    [("registered:0.2", True), ("registered:0.001", False), ("mine", True), (FLAGGED_GAP, True)],
+)
+def test_a_metric_chooses_the_setting(selection, blind, plugin):
+    plugin("metric", Spec("registered", FLAGGED_GAP))
+    options = {"metrics": {"mine": FLAGGED_GAP}, "budget": 2, "cv": None, "seeds": 1}
+    trials = run([Blind()], selection=selection, **options).trials
+    assert trials["params"][trials["chosen"]].item() == ("" if blind else "tol=0.01")
+    assert trials.iloc[0, -1] < trials.iloc[1, -1]
+
+
+def test_a_metric_chooses_the_epoch(tmp_path):
+    def spread(y_true, y_score, *, sensitive_features):
+        return np.std(y_score)
+
+    def scores(greater_is_better):
+        metric = Metric(spread, "scores", greater_is_better=greater_is_better)
+        model = fairreg.ERMClassifier(epochs=4, lr=1e-4)
+        study = run([model], epoch_selection=metric, cv=None, seeds=1, out=tmp_path)
+        return study.predictions["erm"][0].scores[:, 1]
+
+    assert scores(False).std() < scores(True).std()
