@@ -9,7 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fairreg.data.hounsfield import NOT_HOUNSFIELD, Units
+from fairreg.data.hounsfield import (
+    LARGEST_NORMALISED,
+    NOT_HOUNSFIELD,
+    SOFT_TISSUE_PLUS_1024,
+    Limits,
+    Units,
+)
 from fairreg.data.stacks import Plane
 from fairreg.data.volumes import Slices, read_slices
 from fairreg.encoders.slices import (
@@ -68,7 +74,7 @@ class Viewing:
         limits = window_limits(window)
         units: Units | None = None
         ct = ct and not (isinstance(window, str) and window == OWN_RANGE)
-        if (ct and "hounsfield" in found) or limits in map(window_limits, WINDOWS):
+        if (ct and "hounsfield" in found) or _is_for_ct(limits):
             units = "hounsfield"
         elif limits and found == {"other"}:
             units = "other"
@@ -115,6 +121,15 @@ class Viewing:
 
 # How a model was fitted if its state holds no `Viewing`.
 UNRECORDED = Viewing("axial", Scale(ct=False, outlier_share=1e-4, ceiling=None), None, masked=True)
+
+
+def _is_for_ct(window: Limits | None) -> bool:
+    """A named window, or one that starts below water and would show shifted tissue as white."""
+    if window is None:
+        return False
+    black, white = window
+    like_ct = black < -LARGEST_NORMALISED and white < SOFT_TISSUE_PLUS_1024
+    return like_ct or window in map(window_limits, WINDOWS)
 
 
 def _is_8_bit_array(volume: Any) -> bool:

@@ -115,7 +115,7 @@ def merge_copies(rows: Rows, copies: Codes) -> tuple[Rows, list[str]]:
     outcome = (
         "Their patients count as one, so that a random split keeps them together."
         if feasible
-        else "They are too many to keep on one side of a split, so held-out results are flattered."
+        else "They are too many to count their patients as one. Leave out any placeholders."
     )
     remark = (
         f"{len(shared)} rows are duplicates: they have the same {_noun(rows.inputs)} as a row of "

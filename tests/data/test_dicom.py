@@ -11,7 +11,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from fairreg import InputError, read_image
-from fairreg.data.dicom import decode_dicom, has_display_range, is_dicom
+from fairreg.data.dicom import decode_dicom, has_display_range, is_dicom, shared_ct_limits
 from samples import python
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -389,3 +389,39 @@ def test_one_sample_in_every_encoding_matches_pydicoms_window(form):
     plain = pydicom.dcmread(SAMPLES / "MR_small.dcm")
     expected = (pydicom.pixels.apply_voi_lut(plain.pixel_array, plain) + 2**15) / 65535
     assert read_image(SAMPLES / f"MR_small_{form}.dcm")[..., 0] == near(expected)
+
+
+@pytest.mark.parametrize(
+    "keyword",
+    ["PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio"],
+)
+def test_oblong_pixels_keep_the_images_proportions(show, keyword):
+    pixels = np.zeros((16, 16), np.uint16)
+    pixels[6:10, 4:12] = 4095
+    shown = show(image(pixels, **{keyword: [2, 1]}))
+    assert shown.shape == (32, 16)
+    np.testing.assert_array_equal(shown > 0.5, np.pad(np.ones((8, 8)), [(12, 12), (4, 4)]))
+    assert show(image(COLOUR, "RGB", **{keyword: [2, 3]})).shape == (16, 24, 3)
+    with pytest.raises(InputError, match="80 megapixels"):
+        show(image(**{keyword: [1, 10**6]}))
+
+
+def ct_file(path, pixels=RAMP, **tags):
+    dataset = image(pixels, **{"Modality": "CT", "RescaleIntercept": -1024, **tags})
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+def test_ct_images_share_the_window_that_most_of_them_state(tmp_path):
+    lung, soft = ({"WindowCenter": c, "WindowWidth": w} for c, w in [(-600, 1500), (40, 400)])
+    paths = [ct_file(tmp_path / str(k), **tags) for k, tags in enumerate([lung, soft, soft, {}])]
+    assert shared_ct_limits(paths, max) == [-160, 240]
+    assert shared_ct_limits(paths[3:], max) == [-1000, 1000]
+    assert shared_ct_limits([ct_file(tmp_path / "mr", Modality="MR"), RAMP], max) is None
+    for path in paths:
+        shown = decode_dicom(path, max, [-160, 240]).values
+        assert shown == near(((RAMP - 1024.0 + 160) / 400).clip(0, 1))
+    shifted = ct_file(tmp_path / "shifted", RescaleIntercept=0)
+    assert shared_ct_limits([shifted], max) is None
+    with pytest.raises(ValueError, match="not in Hounsfield units"):
+        decode_dicom(shifted, max, [-160, 240])

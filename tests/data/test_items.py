@@ -1,6 +1,7 @@
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -10,7 +11,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, Tenso
 
 import fairreg
 from fairreg import ERMClassifier, FCROClassifier, ModuleEncoder
-from samples import images, table
+from fairreg.data.inputs import as_inputs
+from samples import image_files, images, table
 
 N = 600
 Y, SEX = np.arange(N) % 2, np.arange(N) // 2 % 2
@@ -119,6 +121,10 @@ class Stream(IterableDataset):
         (DataLoader(Generated((3,))), r"loader\.dataset"),
         (Stream(), "map-style"),
         (Listed([{"image": 1, "label": 0}] * N), "dicts, with the keys image, label"),
+        (Listed([(0, torch.ones(3), 1)] * N), "start with a number"),
+        (TensorDataset(torch.ones(N), torch.ones(N, 4)), "start with a number"),
+        ([{"image": np.ones((8, 8)), "age": 50}] * N, "under 'image', beside 'age'"),
+        ([(np.ones((8, 8)), 0, "F")] * N, r"row\[0\] for row in X"),
         (Listed([]), "no rows"),
     ],
 )
@@ -150,3 +156,60 @@ def test_a_pair_of_numbers_may_hold_the_label_and_is_refused():
 
     with pytest.raises(fairreg.InputError, match="may be the label"):
         fairreg.ERMClassifier().fit(Pairs(), np.arange(10) % 2)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rows: Listed([(k, image, label, "F") for k, (image, label) in enumerate(rows)]),
+        lambda rows: Listed([{"image": image, "label": label} for image, label in rows]),
+        lambda rows: [{"label": label, "image": image} for image, label in rows],
+        list,
+    ],
+)
+def test_the_image_is_found_among_an_items_index_and_label(wrap, tmp_path):
+    paths, y, _ = image_files(tmp_path, 10)
+    for given in (paths, torch.tensor(images(10)[0])):
+        inputs = as_inputs(wrap(list(zip(given, y, strict=True))))
+        assert inputs.kind == "images"
+        np.testing.assert_array_equal([np.asarray(row) for row in inputs.rows], given)
+
+
+def test_a_table_of_paths_and_labels_is_not_trained_on_its_labels(tmp_path):
+    paths, y, _ = image_files(tmp_path, 10)
+    manifest = pd.DataFrame({"file": list(map(str, paths)), "dx": np.where(y, "ill", "well")})
+    with pytest.raises(fairreg.InputError, match=r"label in 'dx'.*Pass X\['file'\] alone"):
+        ERMClassifier().fit(manifest, y)
+
+
+@pytest.mark.parametrize("finetune", [False, True])
+@pytest.mark.parametrize("container", [TensorDataset, torch.clone])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_row_that_is_not_finite_gets_no_score(finetune, container, value):
+    good = torch.randn(12, 2, 3, generator=torch.Generator().manual_seed(0))
+    bad = good.clone()
+    bad[7, 1, 1] = value
+    # The ReLU would hide -inf from a check of the scores.
+    encoder = ModuleEncoder(nn.Sequential(nn.ReLU(), nn.Linear(3, 2)))
+    model = ERMClassifier(encoder=encoder, finetune=finetune, epochs=1)
+    with pytest.raises(fairreg.InputError, match="X holds NaN or infinite"):
+        model.fit(container(bad), Y[:12])
+    with pytest.raises(fairreg.InputError, match="X holds NaN or infinite"):
+        model.fit(container(good), Y[:12]).predict(container(bad))
+
+
+def test_an_empty_or_overflowing_row_of_a_table_is_named():
+    X = np.random.default_rng(0).normal(size=(12, 3))
+    model, own = ERMClassifier(epochs=1), ERMClassifier(encoder=linear(3), finetune=True, epochs=1)
+    model.fit(X, Y[:12]), own.fit(X, Y[:12])
+    X[7] = np.nan
+    with pytest.warns(fairreg.FairregWarning, match=r"no value at all \(positions 7\)"):
+        model.predict(X)
+    with pytest.raises(fairreg.InputError, match="X holds NaN"):
+        own.predict(X)
+    X[7] = 1e38
+    own.model_.requires_grad_(False)
+    for weight in own.model_.parameters():
+        weight.fill_(10)
+    with pytest.raises(fairreg.InputError, match="1 of 12 rows, at the positions 7"):
+        own.predict(X)

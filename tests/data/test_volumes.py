@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import nibabel
@@ -72,6 +73,15 @@ def test_what_lies_beside_a_series_is_ignored_and_names_do_not_count(tmp_path):
     np.testing.assert_array_equal(read_slices(second, 24).values, VOLUME)
 
 
+def upwards(folder):
+    return sorted(folder.iterdir(), key=lambda file: pydicom.dcmread(file).ImagePositionPatient[2])
+
+
+def lose(folder, positions):
+    for file in np.array(upwards(folder))[list(positions)]:
+        file.unlink()
+
+
 def edit(path, **tags):
     image = pydicom.dcmread(path)
     image.update(tags)
@@ -87,6 +97,10 @@ def edit(path, **tags):
         (lambda f: edit(f / "IM3", ImagePositionPatient=None), "IM3 has no ImagePosition"),
         (lambda f: edit(f / "IM3", Rows=10), "differ in size"),
         (lambda f: (f / "IM3").write_bytes((f / "IM3").read_bytes()[:400]), "IM3 is cut short"),
+        (lambda f: (f / "IM3").write_bytes(b""), "IM3 is empty"),
+        (lambda f: lose(f, range(5, 20)), "about 15 slices are missing"),
+        (lambda f: lose(f, [5, 6, 7, 9, 10, 11]), "slices are missing"),
+        (lambda f: [edit(p, AcquisitionNumber=k % 2) for k, p in enumerate(upwards(f))], "phases"),
         (lambda f: [file.unlink() for file in f.iterdir()], "no DICOM image"),
     ],
 )
@@ -121,3 +135,89 @@ def test_paths_are_recognised_and_an_odd_one_is_named(tmp_path):
     assert as_inputs([tmp_path / "b" / "IM0"]).kind == "images"
     (reason,) = fairreg.find_unreadable([*paths, tmp_path / "b" / "IM0"]).values()
     assert "IM0: it holds one DICOM image" in reason
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_series_may_change_its_thickness_and_one_lost_slice_is_named(tmp_path):
+    folder = Path(write_series(tmp_path, VOLUME))
+    lose(folder, [12, 13, 15, 16, 18, 19, 21, 22])
+    kept = [*range(12), 14, 17, 20, 23]
+    np.testing.assert_array_equal(read_slices(folder, 16).values, VOLUME[kept])
+    lose(folder, [5, 12, 13, 14, 15])
+    with pytest.warns(fairreg.FairregWarning, match="a slice seems to be missing"):
+        read_slices(folder)
+
+
+def test_time_points_in_one_file_are_refused(tmp_path):
+    image = pydicom.dcmread(write_frames(tmp_path / "cine.dcm", VOLUME))
+    for time, group in enumerate(image.PerFrameFunctionalGroupsSequence, 1):
+        group.PlanePositionSequence[0].ImagePositionPatient = [0, 0, 0]
+        group.FrameContentSequence = [pydicom.Dataset()]
+        group.FrameContentSequence[0].TemporalPositionIndex = time
+    image.save_as(tmp_path / "cine.dcm")
+    with pytest.raises(fairreg.InputError, match="time points"):
+        read_slices(tmp_path / "cine.dcm")
+
+
+@pytest.mark.parametrize(
+    ("spacing", "expected"),
+    [((1, 1, 4), VOLUME[::-1].transpose(2, 0, 1)), ((1, 4, 1), VOLUME[::-1].transpose(1, 0, 2))],
+    ids=["sagittal", "coronal"],
+)
+def test_thick_images_keep_their_plane_with_the_head_up(tmp_path, monkeypatch, spacing, expected):
+    monkeypatch.setattr("phantoms.STEPS", np.eye(3)[::-1] * np.array(spacing)[:, None])
+    for path in (
+        write_nifti(tmp_path / "a.nii.gz", VOLUME, flips=(0, 1)),
+        write_series(tmp_path / "b", VOLUME, (2, 0, 1), (2,)),
+    ):
+        found = read_slices(path, len(expected))
+        np.testing.assert_array_equal(found.values, expected)
+        assert found.aspect == 1
+        with pytest.warns(fairreg.FairregWarning, match="cut across"):
+            np.testing.assert_array_equal(read_slices(path, 24, "axial").values, VOLUME)
+
+
+def test_tomosynthesis_is_not_turned(tmp_path):
+    edit(write_frames(tmp_path / "a.dcm", VOLUME, (2, 1, 0)), Modality="MG")
+    np.testing.assert_array_equal(read_slices(tmp_path / "a.dcm", 25).values, VOLUME.T[::-1])
+
+
+def test_a_nifti_file_without_an_orientation_is_named(tmp_path):
+    nibabel.Nifti1Image(VOLUME, None).to_filename(tmp_path / "a.nii")
+    with pytest.warns(fairreg.FairregWarning, match=r"a\.nii, the header gives no orientation"):
+        read_slices(tmp_path / "a.nii")
+
+
+def test_further_channels_and_other_formats_are_refused_with_the_fix(tmp_path):
+    four = np.stack([VOLUME] * 4, axis=3)
+    nibabel.Nifti1Image(four, np.eye(4)).to_filename(tmp_path / "a.nii")
+    for source in (four, four.T, tmp_path / "a.nii"):
+        with pytest.raises(fairreg.InputError, match="it has 4 channels"):
+            read_slices(source)
+    (tmp_path / "a.nrrd").write_text("NRRD0004")
+    (reason,) = fairreg.find_unreadable([tmp_path / "a.nrrd"]).values()
+    assert "Convert it to NIfTI" in reason
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "order"),
+    [
+        (write_nifti, "a.nii.gz", (2, 1, 0)),
+        (write_nifti, "a.nii.gz", (0, 1, 2)),
+        (write_nifti, "a.nii", (2, 1, 0)),
+        (write_frames, "a.dcm", (0, 1, 2)),
+    ],
+)
+def test_a_file_is_read_by_slices_and_to_its_end(tmp_path, write, name, order):
+    volume = np.arange(60, dtype=np.int16)[:, None, None] + np.zeros((60, 200, 200), np.int16)
+    path = Path(write(tmp_path / name, volume, order))
+    read_slices(path, 1)  # Imports take memory too.
+    tracemalloc.start()
+    found = read_slices(path, 2).values
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(found, volume[[15, 45]])
+    assert peak < volume.nbytes / 2
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(fairreg.InputError, match=name):
+        read_slices(path, 2)

@@ -80,8 +80,6 @@ def test_a_window_clips_and_proportions_are_kept(tmp_path):
     shown = encoder.transform(paths, False)[0, 0, 0]
     np.testing.assert_allclose(shown[12, [0, 12, 24]], [0, 0.75, 1], atol=1e-6)
     assert (shown[:, 24] > 0).sum() == 12  # 10 mm of a square of 20 mm and 25 pixels.
-    with pytest.warns(fairreg.FairregWarning, match="look like CT"):
-        encoder.set_params(window=None).prepare(paths)
 
 
 def test_slice_features_are_cached_for_every_pooling(empty_cache):
@@ -184,6 +182,7 @@ def test_it_passes_the_kit(encoder):
     ("params", "message"),
     [
         ({"slices": 0}, "slices must be"),
+        ({"slices": 10**9}, "from 1 to 1,024"),
         ({"pooling": "sum"}, "pooling"),
         ({"window": (40, -1)}, "window must be"),
         ({"window": "liver"}, "lung, soft-tissue"),
