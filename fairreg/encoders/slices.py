@@ -90,14 +90,11 @@ def is_ct(slices: Slices) -> bool:
 def show(slices: Slices, window: Limits | None, scale: Scale | None = None) -> list[ShownSlice]:
     """Apply the window, or else the range that the format fixes, or else the scale."""
     scale = scale or Scale(ct=is_ct(slices))
-    values, unseen = (
-        slices.values if window is None else slices.values.clip(*window),
-        slices.outside,
-    )
+    values, unseen = slices.values, slices.outside
     if slices.padding and scale.ceiling:
-        unseen = unseen | (slices.values >= slices.padding[0]) & (
-            slices.values <= slices.padding[1]
-        )
+        unseen = unseen | (values == values.clip(*slices.padding))
+    if window:
+        values = values.clip(*window)
     if window or slices.white:
         black, white = window or (0, slices.white or 1)
     elif scale.ct:

@@ -99,9 +99,8 @@ class Viewing:
     def check(self, volumes: Sequence[Any]) -> None:
         """Refuse what `show` lets through. No file is read."""
         if self.units == "hounsfield":
-            for volume in filter(
-                _is_8_bit_array, volumes if isinstance(volumes, list) else volumes[:1]
-            ):
+            of_each_type = volumes if isinstance(volumes, list) else volumes[:1]
+            for volume in filter(_is_8_bit_array, of_each_type):
                 self._check_units(volume, read_slices(volume, 1))
 
     def _check_units(self, volume: Any, slices: Slices) -> None:

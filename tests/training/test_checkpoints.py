@@ -63,7 +63,7 @@ def test_what_is_written_grows_with_the_epochs_and_no_faster(tmp_path, monkeypat
 
 
 def test_a_resumed_fit_goes_back_to_an_epoch_from_before_the_break(tmp_path, monkeypatch):
-    params = {"selection": "delta_ed", "lr": 0.03}
+    params = {"selection": "gap:1", "lr": 0.03}
     whole = fit(8, **params)
     assert whole.history_["chosen"].argmax() < 7
     for lose_snapshots in (False, True):
