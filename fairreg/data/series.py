@@ -179,7 +179,7 @@ def _check_gaps(frames: list[_Frame], gaps: Floats) -> tuple[str, ...]:
     runs = sliding_window_view(gaps, min(3, len(gaps)))
     even = runs[runs.max(axis=1) <= EVEN * runs.min(axis=1)]
     usual = even.max(initial=np.quantile(gaps, 0.5, method="lower"))
-    lost = round(gaps.max() / usual) - 1
+    lost = round(float(gaps.max() / usual)) - 1
     where = f"after {frames[gaps.argmax()].path.name}"
     if lost > 1:
         raise ValueError(
