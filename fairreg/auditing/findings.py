@@ -10,6 +10,7 @@ from fairreg.auditing.description import overview
 from fairreg.auditing.names import distinct, quoted
 from fairreg.auditing.results import AuditResults, GroupResults, ValueResults
 from fairreg.auditing.sample import Sample
+from fairreg.auditing.statistics.bounds import ALPHA
 from fairreg.auditing.statistics.contrasts import Contrast, Side
 from fairreg.auditing.statistics.family import Disparity
 from fairreg.data.groups import JOINT
@@ -17,6 +18,12 @@ from fairreg.errors import preview
 
 N_LEADING = 3  # The differences that the first screen spells out.
 NO_VERDICT = "No verdict until that is checked: as they stand, these rows cannot clear the model."
+CALIBRATION = {
+    "does not hold": "the same score means another risk in some groups",
+    "is in doubt": "its gap is significant alone, but not among so many tests",
+    "holds": "within noise, a score means the same risk in each group",
+    "is not tested": "that needs probabilities",
+}
 CONFLICT = (
     "Where prevalence differs, even true risks tend to miss more cases where the finding is rarer, "
     "and equal error rates cost calibration."
@@ -71,27 +78,20 @@ def prevalence(found: AuditResults) -> list[str]:
         f"{quoted(higher.group)}, against {names.share(lower.value)} in {quoted(lower.group)}."
     )
     also = f" It also differs by {names.listed(others)}." if others else ""
-    return [f"{said} {_calibration(found, contrast.attribute)}{also}"]
+    state = calibration(found, contrast.attribute)
+    return [f"{said}{also} Calibration {state}: {CALIBRATION[state]}. {CONFLICT}"]
 
 
-def calibration_holds(found: AuditResults, attribute: str) -> bool | None:
-    """Whether a score means the same risk in each group, within noise. None if it is untested."""
+def calibration(found: AuditResults, attribute: str) -> str:
+    """Whether a score means the same risk in each group, as a key of `CALIBRATION`."""
     if not found.model.has_risks or (attribute, "calibration_gap") not in found.gaps.index:
-        return None
+        return "is not tested"
     gap: Any = found.gaps.xs(attribute).loc["calibration_gap"]
-    return None if pd.isna(gap["value"]) else not gap["exceeds_noise"]
-
-
-def _calibration(found: AuditResults, attribute: str) -> str:
-    holds = calibration_holds(found, attribute)
-    if holds is None:
-        return f"Calibration is not tested, as that needs probabilities. {CONFLICT}"
-    if holds:
-        return (
-            "Calibration holds, within noise: a score means the same risk in each group. "
-            f"{CONFLICT}"
-        )
-    return "Calibration does not hold: the same score means another risk in some groups."
+    if pd.isna(gap["p_value"]):
+        return "is not tested"
+    if gap["exceeds_noise"]:
+        return "does not hold"
+    return "is in doubt" if gap["p_value"] <= ALPHA else "holds"
 
 
 def details(found: AuditResults) -> list[str]:

@@ -121,7 +121,7 @@ def test_the_first_screen_says_that_prevalence_differs_and_whether_calibration_h
     distorted = np.where(women, risk**0.3, risk)
     assert "Calibration does not hold" in " ".join(audit(y, distorted, **WHO).findings()[:3])
     top = " ".join(audit(Y, RISKS.assign(Edema=distorted), **WHO).findings()[:3])
-    assert "holds, within noise, for Mass. Calibration does not hold for Edema" in top
+    assert "holds for Mass. Calibration does not hold for Edema" in top
     assert not audit(y, risk, sensitive_features=np.arange(N) % 2, n_boot=20).prevalences
 
 

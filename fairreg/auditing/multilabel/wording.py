@@ -64,20 +64,20 @@ def headline(found: FindingsResults) -> list[str]:
 
 def _prevalence(found: FindingsResults) -> list[str]:
     """The findings whose prevalence differs between groups, and whether calibration holds."""
-    holds = {
-        name: {findings.calibration_holds(own, each.attribute) for each in own.prevalences}
+    states = {
+        name: {findings.calibration(own, each.attribute) for each in own.prevalences}
         for name, own in found.judged.items()
         if own.prevalences
     }
-    if not holds:
+    if not states:
         return []
-    outcomes = {
-        "holds, within noise, for": [name for name, each in holds.items() if each == {True}],
-        "does not hold for": [name for name, each in holds.items() if False in each],
-    }
-    said = [f"Calibration {verb} {preview(which)}." for verb, which in outcomes.items() if which]
-    opening = f"The groups differ in the prevalence of {preview(holds)}."
-    return [" ".join([opening, *(said or ["Calibration is not tested."]), findings.CONFLICT])]
+    by_state: dict[str, list[Any]] = {}
+    for name, own in states.items():
+        worst = next(state for state in findings.CALIBRATION if state in own)
+        by_state.setdefault(worst, []).append(name)
+    said = [f"Calibration {state} for {preview(which)}." for state, which in by_state.items()]
+    opening = f"The groups differ in the prevalence of {preview(states)}."
+    return [" ".join([opening, *said, findings.CONFLICT])]
 
 
 def details(found: FindingsResults) -> list[str]:
