@@ -17,7 +17,7 @@ from fairreg.benchmark import choice, decisions, entries, outside, setup
 from fairreg.benchmark.backends import make_backend
 from fairreg.benchmark.evaluation import study_metrics
 from fairreg.benchmark.protocol import AUTO, Protocol, Split
-from fairreg.benchmark.separation import separate
+from fairreg.benchmark.separation import merge_copies, separate
 from fairreg.benchmark.setting_rule import SettingRule
 from fairreg.benchmark.study import COMMAND, FILES, Study, describe_run
 from fairreg.benchmark.sweep import run_trials
@@ -25,7 +25,6 @@ from fairreg.benchmark.trials import Bench, Outcome, Trial
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import NOT_RECORDED, Grouping
 from fairreg.data.rows import Rows, check_rows
-from fairreg.data.unreadable import listing_unreadable
 from fairreg.datasets import Dataset
 from fairreg.encoders.base import Encoder
 from fairreg.errors import InputError, TrainingError
@@ -33,7 +32,6 @@ from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.metric import Metric, Metrics
 from fairreg.metrics.selection import SelectionRule
 from fairreg.metrics.thresholds import DEFAULT_RULE
-from fairreg.training import leaks
 
 
 def compare(
@@ -208,10 +206,7 @@ def _split(
     bench: Bench, protocol: Protocol, official: Any, sites: Grouping | None
 ) -> tuple[Bench, list[Split], list[str]]:
     """Draw the splits, with copies of an input on one side. Say what still leaks."""
-    given = bench.rows
-    with listing_unreadable(given.inputs):
-        copies = leaks.input_codes(given.inputs)
-    rows, notes = leaks.merge_copies(given, copies)
+    rows, copies, notes = merge_copies(bench.rows)
     splits = protocol.splits(rows.strata(), rows.patients, official, sites)
     splits, left_out = separate(splits, rows.patients, copies)
     notes += left_out + outside.site_notes(sites, rows.patients)

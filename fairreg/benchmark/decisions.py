@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
@@ -22,13 +23,21 @@ def last_step(estimator: Any) -> Any:
 
 def has_own_threshold(method: Method) -> bool:
     """Whether the user gave this method a threshold, which the study's then does not replace."""
-    final = last_step(method.estimator)
+    return _was_given(method.estimator, named="threshold" in method.params)
+
+
+def _was_given(estimator: Any, *, named: bool = False) -> bool:
+    final = last_step(estimator)
+    if isinstance(final, FrozenEstimator):
+        return getattr(final, "threshold_", None) is not None or _was_given(final.estimator)
     if isinstance(final, TunedThresholdClassifierCV):
         return True
-    parameter = inspect.signature(type(final)).parameters.get("threshold")
-    if parameter is None or repr(final.threshold) == repr(AUTO):
+    if (parameter := inspect.signature(type(final)).parameters.get("threshold")) is None:
         return False
-    return "threshold" in method.params or repr(final.threshold) != repr(parameter.default)
+    if repr(final.threshold) == repr(AUTO):  # A repair then takes that of the model inside it.
+        inner = protocol.wrapped(final)
+        return inner is not None and _was_given(inner)
+    return named or repr(final.threshold) != repr(parameter.default)
 
 
 def decides_itself(method: Method) -> bool:
@@ -78,7 +87,7 @@ def _sets_its_threshold(estimator: Any) -> bool:
 def _origin(method: Method, bench: Bench) -> str:
     estimator, rows = method.estimator, "the validation rows"
     if decides_itself(method):
-        if protocol.decides_itself(estimator) or not _sets_its_threshold(estimator):
+        if protocol.decides_itself(estimator) or has_own_threshold(method):
             return "at a threshold of its own"
         rows = "its own held-out rows"
     if (rules := rules_of(method, bench)) is None:

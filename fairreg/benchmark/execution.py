@@ -21,7 +21,7 @@ from fairreg.data.targets import Threshold
 from fairreg.errors import FairregError, FairregWarning, TrainingError
 from fairreg.methods import protocol
 from fairreg.methods.debiaser import Debiaser
-from fairreg.methods.on_features import as_method
+from fairreg.methods.on_features import OnFeatures, as_method
 from fairreg.metrics.probes import probe_attributes
 from fairreg.training.feeds import FRESH
 
@@ -102,14 +102,16 @@ def _fit(bench: Bench, trial: Trial, device: str | None) -> Any:
         protocol.offer(layer, verbose=False)
         if device is not None and getattr(layer, "device", None) == "auto":
             layer.set_params(device=device)
-    validation, final = None, last_step(protocol.wrapped(estimator))
+    validation = None
     if "selection" in estimator.get_params(deep=False):
         estimator.set_params(selection=estimator.selection or bench.epoch_selection)
         if estimator.selection is not None:
             validation = bench.rows.take(trial.split.validation)
     if validation is None and not decides_itself(trial.method):
         # The threshold is chosen on the validation rows later, so no more need be held out.
-        protocol.offer(final if isinstance(final, Debiaser) else estimator, threshold=None)
+        final = last_step(estimator.estimator if isinstance(estimator, OnFeatures) else estimator)
+        if isinstance(final, Debiaser):
+            final.set_params(threshold=None)
     return fit_on(estimator, trial.method, bench.rows.take(trial.split.train), validation)
 
 

@@ -17,7 +17,7 @@ from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Groupin
 from fairreg.data.targets import SingleLabel
 from fairreg.errors import FairregWarning
 from fairreg.metrics import definitions
-from fairreg.metrics.metric import Metric
+from fairreg.metrics.metric import Metric, named_groups
 from fairreg.metrics.selection import mean_gap, mean_over_attributes, metric_value
 from fairreg.metrics.statistics import defined_mean, group_rates, largest
 
@@ -113,11 +113,12 @@ class ScoredPart:
     @cached_property
     def _standard_floors(self) -> dict[Any, float]:
         """By attribute and gap. A hospital may not have recorded every attribute."""
-        recorded = [own for own in self.compared.each() if (own.codes >= 0).any()]
+        pairs = zip(self.attributes.each(), self.compared.each(), strict=True)
+        recorded = [own for own, compared in pairs if (compared.codes >= 0).any()]
         if len(recorded) == len(self.attributes.names):
             return self.audited({})["noise_floor"].to_dict()
         floors: dict[Any, float] = {}
-        for own in (g for g in self.attributes.each() if g.name in {r.name for r in recorded}):
+        for own in recorded:
             alone = Attributes((own.name,), (own.labels,), own.codes[:, None])
             found = replace(self, attributes=alone).audited({})["noise_floor"]
             floors |= found.drop(JOINT, level="attribute").to_dict()
@@ -201,9 +202,11 @@ class ScoredPart:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairregWarning)
             return [
-                {"attribute": name, "group": group, "auc": auc}
-                for name, column in self.compared.to_frame().dropna(axis=1, how="all").items()
+                {"attribute": groups.name, "group": group, "auc": auc}
+                for groups in self.compared.each()
+                if (known := groups.codes >= 0).any()
                 for group, auc in definitions.group_auc(
-                    *self.target.for_metric(self.y, self.ranking), sensitive_features=column
+                    *self.target.for_metric(self.y[known], self.ranking[known]),
+                    sensitive_features=named_groups(groups.labels, groups.codes[known]),
                 ).items()
             ]

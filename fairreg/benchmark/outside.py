@@ -10,6 +10,7 @@ import pandas as pd
 from fairreg.auditing.compared_groups import without_tiny
 from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.benchmark.protocol import Split
+from fairreg.benchmark.separation import sure_copies
 from fairreg.benchmark.trials import Bench
 from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.findings import findings_named, findings_table
@@ -141,7 +142,8 @@ def shared_id_notes(external: Mapping[str, Dataset], patients: Any) -> list[str]
 def _unseen(rows: Rows, internal: Rows, splits: Sequence[Split]) -> tuple[Rows, list[str]]:
     """Leave out the external patients with an input that some model learns from."""
     with listing_unreadable(rows.inputs):
-        own, theirs = np.split(leaks.input_codes(internal.inputs, rows.inputs), [len(internal)])
+        copies = sure_copies(leaks.input_codes(internal.inputs, rows.inputs), rows.inputs)
+    own, theirs = np.split(copies, [len(internal)])
     learnt = np.zeros(len(internal), bool)
     for split in splits:
         learnt[split.train] = learnt[split.validation] = True

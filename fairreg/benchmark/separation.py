@@ -7,7 +7,30 @@ import numpy as np
 
 from fairreg.benchmark.protocol import Split
 from fairreg.data.groups import Codes
+from fairreg.data.inputs import Inputs
+from fairreg.data.rows import Rows
+from fairreg.data.unreadable import listing_unreadable
 from fairreg.errors import InputError
+from fairreg.training import leaks
+
+# A table's row that occurs more often than this may be a common profile, and no copy.
+MOST_COPIES = 20
+
+
+def merge_copies(rows: Rows) -> tuple[Rows, Codes, list[str]]:
+    """Count patients who share an input as one, where that can be done. Number the inputs too."""
+    with listing_unreadable(rows.inputs):
+        codes = leaks.input_codes(rows.inputs)
+    merged, notes = leaks.merge_copies(rows, codes)
+    copies = sure_copies(codes, rows.inputs)
+    # Copies that are too many to merge flatter nothing, since `separate` does not train on them.
+    return merged, copies, [] if merged is rows and copies is codes else notes
+
+
+def sure_copies(codes: Codes, inputs: Inputs) -> Codes:
+    """`leaks.input_codes`, unless a table's equal rows are so many that they may be chance."""
+    most = max(MOST_COPIES, leaks.LARGEST_MERGED_SHARE * len(codes))
+    return np.arange(len(codes)) if inputs.is_table and np.bincount(codes).max() > most else codes
 
 
 def separate(

@@ -74,10 +74,10 @@ def _baseline(study: StudyResults) -> str:
     gap = study.by_method(MEAN, "delta_ed").loc[study.baseline]
     if np.isnan(gap["value"]):
         return "No gap can be measured: the test rows have no two groups to compare."
-    sentence = (
-        f"The mean per-attribute equalised-odds gap of {study.baseline} is {gap['value']:.3f}. "
-        f"Sampling noise alone would give a fair model about {gap['noise_floor']:.3f}."
-    )
+    size = gap["value"]
+    sentence = f"The mean per-attribute equalised-odds gap of {study.baseline} is {size:.3f}."
+    if not np.isnan(floor := gap["noise_floor"]):
+        sentence += f" Sampling noise alone would give a fair model about {floor:.3f}."
     if not np.isnan(found := study.by_method(POOLED, "sensitivity")["value"][study.baseline]):
         sentence += f" It misses {1000 * (1 - found):.0f} of every 1,000 cases."
     several = " Gaps and AUCs are means over the findings that are not too rare."

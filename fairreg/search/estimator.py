@@ -21,13 +21,13 @@ from fairreg.benchmark.decisions import decides_itself
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.execution import configured, fit_on
 from fairreg.benchmark.results import rare_notes
+from fairreg.benchmark.separation import merge_copies
 from fairreg.benchmark.trials import Bench
 from fairreg.data.containers import check_aligned
-from fairreg.data.groups import Floats, encode_attributes
+from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import Rows, check_rows
 from fairreg.data.targets import MultiLabel, SingleLabel
-from fairreg.data.unreadable import listing_unreadable
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregWarning, InputError, TrainingError
 from fairreg.methods import protocol, storage
@@ -44,7 +44,6 @@ from fairreg.search.findings import describe_choice, describe_cost, describe_thr
 from fairreg.search.frontier import choose
 from fairreg.search.repairs import Repairs
 from fairreg.search.runs import Folds, Run
-from fairreg.training import leaks
 from fairreg.training.fitting import draw_seed
 
 LIMITS = {"budget": 1000, "folds": 100}
@@ -98,8 +97,6 @@ class FairSearch(ClassifierMixin, BaseEstimator):
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
-    # Only the fit shows whether the chosen model needs them. If not, they are ignored.
-    __metadata_request__predict = __metadata_request__predict_proba = __metadata_request__fit
 
     def __init__(
         self,
@@ -167,18 +164,23 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         X = inputs_for([self.encoder], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         # Only methods that the user names may make "auto" mean CLIP.
-        bench, notes = self._bench(rows, methods, methods if self.methods else plain)
+        bench, copies, notes = self._bench(rows, methods, methods if self.methods else plain)
         methods, left_out = setup.runnable(methods, bench)
         checks.check_metric(bench, metric, name)
 
         folds = Folds(
-            bench, self.folds, draw_seed(self.random_state), self.n_jobs, verbose=self.verbose
+            bench,
+            copies,
+            self.folds,
+            draw_seed(self.random_state),
+            self.n_jobs,
+            verbose=self.verbose,
         )
         found = Exploration(
             folds, metric, name, self.max_auc_loss, self.max_gap, self._repairs(folds, name)
         )
         self._explore(found, plain, methods)
-        notes = left_out + notes + trial_notes(folds.trials, folds.outcomes)
+        notes = left_out + notes + folds.notes + trial_notes(folds.trials, folds.outcomes)
         contenders = found.contenders()
         choice = choose(
             contenders, metric, name, max_auc_loss=self.max_auc_loss, max_gap=self.max_gap
@@ -227,16 +229,15 @@ class FairSearch(ClassifierMixin, BaseEstimator):
 
     def _bench(
         self, rows: Rows, methods: list[Method], choosing: list[Method]
-    ) -> tuple[Bench, list[str]]:
+    ) -> tuple[Bench, Codes, list[str]]:
         """`choosing` are the methods whose needs decide the encoder."""
         rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
         setup.check_attributes(rows, methods)
-        with listing_unreadable(rows.inputs):
-            rows, duplicates = leaks.merge_copies(rows, leaks.input_codes(rows.inputs))
+        rows, copies, duplicates = merge_copies(rows)
         encoder = setup.shared_encoder(self.encoder, rows.inputs.kind, choosing)
         positive = self.pos_label if rows.target.shape[1] == 2 else None
         bench, notes = setup.make_bench(rows, encoder, positive, self.threshold)
-        return bench, notes + duplicates
+        return bench, copies, notes + duplicates
 
     def _repairs(self, folds: Folds, name: str) -> Repairs | None:
         matching = [
@@ -308,6 +309,21 @@ class FairSearch(ClassifierMixin, BaseEstimator):
     @property
     def feature_names_in_(self) -> NDArray[Any]:
         return np.asarray(self._best.feature_names_in_)
+
+    def _predicts_with_attributes(self) -> bool:
+        """Whether the model that it chooses may need the attributes to predict."""
+        named = entries.as_methods(self.methods, {}) if self.methods else []
+        needs = (protocol.needs_of(method.estimator) for method in named)
+        return bool(self.use_attributes) or any(each.attributes_at_predict for each in needs)
+
+    def get_metadata_routing(self) -> Any:
+        """Its requests, with the attributes for predicting and scoring if it may need them."""
+        routing = super().get_metadata_routing()
+        if self._predicts_with_attributes():
+            for method in (routing.predict, routing.predict_proba, routing.score):
+                if method.requests.get(protocol.ATTRIBUTES) is None:
+                    method.add_request(param=protocol.ATTRIBUTES, alias=True)
+        return routing
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

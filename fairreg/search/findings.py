@@ -53,7 +53,8 @@ def describe_cost(before: Scored, after: Scored) -> list[str]:
         said = []
         for name, old in before.judged.items():
             decided = old.decisions == 1, after.by_part[name].decisions == 1
-            costs = group_costs(old.y == 1, *decided, old.attributes, patients=old.patients)
+            patients = np.unique(old.patients, return_inverse=True)[1]
+            costs = group_costs(old.y == 1, *decided, old.attributes, patients=patients)
             lines = describe_costs(costs)
             said += lines if name is None else [f"{name}: {' '.join(lines[:2])}"]
         return said

@@ -11,6 +11,7 @@ from fairreg.benchmark.decisions import decides_itself, rules_of
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.evaluation import Scored
 from fairreg.benchmark.protocol import Split
+from fairreg.benchmark.separation import separate
 from fairreg.benchmark.sweep import run_trials
 from fairreg.benchmark.trials import Bench, Outcome, Trial
 from fairreg.data import splits
@@ -62,11 +63,19 @@ class Folds:
     """Runs candidates on folds that keep patients whole, and keeps every trial for the notes."""
 
     def __init__(
-        self, bench: Bench, n_folds: int, seed: int, n_jobs: int | None, *, verbose: bool
+        self,
+        bench: Bench,
+        copies: Codes,
+        n_folds: int,
+        seed: int,
+        n_jobs: int | None,
+        *,
+        verbose: bool,
     ) -> None:
         self.bench, self.seed, self.n_jobs, self.verbose = bench, seed, n_jobs, verbose
         folds = splits.folds(bench.rows.strata(), bench.rows.patients, n_folds, seed)
-        self.splits = [Split(train, held, held[:0], seed) for train, held in folds]
+        drawn = [Split(train, held, held[:0], seed) for train, held in folds]
+        self.splits, self.notes = separate(drawn, bench.rows.patients, copies)
         self.trials: list[Trial] = []
         self.outcomes: list[Outcome] = []
 

@@ -80,13 +80,20 @@ def test_what_a_given_split_tests_on_is_not_trained_on(shared):
         run(**data, split=THIRDS)
 
 
+def test_a_common_profile_in_a_table_is_no_copy():
+    data = visits(600, 1)
+    data["X"][:300] = 0.0
+    study = run(**data, split=THIRDS, seeds=1)
+    assert study.run["rows"] == "200 train, 200 validation, 200 test"
+
+
 def test_a_method_is_measured_at_the_decisions_that_it_would_deploy():
     quick = {"epochs": 2, "random_state": 0}
     methods = {
         "default": ERMClassifier(**quick),
         "rule": ERMClassifier(threshold="sensitivity:0.95", **quick),
         "most probable": ERMClassifier(threshold=None, **quick),
-        "repair": fairreg.create("repair"),
+        "repair": fairreg.create("repair", estimator=ERMClassifier(threshold=0.2, **quick)),
     }
     study = run(methods, split=THIRDS, seeds=1)
     train, held, test = (part == THIRDS for part in ("train", "validation", "test"))

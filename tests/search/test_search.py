@@ -204,5 +204,6 @@ def test_its_tags_and_routing_say_what_it_takes():
     tags = get_tags(FairSearch())
     assert tags.input_tags.allow_nan and tags.classifier_tags.multi_label
     routing = FairSearch(use_attributes=True).get_metadata_routing()
-    for method in ("fit", "predict", "predict_proba"):
+    for method in ("fit", "predict", "predict_proba", "score"):
         assert routing.consumes(method, ["sensitive_features"]) == {"sensitive_features"}
+    assert not FairSearch().get_metadata_routing().consumes("predict", ["sensitive_features"])
