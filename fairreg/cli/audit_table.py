@@ -9,7 +9,7 @@ import pandas as pd
 from fairreg import auditing
 from fairreg.auditing import Subgroups, ValueAudit
 from fairreg.cli import options
-from fairreg.cli.decisions import own_decisions
+from fairreg.cli.decisions import OwnDecisions, flagging_as_many, own_decisions
 from fairreg.cli.prediction import ADDED_COLUMN
 from fairreg.datasets.attributes import read_attributes
 from fairreg.datasets.dataset import Dataset
@@ -42,6 +42,7 @@ class Outputs:
     columns: list[str]
     threshold: Any = None
     origin: str | None = None  # Of the decisions, if they are given.
+    own: OwnDecisions | None = None
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,8 @@ class TableAudit:
         if threshold or not (own := own_decisions(self.table, read.columns, read.dataset)):
             return replace(read, threshold=threshold)
         if own.threshold is not None:
-            return replace(read, threshold=own.threshold)
-        return replace(read, decisions=own.decisions, origin=self._in_columns(own.columns))
+            return replace(read, threshold=own.threshold, own=own)
+        return replace(read, decisions=own.decisions, origin=self._in_columns(own.columns), own=own)
 
     def of_one(self, read: Outputs, metrics: list[str] | None) -> Any:
         found = auditing.audit(
@@ -109,6 +110,9 @@ class TableAudit:
         return replace(found, notes=audit_notes(self.table))
 
     def of_two(self, old: Outputs, new: Outputs, metrics: list[str] | None) -> Any:
+        # Else the change in errors would come from the threshold, and not from the model.
+        if old.own and old.own.threshold and new.threshold is None and new.decisions is None:
+            new = replace(new, threshold=flagging_as_many(old.own, new.scores, old.dataset))
         found = auditing.audit_pair(
             old.dataset.y,
             old.scores,

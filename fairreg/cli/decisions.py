@@ -59,6 +59,28 @@ def own_decisions(table: Table, scores: list[str], dataset: Dataset) -> OwnDecis
     return None
 
 
+def flagging_as_many(own: OwnDecisions, scores: Any, dataset: Dataset) -> Any:
+    """The threshold at which another model's `scores` flag as many rows as `own` does."""
+    table = pd.DataFrame(scores)
+    if not dataset.findings and table.shape[1] > 1:
+        return None
+    source = "set to flag as many rows as the first model does"
+    cuts = (
+        ThresholdRule.parse("prevalence").choose(flagged, column.to_numpy(float))
+        for flagged, (_, column) in zip(
+            _flagged(own.decisions, dataset), table.items(), strict=True
+        )
+    )
+    rules = [ThresholdRule("fixed", cut, source) for cut in cuts]
+    return dict(zip(dataset.findings, rules, strict=True)) if dataset.findings else rules[0]
+
+
+def _flagged(decisions: Any, dataset: Dataset) -> Flags:
+    """One row for each finding."""
+    positive = 1 if dataset.findings or dataset.pos_label is None else dataset.pos_label
+    return (pd.DataFrame(decisions) == positive).to_numpy().T
+
+
 def _written_with(table: Table, score: str, candidates: list[str]) -> str | None:
     """The decisions that ``fairreg predict`` wrote after this score, and not after a later one."""
     columns, plain = list(table.cells.columns), re.sub("^(new_)+", "", table.header(score))
@@ -79,8 +101,7 @@ def _read(
         decisions = read_decisions(table, columns, dataset)
     except InputError:  # Such a name may as well hold probabilities.
         return None
-    positive = 1 if dataset.findings or dataset.pos_label is None else dataset.pos_label
-    flagged = (pd.DataFrame(decisions) == positive).to_numpy().T
+    flagged = _flagged(decisions, dataset)
     rules = {
         name: _threshold(read_score_column(table, score).to_numpy(float), decided, column)
         for (name, (score, _)), decided, column in zip(asked.items(), flagged, columns, strict=True)

@@ -27,11 +27,6 @@ def taken(default: Path) -> InputError:
     )
 
 
-def check_folder(out: Path, names: Iterable[str], *inputs: Path) -> None:
-    for name in names:
-        check_file(out / name, *inputs)
-
-
 def claim_folder(
     out: Path | None,
     command: str,

@@ -25,14 +25,6 @@ MAX_CLASSES = 1000
 MAX_GROUPS = 10_000
 
 
-class GroupLabels(np.ndarray[Any, Any]):
-    """Each row's group, as fairreg hands it to a metric.
-
-    To the metric it is a plain array. To `encode_attributes` it is exempt from `MAX_VALUES`, which
-    is there to catch ids and measurements, and which an intersection may well exceed.
-    """
-
-
 @dataclass(frozen=True)
 class Grouping:
     """One way to divide the rows: `codes` index `labels`, and are -1 where unknown."""
@@ -161,7 +153,7 @@ def encode_attributes(sensitive_features: Any, n_rows: int) -> Attributes:
         check_length("sensitive_features", len(column), n_rows)
     # A metric gets an intersection as one ordered Categorical, which may well have more values.
     crossed = isinstance(sensitive_features, pd.Categorical) and sensitive_features.ordered
-    most = MAX_GROUPS if crossed or isinstance(sensitive_features, GroupLabels) else MAX_VALUES
+    most = MAX_GROUPS if crossed else MAX_VALUES
     coded = [_encode_attribute(name, column, most) for name, column in columns]
     return Attributes(
         names, tuple(g.labels for g in coded), np.column_stack([g.codes for g in coded])

@@ -96,7 +96,8 @@ class Debiaser(_Hyperparameters):
     schedule : {"cosine", "constant"}, optional
     selection : str, optional
         The rule that chooses an epoch on ``validation=``: ``"auc"``, ``"worst-group-auc"``,
-        ``"gap:0.02"`` or ``"top-five"``. By default the last epoch is kept.
+        ``"gap:0.02"``, ``"top-five"``, or a metric's name, as in ``"dpd:0.02"``. By default the
+        last epoch is kept.
     threshold : float, str, mapping or None
         For two classes: a number, ``"prevalence"`` or ``"sensitivity:0.9"``. A rule is applied
         to the validation rows; without any, a fifth of the patients is held out for it. For

@@ -15,7 +15,6 @@ from fairreg.errors import InputError, preview, unknown_name
 
 # It goes by ranks, so it suits a rare outcome and scores on any scale.
 DEFAULT_RULE = "prevalence"
-DEFAULT_THRESHOLD = 0.5
 AUTO = "auto"  # An estimator's default, which is that rule wherever it can be applied.
 _SEVERAL = (Mapping, pd.Series, list, tuple, np.ndarray)
 

@@ -111,7 +111,8 @@ def fit_model(method: "Debiaser", rows: Rows, validation: Any, *, weighted: bool
             checkpoints = Checkpoints(method.checkpoint, key)
 
         reseed(seed, runtime.device)  # Loading a backbone draws numbers, and happens only once.
-        model = method.build(task).eval()
+        kept = task.without_lone_diagnoses(rows)
+        model = method.build(kept).eval()
         with placed(model, task, runtime):
             trainer = Trainer(
                 model, task, rows, feed, text=text, recipe=recipe, runtime=runtime, seed=seed,
@@ -124,7 +125,7 @@ def fit_model(method: "Debiaser", rows: Rows, validation: Any, *, weighted: bool
                 cut = validator.choose_threshold(task.target.activate(logits))
     if checkpoints:
         checkpoints.clear()
-    return Fitted(model.eval(), task, recipe, cut, trainer.history, plan.origin)
+    return Fitted(model.eval(), kept, recipe, cut, trainer.history, plan.origin)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from fairreg.auditing.compared_groups import without_tiny_groups
 from fairreg.data.groups import Floats
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Threshold
@@ -31,8 +32,11 @@ class Validator:
         probabilities = rows.target.activate(infer(model, self.feed, batch_size, runtime))
         threshold = self.choose_threshold(probabilities)
         decisions = rows.target.decide(probabilities, self.positive, threshold)
+        groups = rows.attributes and without_tiny_groups(
+            rows.attributes.with_unknown(), rows.patients
+        )
         return asdict(
-            score_candidate(rows.target, rows.y, probabilities, decisions, rows.attributes)
+            score_candidate(rows.target, rows.y, probabilities, decisions, groups, self.selection)
         )
 
     def choose_threshold(self, probabilities: Floats) -> Threshold:

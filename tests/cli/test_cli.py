@@ -120,7 +120,7 @@ def test_predict_remembers_the_image_column_and_its_scores_can_be_audited(cli, t
         "--score",
         "score",
         "--threshold",
-        0.4,
+        "sensitivity:0.7",
         "--within",
         "site",
         "--out",
@@ -132,8 +132,9 @@ def test_predict_remembers_the_image_column_and_its_scores_can_be_audited(cli, t
         rows.score,
         sensitive_features=rows.sex,
         pos_label="ill",
-        threshold=0.4,
+        threshold="sensitivity:0.7",
         within=rows.site,
+        patients=rows.id,
     )
     assert status == 0
     assert expected.findings()[0] in out

@@ -42,7 +42,7 @@ def gaps(folder):
 
 def test_columns_lists_and_python_give_one_audit(run, rows, tmp_path):
     expected = fairreg.audit(
-        rows[NAMES], rows.filter(like="score_"), sensitive_features=rows["sex"]
+        rows[NAMES], rows.filter(like="score_"), sensitive_features=rows["sex"], patients=rows["id"]
     )
     expected = expected.results["value"].sort_index()
     renamed = rows.rename(columns={f"score_{name}": f"p{k}" for k, name in enumerate(NAMES)})
@@ -79,16 +79,13 @@ def test_listed_findings_that_the_model_lacks_are_named(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("header", "doubted"), [("score_Pericardial_Effusion", True), ("score_effusion", False)]
+    ("header", "matched"), [("score_Pericardial_Effusion", False), ("score_effusion", True)]
 )
-def test_a_column_that_may_name_another_finding_is_doubted(cli, rows, tmp_path, header, doubted):
+def test_another_findings_column_is_not_matched(run, rows, tmp_path, header, matched):
     names = {"score_Effusion": header, "score_Pleural thickening": "score_Pleural_Thickening"}
-    rows.rename(columns=names).to_csv(tmp_path / "t.csv", index=False)
-    flags = [*LISTS, "--score", "score_*", *WHO, "--out", tmp_path / "out"]
-    status, printed, errors = cli("audit", tmp_path / "t.csv", *flags)
-    assert status == 0
-    assert (printed + errors).count(" is taken for ") == doubted
-    assert (f"{header!r} is taken for 'Effusion'" in printed + errors) == doubted
+    printed = run("audit", *LISTS, "--score", "score_*", *WHO, table=rows.rename(columns=names))
+    assert ("Effusion" in gaps(tmp_path / "out").index) == matched
+    assert ("No column is named after Effusion" in printed) != matched
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """``fairreg audit`` with decisions, two models, values and the search for subgroups."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -42,9 +43,12 @@ def test_decisions_are_read_as_classes_or_as_yes_and_no(run, table, column):
 
 
 def test_two_models_are_compared_by_their_missed_cases(run):
-    assert "Missed cases rise" in run(f"{LABELS} --score old --against new")
+    assert "as many rows as the first model" in run(f"{LABELS} --score old --against dice")
+    change = pd.read_csv("out/groups.csv").iloc[0]
+    assert change["missed_per_1000_change"] == pytest.approx(change["false_alarms_per_1000_change"])
+    assert "Missed cases rise" in run(f"{LABELS} --score old --against new --threshold 0.5")
     assert pd.read_csv("out/groups.csv")["missed_per_1000_low"][0] > 0
-    run(f"{LABELS} --score old --against new --against-threshold 0.35")
+    run(f"{LABELS} --score old --against new --threshold 0.5 --against-threshold 0.35")
     assert pd.read_csv("out/groups.csv")["missed_per_1000_change"].eq(0).all()
     for old in ("--decision flag", "--score old"):
         assert "AUC" not in run(f"{LABELS} {old} --against prediction")
@@ -57,7 +61,7 @@ def test_dates_are_searched_and_other_text_is_named(run, table):
     )
     table.assign(seen=days, other=days.dt.strftime("%d/%m/%Y")).to_csv("t.csv", index=False)
     said = run(f"{LABELS} --score old --candidates seen,other")
-    assert "Where seen > 202" in said and "a number or a date: other" in said
+    assert "Where seen > 202" in said and re.search("Not searched.*: other", said)
 
 
 def test_exploring_leaves_out_ids_and_the_models_outputs(run, table):

@@ -115,10 +115,10 @@ def test_a_faulty_score_is_named_with_its_file_and_row(cli, cell):
     assert "--missing" not in err
 
 
-def test_an_audit_of_training_rows_says_so(cli):
+def test_an_audit_of_training_rows_is_refused(cli):
     rows = scored([0, 1]).assign(split=["train", "test"] * 150)
     rows.to_csv("s.csv", index=False)
-    assert "--where 'split=test'" in cli("audit", "s.csv", *AUDIT, "--score", "score_1")[1]
+    assert "--where 'split=test'" in cli("audit", "s.csv", *AUDIT, "--score", "score_1")[2]
     out = cli("audit", "s.csv", *AUDIT, "--score", "score_1", "--where", "split=test")[1]
     assert "--where" not in out
     assert groups()["auc"].item() == women_auc(rows[1::2], 1, "score_1")

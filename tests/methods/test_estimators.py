@@ -198,3 +198,12 @@ def test_a_fit_resumes_from_its_last_finished_epoch(tmp_path, monkeypatch):
     Interrupted.calls_left = 4
     assert (clf.fit(X, y, **arguments).predict_proba(X) == whole).all()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_file_holds_no_lone_patients_diagnosis(tmp_path):
+    X, y, _ = table(200)
+    race, ids = np.where(np.arange(200) < 6, "Alone", "Many"), np.arange(200).clip(min=5)
+    model = ERMClassifier(epochs=1, threshold=None)
+    model.fit(X, y, sensitive_features=race, patients=ids).save(tmp_path / "m")
+    task = fairreg.load(tmp_path / "m").task_
+    assert task.cell_counts == [[0, 0], np.bincount(y).tolist()]
