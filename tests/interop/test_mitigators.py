@@ -26,7 +26,7 @@ def test_cases_of_a_rare_outcome_are_found(name):
     model = fairreg.create(name, random_state=0)
     model.fit(X[:1500], y[:1500], sensitive_features=sex[:1500])
     decided = model.predict(X[1500:], sensitive_features=sex[1500:])
-    assert decided[y[1500:] == 1].mean() > 0.2
+    assert decided[y[1500:] == 1].mean() > 1.5 * decided.mean()
     assert 0.03 < decided.mean() < (0.4 if name == "fairlearn-threshold" else 0.08)
     with pytest.raises(InputError, match="sensitive_features"):
         model.fit(X, y)

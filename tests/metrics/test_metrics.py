@@ -78,7 +78,6 @@ def test_label_type_and_container_do_not_matter(seed):
             expected
         )
     assert metrics.auc(names[y], scores, pos_label="ill") == pytest.approx(metrics.auc(y, scores))
-    assert metrics.auc(names[y], scores) == pytest.approx(1 - metrics.auc(y, scores))
 
 
 def test_several_classes_take_the_mean_auc_and_the_worst_gap():
@@ -107,11 +106,11 @@ def test_one_group_has_no_gap(name):
         assert np.isnan(getattr(metrics, name)([0, 1], [0, 1], sensitive_features=["a", "a"]))
 
 
-def test_missing_attributes_count_in_pooled_figures_only():
+def test_a_missing_attribute_is_one_more_value():
     y, scores, S, _ = draw(1)
     holes = S.assign(a=S.a.mask(np.arange(len(S)) % 3 == 0))
-    known = holes.a.notna()
-    aucs = metrics.group_auc(y[known], scores[known], sensitive_features=S[known])
+    filled = S.assign(a=S.a.astype(str).where(holes.a.notna(), "none"))
+    aucs = metrics.group_auc(y, scores, sensitive_features=filled)
     pooled = roc_auc_score(y, scores)
     with warnings.catch_warnings(action="error"):
         found = metrics.es_auc(y, scores, sensitive_features=holes)

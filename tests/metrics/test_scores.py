@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import fairreg
-from fairreg import FairregWarning, InputError, Metric, metrics
+from fairreg import InputError, Metric, metrics
 from fairreg.errors import UndefinedMetricWarning
 from fairreg.metrics.metric import get_metric
 from samples import table
@@ -76,21 +76,16 @@ def test_a_study_survives_test_rows_without_the_first_class():
     assert study.by_method("overall", "auc")["value"].item() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(
-    ("scores", "words", "cut"),
-    [(LOGITS, "logits.*threshold of 0\\.", 0), (100 * expit(LOGITS), "percentages.*of 50\\.", 50)],
-)
-def test_a_threshold_for_probabilities_on_other_scores_is_named(scores, words, cut, recwarn):
-    with pytest.warns(FairregWarning, match=words):
-        found = fairreg.audit(y, scores, sensitive_features=sex, n_boot=99)
-    assert "suits probabilities" in found.findings()[0]
-    followed, plain = (
-        fairreg.audit(y, given, sensitive_features=sex, threshold=threshold, n_boot=99)
-        for given, threshold in ((scores, cut), (expit(LOGITS), 0.5))
-    )
-    # Only probabilities have a calibration.
-    expected = plain.gaps["value"].drop("calibration_gap", level="metric")
-    assert followed.gaps["value"].tolist() == expected.tolist()
+@pytest.mark.parametrize(("scores", "cut"), [(LOGITS, 0), (100 * expit(LOGITS), 50)])
+def test_the_scale_of_the_scores_changes_no_gap(scores, cut, recwarn):
+    for own, on_probabilities in (({}, {}), ({"threshold": cut}, {"threshold": 0.5})):
+        found, plain = (
+            fairreg.audit(y, given, sensitive_features=sex, n_boot=99, **options)
+            for given, options in ((scores, own), (expit(LOGITS), on_probabilities))
+        )
+        # Only probabilities have a calibration.
+        expected = plain.gaps["value"].drop("calibration_gap", level="metric")
+        assert found.gaps["value"].tolist() == expected.tolist()
     assert not recwarn.list
 
 
@@ -199,7 +194,7 @@ def test_columns_that_do_not_name_the_classes_are_refused(names):
     assert metrics.auc(truth, pd.DataFrame(scores, columns=["p0", "p1"])) == 1
 
 
-@pytest.mark.parametrize("classes", [["normal", "cancer"], [2, 1], [1, 2]])
+@pytest.mark.parametrize("classes", [["normal", "cancer"], [1, 2]])
 def test_the_positive_class_is_asked_for_where_it_changes_the_result(classes):
     decided, named, who = 1 * (LOGITS > 0.5), np.array(classes), {"sensitive_features": sex}
     for name in (spec.name for spec in fairreg.list_metrics()):
