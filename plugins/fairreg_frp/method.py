@@ -164,14 +164,13 @@ class Relations(nn.Module):
         self.synthesis = PromptSynthesis(model.image.dim, model.context.shape)
         self.graph = self.prototypes = None
         if method.graph:
-            modulated = method.modulator and bool(task.attributes)
             self.graph = Graph(
                 dim,
                 layers=method.layers,
                 dropout=method.dropout,
                 curvature=method.curvature if method.hyperbolic else None,
                 learn_curvature=method.learn_curvature,
-                modulator=Modulator(sum(task.n_values)) if modulated else None,
+                modulator=Modulator(sum(task.n_values)) if method.modulator else None,
             )
             self.prototypes = Prototypes(task.n_groups, dim) if method.settings().memory else None
 

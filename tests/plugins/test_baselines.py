@@ -28,7 +28,7 @@ X, y, S = table()
 
 
 def fitted(name, attributes=S, **params):
-    return fairreg.create(name, epochs=3, random_state=0, **params).fit(
+    return fairreg.create(name, epochs=3, threshold=None, random_state=0, **params).fit(
         X, y, sensitive_features=attributes
     )
 
@@ -38,7 +38,7 @@ def same(first, second):
 
 
 def test_erm_ignores_the_attributes():
-    assert same(fitted("erm"), fitted("erm", S[::-1]))
+    assert same(fitted("erm"), fitted("erm", S.to_numpy()[::-1]))
 
 
 def test_balancing():

@@ -128,11 +128,11 @@ def test_prediction_runs_no_tower(clip):
     assert (clf.predict_proba(X[::-1])[::-1] == expected).all()
 
 
-@pytest.mark.parametrize("S", [None, "one group"])
+@pytest.mark.parametrize("S", [[None] * 60, ["one group"] * 60])
 def test_the_extensions_cope_without_groups(S):
     X, y, _ = table(60)
     with warnings.catch_warnings(action="ignore"):
-        clf = FRPClassifier(epochs=2, **EXTENSIONS).fit(X, y, sensitive_features=S and [S] * 60)
+        clf = FRPClassifier(epochs=2, **EXTENSIONS).fit(X, y, sensitive_features=S)
     assert np.isfinite(clf.predict_proba(X)).all()
 
 

@@ -99,7 +99,13 @@ def test_fairclips_penalty_narrows_the_groups_similarities(clip):
 
     def spread(strength):
         clf = fairreg.FairCLIPClassifier(
-            encoder=clip, strength=strength, epochs=3, lr=1e-3, blur=0.1, random_state=0
+            encoder=clip,
+            strength=strength,
+            epochs=3,
+            lr=1e-3,
+            blur=0.1,
+            threshold=None,
+            random_state=0,
         )
         model = clf.fit(X, y, sensitive_features=S["sex"]).model_
         prompts = torch.nn.functional.normalize(model.class_features).numpy()
