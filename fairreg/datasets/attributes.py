@@ -110,7 +110,7 @@ def _bands(table: Table, name: str, cuts: list[float]) -> Column:
     if named_as_ages(name):
         # Ages count whole years, so a cut at 49 parts "[20-50)" from "[50-70)".
         open_ended = (low < high) & (np.nextafter(high, np.inf) == np.floor(high) + 1)
-        high = high.mask(open_ended & np.floor(high).isin(cuts), np.floor(high))
+        high = high.mask(open_ended & np.isin(np.floor(high), cuts), np.floor(high))
     lowest, highest = np.searchsorted(cuts, low), np.searchsorted(cuts, high)
     straddling = lowest != highest
     if straddling.any():

@@ -211,7 +211,7 @@ def _check_widths(rows: _Rows, separator: str, path: Path) -> None:
     if len(rows.widths) < 2:
         return
     header, body = rows[0], rows.widths[1:]
-    width = int(pd.Series(body).value_counts(sort=False).idxmax())
+    width = Counter(body.tolist()).most_common(1)[0][0]
     if len(header) == 1 and width > 1:
         first_rows = range(min(len(rows.widths), _ROWS_TO_SNIFF))
         check_header(

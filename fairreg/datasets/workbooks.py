@@ -15,7 +15,7 @@ def sheet_rows(
     content: io.BytesIO, path: Path, sheet: str | None
 ) -> Iterator[tuple[int, list[str]]]:
     """The number and the cells of each row that is not blank. No other sheet is read through."""
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped]
 
     try:
         check_size(path, n_bytes=sum(part.file_size for part in zipfile.ZipFile(content).filelist))
