@@ -104,8 +104,9 @@ def test_a_dataset_that_augments_leaves_no_wrong_features_in_the_cache(empty_cac
 def test_a_study_takes_a_dataset():
     data = Generated((2, 3, 4))
     study = fairreg.compare(
-        data, Y, sensitive_features=SEX, methods=["erm", "repair"], encoder=linear(24), seeds=1
-    )
+        data, Y, sensitive_features=SEX, methods=["erm", "repair"], encoder=linear(24), seeds=1,
+        cv=None, n_jobs=1,
+    )  # fmt: skip
     assert study.results.query("metric == 'auc'")["value"].min() > 0.95
     assert data.most <= 65
 
@@ -142,7 +143,7 @@ def test_tokens_reach_a_users_network_in_a_repair_a_study_and_a_search():
     repair = fairreg.RepairClassifier(fairreg.ERMClassifier(epochs=2), **own)
     for model in (repair, fairreg.FairSearch(budget=1, folds=2, **own, **quick)):
         assert model.fit(X, y, sensitive_features=S).predict_proba(X).shape == (200, 2)
-    study = fairreg.compare(X, y, sensitive_features=S, seeds=1, **own, **quick)
+    study = fairreg.compare(X, y, sensitive_features=S, seeds=1, cv=None, **own, **quick)
     assert study.trials["error"].isna().all()
 
 

@@ -147,7 +147,7 @@ def test_a_study_and_a_repair_take_volumes_and_notice_copies(tmp_path):
     paths = nifti_files(tmp_path, volumes)
     paths[2] = write_series(tmp_path / "copy", volumes[0])
     study = fairreg.compare(
-        paths, y, sensitive_features=sex, methods=["erm", "repair"], seeds=1,
+        paths, y, sensitive_features=sex, methods=["erm", "repair"], seeds=1, cv=None,
         settings={"epochs": 2}, encoder=VolumeEncoder(blobs(), 4),
     )  # fmt: skip
     assert len(study.summary()) == 2

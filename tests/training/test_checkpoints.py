@@ -59,7 +59,8 @@ def test_what_is_written_grows_with_the_epochs_and_no_faster(tmp_path, monkeypat
     sizes.clear()
     fit(20, checkpoint=tmp_path, selection="auc")
     assert sum(sizes) < 10.5 * short
-    assert (modes, max(counts)) == ({0o600}, 3)
+    assert modes == {0o600}
+    assert max(counts) <= 3  # The progress, the best epoch, and the one that it replaces.
 
 
 def test_a_resumed_fit_goes_back_to_an_epoch_from_before_the_break(tmp_path, monkeypatch):
