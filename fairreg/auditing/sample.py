@@ -61,7 +61,7 @@ class ModelOutputs:
     @property
     def decides_alike(self) -> bool:
         """Whether nearly everyone gets one decision, so that small gaps in errors mean nothing."""
-        return len(self.undecided) >= max(sum(q.truth.any() for q in self.questions), 1)
+        return len(self.undecided) >= max(sum(bool(q.truth.any()) for q in self.questions), 1)
 
     @property
     def tasks(self) -> list[Question]:
@@ -99,9 +99,9 @@ class ModelOutputs:
                 f"threshold={rule.written!r} makes decisions from scores, and y_pred gives them. "
                 "Leave out one of the two."
             )
-        if pos_label is None and len(classes) == 2:
-            groups.positive_class(classes)
         scored = [] if y_score is None else score_questions(y, y_score, pos_label)
+        if pos_label is None and len(scored) == 1:
+            groups.positive_class(classes)
         yes, cut = decisions.value_for_yes(scored) if scored else None, None
         if y_pred is not None:
             questions = decisions.with_decisions(y, scored, y_pred, pos_label)

@@ -9,8 +9,7 @@ import pandas as pd
 from scipy import special
 
 from fairreg.data.groups import Codes, Flags, Floats
-from fairreg.data.id_names import is_personal
-from fairreg.data.identifiers import MOST_NAMED_CATEGORIES
+from fairreg.data.identifiers import MOST_NAMED_CATEGORIES, is_named_id
 
 CUTS = (0.1, 0.2, 0.25, 0.35, 0.5, 0.65, 0.75, 0.8, 0.9)
 FEWEST_NUMBERS = 7  # A column with fewer distinct numbers holds codes.
@@ -151,7 +150,7 @@ def _can_be_searched(column: "pd.Series[Any]", patients: Codes) -> bool:
     """A list is no value, and a rule on ids or names would print one patient's."""
     if column.dtype == object and not all(issubclass(t, Hashable) for t in set(map(type, column))):
         return False
-    if column.dtype.kind not in "mM" and is_personal(column.name):
+    if is_named_id(column):
         return False
     known = column.notna().to_numpy()
     if column.dtype.kind not in "iuf" or (column[known] != column[known].round()).any():

@@ -50,7 +50,10 @@ class Mean:
         centre = pd.Series(own).groupby(levels).median().reindex(range(cells.shape[0])).to_numpy()
         distances = own - centre[levels]
         distances[np.abs(distances) <= ROUNDING * np.abs(own)] = 0
-        return cls(Means(cells, distances, np.ones(len(own), bool)), centre[:, None])
+        return cls(
+            Means(cells, distances, np.ones(len(own), bool)),
+            np.asarray(centre[:, None], np.float64),
+        )
 
     @property
     def counts(self) -> Floats:
