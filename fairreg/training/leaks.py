@@ -124,21 +124,15 @@ def merge_copies(rows: Rows, copies: Codes) -> tuple[Rows, list[str]]:
     return replace(rows, patients=merged.astype(np.int64)) if feasible else rows, [remark]
 
 
-def shared_between(parts: Mapping[str, Codes], what: str) -> list[str]:
-    """Say how many of the codes each two parts of a given split have in common."""
+def copies_between(parts: Mapping[str, Codes], inputs: Inputs) -> list[str]:
+    """Say how many `input_codes` each two parts of a given split have in common."""
+    what = "duplicate inputs" if inputs.is_table else f"identical {inputs.kind}"
     return [
         f"The given split has {count} {what} in both {first} and {second} rows, which flatters "
         f"the {second} results."
         for first, second in combinations(parts, 2)
         if (count := len(np.intersect1d(parts[first], parts[second])))
     ]
-
-
-def copies_between(parts: Mapping[str, Codes], inputs: Inputs) -> list[str]:
-    """`shared_between` for `input_codes`."""
-    return shared_between(
-        parts, "duplicate inputs" if inputs.is_table else f"identical {inputs.kind}"
-    )
 
 
 def _noun(inputs: Inputs) -> str:
