@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
 from fairreg.benchmark.entries import Method
@@ -30,6 +30,8 @@ def _was_given(estimator: Any, *, named: bool = False) -> bool:
     final = last_step(estimator)
     if isinstance(final, FrozenEstimator):
         return getattr(final, "threshold_", None) is not None or _was_given(final.estimator)
+    if isinstance(final, GridSearchCV | RandomizedSearchCV):
+        return _was_given(final.estimator)
     if isinstance(final, TunedThresholdClassifierCV):
         return True
     if (parameter := inspect.signature(type(final)).parameters.get("threshold")) is None:

@@ -239,6 +239,6 @@ def _calibration(study: StudyResults) -> list[Block]:
     caption = (
         "The share of positives against the predicted probability, in five bins of equal size: the "
         "mean over the groups, and one standard deviation. A wider band means that a score means "
-        "different things in different groups. Methods that balance classes lie below the diagonal."
+        "different things in different groups."
     )
     return [caption, tradeoffs.calibration_bands(curves)] if curves else []

@@ -22,9 +22,7 @@ def merge_copies(rows: Rows) -> tuple[Rows, Codes, list[str]]:
     with listing_unreadable(rows.inputs):
         codes = leaks.input_codes(rows.inputs)
     merged, notes = leaks.merge_copies(rows, codes)
-    copies = sure_copies(codes, rows.inputs)
-    # Copies that are too many to merge flatter nothing, since `separate` does not train on them.
-    return merged, copies, [] if merged is rows and copies is codes else notes
+    return merged, sure_copies(codes, rows.inputs), notes
 
 
 def sure_copies(codes: Codes, inputs: Inputs) -> Codes:

@@ -211,9 +211,9 @@ def test_smoke_shortens_wrapped_methods_and_leaves_those_without_epochs(tmp_path
     settings = { epochs = 7 }
     methods = [
         "fairlearn-threshold",
-        { name = "aif360-reweighing", params = { estimator = "erm" } },
-        { name = "aif360-reweighing", params = { estimator = "erm", estimator__epochs = 9 } },
+        { name = "aif360-reweighing", params = { estimator = "erm", folds = 2 } },
+        { name = "aif360-reweighing", params = { estimator = "erm", estimator__epochs = 9, folds = 2 } },
     ]
     """
     assert len(run_on_a_table(tmp_path, config, smoke=True).trials) == 3
-    assert trained == [1, 1]
+    assert trained == [1] * 6  # Each sets its threshold on two folds, and is then fitted whole.

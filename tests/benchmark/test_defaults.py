@@ -93,7 +93,7 @@ def test_a_method_is_measured_at_the_decisions_that_it_would_deploy():
         "default": ERMClassifier(**quick),
         "rule": ERMClassifier(threshold="sensitivity:0.95", **quick),
         "most probable": ERMClassifier(threshold=None, **quick),
-        "repair": fairreg.create("repair", estimator=ERMClassifier(threshold=0.2, **quick)),
+        "repair": fairreg.create("repair", estimator=ERMClassifier(threshold=0.4, **quick)),
     }
     study = run(methods, split=THIRDS, seeds=1)
     train, held, test = (part == THIRDS for part in ("train", "validation", "test"))

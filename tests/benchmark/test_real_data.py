@@ -29,7 +29,9 @@ def test_ham10000_with_resnet18(data_dir):
     encoder = fairreg.TimmEncoder(RESNET.removeprefix("timm:"), size=96)
     for method in ("frp", "fcro"):  # One test, to encode once.
         clf = fairreg.create(method, encoder=encoder, random_state=0)
-        assert held_out_auc(clf, paths, rows["malignant"], S, 3600) >= 0.83, method
+        # Both measure 0.872, and other seeds move that by about 0.006.
+        auc = held_out_auc(clf, paths, rows["malignant"], S, 3600)
+        assert auc == pytest.approx(0.872, abs=0.01), method
 
 
 def test_frp_on_adult_as_pandas_reads_it(data_dir):
