@@ -167,7 +167,7 @@ class BinaryRepair:
         weighed, flagged = cohort.take(counted), reaches(scores, self.cut)
 
         exceeds_noise, self.frontier = unshifted(weighed, goal)
-        self.within_noise, before = not exceeds_noise, self.frontier.iloc[0].to_dict()
+        self.within_noise, before = not exceeds_noise, dict(self.frontier.iloc[0])
         self.perfect = findings.is_perfect(before["auc"], weighed.truth)
         table, logits = None, cohort.logits
         if exceeds_noise and before["auc"] > 0.5:

@@ -72,12 +72,15 @@ class FindingRepairs:
         if all(map(too_rare, parts)):
             rarity = findings.too_rare(target.classes.tolist())
             raise InputError(f"Nothing can be repaired. {rarity}")
-        made, held_out = cls(target.classes, scale, {}, cuts, rules.origin(ROWS), [], []), {}
+        made, held_out = cls(target.classes, scale, {}, cuts.copy(), rules.origin(ROWS), [], []), {}
         if scale.top is None and any(map(too_rare, parts)):
             made.calibration = _shared_calibration(scale, scores, parts, columns)
-        made.threshold = made._probabilities(cuts)
         for part, rule in zip(parts, rules.rules, strict=True):
             if too_rare(part):
+                if len(part.rows):  # The cut above knows no weights.
+                    labelled = part.y == 1, scores[part.rows, part.column]
+                    cuts[part.column] = rule.choose(*labelled, weights[part.rows])
+                made.threshold[part.column] = made._probabilities(cuts)[part.column]
                 continue
             repair = clone(template).set_params(threshold=rule, pos_label=None)
             own = {name: column.take(part.rows) for name, column in columns.items()}
@@ -161,7 +164,7 @@ class FindingRepairs:
         scale, thresholds = Scale(**record["scale"]), np.array(record["thresholds"])
         classes = np.array(names, dtype=dtype)
         origin = ThresholdRules.parse(rule, MultiLabel(classes)).origin(ROWS)
-        plain = {"origin": origin, "doubts": [], "squashed": True}
+        plain: dict[str, Any] = {"origin": origin, "doubts": [], "squashed": True}
         plain |= {name: record[name] for name in _PLAIN if name in record}
         return cls(classes, scale, repairs, thresholds, **plain)
 

@@ -110,7 +110,7 @@ class Objective:
         table, by_row = self.features.table, slope * residuals + strength * pull
         gradient = np.bincount(self.features.index, by_row, len(table)) @ table
         coefficients = self.basis @ point[:-2]
-        penalty += self.ridge * coefficients @ coefficients
+        penalty += self.ridge * float(coefficients @ coefficients)
         gradient += 2 * strength * self.ridge * coefficients @ self.basis
         return loss + strength * penalty, np.r_[gradient, residuals @ scores, residuals.sum()]
 
