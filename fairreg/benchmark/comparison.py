@@ -110,7 +110,8 @@ def compare(
     out : path, optional
         A folder for ``report.html``, ``results.csv`` and the trials, from which a sweep resumes.
     n_jobs : int, optional
-        Trials at a time: by default one for each GPU, or else for each core, up to 8.
+        Trials at a time: by default one for each GPU, or else for each core, up to 8. A torch
+        Dataset stays in this process unless this is given.
     backend : {"local", "ray", "slurm"}
     title, notes : str and list of str
         For the report.

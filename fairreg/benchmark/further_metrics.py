@@ -41,7 +41,7 @@ def _left_out(scored: Scored, metric: Metric) -> Floats:
         values += [scored.gap(metric, without_fold=k) for k in folds]
     except Exception:  # The study's notes say why a metric fails.
         return undefined
-    return np.array(values) * (-1 if metric.greater_is_better else 1)  # `gap` negates these.
+    return -np.array(values) if metric.greater_is_better else np.array(values)  # `gap` negates.
 
 
 def _interval(changes: Floats, comparisons: int) -> Interval:

@@ -67,7 +67,7 @@ class Protocol:
 
     def __post_init__(self) -> None:
         n_seeds: Any = len(self.seeds) if isinstance(self.seeds, Sized) else self.seeds
-        if not isinstance(n_seeds, Integral) or n_seeds > MAX_SEEDS:
+        if not isinstance(n_seeds, Integral) or int(n_seeds) > MAX_SEEDS:
             raise InputError(
                 f"seeds must be a count or a list, and the limit is {MAX_SEEDS}; got {n_seeds!r}."
             )

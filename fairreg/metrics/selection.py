@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -141,6 +141,10 @@ class SelectionRule:
     def check(self, target: Target, y: Codes, attributes: Attributes | None) -> None:
         """Refuse validation rows on which no model can be scored, so that the rule has no say."""
         perfect = score_candidate(target, y, target.certain(y), y.clip(0), attributes, self)
+        if self.metric and np.isnan(perfect.gap):  # A ratio of error rates needs some errors.
+            guess = np.random.default_rng(0).permutation(y).clip(0)
+            guessed = score_candidate(target, y, target.certain(guess), guess, attributes, self)
+            perfect = replace(perfect, gap=guessed.gap)
         needed = {"auc": perfect.auc, "worst-group-auc": perfect.worst_group_auc}
         if np.isnan(perfect.auc):
             reason = "the validation rows hold one class only. Hold out more rows."

@@ -224,7 +224,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             value = 0 if name == "max_gap" and self.max_gap is None else getattr(self, name)
             if not (isinstance(value, Integral if least else Real) and float(value) >= least):
                 raise InputError(f"{name} must be a number from {least}, not {value!r}.")
-            if value > LIMITS.get(name, np.inf):
+            if float(value) > LIMITS.get(name, np.inf):
                 raise InputError(f"{name}={value} is too large: the limit is {LIMITS[name]}.")
 
     def _bench(

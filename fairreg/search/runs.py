@@ -85,7 +85,7 @@ class Folds:
     def expect(self, n_settings: int) -> None:
         """Choose the number of workers for all the rounds to come, which are each too small."""
         if self.n_jobs is None:
-            self.n_jobs = default_workers(n_settings * len(self))
+            self.n_jobs = default_workers(self.bench, n_settings * len(self))
 
     def screen(self, runs: Sequence[Run]) -> list[Run]:
         """Run the first fold, and return the candidates that did not fail."""

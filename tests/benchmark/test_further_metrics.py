@@ -97,6 +97,15 @@ def test_a_metric_chooses_the_setting(selection, blind, plugin):
     assert trials.iloc[0, -1] < trials.iloc[1, -1]
 
 
+def test_a_metric_that_a_perfect_model_leaves_undefined_can_choose():
+    def share_of_errors(y_true, y_pred, *, sensitive_features):
+        wrong = y_true != y_pred
+        return np.mean(sensitive_features.codes[wrong]) if wrong.any() else np.nan
+
+    trials = run([Blind()], selection=Metric(share_of_errors), budget=2, cv=None, seeds=1).trials
+    assert trials["chosen"].argmax() == trials["validation_share_of_errors"].argmin()
+
+
 def test_a_metric_chooses_the_epoch(tmp_path):
     def spread(y_true, y_score, *, sensitive_features):
         return np.std(y_score)

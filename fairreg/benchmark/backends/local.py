@@ -16,6 +16,7 @@ import torch
 
 from fairreg.benchmark.backends.jobs import Finished, Job, fill_cache
 from fairreg.benchmark.trials import Bench
+from fairreg.data.items import Items
 from fairreg.encoders.cache import Overflow
 
 # Starting a worker takes seconds, and each holds its own copy of the data.
@@ -32,8 +33,10 @@ class Local:
         return _in_processes(bench, jobs, self.n_jobs)
 
 
-def default_workers(n_trials: int) -> int:
+def default_workers(bench: Bench, n_trials: int) -> int:
     """One for each GPU, or else each core, as far as the trials make them worth starting."""
+    if isinstance(bench.rows.inputs.rows, Items):  # A user's dataset may hold an open file.
+        return 1
     worthwhile = max(1, min(n_trials // TRIALS_PER_WORKER, MAX_DEFAULT_WORKERS))
     return int(min(torch.cuda.device_count() or joblib.cpu_count(), worthwhile))
 
@@ -50,7 +53,7 @@ def _work(job: Job, bench: Bench, overflow: Path | None, gpus: Any) -> Finished:
 
 def _in_processes(bench: Bench, jobs: Sequence[Job], n_jobs: int | None) -> Iterable[Finished]:
     n_gpus = torch.cuda.device_count()
-    n_jobs = default_workers(len(jobs)) if n_jobs is None else n_jobs
+    n_jobs = default_workers(bench, len(jobs)) if n_jobs is None else n_jobs
     with contextlib.ExitStack() as stack:
         gpus = None
         if n_gpus and n_jobs != 1:
