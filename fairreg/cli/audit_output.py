@@ -27,7 +27,7 @@ def write_files(found: Any, folder: Path, subgroups: Subgroups | None = None) ->
     """Write the page and the tables, and return the findings."""
     top, sections, said = found.first_screen(), found.sections(), found.findings()
     if subgroups:
-        explored = subgroups.findings()[len(subgroups.cautions) :]
+        explored = subgroups.verdict()
         blocks = [tuple(explored), *subgroups.sections()[0].blocks]
         sections.insert(1, Section("Groups that nobody named", blocks))
         top, said = replace(top, findings=[*top.findings, " ".join(explored[:2])]), said + explored

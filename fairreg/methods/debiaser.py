@@ -237,8 +237,7 @@ class Debiaser(_Hyperparameters):
             X = as_inputs(X, keep_items=isinstance(self.encoder, ModuleEncoder))
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         check_target(self, rows.target)
-        fitted = fit_model(self, rows, validation, weighted=sample_weight is not None)
-        return self._adopt(fitted, rows.classes)
+        return self._adopt(fit_model(self, rows, validation), rows.classes)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class or finding in `classes_`, shaped (n, classes)."""

@@ -52,13 +52,13 @@ class Fitted:
     origin: str = ""  # Of the threshold.
 
 
-def fit_model(method: "Debiaser", rows: Rows, validation: Any, *, weighted: bool) -> Fitted:
+def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
     """Prepare the encoder, build the model, and let the method train it."""
     name = type(method).__name__
     selection = _selection_rule(method, validation)
     if not rows.weights.all():
         rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
-    plan = plan_threshold(method.threshold, method.pos_label, rows, validation, weighted=weighted)
+    plan = plan_threshold(method.threshold, method.pos_label, rows, validation)
     threshold, positive = plan.rules, plan.positive
     last_blocks = preparation.check_finetune(method.finetune)
     rows = replace(rows, text=rows.text if method.needs.text else None)
@@ -103,7 +103,9 @@ def fit_model(method: "Debiaser", rows: Rows, validation: Any, *, weighted: bool
         validator = None
         if held is not None:
             held_feed = preparation.feed_like(task, held.inputs, runtime, name)
-            validator = Validator(held, held_feed, positive, threshold, selection)
+            validator = Validator(
+                held, held_feed, positive, threshold, selection, validation is not None
+            )
         checkpoints = None
         if method.checkpoint is not None:
             trained_on, held_out = (part and data_identity(part, encoder) for part in (rows, held))

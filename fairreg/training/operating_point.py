@@ -31,12 +31,11 @@ class ThresholdPlan:
     origin: str
 
 
-def plan_threshold(
-    threshold: Any, pos_label: Any, rows: Rows, validation: Any, *, weighted: bool
-) -> ThresholdPlan:
+def plan_threshold(threshold: Any, pos_label: Any, rows: Rows, validation: Any) -> ThresholdPlan:
     """A model is too sure of its training rows, so a rule is only ever applied to others."""
     target, automatic = rows.target, isinstance(threshold, str) and threshold == AUTO
     # Weights say what errors cost. Fairlearn's reductions rely on `predict` minimising that cost.
+    weighted = np.ptp(rows.weights) > 0
     if threshold is None or (automatic and (weighted or target.shape[1] != 2)):
         return ThresholdPlan(None, None, validation, MOST_PROBABLE)
     if target.shape[1] != 2:

@@ -25,9 +25,12 @@ class Validator:
     positive: int | None
     threshold: ThresholdRules | None
     selection: SelectionRule | None
+    each_epoch: bool = True  # Rows that are held out only for the threshold are scored once.
 
     def score(self, model: nn.Module, batch_size: int, runtime: Runtime) -> dict[str, Any]:
         """One row of the history."""
+        if not self.each_epoch:
+            return {}
         rows = self.rows
         probabilities = rows.target.activate(infer(model, self.feed, batch_size, runtime))
         threshold = self.choose_threshold(probabilities)

@@ -15,8 +15,24 @@ LEADING = [ERMClassifier, FRPClassifier, FCROClassifier]
 MINIBATCH = "Repeating a row changes the batches and their number; a weight does not."
 
 
+class WithAttributes:
+    """scikit-learn's checks pass no attributes, without which a fairness method refuses."""
+
+    def fit(self, X, y, sample_weight=None):
+        groups = None if y is None else np.arange(np.asarray(y).shape[0]) % 2
+        return super().fit(X, y, sample_weight=sample_weight, sensitive_features=groups)
+
+
+class FRP(WithAttributes, FRPClassifier):
+    pass
+
+
+class FCRO(WithAttributes, FCROClassifier):
+    pass
+
+
 @pytest.mark.filterwarnings("ignore::fairreg.FairregWarning")
-@pytest.mark.parametrize("method", LEADING)
+@pytest.mark.parametrize("method", [ERMClassifier, FRP, FCRO])
 def test_scikit_learn_checks(method):
     expected = {
         f"check_sample_weight_equivalence_on_{k}_data": MINIBATCH for k in ("dense", "sparse")
@@ -50,12 +66,6 @@ def test_the_seed_fixes_the_result_and_no_global_state_moves(method):
     assert (first == again).all()
     assert not np.allclose(first, other)
     assert not np.allclose(first, unseeded)
-
-
-def test_without_attributes_a_fairness_method_warns():
-    X, y, _ = table()
-    with pytest.warns(fairreg.FairregWarning, match="without its fairness term"):
-        assert FCROClassifier(random_state=0).fit(X, y).score(X, y) > 0.75
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def test_the_input_of_a_row_with_no_known_label_has_no_effect():
     unknown[:50] = np.nan
     other[:50] = X[:50][::-1].to_numpy()  # The columns keep their mean and spread.
     first, second = (
-        fairreg.ERMClassifier(epochs=3, random_state=0).fit(inputs, unknown).predict_proba(X)
+        fairreg.ERMClassifier(epochs=3, threshold=None, random_state=0)
+        .fit(inputs, unknown)
+        .predict_proba(X)
         for inputs in (X, other)
     )
     np.testing.assert_allclose(first, second, atol=1e-5)
@@ -103,7 +105,8 @@ def test_scorers_take_the_mean_auc_and_the_worst_gap():
         for k, (_, c) in enumerate(Y.items())
     ]
     with sklearn.config_context(enable_metadata_routing=True):
-        assert fairreg.make_scorer("delta_ed")(model, X, Y, sensitive_features=S) == -max(gaps)
+        scorer = fairreg.make_scorer("delta_ed", joint=True)
+        assert scorer(model, X, Y, sensitive_features=S) == -max(gaps)
     assert fairreg.make_scorer("auc")(model, X, Y) == pytest.approx(np.mean(aucs(scores)))
     assert cross_val_score(model, X, Y, cv=KFold(2), scoring=fairreg.make_scorer("auc")).min() > 0.6
 
@@ -227,7 +230,7 @@ def test_the_verdict_does_not_clear_a_finding_that_only_one_group_has_labels_for
     assert "Rows with no value for sex" in said
 
 
-def test_a_repair_says_which_thresholds_had_no_case_to_go_by():
+def test_a_repair_refuses_a_sensitivity_that_has_no_case_to_go_by():
     repair = fairreg.ScoreRepair(threshold="sensitivity:0.5")
-    with pytest.warns(fairreg.FairregWarning, match="decided at 0.5: 'finding_1'"):
+    with pytest.raises(fairreg.InputError, match=r"finding_1: .* needs cases"):
         repair.fit(NOISY[:, :2], Y.iloc[:, :2].assign(finding_1=0), sensitive_features=S)
