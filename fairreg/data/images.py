@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, TiffImagePlugin
 
 from fairreg.data.containers import unwrap
-from fairreg.data.dicom import decode_dicom, has_display_range, is_dicom, read_dicom
+from fairreg.data.dicom import (
+    decode_dicom,
+    has_display_range,
+    is_dicom,
+    open_dicom,
+    read_dicom,
+    shared_ct_limits,
+)
+from fairreg.data.dicom_display import is_ct
 from fairreg.errors import FairregError, InputError
 
 MAX_PIXELS = 80_000_000
@@ -21,6 +29,8 @@ BIT_DEPTHS = (8, 10, 12, 14, 16, 32)
 
 # Only "display" says what black and white are: it is uint8, or floats in [0, 1].
 Scale = Literal["display", "integer", "float", "dicom"]
+# The Hounsfield units of black and white in every CT file. With None, each has its own window.
+CTLimits = Sequence[float] | None
 
 
 class UnreadableImageError(InputError):
@@ -55,22 +65,29 @@ def read_image(source: Any) -> NDArray[Any]:
         return np.asarray((pixels - black) / (white - black))
 
 
-def read_stored(source: Any) -> StoredImage:
+def read_stored(source: Any, ct_limits: CTLimits = None) -> StoredImage:
     """Decode an image and leave its values alone, for a scale that all images share."""
     with _naming(source):
-        stored = _decode(source)
+        stored = _decode(source, ct_limits)
         return replace(stored, values=_channels_last(stored.values))
 
 
-def is_display_ready(source: Any) -> bool:
+def is_display_ready(source: Any, ct_limits: CTLimits = None) -> bool:
     """Whether `read_stored` would give the scale ``"display"``. Only a file's header is read."""
     with _naming(source):
         if isinstance(source, str | os.PathLike) and is_dicom(Path(source)):
+            if ct_limits and is_ct(open_dicom(Path(source), stop_before_pixels=True)):
+                return True
             return has_display_range(Path(source))
         if not isinstance(source, str | os.PathLike | Image.Image):
             return getattr(source, "display_ready", False) or np.asarray(source).dtype == np.uint8
         with _opened(source) as image:
             return not (_is_deep_grey(image) or _is_deep_colour(image, source))
+
+
+def find_ct_limits(images: Any) -> CTLimits:
+    """One window for the CT files among the training images, if there are any."""
+    return shared_ct_limits(images, _check_size) if isinstance(images, list) else None
 
 
 def content_hash(source: Any) -> bytes:
@@ -104,9 +121,9 @@ def _naming(source: Any) -> Iterator[None]:
         raise UnreadableImageError(f"Cannot read the image {_name(source)}: {error}") from error
 
 
-def _decode(source: Any) -> StoredImage:
+def _decode(source: Any, ct_limits: CTLimits = None) -> StoredImage:
     if isinstance(source, str | os.PathLike) and is_dicom(Path(source)):
-        dicom = decode_dicom(Path(source), _check_size)
+        dicom = decode_dicom(Path(source), _check_size, ct_limits)
         if dicom.windowed:
             return StoredImage(dicom.values, "display")
         return StoredImage(dicom.values, "dicom", dicom.inverted)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairreg.data.images import (
+    CTLimits,
     Scale,
     StoredImage,
     black_and_white,
@@ -28,6 +29,7 @@ from fairreg.errors import FairregWarning
 Ranges = Mapping[str, list[float]]
 # Keys of an encoder's state. By scale: black and white, and where images' extremes usually lie.
 RANGES, SPANS = "pixel_ranges", "pixel_spans"
+CT_LIMITS = "ct_limits"
 HOT_PIXEL_SHARE = 1e-4
 SCALES: tuple[Scale, ...] = ("integer", "float", "dicom")
 UNMEASURED = np.full(2, np.nan)  # Such a file says its own range, and is not decoded for it.
@@ -39,12 +41,13 @@ TITLES = {
 }
 
 
-def learn(images: Iterable[Any]) -> dict[str, Any]:
+def learn(images: Iterable[Any], ct_limits: CTLimits = None) -> dict[str, Any]:
     """The entries of an encoder's state that say how deep images are scaled."""
-    found = _extremes_by_scale(images)
+    found = _extremes_by_scale(images, ct_limits)
     return {
         RANGES: {scale: _range_of(scale, found[scale]) for scale in SCALES if scale in found},
         SPANS: {scale: _usual_extremes(extremes) for scale, extremes in found.items()},
+        **({CT_LIMITS: ct_limits} if ct_limits else {}),
     }
 
 
@@ -70,7 +73,7 @@ def check(images: Iterable[Any], state: Mapping[str, Any], *, converts: bool = T
         ranges, spans = dict.fromkeys(("integer", "float"), state["array_range"]), {"display": None}
     else:
         return
-    for scale, extremes in _extremes_by_scale(images).items():
+    for scale, extremes in _extremes_by_scale(images, state.get(CT_LIMITS)).items():
         if scale in ranges or scale in spans:
             problem = _out_of_range(extremes, ranges.get(scale)) or _unusual(
                 extremes, spans.get(scale)
@@ -160,12 +163,14 @@ def _usual_extremes(extremes: NDArray[Any]) -> list[list[float]] | None:
     return np.quantile(measured, [0.01, 0.5, 0.99], axis=0).tolist() if len(measured) else None
 
 
-def _extremes_by_scale(images: Iterable[Any]) -> dict[Scale, NDArray[Any]]:
+def _extremes_by_scale(images: Iterable[Any], ct_limits: CTLimits) -> dict[Scale, NDArray[Any]]:
     """Each image's darkest and brightest value, shaped (images, 2) for each scale."""
-    found = defaultdict(list)
+    found, limits = defaultdict(list), tuple(ct_limits or ())
     for image in images:
         is_file = isinstance(image, str | os.PathLike)
-        scale, extremes = _measure_file(image, _signature(image)) if is_file else _measure(image)
+        scale, extremes = (
+            _measure_file(image, _signature(image), limits) if is_file else _measure(image)
+        )
         found[scale].append(extremes)
     return {scale: np.array(extremes) for scale, extremes in found.items()}
 
@@ -182,9 +187,9 @@ def _measure(image: Any) -> tuple[Scale, NDArray[Any]]:
 
 
 @functools.lru_cache(maxsize=2**19)
-def _measure_file(path: Any, signature: object) -> tuple[Scale, NDArray[Any]]:
+def _measure_file(path: Any, signature: object, ct_limits: CTLimits) -> tuple[Scale, NDArray[Any]]:
     """Every fit asks again, so the answer is kept, and on disk if it takes decoding."""
-    if is_display_ready(path):
+    if is_display_ready(path, ct_limits):
         return "display", UNMEASURED
     cache, key = FeatureCache(f"extremes {reading_digest()}"), content_hash(path)
     for _, value in cache.read([key]):
@@ -198,7 +203,8 @@ def _measure_file(path: Any, signature: object) -> tuple[Scale, NDArray[Any]]:
 def reading_digest() -> str:
     """A digest of the code that decodes and scales images, on which cached results depend."""
     here = Path(__file__)
-    decoding = [*here.parents[1].glob("data/dicom*.py"), here.parents[1] / "data/images.py"]
+    data = here.parents[1] / "data"
+    decoding = [*data.glob("dicom*.py"), data / "hounsfield.py", data / "images.py"]
     files = sorted([*decoding, here, here.with_name("pixels.py")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairreg.data.images import read_image, read_stored
+from fairreg.data.images import find_ct_limits, read_image, read_stored
 from fairreg.encoders import depth
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.pixels import AUGMENTATIONS, to_square
@@ -59,7 +59,7 @@ class ImageEncoder(Encoder):
             raise unknown_name("augmentation", augmentation, AUGMENTATIONS)
         return {
             **self.preprocessing(X),
-            **depth.learn(X),
+            **depth.learn(X, find_ct_limits(X)),
             "augmentation": augmentation,
             "stretch": stretch,
         }
@@ -81,7 +81,7 @@ class ImageEncoder(Encoder):
     def read_pixels(self, row: Any) -> tuple[NDArray[Any], float, float]:
         """An image's pixels, and the values that stand for black and white in them."""
         if depth.RANGES in self.state:
-            stored = read_stored(row)
+            stored = read_stored(row, self.state.get(depth.CT_LIMITS))
             black, white = depth.value_range(stored, self.state[depth.RANGES])
             return stored.values, black, white
         # A model that holds no ranges was trained with each deep file on a scale of its own.

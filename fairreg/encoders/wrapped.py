@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from fairreg.data.images import read_image, read_stored
+from fairreg.data.images import CTLimits, find_ct_limits, read_image, read_stored
 from fairreg.encoders import depth
 from fairreg.encoders.base import Encoder, checksum
 from fairreg.errors import InputError
@@ -58,16 +58,14 @@ class ModuleEncoder(Encoder):
 
     def prepare(self, X: Any) -> dict[str, Any]:
         self.shared.clear()  # The user may have trained the network since the last copy.
-        ranges = {} if _go_unscaled(X) else depth.learn(X)
+        scales = {} if _go_unscaled(X) else depth.learn(X, find_ct_limits(X))
         with torch.no_grad():
-            example = self.backbone()(
-                apply_transform(self.preprocess, X[:1], ranges.get(depth.RANGES))
-            )
-        return {"dim": example[0].numel(), **ranges}
+            example = self.backbone()(apply_transform(self.preprocess, X[:1], *_scaling(scales)))
+        return {"dim": example[0].numel(), **scales}
 
     def transform(self, rows: Any, augment: bool) -> Tensor:
-        ranges = getattr(self, "state", {}).get(depth.RANGES)
-        return apply_transform((augment and self.augment) or self.preprocess, rows, ranges)
+        scaling = _scaling(getattr(self, "state", {}))
+        return apply_transform((augment and self.augment) or self.preprocess, rows, *scaling)
 
     def check_inputs(self, rows: Any) -> None:
         if not _go_unscaled(rows):
@@ -119,7 +117,10 @@ class ModuleEncoder(Encoder):
 
 
 def apply_transform(
-    transform: Callable[[Any], Tensor] | None, rows: Any, ranges: depth.Ranges | None = None
+    transform: Callable[[Any], Tensor] | None,
+    rows: Any,
+    ranges: depth.Ranges | None = None,
+    ct_limits: CTLimits = None,
 ) -> Tensor:
     """Run a user's transform on each row, and stack the results.
 
@@ -130,8 +131,14 @@ def apply_transform(
         if transform is None:
             return torch.from_numpy(rows)
     if transform is None:
-        return torch.stack([_plain_tensor(row, ranges) for row in rows])
-    return torch.stack([torch.as_tensor(transform(_as_given(row, ranges))) for row in rows])
+        return torch.stack([_plain_tensor(row, ranges, ct_limits) for row in rows])
+    return torch.stack(
+        [torch.as_tensor(transform(_as_given(row, ranges, ct_limits))) for row in rows]
+    )
+
+
+def _scaling(state: dict[str, Any]) -> tuple[depth.Ranges | None, CTLimits]:
+    return state.get(depth.RANGES), state.get(depth.CT_LIMITS)
 
 
 def _go_unscaled(rows: Any) -> bool:
@@ -139,30 +146,30 @@ def _go_unscaled(rows: Any) -> bool:
     return isinstance(rows, pd.DataFrame) or isinstance(rows[0], Tensor)
 
 
-def _as_given(row: Any, ranges: depth.Ranges | None) -> Any:
+def _as_given(row: Any, ranges: depth.Ranges | None, ct_limits: CTLimits) -> Any:
     if isinstance(row, np.ndarray | Tensor):
         return row
-    pixels = _displayed(row, ranges)
+    pixels = _displayed(row, ranges, ct_limits)
     if pixels.dtype != np.uint8:
         pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
     return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy())
 
 
-def _plain_tensor(row: Any, ranges: depth.Ranges | None) -> Tensor:
+def _plain_tensor(row: Any, ranges: depth.Ranges | None, ct_limits: CTLimits) -> Tensor:
     if isinstance(row, Tensor):
         return row
     if isinstance(row, np.ndarray) and row.dtype != np.uint8:
         return torch.tensor(row, dtype=torch.float32)
-    pixels = _displayed(row, ranges)
+    pixels = _displayed(row, ranges, ct_limits)
     scale = 255 if pixels.dtype == np.uint8 else 1
     return torch.tensor(pixels, dtype=torch.float32).permute(2, 0, 1) / scale
 
 
-def _displayed(row: Any, ranges: depth.Ranges | None) -> NDArray[Any]:
+def _displayed(row: Any, ranges: depth.Ranges | None, ct_limits: CTLimits) -> NDArray[Any]:
     """The image as uint8, or as floats from black at 0 to white at 1."""
     if ranges is None:
         return read_image(row)
-    stored = read_stored(row)
+    stored = read_stored(row, ct_limits)
     if stored.scale == "display":
         return stored.values
     black, white = depth.value_range(stored, ranges)
