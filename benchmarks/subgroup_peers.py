@@ -23,7 +23,7 @@ PENALTIES = (1e-17, 2.0)  # Its default, and one that asks for short rules.
 
 
 def ours(data: dict[str, Any], scores: Any) -> Flags | None:
-    found = find_subgroups(data["y"], scores, candidates=data["table"])
+    found = find_subgroups(data["y"], scores, candidates=data["table"], threshold=0.5)
     rules = found.table.query("exceeds_noise")["rule"]
     return found.rows(rules.iloc[0]) if len(rules) else None
 

@@ -221,13 +221,14 @@ def test_thresholds_in_an_unclear_order_are_refused():
 
 
 def test_the_verdict_does_not_clear_a_finding_that_only_one_group_has_labels_for():
-    sex = pd.Series(np.arange(len(Y)) % 2, name="sex").mask(np.arange(len(Y)) < 30)
+    sex = pd.Series(np.arange(len(Y)) % 2, name="sex")
     labels = Y.iloc[:, :3].assign(finding_2=Y["finding_2"].mask(sex == 1))
-    said = " ".join(
-        fairreg.audit(labels, NOISY[:, :3], sensitive_features=sex, n_boot=99).findings()
+    known, some_unknown = (
+        " ".join(fairreg.audit(labels, NOISY[:, :3], sensitive_features=s, n_boot=99).findings())
+        for s in (sex, sex.mask(sex.index < 30))
     )
-    assert "of 2 findings" in said and "labels to compare: finding_2" in said
-    assert "Rows with no value for sex" in said
+    assert "of 2 findings" in known and "labels to compare: finding_2" in known
+    assert "no labels for it: finding_2 (sex “1”)." in some_unknown
 
 
 def test_a_repair_refuses_a_sensitivity_that_has_no_case_to_go_by():

@@ -103,6 +103,15 @@ def rarity(found: FindingsResults) -> list[str]:
             for name, own in found.judged.items()
             if not (own.n_tests or own.model.decides_alike)
         ],
+        "Not audited in a group that has no labels for it": [
+            f"{name} ({each.name} {names.quoted(label)})"
+            for name, own in found.judged.items()
+            for each, labelled in zip(
+                found.sample.attributes.each(), own.sample.attributes.values, strict=True
+            )
+            for label in each.labels
+            if label not in labelled
+        ],
     }
     return [f"{reason}: {_listed(listed)}." for reason, listed in said.items() if listed]
 
