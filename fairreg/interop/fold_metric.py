@@ -140,12 +140,13 @@ class FoldMetric:
                 stacklevel=2,
             )
             return self.sign * WORST_SCORE
+        each: list[Grouping | None] = [*groupings] if groupings else [None]
         values = [
             combine(
                 {k: self._call(p, grouping, weights, options) for k, p in enumerate(problems)},
                 gap=self.metric.gap,
             )
-            for grouping in groupings or [None]
+            for grouping in each
         ]
         return float(defined_mean(np.array(values)))
 

@@ -86,6 +86,7 @@ class _Scorer:
         self.measure.check_attributes(options.get(protocol.ATTRIBUTES))
         findings, classes = holds_findings(y_true), getattr(estimator, "classes_", None)
         classes = classes if isinstance(classes, np.ndarray) else None  # A forest lists several.
+        predicted: Any
         if self.measure.metric.takes == "scores":
             predicted = protocol.probabilities(estimator, X, for_model, findings=findings)
         else:

@@ -62,7 +62,7 @@ def named_groups(labels: Sequence[str], codes: Codes) -> pd.Categorical:
     `codes` index `labels`, and none is unknown. A group without rows is no category.
     """
     present = np.bincount(codes, minlength=len(labels)) > 0
-    names = pd.Index(labels, dtype=object)[present]
+    names: Any = pd.Index(list(labels), dtype=object)[present]
     return pd.Categorical.from_codes((np.cumsum(present) - 1)[codes], names, ordered=True)
 
 
