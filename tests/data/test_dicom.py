@@ -10,7 +10,7 @@ from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from fairreg import InputError, read_image
+from fairreg import ERMClassifier, InputError, load, read_image
 from fairreg.data.dicom import decode_dicom, has_display_range, is_dicom, shared_ct_limits
 from samples import python
 
@@ -425,3 +425,12 @@ def test_ct_images_share_the_window_that_most_of_them_state(tmp_path):
     assert shared_ct_limits([shifted], max) is None
     with pytest.raises(ValueError, match="not in Hounsfield units"):
         decode_dicom(shifted, max, [-160, 240])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_saved_model_sees_a_ct_slice_alike_whatever_its_window(tmp_path):
+    tags = [{"WindowCenter": 40, "WindowWidth": 400}, {"WindowCenter": -600, "WindowWidth": 1500}]
+    paths = [ct_file(tmp_path / str(k), **window) for k, window in enumerate([*tags, {}])]
+    model = ERMClassifier(encoder="cnn", epochs=1).fit(paths[:1] * 4, [0, 1] * 2)
+    model.save(tmp_path / "model")
+    assert load(tmp_path / "model").embed(paths) == near(model.embed(paths[:1] * 3))
