@@ -39,7 +39,7 @@ def errors(decided):
     return [(OLD.y > decided).sum(), (OLD.y < decided).sum()]
 
 
-@pytest.mark.filterwarnings("ignore:The share flagged")
+@pytest.mark.filterwarnings("ignore:.*with equal scores|.*share the score")
 @pytest.mark.parametrize("features", [None, np.random.default_rng(0).normal(size=(2500, 3))])
 @pytest.mark.parametrize("scale", ["probabilities", "thousands", "ratings"])
 def test_the_costs_run_from_the_default_audit_to_predict(scale, features):
@@ -141,7 +141,7 @@ def test_a_small_group_of_one_class_is_neither_silenced_nor_flooded(size, label,
     assert as_x[~ill].mean() < before[~ill].mean() + 0.05
 
 
-@pytest.mark.filterwarnings("ignore:The share flagged")
+@pytest.mark.filterwarnings("ignore:.*with equal scores|.*share the score")
 def test_the_highest_rating_stays_flagged_in_every_group():
     fix = fitted(scale="ratings", threshold=5, constraints="demographic_parity")
     groups = OLD[WHO].drop_duplicates()
