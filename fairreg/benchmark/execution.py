@@ -73,6 +73,13 @@ def configured(bench: Bench, method: Method, params: Mapping[str, Any], seed: in
     return estimator
 
 
+def without_threshold(estimator: Any) -> None:
+    """Spare a `configured` estimator the rows that it would hold out for an unused threshold."""
+    final = last_step(estimator.estimator if isinstance(estimator, OnFeatures) else estimator)
+    if isinstance(final, Debiaser):
+        final.set_params(threshold=None)
+
+
 def fit_on(estimator: Any, method: Method, rows: Rows, validation: Rows | None = None) -> Any:
     """Fit a `configured` estimator, with all that it takes of these rows."""
     held = validation and (validation.inputs, validation.labels, _attributes(validation, method))
@@ -108,10 +115,7 @@ def _fit(bench: Bench, trial: Trial, device: str | None) -> Any:
         if estimator.selection is not None:
             validation = bench.rows.take(trial.split.validation)
     if validation is None and not decides_itself(trial.method):
-        # The threshold is chosen on the validation rows later, so no more need be held out.
-        final = last_step(estimator.estimator if isinstance(estimator, OnFeatures) else estimator)
-        if isinstance(final, Debiaser):
-            final.set_params(threshold=None)
+        without_threshold(estimator)  # It is chosen on the validation rows later.
     return fit_on(estimator, trial.method, bench.rows.take(trial.split.train), validation)
 
 

@@ -19,7 +19,7 @@ from fairreg.benchmark import entries, setup
 from fairreg.benchmark.comparison import trial_notes
 from fairreg.benchmark.decisions import decides_itself
 from fairreg.benchmark.entries import Method
-from fairreg.benchmark.execution import configured, fit_on
+from fairreg.benchmark.execution import configured, fit_on, without_threshold
 from fairreg.benchmark.results import rare_notes
 from fairreg.benchmark.separation import merge_copies
 from fairreg.benchmark.trials import Bench
@@ -283,6 +283,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             protocol.offer(best, verbose=self.verbose)
             if run.threshold is not None:
                 # Scores on training rows are too sure of themselves to set a threshold.
+                without_threshold(best)
                 protocol.offer(best, threshold=np.asarray(run.threshold).tolist())
             fit_on(best, run.method, bench.rows)
         self.best_estimator_, self.threshold_origin_ = best, origin

@@ -212,7 +212,7 @@ def test_smoke_shortens_wrapped_methods_and_leaves_those_without_epochs(tmp_path
     methods = [
         "fairlearn-threshold",
         { name = "aif360-reweighing", params = { estimator = "erm", folds = 2 } },
-        {name = "aif360-reweighing", params = {estimator = "erm", estimator__epochs = 9, folds = 2}},
+        {name = "aif360-reweighing", params = {estimator = "erm", estimator__epochs=9, folds = 2}},
     ]
     """
     assert len(run_on_a_table(tmp_path, config, smoke=True).trials) == 3
