@@ -23,7 +23,7 @@ from fairreg.errors import FairregWarning, InputError
 from fairreg.interop.aif import import_aif360
 from fairreg.interop.cross_fitting import Learner, positive_scores
 from fairreg.methods import protocol
-from fairreg.methods.on_features import FeatureMatrix, has_features, positive_last
+from fairreg.methods.on_features import FeatureMatrix, check_trainable, has_features, positive_last
 from fairreg.methods.protocol import ATTRIBUTES
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.metrics.thresholds import AUTO, ThresholdRule
@@ -129,6 +129,7 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
             names = np.arange(2)
             if estimator is None:
                 estimator = self._ridge(X)
+            check_trainable(estimator)
         self.positive_ = names[1]
         return Learner(estimator, X, rows, names, self.folds, seed)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -105,6 +106,7 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
             X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight,
             text=text, patients=patients,
         )  # fmt: skip
+        check_trainable(self.estimator)
         rows = check_rows(X, y, patients=patients)
         protocol.check_target(self, rows.target)
         self.classes_, self.target_ = rows.classes, positive_last(rows.target, self.pos_label)
@@ -142,6 +144,16 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
         inner = get_tags(self.estimator).classifier_tags
         tags.classifier_tags.multi_class = getattr(inner, "multi_class", True)
         return tags
+
+
+def check_trainable(estimator: Any) -> None:
+    """Refuse a model that is trained already, to which a `FeatureMatrix` would be other inputs."""
+    if isinstance(estimator, FrozenEstimator) or not get_tags(estimator).requires_fit:
+        raise InputError(
+            f"This {type(estimator).__name__} is trained already, and here it would be given "
+            "encoded features instead of its own inputs. Audit its scores, or repair it with "
+            "RepairClassifier(FrozenEstimator(model))."
+        )
 
 
 def has_features(encoder: str | Encoder, inputs: Inputs) -> bool:

@@ -8,7 +8,7 @@ import torch
 from sklearn.base import clone
 from torch import nn
 
-from fairreg import InputError, from_module
+from fairreg import InputError, create, from_module
 
 X = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
 
@@ -97,3 +97,10 @@ def test_labelled_rows_set_the_threshold():
     findings = (X[:, :2] > 1.5).numpy()
     several = from_module(Ending(nn.Identity(), 2), findings=["a", "b"]).fit(X, findings)
     assert (several.predict(X) == findings).all()
+
+
+@pytest.mark.parametrize("name", ["repair", "fairlearn-threshold"])
+def test_a_trained_network_is_not_given_encoded_features(name):
+    wrapper = create(name, estimator=from_module(Ending(nn.Identity())))
+    with pytest.raises(InputError, match="trained already"):
+        wrapper.fit(X, X[:, 0] > 0, sensitive_features=X[:, 1] > 0)

@@ -17,7 +17,7 @@ y, sex = rng.integers(2, size=400), rng.choice(["F", "M"], 400)
 LOGITS = rng.normal(2 * y - 1)
 PERFECT = np.eye(3)[y] * 0.7 + 0.1  # Its first two columns are the two classes of y.
 X, labels, S = table(600)
-QUICK = {"settings": {"epochs": 1}, "seeds": 1, "n_jobs": 1}
+QUICK = {"settings": {"epochs": 1}, "seeds": 1, "n_jobs": 1, "cv": None}
 
 
 def test_labels_that_could_count_from_0_or_1_are_not_guessed():
