@@ -212,7 +212,7 @@ def _check_probe(record: dict[str, Any], model: nn.Module, task: Task, *, given:
         fix = (
             "Pass the same network and transform as then."
             if given
-            else "A plugin or a library has changed. Install the versions of then, or fit again."
+            else "A plugin or a library has changed. Install the earlier version, or fit again."
         )
         raise ModelFileError(
             f"{describe_encoder(task.source)} gives another output on a test input than it did "

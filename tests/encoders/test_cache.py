@@ -175,8 +175,9 @@ def test_a_study_encodes_once_though_the_cache_takes_nothing(tmp_path, monkeypat
     Counting.seen = 0
     with pytest.warns(FairregWarning, match="cannot be used"):
         study = compare(
-            X, y, sensitive_features=S, methods=["erm"], encoder=Counting(), seeds=4, n_jobs=n_jobs
-        )
+            X, y, sensitive_features=S, methods=["erm"], encoder=Counting(), seeds=4, cv=None,
+            n_jobs=n_jobs,
+        )  # fmt: skip
     # A trial that had to encode would have failed to write, and said so.
     assert Counting.seen == 200
     assert not any("cannot be used" in note for note in study.notes)

@@ -97,11 +97,8 @@ def test_a_deep_file_is_decoded_once_to_learn_its_range(tmp_path, monkeypatch):
 def test_a_network_from_elsewhere_gets_one_scale_too(tmp_path):
     paths, mean = written(tmp_path, "png"), torch.nn.AdaptiveAvgPool2d(1)
     expected = pytest.approx(np.mean(DEEP, axis=(1, 2)) / 4095)
-    with pytest.warns(FairregWarning, match="from 0 to 4095.*pixel_range"):
-        assert (
-            fairreg.from_module(mean, outputs="probabilities").predict_proba(paths)[:, 1]
-            == expected
-        )
+    with pytest.raises(fairreg.InputError, match=r"0 to 4095.*pixel_range"):
+        fairreg.from_module(mean, outputs="probabilities").predict_proba(paths)
     told = fairreg.from_module(mean, outputs="probabilities", pixel_range=(0, 4095))
     assert [told.predict_proba([path])[0, 1] for path in paths] == expected
 

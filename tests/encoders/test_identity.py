@@ -82,7 +82,7 @@ def keys(**change):
         def study():
             fairreg.compare(
                 pixels, labels, **shared, methods=["erm"], encoder=made, settings=params,
-                seeds=[step["seed"]], validation_size=size, out=folder,
+                seeds=[step["seed"]], validation_size=size, cv=None, out=folder,
             )  # fmt: skip
 
         def fit(**more):
@@ -132,7 +132,8 @@ for sign in (1, -1, -1):
     for module in ("helper", "constants"):
         sys.modules.pop(module, None)
     study = fairreg.compare(
-        X, y, sensitive_features=S, methods=[Mine(epochs=20)], seeds=1, out=sys.argv[1], n_jobs=1
+        X, y, sensitive_features=S, methods=[Mine(epochs=20)], seeds=1, cv=None,
+        out=sys.argv[1], n_jobs=1,
     )
     print(study.by_method("overall", "auc")["value"].item())
 """
@@ -249,7 +250,7 @@ def test_a_trial_runs_again_when_a_list_that_its_function_reads_has_changed(tmp_
         COLUMNS[0] = column
         study = fairreg.compare(
             rows, np.arange(400) % 2, sensitive_features=np.arange(400) % 3, methods=[steps],
-            seeds=1, out=tmp_path,
+            seeds=1, cv=None, out=tmp_path,
         )  # fmt: skip
         return study.by_method("overall", "auc")["value"].item()
 
@@ -293,6 +294,6 @@ def test_volumes_and_files_that_only_the_encoder_reads_still_run(tmp_path):
     for rows, made in ((paths, Arrays()), (volumes, ModuleEncoder(nn.Flatten()))):
         study = fairreg.compare(
             rows, y, sensitive_features=S["sex"], methods=["erm"], encoder=made, seeds=1,
-            settings={"epochs": 1}, out=tmp_path,
+            settings={"epochs": 1}, cv=None, out=tmp_path,
         )  # fmt: skip
         assert study.trials["error"].isna().all()

@@ -15,7 +15,7 @@ from fairreg.benchmark.store import read_outcome
 from fairreg.data import model_file
 from fairreg.errors import ModelFileError, WeightsError
 from fairreg.methods import storage
-from samples import DINO, RESNET, images, save_clip, table
+from samples import DINO, RESNET, image_files, images, save_clip, table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -89,6 +89,18 @@ def test_each_failure_names_the_file_and_the_cause(saved, damage, cause):
     damage(saved[2])
     with pytest.raises(ModelFileError, match=rf"m\.fairreg.*{cause}"):
         fairreg.load(saved[2])
+
+
+def test_a_file_holds_no_patient_path_or_lone_diagnosis(tmp_path):
+    paths = image_files(tmp_path, 30)[0]
+    groups, y = ["common"] * 24 + ["lone"] * 6, [0, 0, 1] * 8 + [1] * 6
+    patients = [f"MRN{min(row, 24)}" for row in range(30)]
+    clf = fairreg.ERMClassifier(encoder="cnn", epochs=1, threshold=None)
+    clf.fit(paths, y, sensitive_features=groups, patients=patients).save(tmp_path / "m")
+    header = model_file.read_metadata(tmp_path / "m")[0]["fairreg"]
+    assert not any(word in header for word in ("MRN", ".png", tmp_path.name))
+    task = fairreg.load(tmp_path / "m").task_
+    assert (task.cell_counts, task.group_counts) == ([[16, 14], [0, 0]], [24, 6])
 
 
 def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
