@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from review_simulation import noise
 from scipy import special  # Its functions, imported by name into a script, do not pickle.
-from sixty_forty import SEEDS, in_one_cell, judge, side_by_side, split
+from sixty_forty import SEEDS, in_one_cell, judge, scores_only, side_by_side, split
 
 import fairreg
 from fairreg import metrics
@@ -26,7 +26,7 @@ def shortcuts(seeds: range = SEEDS) -> pd.DataFrame:
     for seed in seeds:
         train, test = split(make_shortcut_findings(10_000, random_state=seed), seed)
         for name in ("erm", "fcro", "frp", "repair"):
-            model = fairreg.create(name, random_state=seed)
+            model = scores_only(fairreg.create(name, random_state=seed))
             model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
             for k, scores in enumerate(model.predict_proba(test.X).T):
                 y, attributes = test.y.iloc[:, k], test.sensitive_features
@@ -51,7 +51,7 @@ def together(folder: Path, seeds: range = range(5)) -> pd.DataFrame:
     for seed in seeds:
         train, test = hold_out(np.zeros(len(Y), int), patients, 0.3, seed)
         hidden = np.random.default_rng(seed).random(Y.shape) < 0.1
-        model = fairreg.ERMClassifier(random_state=seed)
+        model = fairreg.ERMClassifier(threshold=None, random_state=seed)
         for labels, known in (("all known", Y), ("a tenth unknown", Y.mask(hidden))):
             X, y, scores, seconds = data.X.iloc[train], known.iloc[train], [], 0.0
             for _, column in y.items():

@@ -89,13 +89,18 @@ def judge(test: Dataset, decided: Any) -> dict[str, float]:
     }
 
 
+def scores_only(model: Any) -> Any:
+    """The protocol sets the threshold, so a network need hold no rows out for one of its own."""
+    return model.set_params(threshold=None) if isinstance(model, fairreg.Debiaser) else model
+
+
 def measure(estimator: Any, data: Dataset, seed: int) -> dict[str, float]:
     warnings.simplefilter("ignore", fairreg.FairregWarning)
     (train, test), model, started = split(data, seed), clone(estimator), time.perf_counter()
     if isinstance(model, GridSearchCV):
         model.fit(train.X, train.y)
     else:
-        model.set_params(random_state=seed)
+        scores_only(model).set_params(random_state=seed)
         model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
     seconds = time.perf_counter() - started
     who: dict[str, Any] = {"sensitive_features": test.sensitive_features}

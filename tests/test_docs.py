@@ -53,7 +53,7 @@ def test_the_notebook_goes_from_an_audit_to_a_report():
     for cell in json.loads((ROOT / "docs/walkthrough.ipynb").read_text())["cells"]:
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
-    assert_fairer(names["repaired"], 0.09)
+    assert_fairer(names["repaired"], 0.078)
     assert_fairer(names["retrained"], 0.05)
     assert "sampling noise" in names["found"]._repr_html_()
     assert "Who gains and who pays" in Path("before-and-after.html").read_text()

@@ -21,7 +21,9 @@ def main() -> None:
 
     def ours() -> None:
         encoder = fairreg.MLPEncoder(dropout=0)
-        clf = fairreg.AdvClassifier(encoder=encoder, batch_size=BATCH, epochs=EPOCHS, device="cpu")
+        clf = fairreg.AdvClassifier(
+            encoder=encoder, threshold=None, batch_size=BATCH, epochs=EPOCHS, device="cpu"
+        )
         clf.fit(X, y, sensitive_features=attribute)
 
     def theirs() -> None:

@@ -14,7 +14,7 @@ from fairreg._utils.permissions import as_private_as
 from fairreg.cli import audit, compare, demo, manage, models, prediction, repair
 from fairreg.cli.command import Command
 from fairreg.cli.output import say
-from fairreg.errors import FairregError
+from fairreg.errors import FairregError, FairregWarning
 
 app = typer.Typer(
     help="Train and audit classifiers for fairness across intersecting groups.",
@@ -65,6 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # A label must not crash an ASCII terminal.
     with warnings.catch_warnings():
+        warnings.simplefilter("always", FairregWarning)  # They are part of a command's answer.
         warnings.showwarning = partial(_show_warning, set())
         try:
             app(arguments, prog_name="fairreg")
