@@ -56,6 +56,8 @@ nav:
       - dicom.md
       - volumes.md
       - paper-data.md
+      - outputs.md
+      - limits.md
   - Extending:
       - plugins.md
       - api.md

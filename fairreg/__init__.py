@@ -14,7 +14,7 @@ import lazy_loader
 
 from fairreg._utils import moved
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _stub = ast.parse(Path(__file__).with_suffix(".pyi").read_text("utf-8"))
 _imports = [node for node in _stub.body if isinstance(node, ast.ImportFrom)]

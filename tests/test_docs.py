@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -85,3 +86,22 @@ def test_the_plugin_page_shows_the_example_package_as_it_is():
     shown = {title.partition("my_plugin/")[2]: code for _, _, title, code in blocks if "/" in title}
     assert len(shown) == 5
     assert shown == {name: (ROOT / "docs/example_plugin" / name).read_text() for name in shown}
+
+
+@pytest.mark.long
+def test_the_readmes_commands_agree_on_who_is_flagged_in_real_images(data_dir, cli):
+    rows = pd.read_csv(data_dir / "ham10000/metadata.csv").sample(500, random_state=0)
+    rows["path"] = [data_dir / "ham10000" / path for path in rows["path"]]
+    rows[:250].to_csv("train.csv", index=False)
+    rows[250:].to_csv("test.csv", index=False)
+    commands = re.findall(r"^fairreg (.*)", (ROOT / "README.md").read_text(), re.M)
+    assert [cli(*command.split())[0] for command in commands] == [0] * 4
+
+    scored = pd.read_csv("scores.csv")
+    assert scored.prediction.tolist() == list(fairreg.load("model.fairreg").predict(scored.path))
+    audited = pd.read_csv("audit/groups.csv").query("attribute == 'sex'").set_index("group")
+    flagged = scored.groupby("sex").prediction.mean()[["female", "male"]]
+    assert audited.decision_rate[flagged.index].tolist() == pytest.approx(flagged.tolist())
+    before = pd.read_csv("repair/groups.csv").iloc[0]
+    assert before.missed_before == (scored.malignant > scored.prediction).sum() > 0
+    assert before.false_alarms_before == (scored.malignant < scored.prediction).sum() > 0
