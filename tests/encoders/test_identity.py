@@ -214,7 +214,7 @@ def test_load_refuses_another_kind_of_encoder_or_a_changed_plugin(tmp_path, plug
     darker = lambda self, rows, augment: fairreg.ImageEncoder.transform(self, rows, augment) - 1  # noqa: E731
     with (
         mock.patch.object(Counting, "transform", darker),
-        pytest.raises(ModelFileError, match="plugin.*changed"),
+        pytest.raises(ModelFileError, match=r"plugin.*changed"),
     ):
         fairreg.load(tmp_path / "m")
 
