@@ -24,11 +24,12 @@ Threshold = float | Floats | None  # One number, or one for each finding.
 def reaches(scores: Floats, threshold: float | Floats) -> Flags:
     """Which scores are flagged: those at or above the threshold.
 
-    A float32 0.7 lies just below the float64 0.7, and reaches it all the same.
+    A float32 0.7 lies just below the float64 0.7, and reaches it all the same. A threshold
+    too small for a float32 is not reached by 0.
     """
     with np.errstate(over="ignore"):
         rounded = np.asarray(threshold, np.float32)
-    return np.asarray((scores >= threshold) | (scores == rounded))
+    return np.asarray((scores >= threshold) | ((scores == rounded) & (rounded != 0)))
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,10 @@ class Target(ABC):
 
     @abstractmethod
     def decide(self, probabilities: Floats, positive: int | None, threshold: Threshold) -> Codes:
-        """Coded decisions. A threshold applies to each part's class at `positive`."""
+        """Coded decisions. A threshold applies to each part's class at `positive`.
+
+        A row below it gets the most probable of the other classes.
+        """
 
     @abstractmethod
     def certain(self, decisions: Codes) -> Floats:
@@ -228,7 +232,11 @@ class SingleLabel(Target):
     def decide(self, probabilities: Floats, positive: int | None, threshold: Threshold) -> Codes:
         if threshold is None or positive is None:
             return np.asarray(probabilities.argmax(axis=1), dtype=np.int64)
-        return np.where(reaches(probabilities[:, positive], threshold), positive, 1 - positive)
+        flagged = reaches(probabilities[:, positive], threshold)
+        if probabilities.shape[1] == 2:
+            return np.where(flagged, positive, 1 - positive)
+        others = np.delete(probabilities, positive, axis=1).argmax(axis=1)
+        return np.where(flagged, positive, others + (others >= positive))
 
     def certain(self, decisions: Codes) -> Floats:
         return np.eye(self.n_outputs)[decisions]

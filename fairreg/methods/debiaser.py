@@ -99,13 +99,14 @@ class Debiaser(_Hyperparameters):
         ``"gap:0.02"``, ``"top-five"``, or a metric's name, as in ``"dpd:0.02"``. By default the
         last epoch is kept.
     threshold : float, str, mapping or None
-        For two classes: a number, ``"prevalence"`` or ``"sensitivity:0.9"``. A rule is applied
-        to the validation rows; without any, a fifth of the patients is held out for it. For
+        For the positive class: a number, ``"prevalence"`` or ``"sensitivity:0.9"``. A rule is
+        applied to the validation rows; without any, a fifth of the patients is held out. For
         several findings, a rule is applied to each, and a mapping gives each its own. ``"auto"``
         is the prevalence rule wherever that needs and can have held-out patients. None takes the
         most probable class, which on a rare outcome flags hardly anyone.
     pos_label : optional
-        The class that `threshold` is for, unless the labels are 0 and 1 or booleans.
+        The class that `threshold` is for, unless the labels are 0 and 1 or booleans. Of more than
+        two classes, a row that is not flagged gets the most probable of the others.
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
     precision : {"auto", "float32", "bfloat16", "float16"}

@@ -166,6 +166,11 @@ class ThresholdRules:
             for rule, part in zip(self.rules, self.target.parts(y), strict=True)
             if (doubt := rule.doubt(int((part.y == positive).sum())))
         ]
+        if self.name == "prevalence" and not self.target.findings and positive not in y:
+            said.append(
+                "The rows that set the threshold hold no case, so only a score above all of theirs "
+                "is flagged. Hold out more with validation=."
+            )
         return said + self.without_cases(y)
 
     def without_cases(self, y: Codes) -> list[str]:

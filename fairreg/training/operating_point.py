@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from fairreg.data.groups import Codes
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Target
 from fairreg.errors import InputError
@@ -36,16 +36,20 @@ def plan_threshold(threshold: Any, pos_label: Any, rows: Rows, validation: Any) 
     target, automatic = rows.target, isinstance(threshold, str) and threshold == AUTO
     # Weights say what errors cost. Fairlearn's reductions rely on `predict` minimising that cost.
     weighted = np.ptp(rows.weights) > 0
-    if threshold is None or (automatic and (weighted or target.shape[1] != 2)):
+    none_positive = target.shape[1] != 2 and pos_label is None
+    if threshold is None or (automatic and (weighted or none_positive)):
         return ThresholdPlan(None, None, validation, MOST_PROBABLE)
-    if target.shape[1] != 2:
-        raise InputError(f"threshold applies to two classes, and y has {len(rows.classes)}.")
+    if none_positive:
+        raise InputError(
+            f"threshold applies to two classes, and y has {len(rows.classes)}. Name the one that "
+            "it is for with pos_label=, or --positive on the command line."
+        )
     rules = ThresholdRules.parse(threshold, target)
     positive = thresholded_class(target, pos_label) if automatic else target.positive(pos_label)
     if rules.name == "fixed" or validation is not None:
         return ThresholdPlan(rules, positive, validation, rules.origin("the validation rows"))
 
-    spare = _can_spare_patients(rows)
+    spare = _can_spare_patients(rows, positive)
     if automatic:
         prevalences = [np.mean(p.y == positive) if len(p.y) else 0 for p in target.parts(rows.y)]
         balanced = np.abs(np.subtract(prevalences, 0.5)).max() <= BALANCED_WITHIN
@@ -69,10 +73,14 @@ def thresholded_class(target: Target, pos_label: Any) -> int:
     return 1 if pos_label is None else target.positive(pos_label)
 
 
-def _can_spare_patients(rows: Rows) -> bool:
-    """Whether any part of the target has enough patients in each of its classes."""
+def _can_spare_patients(rows: Rows, positive: int) -> bool:
+    """Whether any part of the target has enough patients with the finding, and without it."""
+
+    def n_patients(among: Codes) -> int:
+        return len(np.unique(rows.patients[among]))
+
     return any(
-        pd.Series(rows.patients[part.rows]).groupby(part.y).nunique().min() >= FEWEST_OF_A_CLASS
+        min(n_patients(part.rows[part.y == positive]), n_patients(part.rows[part.y != positive]))
+        >= FEWEST_OF_A_CLASS
         for part in rows.target.parts(rows.y)
-        if len(np.unique(part.y)) > 1
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fairreg import InputError
-from fairreg.data.targets import MultiLabel, reaches
+from fairreg.data.targets import MultiLabel, SingleLabel, reaches
 from fairreg.metrics.thresholds import ThresholdRule, ThresholdRules
 
 PREVALENCE = ThresholdRule.parse("prevalence")
@@ -37,6 +37,13 @@ def test_a_float32_score_reaches_the_number_that_it_is_printed_as():
     scores = np.float32([0.6, 0.7, 0.8]).astype(float)
     assert reaches(scores, 0.7).tolist() == [False, True, True]
     assert not reaches(np.array([0.69999999]), 0.7).any()
+    assert not reaches(np.zeros(1), 1e-60).any()
+
+
+def test_rows_without_a_case_are_named_as_a_doubt():
+    rules = ThresholdRules.parse("prevalence", SingleLabel(np.array(["bad", "good"])))
+    assert "hold no case" in rules.doubts(np.ones(30, int), positive=0)[0]
+    assert rules.doubts(np.ones(30, int), positive=1) == []
 
 
 def test_a_finding_without_cases_is_not_cut_at_one_half():
