@@ -34,7 +34,9 @@ def earlier_run(folder: Path, report: str = REPORT) -> Run | None:
     if not (stamp := _STAMP.search(page)):
         return None
     digests = {folder / name: digest for name, digest in json.loads(stamp[2]).items()}
-    intact = [path for path, digest in digests.items() if path.is_file() and _of(path) == digest]
+    intact = [
+        path for path, digest in digests.items() if path.is_file() and file_digest(path) == digest
+    ]
     return Run(stamp[1].decode(), [folder / report, *intact])
 
 
@@ -65,11 +67,15 @@ def publishing(folder: Path, command: str, report: str = REPORT) -> Iterator[Pat
     with staging_folder(folder) as staging:
         yield staging
         digests = {
-            path.name: _of(path) for path in sorted(staging.iterdir()) if path.name != report
+            path.name: file_digest(path)
+            for path in sorted(staging.iterdir())
+            if path.name != report
         }
         with (staging / report).open("ab") as page:
             page.write(f"\n<!-- fairreg {command} {json.dumps(digests)} -->\n".encode())
         run = earlier_run(folder, report)
+        if run:  # The old report is removed below, and its permissions would go with it.
+            shutil.copymode(folder / report, staging / report)
         with contextlib.ExitStack() as renames:  # They happen on leaving, the report's last.
             for name in [report, *digests]:
                 shutil.move(staging / name, renames.enter_context(atomic_path(folder / name)))
@@ -79,6 +85,7 @@ def publishing(folder: Path, command: str, report: str = REPORT) -> Iterator[Pat
                     path.unlink()
 
 
-def _of(path: Path) -> str:
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

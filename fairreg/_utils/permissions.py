@@ -5,29 +5,43 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 
-_WITHHELD: ContextVar[int] = ContextVar("withheld", default=0)
+
+@dataclass
+class _Output:
+    destination: Path
+    withheld: int = 0
+
+
+_OUTPUT: ContextVar[_Output | None] = ContextVar("output", default=None)
 
 
 def withheld_permissions() -> int:
     """The permission bits that even a file that is replaced must lose."""
-    return _WITHHELD.get()
+    return output.withheld if (output := _OUTPUT.get()) else 0
 
 
 @contextlib.contextmanager
 def as_private_as(sources: Iterable[Path], destination: Path) -> Iterator[None]:
     """Narrow the umask to what `sources` allow, so that workers and libraries follow too."""
-    withheld = 0
-    for source in sources:
-        withheld |= _closed_to(source.resolve(), destination.resolve())
-    usual, token = os.umask(0o077), _WITHHELD.set(withheld)
-    os.umask(usual | withheld)
+    usual, token = os.umask(0o077), _OUTPUT.set(_Output(destination.resolve()))
+    os.umask(usual)
     try:
+        for source in sources:
+            add_source(source)
         yield
     finally:
         os.umask(usual)
-        _WITHHELD.reset(token)
+        _OUTPUT.reset(token)
+
+
+def add_source(source: Path) -> None:
+    """Within `as_private_as`, count one more file that is read, such as one that a config names."""
+    if output := _OUTPUT.get():
+        output.withheld |= _closed_to(source.expanduser().resolve(), output.destination)
+        os.umask(os.umask(0o077) | output.withheld)
 
 
 def _closed_to(source: Path, destination: Path) -> int:

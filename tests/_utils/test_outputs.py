@@ -85,6 +85,14 @@ def test_new_and_replaced_outputs_are_as_private_as_their_source(tmp_path, file,
 
 
 @posix
+def test_a_report_that_was_made_private_stays_so(tmp_path):
+    publish(tmp_path, "audit", "old")
+    (tmp_path / "report.html").chmod(0o600)
+    publish(tmp_path, "audit", "new")
+    assert stat.S_IMODE((tmp_path / "report.html").stat().st_mode) == 0o600
+
+
+@posix
 def test_a_private_file_is_for_its_owner_alone(tmp_path):
     with atomic_path(tmp_path / "trial", private=True) as temporary:
         temporary.write_text("scores")
