@@ -114,7 +114,7 @@ def audit(
     )
     outputs = job.at_threshold(outputs, first)
     if against:
-        new = job.at_threshold(job.read_other(outputs, against), second)
+        new = job.at_threshold(job.read_other(outputs, against), second, outputs)
         return write_audit(job.of_two(outputs, new, metrics), out)
     subgroups = job.subgroups(outputs, options.names(candidates)) if explore else None
     return write_audit(job.of_one(outputs, metrics), out, subgroups)

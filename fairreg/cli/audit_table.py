@@ -1,5 +1,6 @@
 """Reads a table for each kind of ``fairreg audit``."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,7 @@ import pandas as pd
 from fairreg import auditing
 from fairreg.auditing import Subgroups, ValueAudit
 from fairreg.cli import options
-from fairreg.cli.decisions import OwnDecisions, flagging_as_many, own_decisions
-from fairreg.cli.prediction import ADDED_COLUMN
+from fairreg.cli.decisions import OwnDecisions, columns_in_words, flagging_as_many, own_decisions
 from fairreg.datasets.attributes import read_attributes
 from fairreg.datasets.dataset import Dataset
 from fairreg.datasets.finding_outputs import read_scores_by_finding
@@ -29,6 +29,7 @@ from fairreg.datasets.tables import Table
 from fairreg.errors import InputError, preview
 
 _ISO_DATE = r"\d{4}-\d\d-\d\d"  # Day and month are ambiguous in any other form.
+_PREDICTED = re.compile(r"(new_)*(score|prediction)(_.*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,15 @@ class TableAudit:
             scores = _as_scores(*read_scores(self.table, columns, dataset.y, dataset.pos_label))
         return replace(other, scores=scores)
 
-    def at_threshold(self, read: Outputs, threshold: Any) -> Outputs:
-        """Decide at the user's threshold, or else as the model did, if the table says how."""
+    def at_threshold(self, read: Outputs, threshold: Any, first: Outputs | None = None) -> Outputs:
+        """Decide at the user's threshold, or else as the model did, if the table says how.
+
+        `first` is the model that this one is set against.
+        """
         if read.decisions is not None:
             return read
-        if threshold or not (own := own_decisions(self.table, read.columns, read.dataset)):
+        taken = first.own.columns if first and first.own else []
+        if threshold or not (own := own_decisions(self.table, read.columns, read.dataset, taken)):
             return replace(read, threshold=threshold)
         if own.threshold is not None:
             return replace(read, threshold=own.threshold, own=own)
@@ -147,9 +152,10 @@ class TableAudit:
                 "--positive."
             )
         ids = getattr(dataset.patients, "name", None)
-        used = {table.header(c) for c in (*read.targets, *read.columns, ids) if c}
+        decided = read.own.columns if read.own else []
+        used = {table.header(c) for c in (*read.targets, *read.columns, *decided, ids) if c}
         # A rule on what `fairreg predict` added would only find the decisions again.
-        others = [c for c in table.cells.columns if c not in used and not ADDED_COLUMN.fullmatch(c)]
+        others = [c for c in table.cells.columns if c not in used and not _PREDICTED.fullmatch(c)]
         columns = {name: self._candidate(name) for name in named or others}
         if not named:
             columns = {name: column for name, column in columns.items() if not _is_id(column)}
@@ -186,8 +192,7 @@ class TableAudit:
         return options.columns_named(given, self.table.cells.columns)
 
     def _in_columns(self, columns: list[str]) -> str:
-        headers = preview(map(repr, map(self.table.header, columns)), 3)
-        return f"in the column{'s' * (len(columns) > 1)} {headers}"
+        return f"in {columns_in_words(list(map(self.table.header, columns)))}"
 
     def _name(self, columns: list[str]) -> str:
         headers = preview(map(self.table.header, columns), 3)

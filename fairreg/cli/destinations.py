@@ -1,10 +1,14 @@
 """Checks ``--out`` before the work whose results go there."""
 
+import contextlib
+import hashlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from fairreg._utils.files import check_writable
-from fairreg._utils.outputs import REPORT, check_not_taken, earlier_run
+from fairreg._utils.files import atomic_path, check_writable
+from fairreg._utils.outputs import REPORT, check_not_taken, earlier_run, file_digest
+from fairreg.encoders.cache import cache_folder
 from fairreg.errors import InputError
 
 DEFAULT_FOLDER = Path("out")
@@ -25,6 +29,23 @@ def taken(default: Path) -> InputError:
         f"{default} exists, and is not this command's earlier output. Name another file with "
         f"--out, or pass --out {default} to overwrite it."
     )
+
+
+def remember(table: Path) -> None:
+    """Keep a table's digest in the cache, since the table itself cannot say who wrote it."""
+    with contextlib.suppress(OSError):  # The next run then asks before it replaces the table.
+        if table.is_file():
+            with atomic_path(_record_of(table), private=True) as record:
+                record.write_text(file_digest(table))
+
+
+def is_remembered(table: Path) -> bool:
+    """Whether a table is still as it was when `remember` saw it."""
+    return _record_of(table).is_file() and _record_of(table).read_text() == file_digest(table)
+
+
+def _record_of(table: Path) -> Path:
+    return cache_folder() / "outputs" / hashlib.sha256(os.fsencode(table.resolve())).hexdigest()
 
 
 def claim_folder(

@@ -1,6 +1,5 @@
 """``fairreg predict``."""
 
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fairreg.cli import options
-from fairreg.cli.destinations import check_file, taken
+from fairreg.cli.destinations import check_file, is_remembered, remember, taken
 from fairreg.cli.output import beside_output, print_notes, say
 from fairreg.errors import InputError
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from fairreg.datasets.tables import Table
 
 DEFAULT_FILE = Path("scores.csv")
-ADDED_COLUMN = re.compile(r"(new_)*(score|prediction)(_.*)?", re.IGNORECASE)
 
 
 def predict(
@@ -46,6 +44,8 @@ def predict(
     """Write the table's rows again, in order, with the model's scores and predictions."""
     destination = out or DEFAULT_FILE
     check_file(destination, table, model)
+    if out is None and destination.exists() and not is_remembered(destination):
+        raise taken(destination)
     from fairreg.cli.table_output import check_format, write_table
     from fairreg.data.model_file import table_options
     from fairreg.datasets.attributes import read_attributes_like
@@ -71,8 +71,6 @@ def predict(
     else:
         cells = Table.open(table, unknown, sheet, header_row, rules)
     written = cells.cells.reset_index(drop=True)
-    if out is None and destination.exists() and not _holds_predictions_for(written, destination):
-        raise taken(destination)
     check_format(destination, len(written))
     more: dict[str, Any] = {}
     if hasattr(fitted, "task_"):
@@ -88,6 +86,8 @@ def predict(
         raise InputError(f"{model} needs attributes, and was saved from Python. Apply it there.")
     added = predictions(fitted, fitted.predict_proba(X, **more))
     write_table(beside(written, added, X.index), destination)
+    if destination == DEFAULT_FILE:
+        remember(destination)
     say(
         f"The model decides {operating_point(fitted)}.",
         f"Wrote {len(written)} rows to {destination}",
@@ -108,19 +108,6 @@ def operating_point(fitted: Any) -> str:
         else "each finding's threshold"
     )
     return f"at {at}, which was {origin}" if origin else f"at {at}"
-
-
-def _holds_predictions_for(rows: "pd.DataFrame", path: Path) -> bool:
-    """Whether a file is these rows and a model's outputs, so that replacing it loses no data."""
-    from fairreg.datasets.tables import Table
-
-    try:
-        earlier = Table.open(path, (), None, None, ()).cells.reset_index(drop=True)
-    except InputError:
-        return False
-    copied, added = earlier.iloc[:, : rows.shape[1]], earlier.columns[rows.shape[1] :]
-    same_rows = copied.astype(str).equals(rows.astype(str))
-    return same_rows and len(added) > 1 and all(map(ADDED_COLUMN.fullmatch, added))
 
 
 def beside(written: "pd.DataFrame", added: dict[str, Any], rows: Any) -> "pd.DataFrame":

@@ -13,7 +13,7 @@ MOST_ROWS_OF_A_SHEET = 1_048_575
 _PARQUET, _WORKBOOK = (".parquet", ".pq"), ".xlsx"
 _NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".feather", ".dta", ".sav", ".rds")
 # A leading zero or a sixteenth digit would be lost, as in an id.
-_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?"
+_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[-+]\d\d)?"
 
 
 def check_format(path: Path, n_rows: int) -> None:
@@ -51,7 +51,9 @@ def _with_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
     filled = text.mask(text == "")
     if not filled.dropna().str.fullmatch(_PLAIN_NUMBER).all():
         return text
-    return filled.astype("float64").convert_dtypes()
+    numbers = filled.astype("float64")
+    # Codes such as ICD-9's 250.0 and 250.00 differ only as text.
+    return text if numbers.nunique() < filled.nunique() else numbers.convert_dtypes()
 
 
 def _write_workbook(table: pd.DataFrame, path: Path) -> None:

@@ -85,17 +85,75 @@ def test_fit_predict_audit_and_repair_agree_on_who_is_flagged(cli):
         ({"score": "p", "new_score": "x", "prediction": "by_sex"}, "y"),  # The later model's.
         ({"p": "p", "prediction": "by_sex"}, "y"),
         ({"p": "p", "prediction": "p"}, "y"),
+        ({"score": "p", "decision": "by_sex"}, "y"),  # It may be a doctor's.
+        ({"score_new": "p", "prediction": "by_sex"}, "y"),
+        ({"p_new": "p", "pred_old": "by_sex", "pred_new": "at_half"}, "at_half"),
+        ({"p": "p", "y_pred": "nobody"}, "nobody"),
     ],
 )
 def test_an_audit_takes_only_the_decisions_that_belong_to_its_scores(cli, columns, flagged):
     table = scored(600).assign(
-        at_half=lambda t: 1 * (t.p >= 0.5), by_sex=lambda t: 1 * (t.x > 1 + (t.sex == "M"))
+        nobody=0,
+        at_half=lambda t: 1 * (t.p >= 0.5),
+        by_sex=lambda t: 1 * (t.x > 1 + (t.sex == "M")),
     )
     written = table[["y", "sex"]].assign(**{name: table[own] for name, own in columns.items()})
     written.to_csv("t.csv", index=False)
     assert cli("audit", "t.csv", *LABELS, "--score", next(iter(columns)), *QUICK)[0] == 0
-    groups = pd.read_csv("out/groups.csv").query("attribute == 'sex'")
-    assert (groups.n * groups.decision_rate).sum() == pytest.approx(table[flagged].sum())
+    assert n_flagged() == table[flagged].sum()
+
+
+def n_flagged(folder="out"):
+    groups = pd.read_csv(f"{folder}/groups.csv").query("attribute == 'sex'")
+    return round((groups.n * groups.decision_rate).sum())
+
+
+def test_the_labels_are_not_taken_for_the_models_decisions(cli):
+    table = scored(600).rename(columns={"y": "prediction", "p": "score"})
+    table[["sex", "score", "prediction"]].to_csv("t.csv", index=False)
+    cli("audit", "t.csv", "--target", "prediction", *LABELS[2:], "--score", "score", *QUICK)
+    assert pd.read_csv("out/groups.csv").tpr.max() < 0.9
+
+
+def test_a_second_model_does_not_get_the_first_ones_decisions(cli):
+    table = scored(600).assign(y_pred=0, q=lambda t: expit(t.x))
+    table.to_csv("t.csv", index=False)
+    cli("audit", "t.csv", *LABELS, "--score", "p", "--against", "q", *QUICK)
+    told = pd.read_csv("out/groups.csv").iloc[0]
+    found = table.nlargest(table.y.sum(), "q").y.mean()
+    assert (told.sensitivity_before, told.sensitivity_after) == (0, pytest.approx(found))
+
+
+def test_each_finding_keeps_its_decisions_alone_and_beside_one_that_nobody_is_flagged_for(cli):
+    table = scored(800).assign(
+        rare=cohort(800, 1).y, score_y=lambda t: t.p, score_rare=lambda t: t.p / 9
+    )
+    table = table.assign(prediction_y=1 * (table.p > 0.1), prediction_rare=0)
+    table.to_csv("t.csv", index=False)
+    cli("audit", "t.csv", *LABELS, "--score", "score_y", *QUICK)
+    assert n_flagged() == table.prediction_y.sum()
+    cli("repair", "t.csv", *LABELS, "--target", "rare", "--score", "score_*", *QUICK, "--out", "r")
+    told = pd.read_csv("r/groups.csv").query("group == 'all'").sensitivity_before
+    assert told.tolist() == pytest.approx([sensitivity(table, "prediction_y"), 0])
+
+
+def test_a_rare_positive_class_among_several_is_flagged_by_every_command(cli):
+    table = cohort(1500)
+    table["y"] = np.where(table.y, "mel", np.where(table.x > 0.5, "nv", "bkl"))
+    table.to_csv("t.csv", index=False)
+    labels = [*LABELS, "--positive", "mel"]
+    cli("fit", "t.csv", *labels, *FIT, "--set", "lr=0.1")
+    cli("predict", "model.fairreg", "t.csv")
+    held = pd.read_csv("scores.csv")
+    flagged = held.prediction == "mel"
+    assert flagged.mean() == pytest.approx((held.y == "mel").mean(), abs=0.03)
+    others = np.where(held.score_nv > held.score_bkl, "nv", "bkl")
+    assert (held.prediction == others)[~flagged].all()
+    cli("audit", "scores.csv", *labels, "--score", "score", *QUICK)
+    assert n_flagged() == flagged.sum()
+    cli("repair", "scores.csv", *labels, "--score", "score", *QUICK, "--out", "r")
+    told = pd.read_csv("r/groups.csv").iloc[0]
+    assert told.sensitivity_before == pytest.approx(flagged[held.y == "mel"].mean())
 
 
 @pytest.mark.parametrize(
@@ -123,9 +181,17 @@ def test_a_command_replaces_its_own_output_and_not_another_commands(cli, repair)
     for command in (audit, ["predict", repair, "new.csv"], ["fit", "old.csv", *LABELS, *FIT]):
         assert [cli(*command)[0] for _ in range(2)] == [0, 0]
     before = snapshot()
-    assert "not this command's earlier output" in cli("predict", repair, "old.csv")[2]
     assert "results of `fairreg repair`" in cli(*audit, "--out", "r")[2]
     assert "results of `fairreg audit`" in cli("repair", *audit[1:])[2]
+    assert snapshot() == before
+
+
+def test_predict_tells_its_own_scores_from_the_users_scores_of_the_same_rows(cli, repair):
+    assert [cli("predict", repair, rows)[0] for rows in ("old.csv", "new.csv")] == [0, 0]
+    mine = pd.read_csv("scores.csv", dtype=str).assign(prediction=1)
+    mine.to_csv("scores.csv", index=False)
+    before = snapshot()
+    assert "not this command's earlier output" in cli("predict", repair, "new.csv")[2]
     assert snapshot() == before
 
 
@@ -140,16 +206,18 @@ def test_a_new_model_is_not_left_beside_the_old_ones_audit(cli):
 @pytest.mark.parametrize(
     ("name", "read"),
     [
-        ("x.xlsx", lambda path: pd.read_excel(path, dtype={"code": str})),
+        ("x.xlsx", lambda path: pd.read_excel(path, dtype={"code": str, "icd": str})),
         ("x.parquet", pd.read_parquet),
     ],
 )
 def test_predict_writes_the_format_that_is_named(cli, repair, name, read):
-    rows = scored(50, 1).assign(code="007", remark="=1+1")
+    rows = scored(50, 1).assign(code="007", remark="=1+1", icd=["250.0", "250.00"] * 25)
+    rows.loc[0, "x"] = 1e-7
     rows.to_csv("new.csv", index=False)
     assert cli("predict", repair, "new.csv", "--out", name)[0] == 0
     written, fitted = read(name), fairreg.load(repair)
     assert written[["code", "remark"]].drop_duplicates().to_numpy().tolist() == [["007", "=1+1"]]
+    assert written.icd.tolist() == rows.icd.tolist()
     assert written.x.tolist() == pytest.approx(rows.x.tolist())
     assert written.prediction.tolist() == list(fitted.predict(rows.p, sensitive_features=rows.sex))
     if name.endswith("xlsx"):
