@@ -12,7 +12,8 @@ Words = tuple[str, ...]
 _OUTPUT_WORDS = {
     "score", "scores", "p", "pr", "prob", "probs", "proba", "probability", "pred", "predicted",
     "prediction", "logit", "logits", "output", "out", "conf", "confidence", "decision",
-    "flag", "class", "label", "y", "hat", "of", "for", "new", "model",
+    "flag", "class", "label", "y", "hat", "of", "for", "new", "model", "risk", "likelihood",
+    "probabilities", "softmax", "sigmoid", "percent", "pct", "is",
 }  # fmt: skip
 NEGATIONS = frozenset({"no", "non", "not", "never", "without"})
 _OPPOSITES = NEGATIONS | {"neg", "negative", "absent"}

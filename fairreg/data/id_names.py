@@ -9,22 +9,31 @@ _DISGUISED = r"(anon\w*|de ?id\w*|hash(ed)?|masked|pseudo\w*)"
 PATIENT_ID = re.compile(
     rf"(\w+ |{_DISGUISED}|u)?"
     rf"({_PERSON} ?{_ID}|(pat|pt|bene) ?(id|no|num|number)|member ?id|id ?{_PERSON}|"
-    rf"mrn( ?{_ID})?|(medical ?record|nhs) ?(no|number)|empi)"
+    rf"mrn( ?{_ID})?|(medical ?record|nhs) ?(no|number)|empi|unique ?pid)"
     rf"( ({_DISGUISED}|[xy0-9]))?"  # Joins add _x, _y and .1.
 )
-# These may also be a status, as "patient" against "control" is, or a diagnosis.
-PATIENT_OR_OTHER = re.compile(rf"{_PERSON}|pseudonym|pid|eid|rid")
+# These may also be a status, as "patient" against "control" is.
+PATIENT_OR_STATUS = re.compile(r"patient|subject|subj|participant|pseudonym")
+# And these a count or a diagnosis: PID is also pelvic inflammatory disease.
+PATIENT_OR_OTHER = re.compile(r"person|individual|pid|eid|rid")
 PATIENT_NAME = re.compile(rf"{_PERSON} ?name")
 PART_OF_A_PATIENT = re.compile(
-    r"(lesion|record|case|study|encounter|visit|admission|hadm|(icu ?)?stay|exam|eye|nodule|slide)"
-    r" ?(instance ?)?u?id|accession( ?(no|number))?|(hospital|case|record) ?(no|number)|u?id"
+    r"(lesion|record|case|encounter|visit|admission|hadm|(icu ?|patient\w*)?stay|exam|eye|nodule|"
+    r"slide) ?u?id|study ?instance ?uid|accession( ?(no|number))?|(case|record|chart) ?(no|number)|"
+    r"u?id"
 )
-ID_NAME = re.compile(r"(.* )?(u?u?id|identifier|mrn|accession)( (no|number))?")
+PART_OR_SITE = re.compile(r"study ?u?id|hospital ?(no|number)")
+_ID_NAME = re.compile(r"(.* )?(u?u?id|identifier|mrn|accession)( (no|number))?")
+_FAMILY_NAME = re.compile(r"(sur|(last|family|full) ?)?name")
 _PERSONAL_NAME = re.compile(
     rf"({_PERSON} ?)?((sur|fore|(first|last|family|given|middle|maiden|full) ?)?name|initials|"
-    r"dob|birth ?(date|day)|date ?of ?birth|ssn|e ?mail|(tele)?phone( ?(no|number))?|"
-    r"(home |street )?address)"
+    r"dob|birth ?(date|day)|date ?of ?birth|ssn|(tele)?phone ?(no|number)|(home|street) address)"
 )
+# With many values, these identify something. With few, "telephone" is yes or no.
+_ANY_ID = (
+    PATIENT_OR_STATUS, PATIENT_OR_OTHER, PART_OF_A_PATIENT, PART_OR_SITE, _ID_NAME,
+    re.compile(rf"({_PERSON} ?)?(tele)?phone"),
+)  # fmt: skip
 # Such as P0012, or a hash.
 _CODE = re.compile(r"[A-Za-z][A-Za-z_-]*[0-9][\w-]*|(?=.*[a-f].*[a-f])[0-9a-f-]{12,}")
 
@@ -40,8 +49,15 @@ def is_personal(name: object) -> bool:
     return any(pattern.fullmatch(name_words(name)) for pattern in (PATIENT_ID, _PERSONAL_NAME))
 
 
+def may_be_id(name: object) -> bool:
+    """Whether a column's name would suit ids, if it has many values."""
+    words = name_words(name)
+    return any(pattern.fullmatch(words) for pattern in _ANY_ID)
+
+
 def may_name_patients(name: object, first_cell: object) -> bool:
     """Whether `patient_column` needs to see a column."""
-    patterns = PATIENT_ID, PATIENT_OR_OTHER, PATIENT_NAME, PART_OF_A_PATIENT, ID_NAME
     is_code = isinstance(first_cell, str) and bool(_CODE.fullmatch(first_cell))
-    return is_code or any(pattern.fullmatch(name_words(name)) for pattern in patterns)
+    words = name_words(name)
+    is_own = any(pattern.fullmatch(words) for pattern in (PATIENT_ID, PATIENT_NAME, _FAMILY_NAME))
+    return is_code or is_own or may_be_id(name)

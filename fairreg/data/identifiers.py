@@ -1,7 +1,7 @@
 """Finds a table's ids. Patient ids keep a patient's rows together, and no id is a feature."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ import pandas as pd
 
 from fairreg.data.groups import Codes
 from fairreg.data.id_names import (
-    ID_NAME,
     PART_OF_A_PATIENT,
+    PART_OR_SITE,
     PATIENT_ID,
     PATIENT_NAME,
     PATIENT_OR_OTHER,
+    PATIENT_OR_STATUS,
     is_personal,
+    may_be_id,
     may_name_patients,
     name_words,
 )
@@ -31,9 +33,21 @@ MANY_VALUES, COMMON_SHARE = 100, 0.03
 MOST_ROWS_OF_A_PATIENT = 30  # On average. An id with more is a scanner's or a doctor's.
 # Rows are one person's if an attribute changes between them this rarely, against chance.
 FEWEST_CHANGES_BY_CHANCE, SHARE_OF_CHANCE = 10, 0.1
+_TOO_FEW = "The values of the column {!r} count for nothing: fewer than five patients have them."
 
 
-def patient_column(table: pd.DataFrame, attributes: Iterable[Any] = ()) -> Hashable | None:
+def recognise_patients(table: pd.DataFrame, attributes: Iterable[Any]) -> "pd.Series[Any] | None":
+    """The patient ids among a table's columns or in its index, if there are any."""
+    levels = [name for name in table.index.names if isinstance(name, str) and name not in table]
+    table = table.reset_index(levels) if levels else table
+    if (name := patient_column(table, attributes)) is None:
+        return None
+    if table[name].hasnans:
+        raise _unclear([name], f"holds patient ids, but {table[name].isna().sum()} rows have none")
+    return table[name]
+
+
+def patient_column(table: pd.DataFrame, attributes: Iterable[Any] = ()) -> str | None:
     """The column that says which rows are one patient's, or None. It refuses where that is unclear.
 
     A patient's own id comes first, then a repeated id of something that one patient has, such as a
@@ -45,28 +59,32 @@ def patient_column(table: pd.DataFrame, attributes: Iterable[Any] = ()) -> Hasha
         if isinstance(name, str) and len(column) and may_name_patients(name, column.iloc[0])
     ]
     ids = {name: pd.factorize(column)[0] for name, column in named if not _is_measured(column)}
+    traits = [pd.factorize(np.asarray(column))[0] for column in attributes] if ids else []
 
-    def matching(pattern: re.Pattern[str], more_values_than: int) -> dict[str, Codes]:
+    def matching(pattern: re.Pattern[str], more_values_than: float) -> dict[str, Codes]:
         return {
             name: codes
             for name, codes in ids.items()
             if pattern.fullmatch(name_words(name)) and codes.max() >= more_values_than
         }
 
+    def follow_people(columns: dict[str, Codes]) -> dict[str, Codes]:
+        return {name: own for name, own in columns.items() if any(_follows(t, own) for t in traits)}
+
     own = matching(PATIENT_ID, 1)
-    own |= matching(PATIENT_OR_OTHER, MOST_PLAIN_CATEGORIES if own else 2)
-    if own := own or matching(PATIENT_NAME, 2):
+    own |= matching(PATIENT_OR_STATUS, MOST_PLAIN_CATEGORIES if own else 2)
+    own |= matching(PATIENT_OR_OTHER, MOST_PLAIN_CATEGORIES)
+    if own := own or follow_people(matching(PATIENT_OR_OTHER, 2)) or matching(PATIENT_NAME, 2):
         name = _coarsest(own, must_agree=True)
-        if PATIENT_ID.fullmatch(name_words(name)) or not _are_few_words(table[name]):
-            return name
-        raise _unclear([name], "may hold patient ids")
-    parts = matching(PART_OF_A_PATIENT, MOST_PLAIN_CATEGORIES)
+        if not PATIENT_ID.fullmatch(name_words(name)) and _are_few_words(table[name]):
+            raise _unclear([name], "may hold patient ids")
+        # Rows with no id do no harm where nothing shows that any patient repeats.
+        return name if _repeats(own[name]) or own[name].min() >= 0 else None
+    fewest = max(MOST_PLAIN_CATEGORIES, len(table) / MOST_ROWS_OF_A_PATIENT)
+    parts = matching(PART_OF_A_PATIENT, MOST_PLAIN_CATEGORIES) | matching(PART_OR_SITE, fewest)
     if repeated := {name: codes for name, codes in parts.items() if _repeats(codes)}:
         return _coarsest(repeated, must_agree=False)
-    fewest = max(MOST_PLAIN_CATEGORIES, len(table) / MOST_ROWS_OF_A_PATIENT)
-    others = [name for name, codes in ids.items() if codes.max() >= fewest]
-    traits = [pd.factorize(np.asarray(column))[0] for column in attributes] if others else []
-    if suspects := [name for name in others if any(_follows(t, ids[name]) for t in traits)]:
+    if suspects := list(follow_people({n: own for n, own in ids.items() if own.max() >= fewest})):
         raise _unclear(suspects, "may hold patient ids, as rows that share one share their group")
     return None
 
@@ -127,33 +145,47 @@ def without_ids(table: pd.DataFrame, patients: Codes | None) -> tuple[pd.DataFra
     Return the table, and what to say. Without `patients`, each row is a patient.
     """
     owners = np.arange(len(table)) if patients is None else pd.factorize(patients)[0]
-    left_out, hidden, remarks = [], {}, []
+    left_out, hidden, remarks = {}, {}, []
     for name, column in table.items():
         if column.dtype.kind in "mMc":
             continue
-        if is_numeric(column):
-            if is_named_id(column):
-                left_out.append(name)
-            elif column.hasnans and _are_few(owners[column.notna()]):
+        if _names_the_patients(column, owners):
+            left_out[name] = "it holds the patients' ids."
+        elif is_named_id(column) and (is_numeric(column) or is_personal(name)):
+            left_out[name] = (
+                "its name says that it identifies people or rows. If it does not, rename it."
+            )
+        elif is_numeric(column):
+            if column.hasnans and _few_have_a_value(column, owners):
                 hidden[name] = pd.Series(np.nan, table.index)
+                remarks.append(_TOO_FEW.format(name))
             elif patients is not None and _numbers_the_patients(column, owners):
                 remarks.append(
                     f"The column {name!r} has another number for each patient, and is used as a "
                     "measurement. Drop it if it is an id."
                 )
-            continue
-        codes = pd.factorize(column)[0]
-        sizes = _patients_by_value(codes, owners)
-        if is_named_id(column) or _are_mostly_rare(sizes, column):
-            left_out.append(name)
-        elif (rare := np.append(sizes < FEWEST_PATIENTS_OF_A_CATEGORY, False)[codes]).any():
-            hidden[name] = column.astype(object).mask(rare, RARE)
+        else:
+            codes = pd.factorize(column)[0]
+            sizes = _patients_by_value(codes, owners)
+            rare = sizes < FEWEST_PATIENTS_OF_A_CATEGORY
+            if is_named_id(column) or _are_mostly_rare(sizes, column):
+                left_out[name] = (
+                    f"its {len(sizes)} distinct values look like ids, paths or free text. If they "
+                    "are numbers, convert them with pd.to_numeric; if categories, merge the rare "
+                    "ones and use the dtype category."
+                )
+            elif rare.any():
+                hidden[name] = column.astype(object).mask(np.append(rare, False)[codes], RARE)
+                if rare.all() and len(rare) > 1:
+                    remarks.append(_TOO_FEW.format(name))
     if len(left_out) == table.shape[1]:
         raise InputError(
             f"X has no feature: {preview(map(repr, left_out))} holds ids or free text. If they are "
             "image paths, pass them as a list; if numbers, convert them with pd.to_numeric."
         )
-    remarks += [_left_out_remark(table[name]) for name in left_out]
+    remarks += [
+        f"The column {n!r} is left out of the features: {why}" for n, why in left_out.items()
+    ]
     # A column keeps its place, so that new rows still line up.
     hidden |= dict.fromkeys(left_out, pd.Series(None, table.index, dtype="str"))
     if hidden:
@@ -163,31 +195,23 @@ def without_ids(table: pd.DataFrame, patients: Codes | None) -> tuple[pd.DataFra
     return table, remarks
 
 
-def _left_out_remark(column: "pd.Series[Any]") -> str:
-    start = f"The column {column.name!r} is left out of the features: its"
-    if is_numeric(column) or is_personal(column.name):
-        return f"{start} name says that it identifies people or rows. If it does not, rename it."
-    return (
-        f"{start} {column.nunique()} distinct values look like ids, paths or free text. If they "
-        "are numbers, convert them with pd.to_numeric; if categories, merge the rare ones and use "
-        "the dtype category."
-    )
-
-
 def is_named_id(column: "pd.Series[Any]") -> bool:
     """Whether a column's name and its number of values show ids or personal details."""
-    if not isinstance(column.name, str):
+    name = column.name
+    if not isinstance(name, str) or not (is_personal(name) or may_be_id(name)):
         return False
-    name = name_words(column.name)
     if is_personal(name):
         most = 2
-    elif PATIENT_OR_OTHER.fullmatch(name):
+    elif column.is_unique or PATIENT_OR_STATUS.fullmatch(name_words(name)):
         most = MOST_PLAIN_CATEGORIES
-    elif ID_NAME.fullmatch(name):
-        most = MOST_NAMED_CATEGORIES
     else:
-        return False
+        most = MOST_NAMED_CATEGORIES
     return column.nunique() > most and not _is_measured(column)
+
+
+def _names_the_patients(column: "pd.Series[Any]", owners: Codes) -> bool:
+    named = may_name_patients(column.name, None) and not _is_measured(column)
+    return named and _repeats(owners) and np.array_equal(pd.factorize(column)[0], owners)
 
 
 def _numbers_the_patients(column: "pd.Series[Any]", owners: Codes) -> bool:
@@ -196,8 +220,9 @@ def _numbers_the_patients(column: "pd.Series[Any]", owners: Codes) -> bool:
     return bool(whole and several_visits and np.array_equal(pd.factorize(column)[0], owners))
 
 
-def _are_few(owners: Codes) -> bool:
-    return 0 < len(pd.unique(owners)) < FEWEST_PATIENTS_OF_A_CATEGORY
+def _few_have_a_value(column: "pd.Series[Any]", owners: Codes) -> bool:
+    n_patients = len(pd.unique(owners[column.notna()]))
+    return bool(0 < n_patients < min(FEWEST_PATIENTS_OF_A_CATEGORY, owners.max() + 1))
 
 
 def _patients_by_value(codes: Codes, owners: Codes) -> Codes:

@@ -17,7 +17,7 @@ from fairreg.datasets.synonyms import (
     synonyms_of,
 )
 from fairreg.datasets.tables import Table
-from fairreg.datasets.unknown_cells import unknown_codes, unknown_words
+from fairreg.datasets.unknown_cells import may_hold_codes, unknown_codes, unknown_words
 from fairreg.datasets.words import Column, as_list, find_value, fold, meaning, split_spec
 from fairreg.errors import InputError, preview, unknown_name
 
@@ -86,7 +86,8 @@ def _unrecorded(
         others = set(cells.dropna().unique()) - {"NA", *found}
         # Beside "W", "B" and "AA", it may be Native American. Elsewhere, R wrote it.
         found += ["NA"] * (sum(word.isalpha() and len(word) <= 3 for word in others) < 3)
-    if not operator:  # A code is then a group of its own, and joins no other.
+    # With no operator, a code is a group of its own, and joins no other.
+    if not (operator and may_hold_codes(cells)):
         return found, []
     own = table.with_missing([*table.missing, *found])
     own.keep(~cells.duplicated())

@@ -78,8 +78,8 @@ def load_table(
         "Effusion|Mass" does, the labels become "Effusion" and "not Effusion". With several
         target columns, it is their word for yes.
     missing : list of str
-        Words or codes that mean unknown in attributes and features. A label that is one of the
-        words counts as no label; a numeric code applies to columns of findings, but not to classes.
+        Words or codes that mean unknown in attributes, features and labels. A label keeps a code
+        that is 0, 1 or one of only two classes.
     where : dict, optional
         Keep the rows where each column has the given value, or one of a list.
     text_columns : list of str

@@ -23,19 +23,18 @@ def choose_patients(
         return None if table.is_declined(given) else given
     first = table.first_cells()
     names = [name for name in candidates if may_name_patients(name, first[name])]
+    if not names:
+        return None
     ids = pd.DataFrame({name: _ids(table, name) for name in names})
     try:
-        found = patient_column(ids, map(table.text, attributes))
+        name = patient_column(ids, map(table.text, attributes))
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    if found is None:
-        return None
-    name, known = str(found), ids[found].dropna()
-    if len(known) < len(ids) and known.is_unique:  # Nothing shows that any patient repeats.
+    if name is None:
         return None
     table.notes.append(
-        f"The column {name!r} gives the patients: {known.nunique()} in {len(ids)} rows. If it "
-        "does not, name another with --patient, or pass --patient none."
+        f"The column {name!r} gives the patients: {ids[name].nunique()} in {len(ids)} rows. If "
+        "it does not, name another with --patient, or pass --patient none."
     )
     return name
 
@@ -64,4 +63,5 @@ def read_patients(table: Table, name: str | None) -> "Column | None":
 def _ids(table: Table, name: str) -> Column:
     """A word such as "unknown" would make one patient of many."""
     ids = table.text(name)
-    return ids.mask(ids.isin(["NA", *unknown_words(ids)]))
+    unknown = ids.isin(["NA", *unknown_words(ids)])
+    return ids.mask(unknown) if unknown.any() else ids

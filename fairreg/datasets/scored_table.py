@@ -88,12 +88,13 @@ def keep_audited_rows(
     free = [name for name in table.cells.columns if name not in used]
     whole = table.with_missing(table.missing)
     keep_matching_rows(table, where)
-    patient = choose_patients(table, patient, free, attributes)
+    found = choose_patients(table, patient, free, attributes)
     # An audit by part, with --sensitive split or --within split, keeps the parts apart.
     trained = training_rows(whole, table, free, list(where))
-    if patient is not None and trained is not None:
-        keep_unseen_patients(table, whole.text(patient), trained)
-    return patient
+    # An id that no two chosen rows share may still link them to training rows.
+    if trained is not None and (ids := found or choose_patients(whole, patient, free, attributes)):
+        keep_unseen_patients(table, whole.text(ids), trained)
+    return found
 
 
 def read_decisions(table: Table, names: list[str], dataset: Dataset) -> Any:

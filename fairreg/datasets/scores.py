@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from fairreg.data.class_columns import count_positions, mentioned_classes, negates, strip_shared
 from fairreg.data.findings import places_of
@@ -59,12 +60,27 @@ def read_scores(
             f"{preview(map(repr, headers))}. Name one column for each class, as score_CLASS."
         )
     if len(headers) == len(classes):
+        _check_order(table, scores, y)
         pairs = preview(f"{h!r} for {c!r}" for h, c in zip(headers, classes, strict=True))
         table.notes.append(
             f"The score columns are not named after the classes, so they are taken in order: "
             f"{pairs}."
         )
     return scores, None
+
+
+def _check_order(table: Table, scores: pd.DataFrame, y: Column) -> None:
+    """Refuse to take p_ill and p_well for the codes 0 and 1, if the labels contradict that."""
+    if count_positions(list(scores)):
+        return
+    means = scores.groupby(y.to_numpy()).mean().to_numpy()
+    best = means[linear_sum_assignment(means, maximize=True)].sum()
+    if best > means.trace() and not np.isclose(best, means.trace()):
+        raise InputError(
+            f"{table.path}: the columns {preview(map(repr, scores))} do not name the classes "
+            f"{preview(sorted(y.unique().tolist()))}, and fit them better in another order than "
+            "this. Name one column for each class, as score_CLASS."
+        )
 
 
 def read_score_column(table: Table, name: str) -> Column:
@@ -84,8 +100,10 @@ def _check_single_column(table: Table, header: str, y: Column, positive: Any) ->
     """Another class's column would turn every ranking upside down."""
     prefix = _PREDICT_PREFIX.match(header)
     named = find_value(header[prefix.end() :], y) if prefix else None
-    if named is None:
-        (named,) = mentioned_classes([header], y.unique().tolist())
+    # The other columns may show a pattern, as resnet_benign does beside resnet_malignant.
+    for headers in ([header], list(table.cells.columns)):
+        if named is None:
+            named = mentioned_classes(headers, y.unique().tolist())[headers.index(header)]
     if positive is None and set(y) == {0, 1}:
         positive = 1
     if named is None and negates(header, positive):

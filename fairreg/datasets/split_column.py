@@ -10,7 +10,9 @@ from fairreg.datasets.words import Column, meaning, shell_quoted
 from fairreg.errors import InputError, preview
 
 SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training", "trainval", "derivation", "development"], "train"),
+    **dict.fromkeys(
+        ["train", "training", "trainval", "derivation", "development", "discovery"], "train"
+    ),
     **dict.fromkeys(
         ["validation", "valid", "validate", "val", "dev", "tune", "tuning"], "validation"
     ),
@@ -19,6 +21,11 @@ SPLIT_NAMES = {
 # Around a part's name, as in "training set", "external test" and "is_test".
 _PADDING = re.compile(r"^(is|in|internal|external) | ?(set|data|split|cohort)$")
 _SPLIT_HEADER = re.compile(r"(data ?(set)? ?|train ?(val ?)?test ?)?split( name)?")
+# Under these names, one word for a part is enough.
+_SUBSET_HEADER = re.compile(r"(.* )?(split|partition|fold|(sub|data ?)?set)( \d+)?")
+# These may name parts, as "train_0", "eval" and "test2" do.
+_TRAINING = re.compile(r"train(ing)?(\b|\d)")
+_HELD_OUT = re.compile(r"\b(test(ing)?|e?val(idation|uation)?|h[eo]ld ?out|external)(\b|\d)")
 _MOST_PARTS = 20
 
 
@@ -44,15 +51,26 @@ def split_columns(
         named = bool(_SPLIT_HEADER.fullmatch(name_words(name)))
         if not (named or _flagged_part(name)) and re.fullmatch(NUMBER, str(first[name])):
             continue
-        parts = set(_readings(table, name).values())
+        readings = _readings(table, name)
+        parts = set(readings.values())
         known = parts - {None}
         # A feature may be named "split" for another reason, such as a split heart sound.
         if name in chosen:
             is_split = len(parts) > 1 and parts == known
         else:
-            is_split = named or len(known) > 1 or parts == {"train"}
+            is_split = named or len(known) > 1 or _hints_at_parts(name, readings)
         found += [name] * is_split
     return found
+
+
+def _hints_at_parts(name: str, readings: dict[str, str | None]) -> bool:
+    """Whether a column is a split although its values do not name two parts plainly."""
+    words, parts = set(map(name_words, readings)), set(readings.values())
+    if any(parts) and _SUBSET_HEADER.fullmatch(name_words(name)):
+        return True
+    if parts == {"train"} or words == {"train", ""}:
+        return True
+    return any(map(_TRAINING.match, words)) and any(map(_HELD_OUT.search, words))
 
 
 def choose_split(table: Table, given: str | None, found: list[str]) -> str | None:
@@ -83,7 +101,8 @@ def check_patients_apart(table: Table, patients: Column, parts: Column) -> None:
             f"In {table.path}, {patients[shared].nunique()} of {patients.nunique()} patients of "
             f"{patients.name!r} are in more than one part of the split {parts.name!r} (one has the "
             f"rows {preview(rows, 6)}), which would flatter the results. Give each patient one "
-            "part, or pass --split none to have the rows split by patient."
+            "part, or pass --split none to have the rows split by patient. If those are no "
+            "patients' ids, pass --patient none."
         )
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
-from fairreg.data.groups import MAX_VALUES
 from fairreg.data.id_names import is_personal
+from fairreg.data.identifiers import MOST_PLAIN_CATEGORIES
 from fairreg.data.unknown import STATISTICAL_CODES
 from fairreg.datasets.cells import cell_error, read_cells
 from fairreg.datasets.header import header_row_advice
@@ -58,6 +58,8 @@ class Table:
         self.missing = as_list(missing)
         self.notes: list[str] = []
         self._all_cells = cells
+        # Each column's text, with the cells that it was read from. Most are asked for many times.
+        self._texts: dict[str, tuple[pd.DataFrame, Column]] = {}
         self._recodings: dict[str, dict[str, str]] = {}
         self._unmatched_notes: dict[tuple[str, str], str] = {}  # By column and old value.
 
@@ -126,7 +128,8 @@ class Table:
 
     def keep(self, rows: Column) -> None:
         """Go on with the flagged rows only."""
-        self.cells = self.cells.loc[rows]
+        if not rows.all():
+            self.cells = self.cells.loc[rows]
 
     def fault(self, cells: Column, problem: str) -> InputError:
         """Build the error for faulty cells of one column, pointing at the first."""
@@ -134,12 +137,15 @@ class Table:
 
     def text(self, name: str) -> Column:
         """A column as written or recoded, without padding. Only an empty cell is missing."""
-        text = self._raw_text(name)
-        if text.str.startswith("'").any():
-            text = text.map(unescaped, na_action="ignore").str.strip()
-        rules = self._recodings.get(self.header(name))
-        text = recoded(text, rules) if rules else text
-        return text.mask(text == "")
+        cells, text = self._texts.get(name, (None, None))
+        if cells is not self.cells or text is None:
+            text = self._raw_text(name)
+            if text.str.startswith("'").any():
+                text = text.map(unescaped, na_action="ignore").str.strip()
+            rules = self._recodings.get(self.header(name))
+            text = _masked(recoded(text, rules) if rules else text, [""])
+            self._texts[name] = self.cells, text
+        return text.copy(deep=False)
 
     def few_values(self, name: str, most: int) -> list[str] | None:
         """A column's distinct cells as text, with "" for empty. None if there are over `most`."""
@@ -249,7 +255,7 @@ class Table:
     def _masked_text(self, name: str, more_markers: Iterable[str] = ()) -> Column:
         """A column's text, with every marker of a missing value masked."""
         text = self.text(name)
-        text = text.mask(text.str.lower().isin([*_NA_MARKERS, *more_markers]))
+        text = _masked(text, [*_NA_MARKERS, *more_markers])
         return text.mask(spelled_as(text, self.missing)) if self.missing else text
 
     def _numeric_text(self, name: str) -> Column:
@@ -265,6 +271,11 @@ class Table:
         return decimal_mark(self._all_cells)
 
 
+def _masked(text: Column, markers: list[str]) -> Column:
+    found = text.str.lower().isin(markers)
+    return text.mask(found) if found.any() else text
+
+
 def _holds_scalars(column: Column) -> bool:
     return column.dtype != object or infer_dtype(column) not in ("mixed", "bytes")
 
@@ -274,7 +285,7 @@ def _category_notes(name: str, written: Column, words: Column) -> list[str]:
     notes = []
     respelt = written.notna() & (written != words)
     # Notes reach reports, so they quote nothing that may be a name or an id.
-    if respelt.any() and (words.nunique() > MAX_VALUES or is_personal(name)):
+    if respelt.any() and (words.nunique() > MOST_PLAIN_CATEGORIES or is_personal(name)):
         notes.append(
             f"In {name!r}, the spellings of {words[respelt].nunique()} values were merged."
         )

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from fairreg.data.unknown import means_unknown
+from fairreg.data.groups import MAX_VALUES
+from fairreg.data.unknown import unknown_among
 from fairreg.datasets.intervals import named_as_ages
 from fairreg.datasets.words import Column, fold, meaning
 
@@ -18,8 +19,9 @@ def unknown_words(cells: Column, but: Iterable[object] = ()) -> list[str]:
     """The column's words for unknown, `but` those that the user named as a class or a group."""
     named = {meaning(word) for word in but if word is not None}
     values = cells.drop_duplicates().dropna()
-    words = values[~values.str.contains("[0-9]")]
-    return sorted(word for word in words if means_unknown(word) and meaning(word) not in named)
+    if len(values) > MAX_VALUES:  # Most are ids or measurements.
+        values = values[~values.str.contains("[0-9]")]
+    return sorted(word for word in unknown_among(values.tolist()) if meaning(word) not in named)
 
 
 def doubted_finding(label: str) -> str | None:
@@ -31,6 +33,11 @@ def doubted_finding(label: str) -> str | None:
 def is_unknown_code(value: object) -> bool:
     """Whether a label beside yes and no is a number that registries write for unknown."""
     return meaning(value) in (9, *_HIGH_CODES, *_NEGATIVE_CODES)
+
+
+def may_hold_codes(cells: Column) -> bool:
+    """Whether `unknown_codes` could find any among these cells, which is quicker to tell."""
+    return bool(cells.str.match("[-\N{MINUS SIGN}]|99").any())
 
 
 def unknown_codes(numbers: Column) -> tuple[list[float], list[float]]:

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from fairreg import InputError
-from fairreg.data.identifiers import patient_column
+from fairreg.data.identifiers import patient_column, recognise_patients
 from fairreg.datasets import load_table
 from fairreg.datasets.external import load_like
 from fairreg.datasets.scored_table import load_scores
@@ -60,6 +60,9 @@ def test_patient_ids_are_used_and_are_no_feature(save, name, ids):
         ({"ehr_patient_id_x": WHO}, "ehr_patient_id_x"),
         ({"visit_id": ROWS // 2, "case_id": ROWS // 4}, "case_id"),
         ({"patient": ROWS % 2, "PID": ROWS % 2, "study_id": ROWS % 3, "id": ROWS}, None),
+        ({"PID": np.resize([0, 1, 9], 90), "person": ROWS % 5}, None),
+        ({"pid": ROWS // 9 * 2 + WHO % 2}, "pid"),
+        ({"patient_id": [np.nan, *ROWS[1:]]}, None),
         ({"doctor_id": ROWS % 29, "mrna": WHO, "subject": ROWS / 7}, None),
     ],
 )
@@ -73,6 +76,7 @@ def test_which_column_holds_the_patients(columns, chosen):
         ({"patient": WHO, "subject_id": ROWS % 30}, "'subject_id', 'patient' .* disagree"),
         ({"subject": np.repeat(["heart", "lung", "skin"], 30)}, "'subject' may hold patient ids"),
         ({"ref": CODES}, "'ref' may hold patient ids"),
+        ({"surname": ["Li" + "n" * k for k in WHO]}, "'surname' may hold patient ids"),
         ({"mrn": ["unknown", *CODES[1:]]}, "row 2, column 'mrn': 'unknown' names no patient"),
         ({"mrn": [f"2.{k:05}E+11" for k in WHO]}, "a spreadsheet has rounded"),
     ],
@@ -107,6 +111,9 @@ def test_a_split_is_followed_under_any_name(save, name, cells):
     [
         ({"split": ROWS % 2}, "'0' names no split"),
         ({"use": ["", *PARTS[1:]]}, "row 2, column 'use': the empty cell names no split"),
+        ({"use": ["train", "eval", "test2"] * 30}, "'eval' names no split"),
+        ({"use": ["train", ""] * 45}, "the empty cell names no split"),
+        ({"subset": ["test", "other"] * 45}, "'other' names no split"),
         ({"a": PARTS, "b": PARTS[::-1]}, "'a', 'b' each look like a split"),
     ],
 )
@@ -118,7 +125,7 @@ def test_an_unclear_split_is_asked_about(save, columns, message):
 
 
 def test_other_uses_of_the_words_are_features(save):
-    path = save(travel=["train", "car"] * 45, test=ROWS % 2, is_valid=WHO % 2)
+    path = save(travel=["train", "household car"] * 45, test=ROWS % 2, is_valid=WHO % 2)
     assert (to_fit(path).split, to_fit(path).X.shape[1], len(to_audit(path))) == (None, 4, 90)
 
 
@@ -132,6 +139,23 @@ def test_patients_in_two_parts_are_never_scored_or_named(save):
     assert audited.patients.tolist() == CODES[63:]
     assert "Left out 2 of 29 rows" in audited.notes[1]
     assert "P020" not in " ".join([str(caught.value), *audited.notes])
+
+
+def test_an_id_links_test_rows_to_training_rows_although_it_repeats_in_neither(save):
+    path = save(lesion_id=[*range(45), *range(40, 85)], split=np.repeat(["train", "test"], 45))
+    assert to_audit(path, split=["test"]).X["x"].tolist() == pytest.approx(ROWS[50:] / 90)
+
+
+def test_a_study_with_many_rows_is_no_patient():
+    assert patient_column(pd.DataFrame({"study_id": np.arange(2500) % 25})) is None
+    assert patient_column(pd.DataFrame({"study_id": WHO})) == "study_id"
+
+
+def test_a_frames_ids_may_be_its_index_and_may_have_no_gaps():
+    table = pd.DataFrame({"x": ROWS, "patient_id": CODES})
+    assert recognise_patients(table.set_index("patient_id"), ()).tolist() == CODES
+    with pytest.raises(InputError, match="'patient_id' holds patient ids, but 1 rows have none"):
+        recognise_patients(table.mask(table.x == 0), ())
 
 
 def test_another_hospitals_split_is_not_the_studys(save):

@@ -60,9 +60,21 @@ def test_spare_outputs_may_have_empty_names():
 
 @pytest.mark.parametrize(
     ("header", "labels"),
-    [("p_benign", ["benign", "ill"]), ("p_not_ill", ["benign", "ill"]), ("score_0", [0, 1])],
+    [
+        *((header, ["benign", "ill"]) for header in ("p_benign", "p_not_ill", "vit_benign")),
+        ("score_0", [0, 1]),
+    ],
 )
 def test_the_other_classs_column_is_refused(header, labels):
-    table = Table("t.csv", pd.DataFrame({header: [0.2, 0.9], "score_1": [0.8, 0.1]}))
+    cells = {header: [0.2, 0.9], "score_1": [0.8, 0.1], "vit_ill": [0.8, 0.1]}
+    table = Table("t.csv", pd.DataFrame(cells))
     with pytest.raises(InputError, match="is named after the class"):
         read_scores(table, [header], pd.Series(labels), labels[1])
+
+
+def test_words_go_with_numbered_classes_only_in_an_order_that_the_labels_bear_out():
+    table = Table("t.csv", pd.DataFrame({"p_well": [0.8, 0.1], "p_ill": [0.2, 0.9]}))
+    y = pd.Series([0, 1])
+    assert list(read_scores(table, ["p_well", "p_ill"], y, None)[0]) == ["p_well", "p_ill"]
+    with pytest.raises(InputError, match="fit them better in another order"):
+        read_scores(table, ["p_ill", "p_well"], y, None)

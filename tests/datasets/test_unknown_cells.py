@@ -36,6 +36,23 @@ def test_such_a_word_stays_where_it_is_meant(load):
     assert groups(load({"site": [1, 2, ".", ".b"]})) == [1, 2, "-", "-"]
 
 
+@pytest.mark.parametrize(
+    ("labels", "n_known"),
+    [
+        (["complete response", "partial response", "no response"], 3),
+        (["improved", "stable", "declined"], 3),
+        (["retained", "lost to follow-up"], 2),
+        (["gradable", "ungradable"], 2),
+        (["employed", "retired", "unable to work"], 3),
+        (["yes", "no", "no response"], 2),
+        (["dead", "alive", "lost to follow-up"], 2),
+        (["ill", "well", "diagnosis unknown"], 2),
+    ],
+)
+def test_an_outcome_that_sounds_unknown_is_judged_by_the_other_labels(load, labels, n_known):
+    assert load({"dx": labels}, positive=labels[0]).y.tolist() == labels[:n_known]
+
+
 def test_codes_beside_yes_and_no(load):
     assert load({"dx": [1, 0, -1]}, missing=[-1], positive=1).y.tolist() == [1, 0]
     assert load({"dx": [1, -1]}, missing=[-1], positive=1).y.tolist() == [1, -1]
