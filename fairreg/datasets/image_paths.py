@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from fairreg._utils.permissions import add_source
 from fairreg.datasets.tables import Table
 from fairreg.datasets.words import Column
 from fairreg.errors import InputError, preview
@@ -42,6 +43,8 @@ def read_image_paths(table: Table, name: str, root: Root = None, *, must_exist: 
             "If they are elsewhere, name their folder with --image-root. To leave their rows out, "
             "pass --skip-unreadable.",
         )
+    for path in filter(os.path.exists, paths[:1]):  # The first stands for all.
+        add_source(Path(path))
     return pd.Series(paths, name=name)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
+from fairreg._utils.permissions import add_source
 from fairreg.data.id_names import is_personal
 from fairreg.data.identifiers import MOST_PLAIN_CATEGORIES
 from fairreg.data.unknown import STATISTICAL_CODES
@@ -74,6 +75,7 @@ class Table:
     ) -> "Table":
         """Read a file's cells."""
         file = Path(path).expanduser()
+        add_source(file)
         table = cls(file, read_cells(file, sheet, header_row), missing)
         for spec in as_list(recode):
             table._add_recoding(spec)
