@@ -7,14 +7,13 @@ import functools
 import inspect
 import operator
 import os
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
-from fairreg.errors import FairregWarning, InputError, unknown_name
+from fairreg.errors import InputError, unknown_name
 
 Table = dict[str, Any]
 Schema = TypeVar("Schema", bound=msgspec.Struct)
@@ -25,7 +24,7 @@ NumberOrDigits = float | bool | Annotated[str, msgspec.Meta(pattern=r"^-?\d+$")]
 Columns = Name | list[Name] | Table
 # How TOML writes a value of each annotation.
 _TOML_TYPES: dict[Any, Any] = {
-    bool: bool | int | str,
+    bool: bool | int,
     int: int | bool,
     float: float | bool,
     str: str,
@@ -102,6 +101,11 @@ def check_arguments(
     `types` replaces the annotation of a parameter for which TOML may say more, or less.
     """
     parameters = [p for name, p in inspect.signature(function).parameters.items() if name in keys]
+    for key in (p.name for p in parameters if p.annotation in (bool, bool | None)):
+        if isinstance(value := table.get(key), str):
+            raise InputError(
+                f"In {section}, {key} = {value!r} is text. Write true or false, without quotes."
+            )
     fields = [
         (
             p.name,
@@ -114,7 +118,6 @@ def check_arguments(
     convert(
         without_unset(table, [p.name for p in parameters if p.default is None]), arguments, section
     )
-    _warn_of_quoted_switches(table, parameters, section)
 
 
 def check_parameters(table: Table, estimator: Any, section: str) -> None:
@@ -133,17 +136,3 @@ def _toml_type(annotation: Any) -> Any:
         if member is not NoneType
     ]
     return Any if None in types else functools.reduce(operator.or_, types)
-
-
-def _warn_of_quoted_switches(
-    table: Table, parameters: Iterable[inspect.Parameter], section: str
-) -> None:
-    # Released configs with a quoted switch must still run, though "false" has always been true.
-    for key in (p.name for p in parameters if p.annotation in (bool, bool | None)):
-        if isinstance(value := table.get(key), str):
-            warnings.warn(
-                f"In {section}, {key} = {value!r} is text, which counts as "
-                f"{str(bool(value)).lower()}. Write true or false, without quotes.",
-                FairregWarning,
-                stacklevel=2,
-            )

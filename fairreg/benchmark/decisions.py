@@ -21,6 +21,11 @@ def last_step(estimator: Any) -> Any:
     return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
+def only_cuts_scores(estimator: Any) -> bool:
+    """Whether its ``threshold`` only cuts finished scores, so a study can choose it afterwards."""
+    return isinstance(estimator, Debiaser) or getattr(estimator, "only_cuts_scores", False)
+
+
 def has_own_threshold(method: Method) -> bool:
     """Whether the user gave this method a threshold, which the study's then does not replace."""
     return _was_given(method.estimator, named="threshold" in method.params)
@@ -37,20 +42,17 @@ def _was_given(estimator: Any, *, named: bool = False) -> bool:
     if (parameter := inspect.signature(type(final)).parameters.get("threshold")) is None:
         return False
     if repr(final.threshold) == repr(AUTO):  # A repair then takes that of the model inside it.
-        inner = protocol.wrapped(final)
+        inner = None if only_cuts_scores(final) else protocol.wrapped(final)
         return inner is not None and _was_given(inner)
     return named or repr(final.threshold) != repr(parameter.default)
 
 
 def decides_itself(method: Method) -> bool:
-    """Whether its decisions come from ``predict``, and not from a rule on the validation rows.
-
-    A `Debiaser` applies its rule to validation rows too, so the study can do that in its place.
-    """
+    """Whether its decisions come from ``predict``, and not from a rule on the validation rows."""
     estimator = method.estimator
     if protocol.decides_itself(estimator):
         return True
-    if isinstance(estimator, Debiaser):
+    if only_cuts_scores(estimator):
         return False
     return has_own_threshold(method) or _sets_its_threshold(estimator)
 
@@ -66,6 +68,19 @@ def rules_of(method: Method, bench: Bench) -> ThresholdRules | None:
             "out, or name the positive class."
         )
     return ThresholdRules.parse(threshold, bench.target)
+
+
+def check_positive(method: Method, bench: Bench) -> None:
+    """Refuse a method's own threshold that is for another class than the study's positive one."""
+    if bench.pos_label is None or not has_own_threshold(method):
+        return
+    for layer in protocol.layers_of(method.estimator):
+        label = getattr(layer, "pos_label", None)
+        if label is not None and bench.pos_label not in (label, str(label)):
+            raise InputError(
+                f"The threshold of {method.label} is for the class {label!r}, and the positive "
+                f"class here is {bench.pos_label!r}. Give both the same pos_label."
+            )
 
 
 def describe_thresholds(methods: Sequence[Method], bench: Bench) -> str:

@@ -13,6 +13,7 @@ from fairreg import registry
 from fairreg.errors import InputError, unknown_name
 from fairreg.methods import protocol
 from fairreg.methods.debiaser import Debiaser
+from fairreg.methods.on_features import check_trainable
 
 MAX_METHODS = 200
 
@@ -73,6 +74,8 @@ def _ready(method: Method, settings: Mapping[str, Any]) -> Method:
         estimator = clone(given)
     else:
         raise InputError(f"A method is a registry name or an estimator instance, not {given!r}.")
+    if not protocol.encodes_inputs(estimator):
+        check_trainable(estimator)
     nested = {key: value for key, value in method.params.items() if "__" in key}
     registry.configure(estimator, name, {k: v for k, v in method.params.items() if k not in nested})
     if (inner := protocol.wrapped(estimator)) is not None:

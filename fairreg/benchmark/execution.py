@@ -13,17 +13,23 @@ import torch
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from fairreg.benchmark.decisions import decides_itself, has_own_threshold, last_step, rules_of
+from fairreg.benchmark.decisions import (
+    decides_itself,
+    has_own_threshold,
+    last_step,
+    only_cuts_scores,
+    rules_of,
+)
 from fairreg.benchmark.entries import Method, own_encoder
 from fairreg.benchmark.trials import Bench, Outcome, Predictions, Trial
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Threshold
 from fairreg.errors import FairregError, FairregWarning, TrainingError
 from fairreg.methods import protocol
-from fairreg.methods.debiaser import Debiaser
 from fairreg.methods.on_features import OnFeatures, as_method
 from fairreg.metrics.probes import probe_attributes
 from fairreg.training.feeds import FRESH
+from fairreg.training.risks import needs_unseen_rows
 
 
 def run_trial(bench: Bench, trial: Trial, device: str | None = None) -> Outcome:
@@ -76,7 +82,7 @@ def configured(bench: Bench, method: Method, params: Mapping[str, Any], seed: in
 def without_threshold(estimator: Any) -> None:
     """Spare a `configured` estimator the rows that it would hold out for an unused threshold."""
     final = last_step(estimator.estimator if isinstance(estimator, OnFeatures) else estimator)
-    if isinstance(final, Debiaser):
+    if only_cuts_scores(final):
         final.set_params(threshold=None)
 
 
@@ -109,14 +115,16 @@ def _fit(bench: Bench, trial: Trial, device: str | None) -> Any:
         protocol.offer(layer, verbose=False)
         if device is not None and getattr(layer, "device", None) == "auto":
             layer.set_params(device=device)
-    validation = None
+    train, validation = map(bench.rows.take, (trial.split.train, trial.split.validation))
+    selects = False
     if "selection" in estimator.get_params(deep=False):
         estimator.set_params(selection=estimator.selection or bench.epoch_selection)
-        if estimator.selection is not None:
-            validation = bench.rows.take(trial.split.validation)
-    if validation is None and not decides_itself(trial.method):
+        selects = estimator.selection is not None
+    if not selects and not decides_itself(trial.method):
         without_threshold(estimator)  # It is chosen on the validation rows later.
-    return fit_on(estimator, trial.method, bench.rows.take(trial.split.train), validation)
+    # A search has no test rows, and judges a fit on the validation rows themselves.
+    corrects = len(trial.split.test) and needs_unseen_rows(estimator, train)
+    return fit_on(estimator, trial.method, train, validation if selects or corrects else None)
 
 
 def _scores(fitted: Any, method: Method, rows: Rows, bench: Bench) -> Any:

@@ -83,6 +83,7 @@ def runnable(methods: Sequence[Method], bench: Bench) -> tuple[list[Method], lis
         if reason := _obstacle(protocol.needs_of(method.estimator), bench):
             notes.append(f"{method.label} is left out: {reason}.")
         else:
+            decisions.check_positive(method, bench)
             kept.append(method)
             notes += [f"{method.label} {caveat}." for caveat in _caveats(method, bench)]
     if not kept:

@@ -241,6 +241,8 @@ class Reweighing(_Mitigator):
         As for `Debiaser`. A rule is applied to the scores on the held-out `folds`.
     """
 
+    only_cuts_scores: ClassVar[bool] = True  # So a study sets the threshold, and fits it once.
+
     def __init__(
         self,
         prior_variance: float = 4.0,

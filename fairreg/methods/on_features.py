@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -115,6 +115,8 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
         labels = self.target_.encode(rows.labels, "y")
         if self.target_.findings:
             self.estimator_, labels = ForFindings(self.estimator_), rows.labels
+        else:
+            _code_pos_labels(self.estimator_, self.target_)
         protocol.call(
             self.estimator_, "fit", features, labels,
             sensitive_features=sensitive_features, sample_weight=sample_weight, text=text,
@@ -141,19 +143,32 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.classifier_tags.multi_label = True
-        inner = get_tags(self.estimator).classifier_tags
+        inner = getattr(self.estimator, "__sklearn_tags__", lambda: tags)().classifier_tags
         tags.classifier_tags.multi_class = getattr(inner, "multi_class", True)
         return tags
 
 
 def check_trainable(estimator: Any) -> None:
     """Refuse a model that is trained already, to which a `FeatureMatrix` would be other inputs."""
-    if isinstance(estimator, FrozenEstimator) or not get_tags(estimator).requires_fit:
+    for part in filter(_is_trained, (estimator, *estimator.get_params().values())):
         raise InputError(
-            f"This {type(estimator).__name__} is trained already, and here it would be given "
+            f"This {type(part).__name__} is trained already, and here it would be given "
             "encoded features instead of its own inputs. Audit its scores, or repair it with "
             "RepairClassifier(FrozenEstimator(model))."
         )
+
+
+def _is_trained(part: Any) -> bool:
+    classifier = isinstance(part, BaseEstimator) and is_classifier(part)
+    return isinstance(part, FrozenEstimator) or (classifier and not get_tags(part).requires_fit)
+
+
+def _code_pos_labels(estimator: Any, target: Target) -> None:
+    """Name any positive class inside the estimator by the code that its labels will have."""
+    codes = {label: code for code, label in enumerate(target.classes.tolist())}
+    for name, label in estimator.get_params().items():
+        if name.rpartition("__")[2] == "pos_label" and label in codes:
+            estimator.set_params(**{name: codes[label]})
 
 
 def has_features(encoder: str | Encoder, inputs: Inputs) -> bool:

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from fairreg import registry
 from fairreg.benchmark import entries, setup
 from fairreg.benchmark.comparison import trial_notes
-from fairreg.benchmark.decisions import decides_itself
+from fairreg.benchmark.decisions import decides_itself, only_cuts_scores
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.execution import configured, fit_on, without_threshold
 from fairreg.benchmark.results import rare_notes
@@ -284,15 +284,15 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             if run.threshold is not None:
                 # Scores on training rows are too sure of themselves to set a threshold.
                 without_threshold(best)
-                protocol.offer(best, threshold=np.asarray(run.threshold).tolist())
             fit_on(best, run.method, bench.rows)
         self.best_estimator_, self.threshold_origin_ = best, origin
         if run.repair is not None or decides_itself(run.method):
             self.threshold_: Any = getattr(best, "threshold_", None)
         else:
             self.threshold_ = run.threshold
-            if "threshold_origin_" in vars(best) and run.threshold is not None:
-                best.threshold_origin_ = origin  # It got a number, but not from the user.
+            if only_cuts_scores(best) and run.threshold is not None:
+                best.set_params(threshold=np.asarray(run.threshold).tolist())
+                best.threshold_, best.threshold_origin_ = run.threshold, origin
 
     @property
     def _best(self) -> Any:

@@ -1,6 +1,7 @@
 """Prior correction: turns the scores of a model that was trained on rebalanced rows into risks."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +10,36 @@ from scipy.special import log_softmax
 from torch import Tensor, nn
 
 from fairreg.data.groups import Codes, Floats
+from fairreg.data.rows import Rows
 from fairreg.training.inference import infer
+from fairreg.training.operating_point import FEWEST_PATIENTS, HELD_OUT_SHARE
 from fairreg.training.trainer import Trainer
 
 # Keeps the shift finite for a class or a finding that has no rows.
 SHIFT_VARIANCE = 100.0
-FEWEST_CASES = 5  # Of each class, among the validation rows.
+# Of each class, among the held-out rows. Few will do, since the other rows set most of the mean.
+FEWEST_CASES, ENOUGH_CASES = 2, 30
+# The usual rule of thumb: with fewer events per variable, a model overfits.
+EVENTS_PER_VARIABLE = 10
+
+
+def needs_unseen_rows(method: Any, rows: Rows) -> bool:
+    """Whether a method that ``corrects_prior`` may memorise a rare class among these rows."""
+    if not getattr(method, "corrects_prior", False) or rows.target.findings:
+        return False
+    rarest = np.bincount(rows.y, minlength=len(rows.classes)).min()
+    narrow = rows.inputs.is_table and rarest >= EVENTS_PER_VARIABLE * rows.inputs.rows.shape[1]
+    return not narrow and FEWEST_CASES <= rarest < len(rows) / len(rows.classes) / 2
+
+
+def share_for_correction(method: Any, rows: Rows) -> float | None:
+    """The share of the rows to hold out for `restore_prevalence`, if none are held out anyway."""
+    if method.threshold is None or not needs_unseen_rows(method, rows):
+        return None
+    rarest = min(len(np.unique(rows.patients[rows.y == k])) for k in range(len(rows.classes)))
+    if rarest * HELD_OUT_SHARE < FEWEST_CASES or len(np.unique(rows.patients)) < FEWEST_PATIENTS:
+        return None
+    return min(HELD_OUT_SHARE, ENOUGH_CASES / rarest)
 
 
 def restore_prevalence(

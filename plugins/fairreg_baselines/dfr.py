@@ -62,6 +62,8 @@ class DFRClassifier(Debiaser):
         How many balanced subsamples the head is averaged over.
     min_cell : int
         Smaller cells do not set the subsample's size.
+    prior_correction : bool
+        Shift the scores back to the true class shares, which the paper does not.
     """
 
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
@@ -73,6 +75,7 @@ class DFRClassifier(Debiaser):
     c: float | None = None
     refits: int = 20
     min_cell: int = 20
+    prior_correction: bool = True
 
     def train(self, model: Any, trainer: Trainer) -> None:
         task, (kept, held) = trainer.task, trainer.hold_out(self.held_out)
@@ -101,7 +104,9 @@ class DFRClassifier(Debiaser):
             )
             return warnings.warn(message, FairregWarning, stacklevel=2)
         write_head(model.head, heads[:, :-1], heads[:, -1], mean, scale)
-        return restore_prevalence(model, model.head.bias, trainer, held)
+        if self.prior_correction:
+            restore_prevalence(model, model.head.bias, trainer, held)
+        return None
 
     def _choose_c(self, rows: _HeldOut, rng: np.random.Generator) -> float:
         order = np.lexsort((rng.random(len(rows.y)), rows.cells, rows.y))

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from fairreg import Batch, Debiaser, Step, Strength, Trainer, balanced
-from fairreg.training.risks import restore_prevalence
+from fairreg import Batch, Step, Strength, Trainer, balanced
+from fairreg_baselines.rebalancing import Rebalancing
 
 
 class WorstCase(nn.Module):
@@ -27,7 +27,7 @@ class WorstCase(nn.Module):
         return self.log_q.exp() @ cell_losses
 
 
-class GroupDROClassifier(Debiaser):
+class GroupDROClassifier(Rebalancing):
     """Minimises the loss of the worst (group, class) cell, on cell-balanced batches.
 
     Parameters
@@ -58,4 +58,4 @@ class GroupDROClassifier(Debiaser):
             return robust
 
         trainer.run(Step(loss, [model, worst_case]), sampler=balanced(cells))
-        restore_prevalence(model, model.head.bias, trainer)
+        self.correct_prior(model, trainer)

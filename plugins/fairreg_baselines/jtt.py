@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import torch
 
-from fairreg import Debiaser, FairregWarning, InputError, Needs, Step, Trainer
-from fairreg.training.risks import restore_prevalence
+from fairreg import FairregWarning, InputError, Needs, Step, Trainer
+from fairreg_baselines.rebalancing import Rebalancing
 
 
-class JTTClassifier(Debiaser):
+class JTTClassifier(Rebalancing):
     """Trains briefly, then trains a fresh model with the first one's errors repeated.
 
     Parameters
@@ -44,4 +44,4 @@ class JTTClassifier(Debiaser):
         rows = torch.repeat_interleave(torch.where(wrong, int(self.repeats), 1))
         trainer.run(Step(lambda batch: self.loss(model, batch), model), rows=rows)
         if len(rows) > len(wrong):
-            restore_prevalence(model, model.head.bias, trainer)
+            self.correct_prior(model, trainer)

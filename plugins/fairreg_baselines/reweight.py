@@ -17,7 +17,7 @@ from fairreg import (
     balanced,
     unknown_name,
 )
-from fairreg.training.risks import restore_prevalence
+from fairreg_baselines.rebalancing import Rebalancing
 
 
 def balancing_weights(keys: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def balancing_weights(keys: Tensor) -> Tensor:
     return torch.where(known, known.sum() / ((counts > 0).sum() * counts[keys]), 0)
 
 
-class ReweightClassifier(Debiaser):
+class ReweightClassifier(Rebalancing):
     """Gives every cell, group or class the same say.
 
     Parameters
@@ -62,7 +62,7 @@ class ReweightClassifier(Debiaser):
                 f"resample=True cannot balance by {self.by} for several findings at once. "
                 "Weight the loss instead, or use by='group'."
             )
-        restore_prevalence(model, model.head.bias, trainer)
+        self.correct_prior(model, trainer)
 
 
 def _weighted_loss(model: Any, keys: Tensor) -> Callable[[Batch], Tensor]:

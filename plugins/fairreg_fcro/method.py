@@ -144,6 +144,11 @@ class FCROClassifier(Debiaser):
         """The values in force: the preset's, except where an argument is given."""
         return self.apply_preset(self.preset, PRESETS)
 
+    @property
+    def corrects_prior(self) -> bool:
+        """Whether it has a use for held-out rows, on which to measure the prior correction."""
+        return self.conditional and self.settings().prior_correction
+
     def recipe(self, task: Task) -> Recipe:
         return PAPER_RECIPE if self.preset == "paper" and task.finetuning else super().recipe(task)
 
@@ -155,7 +160,7 @@ class FCROClassifier(Debiaser):
         return model
 
     def train(self, model: Any, trainer: Trainer) -> None:
-        corrects = self._balances(trainer.task) and self.settings().prior_correction
+        corrects = self._balances(trainer.task) and self.corrects_prior
         if corrects:
             counts = model.offset.new_tensor(trainer.task.class_counts).clamp(min=1)
             model.offset.copy_((counts / trainer.task.n_rows).log())

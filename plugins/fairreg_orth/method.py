@@ -48,6 +48,7 @@ class OrthClassifier(Debiaser):
         "lambda_prior": (0.01, 0.037, 0.1),
     }
     strength_range: ClassVar[Strength | None] = Strength("lambda_entropy", 0.1, 10.0)
+    corrects_prior: ClassVar[bool] = True
 
     lambda_entropy: float = 0.55
     lambda_prior: float = 0.037

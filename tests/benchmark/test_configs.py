@@ -189,12 +189,12 @@ def test_a_config_may_be_written_loosely(tmp_path):
     assert trials[["method", "seed"]].to_numpy().tolist() == [["fair-probe", 4], ["1", 4]]
 
 
-def test_a_quoted_switch_gets_a_warning(tmp_path):
+def test_a_quoted_switch_is_refused(tmp_path):
     config = """
     methods = ["fair-probe"]
     data = { path = "data.csv", target = "2024", sensitive = "sex", check_images = "false" }
     """
-    with pytest.warns(fairreg.FairregWarning, match="check_images = 'false' .* counts as true"):
+    with pytest.raises(fairreg.InputError, match="check_images = 'false' is text"):
         run_on_a_table(tmp_path, config, seeds=range(1))
 
 

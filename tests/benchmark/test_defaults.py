@@ -6,6 +6,7 @@ import stat
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -15,6 +16,7 @@ import fairreg
 from fairreg import ERMClassifier, FairSearch, InputError, compare, metrics
 from fairreg.benchmark.backends import jobs
 from fairreg.benchmark.protocol import Protocol
+from fairreg.interop.cross_fitting import Learner
 from samples import table
 
 X, y, S = table(600)
@@ -112,6 +114,47 @@ def test_a_plain_classifier_keeps_the_threshold_that_it_was_given(wrap):
         scored = study.predictions[label][0]
         assert (scored.decisions == (scored.scores[:, 1] >= threshold)).all()
     assert "plain decides at a threshold of 0.7 that was given by the user." in study.findings()[-1]
+
+
+def test_an_own_threshold_stays_with_the_class_that_it_was_given_for():
+    words = {"y": y.map({0: "well", 1: "ill"}), "pos_label": "ill", "cv": 2}
+    fixed = FixedThresholdClassifier(LogisticRegression(), threshold=0.1, pos_label="ill")
+    scored = run({"own": fixed}, **words).predictions["own"][0]
+    assert (scored.decisions == (scored.scores[:, 1] >= 0.1)).all()
+    with pytest.raises(InputError, match="erm is for the class 'well'"):
+        run([ERMClassifier(threshold=0.9, pos_label="well")], **words)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline, FixedThresholdClassifier])
+def test_a_trained_model_is_not_given_encoded_features(wrap):
+    with pytest.raises(InputError, match="trained already"):
+        run([wrap(FrozenEstimator(LogisticRegression().fit(X, y)))])
+
+
+class NoBaseClass:
+    def get_params(self, deep=True):
+        return {}
+
+    def set_params(self):
+        return self
+
+    def fit(self, X, y):
+        self.classes_, self.model_ = np.arange(2), LogisticRegression().fit(X, y)
+
+    def predict_proba(self, X):
+        return self.model_.predict_proba(X)
+
+
+def test_a_classifier_needs_no_base_class():
+    aucs = run([LogisticRegression(), NoBaseClass()], cv=2).by_method("overall", "auc")["value"]
+    assert aucs["NoBaseClass"] == aucs["LogisticRegression"]
+
+
+def test_reweighing_is_fitted_once_in_a_trial(monkeypatch):
+    fits = []
+    monkeypatch.setattr(Learner, "held_out_scores", lambda *given: fits.append(given))
+    study = run(["aif360-reweighing"], cv=2)
+    assert not fits and study.trials["threshold"].between(0.2, 0.8).all()
 
 
 def test_a_finding_without_validation_cases_is_not_cut_at_one_half(tmp_path):

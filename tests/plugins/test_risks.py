@@ -6,7 +6,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
 import fairreg
-from fairreg_baselines import reweight
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairreg.FairregWarning")
 
@@ -38,12 +37,29 @@ def test_probabilities_average_the_prevalence(name, kind):
     assert fitted(name, y).predict_proba(X[TEST]).mean(axis=0) == pytest.approx(shares, rel=0.15)
 
 
-def test_the_correction_changes_no_decision(monkeypatch):
+def test_the_correction_changes_no_decision():
     corrected = fitted("reweight", TARGETS["two"])
-    monkeypatch.setattr(reweight, "restore_prevalence", lambda *_: None)
-    balanced = fitted("reweight", TARGETS["two"])
+    balanced = fitted("reweight", TARGETS["two"], prior_correction=False)
     assert balanced.predict_proba(X)[:, 1].mean() > 0.25
     assert (balanced.predict(X) == corrected.predict(X)).all()
+
+
+@pytest.mark.parametrize("name", ["reweight", "group-dro", "dfr"])
+def test_without_the_correction_a_rare_class_among_three_is_found(name):
+    decided = fitted(name, classes, prior_correction=False).predict(X[TEST])
+    assert np.mean(decided[classes[TEST] == 0] == 0) > 0.5
+
+
+WIDE = np.c_[X, rng.normal(size=(6000, 200))]
+
+
+def test_a_study_of_wide_inputs_measures_risks():
+    y, split = TARGETS["two"], np.where(np.arange(6000) < 1500, "train", "test")
+    study = fairreg.compare(
+        WIDE, y, sensitive_features=sex, methods=["group-dro"], split=split, seeds=1, n_jobs=1
+    )
+    risks = study.predictions["group-dro"][0].scores[:, 1]
+    assert risks.mean() == pytest.approx(y[TRAIN].mean(), rel=0.2)
 
 
 def test_enriched_validation_rows_do_not_raise_the_risks():
