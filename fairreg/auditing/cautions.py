@@ -1,6 +1,7 @@
 """Signs that an audit's arguments are not what it takes them for."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,11 @@ import pandas as pd
 from fairreg.auditing.names import quoted
 from fairreg.auditing.sample import ModelOutputs, Sample
 from fairreg.auditing.statistics.bounds import ALPHA
+from fairreg.auditing.statistics.cells import Cells, everyone
 from fairreg.auditing.statistics.contrasts import Contrast
 from fairreg.auditing.statistics.prevalence import clearest_in_prevalence
 from fairreg.auditing.statistics.repeats import ties_exceed_chance
-from fairreg.data.groups import Codes, Flags
+from fairreg.data.groups import MISSING, Codes, Flags, Grouping
 from fairreg.data.targets import Question
 from fairreg.metrics import definitions
 from fairreg.metrics.scores import are_probabilities
@@ -26,12 +28,14 @@ CHANCE = 1e-3
 BACKWARDS_Z = 4
 # Below this AUC less evidence will do, so that a small sample is warned too.
 CLEARLY_BACKWARDS = 0.35
+# The test of the tiny groups together is outside the audit's family, so it adds little to its 5%.
+POOLED_ALPHA = 0.005
 
 
 def find_cautions(model: ModelOutputs, sample: Sample) -> tuple[str, ...]:
     """One sentence for each sign."""
     repeats = _repeated_rows(model, sample) if model.has_scores else ()
-    return (*doubts_about_scores(model), *repeats)
+    return (*doubts_about_scores(model), *repeats, *_tiny_groups_fare_worse(model, sample))
 
 
 def doubts_about_scores(model: ModelOutputs) -> tuple[str, ...]:
@@ -81,6 +85,31 @@ def differing_prevalence(questions: Sequence[Question], sample: Sample) -> tuple
     alpha = ALPHA / len(attributes)
     found = (clearest_in_prevalence(questions, sample.compared(g), alpha) for g in attributes)
     return tuple(filter(None, found))
+
+
+def _tiny_groups_fare_worse(model: ModelOutputs, sample: Sample) -> Iterator[str]:
+    """The gaps leave tiny groups out, so compare them together with everyone else."""
+    attributes, pooled = sample.attributes.each(), everyone(len(sample.patients))
+    alpha = POOLED_ALPHA / (len(attributes) * len(model.questions))
+    for attribute in attributes:
+        tiny = sample.withheld[attribute.name].figures[attribute.codes]
+        for question, of_cases in product(model.questions if tiny.any() else (), (True, False)):
+            counted, wrong = question.truth == of_cases, question.decided != question.truth
+            if np.count_nonzero(tiny & counted & wrong) < sample.min_group_size:
+                continue
+            sides = Grouping(attribute.name, ("rest", "tiny"), np.where(counted, tiny, MISSING))
+            cells = Cells.cross(sides, pooled, sample.patients).concealing(sample.min_group_size)
+            contrast = clearest_in_prevalence([Question(None, wrong)], cells, alpha)
+            if contrast and contrast.higher.group == "tiny":
+                errors = "cases are missed" if of_cases else "negatives raise a false alarm"
+                of_class = f", for {quoted(question.label)}" * (len(model.questions) > 1)
+                yield (
+                    f"By {attribute.name}, the groups of fewer than {sample.min_group_size} "
+                    f"patients fare worse when taken together{of_class}: "
+                    f"{contrast.higher.value:.0%} of their {errors}, against "
+                    f"{contrast.lower.value:.0%} in the rest. The gaps leave them out. Merge them "
+                    "into one group to compare it."
+                )
 
 
 def _decides_backwards(model: ModelOutputs) -> Iterator[str]:

@@ -9,6 +9,7 @@ from fairreg.auditing import names
 from fairreg.auditing.names import distinct, quoted
 from fairreg.auditing.results import AuditResults, GroupResults, ValueResults
 from fairreg.auditing.statistics.bounds import ALPHA
+from fairreg.auditing.statistics.cells import Cells
 from fairreg.auditing.statistics.group_table import FEWEST_PATIENTS
 from fairreg.data.groups import JOINT
 from fairreg.errors import preview
@@ -17,13 +18,13 @@ from fairreg.metrics.scores import are_probabilities
 
 def of_audit(found: AuditResults) -> list[str]:
     """Near misses, small groups, and what was left out."""
-    return [*_near_misses(found), *_small_groups(found), *_left_out(found), *_withheld(found)]
+    return [*_near_misses(found), *_small_groups(found), *_left_out(found), *withheld(found)]
 
 
 def of_values(found: ValueResults) -> list[str]:
     """The same for a number per case."""
     small = _shown_groups(found).query("too_small").index.unique("group")
-    said = [*_near_misses(found), *_withheld(found)]
+    said = [*_near_misses(found), *withheld(found)]
     if len(small):
         said.append(
             f"Only a large gap could show in these groups, with fewer than {FEWEST_PATIENTS} "
@@ -114,7 +115,8 @@ def _left_out(found: AuditResults) -> Iterator[str]:
         yield "The scores are not between 0 and 1, so calibration is left out."
 
 
-def _withheld(found: GroupResults) -> Iterator[str]:
+def withheld(found: GroupResults) -> Iterator[str]:
+    """Why a table has blank cells."""
     sample, least = found.sample, found.sample.min_group_size
     n_tiny = sum(int(hidden.figures.sum()) for hidden in sample.withheld.values())
     if n_tiny:
@@ -123,10 +125,12 @@ def _withheld(found: GroupResults) -> Iterator[str]:
             "but are not shown or compared, since that would reveal their patients' own results. "
             "Any count that would give theirs by subtraction is blank too."
         )
-    if sample.within:
-        n_left_out = max(len(g.codes) - len(sample.compared(g).rows) for g in sample.groupings)
-        if n_left_out:
-            yield (
-                f"Within a level of {sample.within.name}, a group of fewer than {least} patients "
-                f"is not compared. That leaves up to {n_left_out:,} rows out of a gap."
-            )
+    if not sample.within:
+        return
+    sizes = Cells.cross(sample.groupings[-1], sample.within, sample.patients).patients
+    if ((sizes > 0) & (sizes < least)).any():
+        yield (
+            f"Where a group has fewer than {least} patients in a level of {sample.within.name}, "
+            f"that level's name is withheld. If it has under {least} in all such levels, those "
+            "rows are not compared."
+        )

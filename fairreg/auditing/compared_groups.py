@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing.disclosure import withheld
-from fairreg.data.groups import MISSING, Attributes, Codes, Grouping
+from fairreg.data.groups import Attributes, Codes, Grouping
 
 
 def without_tiny(grouping: Grouping, patients: Codes) -> Grouping:
     """The same labels, with the rows of each tiny group in none."""
     numbered = pd.factorize(patients)[0]  # These may be only some of a study's patients.
-    tiny = np.append(withheld(grouping, numbered).figures, False)[grouping.codes]
-    return replace(grouping, codes=np.where(tiny, MISSING, grouping.codes))
+    return withheld(grouping, numbered).without_tiny(grouping)
 
 
 def without_tiny_groups(attributes: Attributes, patients: Codes) -> Attributes:

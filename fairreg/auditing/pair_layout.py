@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fairreg.auditing import description, findings, names, pair_findings
+from fairreg.auditing import caveats, description, findings, names, pair_findings
 from fairreg.auditing.layout import READING_THRESHOLDS, bullets, format_intervals, pooling
 from fairreg.auditing.names import distinct
 from fairreg.auditing.results import PairedResults
@@ -36,9 +36,11 @@ def pair_sections(
     """
     trade_off = _threshold_figure(found, titles)
     caption = f"{READING_THRESHOLDS} Here it is averaged over the attributes."
+    blanks = caveats.withheld(found.before)
     sections = [
         Section(
-            "Who gains and who pays", [groups_table(found), READING_GROUPS, *pooling(found.before)]
+            "Who gains and who pays",
+            [groups_table(found), READING_GROUPS, *blanks, *pooling(found.before)],
         ),
         Section("Further changes", bullets(pair_findings.details(found, n_shown))),
         Section(

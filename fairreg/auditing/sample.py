@@ -216,10 +216,11 @@ class Sample:
     def compared(self, grouping: Grouping, *, by_level: bool = True) -> Cells:
         """Lay out a grouping by the confounder's levels, for its gaps.
 
-        Tiny cells are left empty, since a gap names its two groups and gives their difference.
+        Tiny groups are left empty, since a gap names its two groups and gives their difference.
         """
         levels = self.within if by_level and self.within else everyone(len(self.patients))
-        return Cells.cross(grouping, levels, self.patients).with_at_least(self.min_group_size)
+        cells = Cells.cross(self.without_tiny(grouping), levels, self.patients)
+        return cells.concealing(self.min_group_size)
 
     @cached_property
     def withheld(self) -> dict[str, Withheld]:
@@ -227,9 +228,8 @@ class Sample:
         return {g.name: withheld(g, self.patients, self.min_group_size) for g in self.groupings}
 
     def without_tiny(self, grouping: Grouping) -> Grouping:
-        """The grouping in which the rows of tiny groups belong to none, for figures."""
-        tiny = self.withheld[grouping.name].figures[grouping.codes]
-        return replace(grouping, codes=np.where(tiny, groups.MISSING, grouping.codes))
+        """The grouping in which the rows of tiny groups belong to none."""
+        return self.withheld[grouping.name].without_tiny(grouping)
 
     def shows_counts(self, attribute: str, group: str) -> bool:
         """Whether a sentence may say how many cases this group has."""

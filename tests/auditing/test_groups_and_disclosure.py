@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from fairreg import InputError, audit, audit_pair, audit_values, find_subgroups
+from fairreg import FairregWarning, InputError, audit, audit_pair, audit_values, find_subgroups
 from fairreg.auditing.costs import describe_costs, paired_costs
 
 rng = np.random.default_rng(0)
@@ -72,6 +72,23 @@ def test_a_group_is_tiny_by_the_patients_that_have_a_label_a_value_or_a_level():
     site = np.where(LONE | ((S["sex"] == "M") & (np.arange(N) < 200)), "small", "large")
     gap = audit(y, score, within=site, **WHO).gaps.loc[("sex", "tpr_gap")]
     assert gap["level"] == "large"
+
+
+def test_a_group_spread_thinly_over_the_levels_is_compared_but_no_level_is_named():
+    thin, site = np.arange(N) < 120, np.arange(N) % 30
+    options = {"sensitive_features": {"thin": thin}, "within": site, "n_boot": 99}
+    gap = audit(y, y_pred=y * ~thin, **options).gaps.loc[("thin", "tpr_gap")]
+    assert gap[["value", "lower_group", "exceeds_noise"]].tolist() == [1, "True", True]
+    assert gap["level"] == "withheld" and gap["clearest"].endswith("is withheld")
+
+
+def test_tiny_groups_that_are_missed_together_keep_the_model_from_being_cleared():
+    tiny = np.arange(N) >= N - 80
+    who = {"sensitive_features": np.where(tiny, np.arange(N) // 4, np.arange(N) % 2)}
+    decided = y * (np.arange(N) % 5 > 0)
+    assert audit(y, y_pred=decided, **who).findings()[0].startswith("No difference")
+    with pytest.warns(FairregWarning, match="together: 100% of their cases are missed"):
+        audit(y, y_pred=decided * ~tiny, **who)
 
 
 def test_groups_that_are_all_tiny_give_a_page_and_no_gap():

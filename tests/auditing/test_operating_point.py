@@ -135,3 +135,9 @@ def test_each_entry_point_refuses_rows_in_another_order():
     ):
         with pytest.raises(InputError, match="not in the same order"):
             call()
+
+
+def test_a_threshold_that_only_a_rare_finding_never_reaches_is_not_refused():
+    percent = 100 * RISKS.assign(Edema=risk / 10)
+    found = audit(Y, percent, threshold=30, **WHO)
+    assert found.overall["tpr"].tolist() == pytest.approx([np.mean(risk[y == 1] >= 0.3), 0])

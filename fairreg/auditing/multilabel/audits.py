@@ -70,8 +70,6 @@ class FindingRows:
         rules: Any = [None] * len(self.parts)
         if threshold is not None:
             rules = ThresholdRules.parse(threshold, self.target).rules
-        # Logits of a rare finding may all lie below a threshold that suits the others.
-        shared_scale = scores is not None and scores.min() < 0
         return {
             part.name: ModelOutputs.check(
                 part.y,
@@ -80,7 +78,7 @@ class FindingRows:
                 None,
                 None if decisions is None else decisions[part.rows, part.column].astype(np.int64),
                 origin,
-                scores if shared_scale else None,
+                scores,  # A rare finding's own may all lie below a threshold that suits the others.
             )
             for part, rule in zip(self.parts, rules, strict=True)
             if part.name in self.samples

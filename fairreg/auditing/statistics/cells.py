@@ -1,11 +1,13 @@
 """Rows laid out in cells, one for each level of the confounder and each group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from fairreg.data.groups import Codes, Floats, Grouping
+
+UNNAMED_LEVEL = "withheld"
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,8 @@ class Cells:
     """The rows whose group and level are known, and the independent units that they form.
 
     A unit is one patient's rows in one cell. For each of `rows`, `codes` holds its cell and
-    `units` its unit. `unit_cells` holds each unit's cell.
+    `units` its unit. `unit_cells` holds each unit's cell. The level of a cell with fewer than
+    `min_size` patients is never named.
     """
 
     groups: Grouping
@@ -22,6 +25,7 @@ class Cells:
     codes: Codes
     units: Codes
     unit_cells: Codes
+    min_size: int = 0
 
     @classmethod
     def cross(cls, groups: Grouping, levels: Grouping, patients: Codes) -> "Cells":
@@ -43,14 +47,26 @@ class Cells:
         """The number of patients in each cell."""
         return self.by_cell(np.ones(len(self.unit_cells)))
 
-    def with_at_least(self, n_patients: int) -> "Cells":
-        """Empty the cells that hold fewer patients."""
-        kept_units = self.patients.ravel()[self.unit_cells] >= n_patients
+    def concealing(self, min_size: int) -> "Cells":
+        """Keep a gap from pointing at fewer patients than this.
+
+        A group's tiny cells are compared if together they are large enough, since a group that is
+        spread thinly over the levels would else vanish. Otherwise they are emptied.
+        """
+        sizes = self.patients
+        tiny = sizes < min_size
+        kept_units = (~tiny | ((sizes * tiny).sum(axis=0) >= min_size)).ravel()[self.unit_cells]
         if kept_units.all():
-            return self
+            return replace(self, min_size=min_size)
         kept, renumbered = kept_units[self.units], np.cumsum(kept_units) - 1
         rows, codes, units = self.rows[kept], self.codes[kept], renumbered[self.units[kept]]
-        return Cells(self.groups, self.levels, rows, codes, units, self.unit_cells[kept_units])
+        unit_cells = self.unit_cells[kept_units]
+        return Cells(self.groups, self.levels, rows, codes, units, unit_cells, min_size)
+
+    def level_name(self, level: int, groups: list[int]) -> str:
+        """What a report may call the level in which these groups are compared."""
+        tiny = self.patients[level, groups].min() < self.min_size
+        return UNNAMED_LEVEL if tiny else self.levels.labels[level]
 
     def by_unit(self, row_values: np.ndarray) -> Floats:
         """Sum the rows' values within each unit."""

@@ -66,5 +66,5 @@ def clearest(
         float(difference.high),
         label=of_class.label if len(classes) > 1 else None,
         confounder=cells.levels.name,
-        level=cells.levels.labels[level] if cells.shape[0] > 1 else None,
+        level=cells.level_name(level, [pair.lower, pair.higher]) if cells.shape[0] > 1 else None,
     )

@@ -136,7 +136,7 @@ def gap_row(metric: str, classes: Sequence[ClassStatistics], cells: Cells) -> Ro
         "lower_group": cells.groups.labels[widest.lower],
         "quantity": term,
         "class": of_class.label,
-        "level": cells.levels.labels[level],
+        "level": cells.level_name(level, [widest.lower, widest.higher]),
     }
 
 
