@@ -135,7 +135,8 @@ def _own_rule(table: "Table", scores: list[str], dataset: "Dataset") -> Any:
     if own and own.threshold is None:
         raise InputError(
             f"The model's decisions in {preview(map(repr, own.columns), 3)} are no threshold on "
-            "its scores in these rows, so there is no operating point to keep. Pass --threshold."
+            "its scores, or are the same for all these rows, so there is no operating point to "
+            "keep. Pass --threshold."
         )
     return own.threshold if own else DEFAULT_RULE
 

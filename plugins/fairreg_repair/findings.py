@@ -15,11 +15,10 @@ from fairreg.metrics.thresholds import ThresholdRule
 from fairreg_repair import risks
 from fairreg_repair.rates import Cohort
 from fairreg_repair.scale import Scale
-from fairreg_repair.shift import Goal
+from fairreg_repair.shift import MOVED_SHARE, Goal
 
 OPTIMISTIC = "These figures are from the rows of the fit. Expect a larger gap on new patients."
 PERFECT_AUC = 0.999
-MOVED_SHARE = 0.05  # Ties may change the number flagged by this share of it without a word.
 
 
 def describe(

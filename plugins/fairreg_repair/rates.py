@@ -1,6 +1,6 @@
 """The decision rates that a constraint equalises, and how much of their spread is noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from fairreg import Codes
+from fairreg.auditing.disclosure import withheld
 from fairreg.data.groups import Attributes, Flags, Floats, Grouping
 from fairreg.metrics.constraints import Constraint
 
@@ -143,15 +144,22 @@ def compare_rates(
     """For each attribute that has groups to compare, the rates that the constraint equalises."""
     attributes = cohort.attributes
     joint = intersections and len(attributes.names) > 1
+    groupings = attributes.groupings() if joint else attributes.each()
     found = [
         [
-            Comparison.of(cohort, decided, grouping.codes, classes)
+            Comparison.of(cohort, decided, codes, classes)
             for classes in Constraint.named(constraints).classes
         ]
-        for grouping in (attributes.groupings() if joint else attributes.each())
+        for codes in (_without_tiny(cohort, grouping) for grouping in groupings)
     ]
     usable = [[one for one in each if len(one.rates) > 1] for each in found]
     return [each for each in usable if each]
+
+
+def _without_tiny(cohort: Cohort, grouping: Grouping) -> Codes:
+    """A gap to a tiny group is noise, and its patients' own results. An audit leaves it out too."""
+    rows = replace(grouping, codes=grouping.codes[cohort.groups])
+    return withheld(rows, pd.factorize(cohort.patients)[0]).without_tiny(grouping).codes
 
 
 def measurable(cohort: Cohort, grouping: Grouping, cut: float, constraints: str) -> Flags:

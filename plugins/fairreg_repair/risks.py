@@ -13,7 +13,7 @@ from fairreg_repair.rates import MOST_ROWS, Cohort
 from fairreg_repair.scale import Scale
 
 ENRICHED_ODDS_RATIO = 2
-ENRICHED_STANDARD_ERRORS = 4
+STANDARD_ERRORS = 4  # By which the mean risk and the prevalence differ beyond chance.
 # What real logits have: a slope of calibration near 1, and a mean risk that a disease could have.
 LOGIT_SLOPES, LEAST_MEAN_RISK = (0.25, 2.0), 1e-4
 
@@ -44,19 +44,32 @@ def mean_risk(cohort: Cohort) -> float:
 
 
 def are_risks(scale: Scale, cohort: Cohort) -> bool:
-    """Whether the scores have a level of their own, which the rows' prevalence must not replace."""
-    return scale.top is not None or looks_enriched(scale, cohort)
+    """Whether the scores have a level of their own, which the rows' prevalence must not replace.
+
+    A sample may be enriched with cases, but hardly ever lacks them. So scores far above its
+    prevalence are no risks, as from a model that was trained on balanced classes.
+    """
+    if scale.top is None:
+        return looks_enriched(scale, cohort)
+    prevalence, margin = _prevalence(cohort)
+    return mean_risk(cohort) < prevalence + margin
 
 
 def looks_enriched(scale: Scale, cohort: Cohort) -> bool:
     """Whether the rows hold far more cases than the model's risks add up to."""
-    level, prevalence = mean_risk(cohort), np.average(cohort.truth, weights=cohort.weights)
-    error = np.sqrt(prevalence * (1 - prevalence) / len(np.unique(cohort.patients)))
+    level, (prevalence, margin) = mean_risk(cohort), _prevalence(cohort)
     if (
-        prevalence - level < ENRICHED_STANDARD_ERRORS * error
+        prevalence - level < margin
         or logit(prevalence) - logit(level) < np.log(ENRICHED_ODDS_RATIO)
         or level < LEAST_MEAN_RISK
     ):
         return False
     low, high = LOGIT_SLOPES
     return scale.top is not None or low < calibrate(cohort.logits, cohort)[0] < high
+
+
+def _prevalence(cohort: Cohort) -> tuple[float, float]:
+    """The share of cases, and how far chance may have taken it."""
+    share = float(np.average(cohort.truth, weights=cohort.weights))
+    error = np.sqrt(share * (1 - share) / len(np.unique(cohort.patients)))
+    return share, float(STANDARD_ERRORS * error)

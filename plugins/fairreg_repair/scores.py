@@ -46,7 +46,8 @@ class ScoreRepair(BaseEstimator):
     intersections : bool
         Equalise the intersectional groups too, and not only each attribute's.
     level_up : bool
-        Lower no score, so that no group's sensitivity falls. The price is more false alarms.
+        Take no positive decision away, so that no group's sensitivity falls. The price is more
+        false alarms.
     pos_label : optional
         The positive class, unless the labels are 0 and 1 or booleans.
     random_state : int, optional

@@ -18,6 +18,7 @@ from fairreg_repair.risks import calibrate
 
 EDGE_STEPS = 6
 LEAST_SHARE_IN_HAND = 0.06
+MOVED_SHARE = 0.05  # Ties may change the number flagged by this share of it without harm.
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,7 @@ def _rates(
         "sensitivity": sums[1::2].sum() / totals[1::2].sum(),
         "specificity": 1 - sums[::2].sum() / totals[::2].sum(),
         "denoised_gap": rates.mean_gap(comparisons, sums, denoised=True),
+        "flagged": sums.sum() / totals.sum(),
     }
 
 
@@ -192,7 +194,10 @@ def _affordable(point: Any, goal: Goal) -> Any:
 
 def _choose(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     """Mark the smallest gap within the budget, or the weakest shift that reaches `max_gap`."""
-    gaps = points.pop("denoised_gap").where(_affordable(points, goal))
+    flagged, change = points.pop("flagged"), points - points.iloc[0]
+    # Where ties make a shift flag fewer, it must take more off the gap than off the sensitivity.
+    wasteful = (flagged < (1 - MOVED_SHARE) * flagged[0]) & (change["sensitivity"] < change["gap"])
+    gaps = points.pop("denoised_gap").where(_affordable(points, goal) & ~wasteful)
     enough = gaps.notna() & (points["gap"] <= (-1 if goal.max_gap is None else goal.max_gap))
     chosen = enough.argmax() if enough.any() else gaps.fillna(np.inf).argmin()
     return points.assign(chosen=points.index == chosen)

@@ -169,3 +169,45 @@ def test_an_attribute_known_only_where_the_weight_is_zero_changes_nothing(featur
         for given in (who, who[WHO])
     ]
     assert (decided[0] == decided[1]).all()
+
+
+def test_a_lone_patient_does_not_set_the_gap():
+    table = OLD.copy()
+    table.loc[table.query("y == 1 and p < 0.1").index[0], "sex"] = "X"
+    gaps = [fitted(rows).frontier_["gap"][0] for rows in (table, OLD)]
+    assert gaps[0] == pytest.approx(gaps[1], abs=0.005)
+
+
+def test_the_scores_of_a_balanced_model_come_back_as_risks():
+    old, new = (expit(logit(table.p) + 2) for table in (OLD, NEW))
+    fix = ScoreRepair().fit(old, OLD.y, sensitive_features=OLD.sex)
+    risks = fix.predict_proba(new, sensitive_features=NEW.sex)[:, 1]
+    assert risks.mean() == pytest.approx(NEW.y.mean(), abs=0.02)
+
+
+def test_a_finding_that_is_never_rated_and_never_present_is_never_flagged():
+    scores, truth = np.c_[(100 * OLD.p).round() * 10, 0 * OLD.p], np.c_[OLD.y, 0 * OLD.y]
+    with pytest.warns(FairregWarning, match="too rare to occur"):
+        fix = ScoreRepair().fit(scores, truth, sensitive_features=OLD.sex)
+    assert not fix.predict(scores, sensitive_features=OLD.sex)[:, 1].any()
+
+
+def test_ties_do_not_trade_much_sensitivity_for_a_gap_that_only_changes_sides():
+    rng = np.random.default_rng(0)
+    male = rng.random(2500) < 0.5
+    prevalence = np.where(male, 0.3, 0.1)
+    y = 1 * (rng.random(2500) < prevalence)
+    risk = expit(logit(prevalence) + 1.8 * rng.normal(1.8 * y) - 1.62)
+    rating = 1 + np.digitize(risk, [0.05, 0.15, 0.35, 0.7])
+    # The nearest cuts would take 0.05 off the gap, and 0.14 off the sensitivity.
+    with pytest.warns(FairregWarning, match="share the score at the threshold"):
+        fix = ScoreRepair().fit(rating, y, sensitive_features=male)
+    assert not fix.changed_
+
+
+def test_a_pair_at_the_repairs_threshold_describes_its_decisions():
+    fix = fitted(level_up=True)
+    repaired = fix.predict_proba(NEW.p, sensitive_features=NEW[WHO])
+    options = {"sensitive_features": NEW.sex, "threshold": (None, fix.threshold_), "n_boot": 20}
+    found = fairreg.audit_pair(NEW.y, NEW.p, repaired, **options).after.overall["tpr"].item()
+    assert found == pytest.approx(fix.decide(repaired)[NEW.y == 1].mean())
