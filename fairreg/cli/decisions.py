@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,9 +124,7 @@ def _first_name(column: str) -> str:
 def _read(
     table: Table, columns: list[str], scores: list[str], dataset: Dataset, *, written: bool
 ) -> OwnDecisions | None:
-    try:
-        decisions = read_decisions(table, columns, dataset)
-    except InputError:  # Such a name may as well hold probabilities.
+    if (decisions := _decisions(table, columns, dataset)) is None:
         return None
     if dataset.findings:
         values = np.array([read_score_column(table, name) for name in scores], float)
@@ -144,7 +143,23 @@ def _read(
     return OwnDecisions(columns, decisions, _fixed(cuts, source, dataset))
 
 
+def _decisions(table: Table, columns: list[str], dataset: Dataset) -> Any:
+    """None if the columns hold something else, such as probabilities."""
+    with suppress(InputError):
+        return read_decisions(table, columns, dataset)
+    positive, cells = dataset.pos_label, table.text(columns[0])
+    others = dataset.y[dataset.y != positive] if positive is not None else []
+    # `fairreg predict` may write a class that these rows lack, or a repair's "not CLASS".
+    if len(others) and all(
+        cell in (str(positive), f"not {positive}") or f"score_{cell}" in table.cells
+        for cell in cells.unique()
+    ):
+        return pd.Series(np.where(cells == str(positive), positive, others.iloc[0]))
+    return None
+
+
 def columns_in_words(headers: list[str]) -> str:
+    """Such as "the column 'prediction'"."""
     return f"the column{'s' * (len(headers) > 1)} {preview(map(repr, headers), 3)}"
 
 

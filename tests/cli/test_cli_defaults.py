@@ -155,6 +155,11 @@ def test_a_rare_positive_class_among_several_is_flagged_by_every_command(cli):
     told = pd.read_csv("r/groups.csv").iloc[0]
     assert told.sensitivity_before == pytest.approx(flagged[held.y == "mel"].mean())
 
+    # It may decide for a class that the audited rows lack.
+    held[held.y != "bkl"].replace({"prediction": {"nv": "bkl"}}).to_csv("t.csv", index=False)
+    cli("audit", "t.csv", *labels, "--score", "score", *QUICK)
+    assert n_flagged() == flagged[held.y != "bkl"].sum() != (held.y == "mel").sum()
+
 
 @pytest.mark.parametrize(
     ("mine", "command"),
