@@ -60,9 +60,9 @@ def decides_itself(method: Method) -> bool:
 def rules_of(method: Method, bench: Bench) -> ThresholdRules | None:
     """The rules of a method that does not decide itself. None takes the most probable class."""
     threshold = method.estimator.threshold if has_own_threshold(method) else bench.threshold
-    if threshold is None or (not bench.binary and not has_own_threshold(method)):
+    if threshold is None or (bench.positive is None and not has_own_threshold(method)):
         return None
-    if not bench.binary:
+    if bench.positive is None:
         raise InputError(
             f"The threshold of {method.label} applies to two classes, and y has more. Leave it "
             "out, or name the positive class."
@@ -71,15 +71,15 @@ def rules_of(method: Method, bench: Bench) -> ThresholdRules | None:
 
 
 def check_positive(method: Method, bench: Bench) -> None:
-    """Refuse a method's own threshold that is for another class than the study's positive one."""
-    if bench.pos_label is None or not has_own_threshold(method):
+    """Refuse a method whose decisions are for a class that the study does not take as positive."""
+    if bench.target.findings or (bench.pos_label is not None and not has_own_threshold(method)):
         return
     for layer in protocol.layers_of(method.estimator):
         label = getattr(layer, "pos_label", None)
         if label is not None and bench.pos_label not in (label, str(label)):
             raise InputError(
-                f"The threshold of {method.label} is for the class {label!r}, and the positive "
-                f"class here is {bench.pos_label!r}. Give both the same pos_label."
+                f"The threshold of {method.label} is for the class {label!r}, which is not the "
+                "positive class here. Give the method and the study the same pos_label."
             )
 
 

@@ -1,11 +1,13 @@
 """Runs one trial, in the same way for every method."""
 
 import contextlib
+import os
+import re
 import sys
 import time
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from fairreg.benchmark.decisions import (
 )
 from fairreg.benchmark.entries import Method, own_encoder
 from fairreg.benchmark.trials import Bench, Outcome, Predictions, Trial
+from fairreg.data.images import UnreadableImageError
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Threshold
 from fairreg.errors import FairregError, FairregWarning, TrainingError
@@ -48,12 +51,12 @@ def run_trial(bench: Bench, trial: Trial, device: str | None = None) -> Outcome:
                 decisions = [_own_decisions(fitted, trial.method, rows, bench) for rows in held]
             else:
                 threshold = _choose_threshold(bench, trial, scores[0])
-                decisions = [bench.target.decide(part, 1, threshold) for part in scores]
+                decisions = [
+                    bench.target.decide(part, bench.positive, threshold) for part in scores
+                ]
             encoding = _encoding(fitted, held[0]) if bench.probes else None
-        except FairregError as error:
-            return Outcome(error=str(error))
         except Exception as error:
-            return Outcome(error=traceback.format_exception_only(error)[-1].strip())
+            return Outcome(error=_without_paths([_describe(error)], bench)[0])
     validation, test, *outside = map(Predictions, scores, decisions)
     return Outcome(
         validation,
@@ -61,7 +64,7 @@ def run_trial(bench: Bench, trial: Trial, device: str | None = None) -> Outcome:
         threshold=None if threshold is None else np.asarray(threshold).tolist(),
         seconds=time.perf_counter() - started,
         peak_mib=_peak_mib(),
-        warnings=sorted({str(warning.message) for warning in caught}),
+        warnings=_without_paths({str(warning.message) for warning in caught}, bench),
         outside=dict(zip(cohorts, outside, strict=True)),
         encoding=encoding,
     )
@@ -72,7 +75,7 @@ def configured(bench: Bench, method: Method, params: Mapping[str, Any], seed: in
     estimator = as_method(protocol.seed_all(clone(method.estimator).set_params(**params), seed))
     if own_encoder(method) is None:
         estimator.set_params(encoder=bench.encoder)
-    if bench.binary:
+    if bench.positive is not None:
         protocol.offer(estimator, pos_label=bench.pos_label)
         if not has_own_threshold(method):
             protocol.offer(estimator, threshold=bench.threshold)
@@ -127,6 +130,27 @@ def _fit(bench: Bench, trial: Trial, device: str | None) -> Any:
     return fit_on(estimator, trial.method, train, validation if selects or corrects else None)
 
 
+def _describe(error: Exception) -> str:
+    if isinstance(error, UnreadableImageError):  # The lines after its summary name the files.
+        return str(error).partition("\n")[0]
+    if isinstance(error, FairregError):
+        return str(error)
+    return traceback.format_exception_only(error)[-1].strip()
+
+
+def _without_paths(messages: Collection[str], bench: Bench) -> list[str]:
+    """The distinct messages, fit for a report. A file's path often holds its patient's name."""
+    if not messages:
+        return []
+    listed = [rows.inputs.rows for rows in (bench.rows, *bench.external.values())]
+    files = (row for rows in listed if isinstance(rows, list) for row in rows)
+    paths = {str(file) for file in files if isinstance(file, str | os.PathLike)}
+    text = "\0".join(messages)
+    if named := sorted((path for path in paths if path in text), key=len, reverse=True):
+        text = re.sub(rf"(?<!\w)({'|'.join(map(re.escape, named))})(?!\w)", "(a file)", text)
+    return sorted(set(text.split("\0")))
+
+
 def _scores(fitted: Any, method: Method, rows: Rows, bench: Bench) -> Any:
     """Probabilities in the order of `bench.target`, or None of a method that only decides."""
     if not protocol.gives_scores(fitted):
@@ -166,9 +190,9 @@ def _encoding(fitted: Any, rows: Rows) -> list[float] | None:
 
 
 def _choose_threshold(bench: Bench, trial: Trial, scores: Any) -> Threshold:
-    if (rules := rules_of(trial.method, bench)) is None:
+    if (rules := rules_of(trial.method, bench)) is None or bench.positive is None:
         return None
-    return rules.choose(bench.y[trial.split.validation], scores)
+    return rules.choose(bench.y[trial.split.validation], scores, bench.positive)
 
 
 @contextlib.contextmanager

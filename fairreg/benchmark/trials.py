@@ -30,6 +30,7 @@ class Bench:
     epoch_selection: SelectionRule | None = None
     external: Mapping[str, Rows] = field(default_factory=dict)
     probes: bool = False
+    flagged_class: Any = None  # Among more than two that stay apart, the one with the threshold.
 
     def cohorts(self, split: Split) -> dict[str, Rows]:
         """The rows from outside on which a split's model is tested, by the name of their cohort."""
@@ -59,8 +60,17 @@ class Bench:
 
     @property
     def pos_label(self) -> Any:
-        """The positive one of exactly two classes."""
-        return self.target.classes.tolist()[1] if self.target.shape == (1, 2) else None
+        """The class that the threshold is for, if it is for one."""
+        return (
+            self.target.classes.tolist()[1] if self.target.shape == (1, 2) else self.flagged_class
+        )
+
+    @property
+    def positive(self) -> int | None:
+        """That class's code, or 1 for findings. Without one, no threshold applies."""
+        if self.binary:
+            return 1
+        return None if self.flagged_class is None else self.target.positive(self.flagged_class)
 
 
 @dataclass(frozen=True)

@@ -131,11 +131,13 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
 
     def _rules(self) -> ThresholdRules | None:
         target = self._target()
-        if self.threshold is None or (self._automatic() and target.shape[1] != 2):
+        none_positive = target.shape[1] != 2 and self.pos_label is None
+        if self.threshold is None or (self._automatic() and none_positive):
             return None
-        if target.shape[1] != 2:
+        if none_positive:
             raise InputError(
-                f"threshold applies to two classes, and there are {len(self.classes)}."
+                f"threshold applies to two classes, and there are {len(self.classes)}. Name the "
+                "one that it is for with pos_label=."
             )
         return ThresholdRules.parse(self.threshold, target)
 
@@ -247,7 +249,7 @@ def from_module(
         In place of `classes`, the outputs' names if several can be present at once. A Hugging Face
         model that is marked as multi-label brings its own.
     pos_label : optional
-        The class that `threshold` is for; by default the second of `classes`.
+        The class that `threshold` is for; of two `classes`, by default the second.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")

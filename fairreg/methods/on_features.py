@@ -167,8 +167,9 @@ def _code_pos_labels(estimator: Any, target: Target) -> None:
     """Name any positive class inside the estimator by the code that its labels will have."""
     codes = {label: code for code, label in enumerate(target.classes.tolist())}
     for name, label in estimator.get_params().items():
-        if name.rpartition("__")[2] == "pos_label" and label in codes:
-            estimator.set_params(**{name: codes[label]})
+        if name.rpartition("__")[2] == "pos_label" and label is not None:
+            # A study writes a class that it sets against the rest as text.
+            estimator.set_params(**{name: codes.get(label, codes.get(str(label), label))})
 
 
 def has_features(encoder: str | Encoder, inputs: Inputs) -> bool:

@@ -235,8 +235,11 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         setup.check_attributes(rows, methods)
         rows, copies, duplicates = merge_copies(rows)
         encoder = setup.shared_encoder(self.encoder, rows.inputs.kind, choosing)
-        positive = self.pos_label if rows.target.shape[1] == 2 else None
-        bench, notes = setup.make_bench(rows, encoder, positive, self.threshold)
+        if rows.target.shape[1] == 2 or self.pos_label is None:
+            bench, notes = setup.make_bench(rows, encoder, self.pos_label, self.threshold)
+        else:  # A study would merge the other classes, but `predict` must tell them apart.
+            bench, notes = setup.make_bench(rows, encoder, None, DEFAULT_RULE)
+            bench = replace(bench, threshold=self.threshold, flagged_class=self.pos_label)
         return bench, copies, notes + duplicates
 
     def _repairs(self, folds: Folds, name: str) -> Repairs | None:

@@ -94,11 +94,13 @@ class Folds:
     def finish(self, runs: Sequence[Run]) -> list[Run]:
         """Run the folds that are left, and return the candidates that did not fail."""
         finished = self._advance(runs, len(self))
+        bench, positive = self.bench, self.bench.positive
         for run in finished:
-            if not decides_itself(run.method) and (rules := rules_of(run.method, self.bench)):
+            rules = None if decides_itself(run.method) else rules_of(run.method, bench)
+            if rules and positive is not None:
                 # The refitted model has one threshold, so the frontier is measured at that one.
-                run.threshold = rules.choose(self.bench.y, run.scores)
-                run.decisions = self.bench.target.decide(run.scores, 1, run.threshold)
+                run.threshold = rules.choose(bench.y, run.scores, positive)
+                run.decisions = bench.target.decide(run.scores, positive, run.threshold)
         return finished
 
     def scored(self, run: Run, *, first_fold: bool = False) -> Scored:

@@ -2,10 +2,12 @@
 
 import re
 import stat
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -237,3 +239,36 @@ def test_a_search_refuses_before_training_too(params, labels, message, monkeypat
     monkeypatch.setattr(jobs, "run_trial", None)
     with pytest.raises(InputError, match=message):
         FairSearch(**params).fit(X, labels, sensitive_features=S)
+
+
+def test_a_search_flags_the_positive_one_of_three_classes():
+    classes = np.where(np.arange(600) % 10 == 0, "a", y.map({0: "b", 1: "c"}))
+    quick = {"methods": ["fair-probe"], "budget": 1, "settings": {"epochs": 1}, "folds": 2}
+    search = FairSearch(pos_label="a", n_jobs=1, random_state=0, **quick)
+    decided = search.fit(X, classes, sensitive_features=S).predict(X)
+    assert set(decided) == {"a", "b", "c"} and 20 < (decided == "a").sum() < 120
+    assert ((decided == "a") == (search.predict_proba(X)[:, 0] >= search.threshold_)).all()
+    with pytest.raises(InputError, match="erm is for the class 'a'"):
+        run([ERMClassifier(pos_label="a")], y=classes)
+
+
+class Complaining(ERMClassifier):
+    fails: bool = False
+
+    def fit(self, X, y):
+        if self.fails:
+            raise OSError(f"{X.rows[0]} is locked")
+        for path in X.rows:
+            warnings.warn(f"In {path}, all is dark.", fairreg.FairregWarning, stacklevel=2)
+        return super().fit(X, y)
+
+
+def test_a_report_names_no_file_of_a_patient(tmp_path):
+    paths = [tmp_path / f"Smith {number}.png" for number in range(20)]
+    for number, path in enumerate(paths):
+        Image.new("L", (8, 8), number).save(path)
+    methods = {"a": Complaining(epochs=1), "b": Complaining(fails=True)}
+    labels, sex = np.divmod(np.arange(20) % 4, 2)
+    study = run(methods, X=paths, y=labels, sensitive_features=sex, encoder="cnn", cv=2)
+    assert "a warned in 2 of its trials: In (a file), all is dark." in study.notes
+    assert "Smith" not in study.to_html() + study.trials.to_csv()

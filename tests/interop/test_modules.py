@@ -104,3 +104,10 @@ def test_a_trained_network_is_not_given_encoded_features(name):
     wrapper = create(name, estimator=from_module(Ending(nn.Identity())))
     with pytest.raises(InputError, match="trained already"):
         wrapper.fit(X, X[:, 0] > 0, sensitive_features=X[:, 1] > 0)
+
+
+def test_one_of_three_classes_is_flagged_as_often_as_it_occurs():
+    logits = np.c_[X[:, :2], X[:, 0] - 9]  # The third class is never the most probable.
+    y = np.where(np.arange(len(X)) < 20, 2, 0)
+    wrapped = from_module(nn.Identity(), classes=[0, 1, 2], pos_label=2).fit(logits, y)
+    assert (wrapped.predict(logits) == 2).sum() == 20
