@@ -13,6 +13,7 @@ from fairreg.data import splits
 from fairreg.data.groups import Codes, Floats
 from fairreg.data.inputs import Inputs
 from fairreg.data.rows import Rows
+from fairreg.errors import InputError
 from fairreg.methods import protocol
 
 
@@ -48,6 +49,11 @@ class Learner:
         scores, rows = np.zeros(len(y)), self.rows
         assert rows.attributes is not None
         for kept, held in splits.folds(rows.strata(), rows.patients, self.n_folds, self.seed):
+            if not np.ptp(y[kept]):
+                raise InputError(
+                    "The mitigator is tuned on held-out folds, and one fold holds all the patients "
+                    "of a class. Give more patients of that class."
+                )
             attributes = rows.attributes.take(held).to_frame()
             fitted = self.fit(y, weights, kept)
             scores[held] = positive_scores(fitted, self._take(held), self.names[1], attributes)

@@ -60,7 +60,7 @@ def decision_questions(
     known += strangers
     decisions = np.array([known.index(label) for label in decided.tolist()])[decided_codes]
     if len(known) <= 2 and pos_label is None:
-        if set(known) <= {0, 1}:
+        if set(known) <= {0, 1} or set(known) <= {-1, 1}:
             pos_label = 1
         elif len(declared) > 2:  # These rows hold only some of many classes.
             return [

@@ -1,5 +1,6 @@
 """Gradient-boosted trees, which are hard to beat on tables."""
 
+import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -102,8 +103,10 @@ class BoostingClassifier(Debiaser):
         if not all(trainer.task.class_counts):
             raise InputError("boosting needs training rows of every class, and one has none.")
         X, y, weight = features.cpu().numpy(), trainer.y.cpu().numpy(), as_matrix(trainer.weight)
-        stops_early = min(trainer.task.class_counts) >= FEWEST_TO_STOP_EARLY
-        held = trainer.hold_out(0.1)[1] if stops_early else np.empty(0, np.int64)
+        held = np.empty(0, np.int64)
+        if min(trainer.task.class_counts) >= FEWEST_TO_STOP_EARLY:
+            with contextlib.suppress(InputError):  # The rows may be of too few patients.
+                held = trainer.hold_out(0.1)[1]
         totals = np.bincount(y, weight)
         baseline = np.log(totals / totals[0])
         model.baseline.copy_(torch.from_numpy(baseline[-len(model.baseline) :]))

@@ -64,3 +64,11 @@ def test_tags_say_what_a_fit_takes(name):
 def test_a_splitter_inside_a_classifier_gets_the_patients():
     search = GridSearchCV(LogisticRegression(), {}, cv=GroupKFold(3))
     assert OnFeatures(search).fit(X, y, patients=np.arange(3000) // 2).estimator_.n_splits_ == 3
+
+
+def test_a_lone_case_cannot_tune_a_mitigator():
+    rows = np.arange(40)
+    with pytest.raises(InputError, match="all the patients of a class"):
+        fairreg.create("aif360-reweighing").fit(
+            rows[:, None], rows < 1, sensitive_features=rows % 2
+        )

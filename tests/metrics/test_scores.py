@@ -222,3 +222,7 @@ def test_rows_without_an_attribute_are_a_group_and_indexes_must_agree(name):
     assert get_metric(name)(truth, decided, sensitive_features=groups) == 1
     with pytest.raises(InputError, match="not in the same order"):
         get_metric(name)(truth, decided, sensitive_features=groups[::-1])
+
+
+def test_a_slice_of_signed_labels_without_cases_has_a_false_positive_gap():
+    assert metrics.delta_fpr([-1] * 4, [-1] * 4, sensitive_features=[0, 0, 1, 1]) == 0

@@ -81,3 +81,9 @@ def test_boosting_matches_scikit_learns(kind):
         for m in (ours, theirs)
     )
     assert own < 1.03 * peer
+
+
+def test_boosting_takes_many_rows_of_few_patients():
+    model = fairreg.create("boosting", rounds=2, random_state=0)
+    model.fit(X, TARGETS["two"], patients=np.arange(6000) % 3)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(TARGETS["two"].mean(), rel=0.1)
