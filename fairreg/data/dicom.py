@@ -1,6 +1,7 @@
 """Reads a DICOM image as a viewer would show it."""
 
 import contextlib
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -23,11 +24,12 @@ from fairreg.data.dicom_display import (
     number,
     pixel_size,
 )
-from fairreg.data.hounsfield import CT_LIMITS, NOT_HOUNSFIELD, Limits, find_units
+from fairreg.data.hounsfield import CT_LIMITS, NOT_HOUNSFIELD, Limits, Units, find_units
+from fairreg.data.proportions import with_square_pixels
 from fairreg.errors import import_extra
 
 HEADERS_SAMPLED = 100
-NEARLY_SQUARE = 1.01  # Spacings are often rounded differently along the two sides.
+IMAGES_SAMPLED = 8
 _PREAMBLE = 128
 _MARKER = b"DICM"
 # A bare data set starts with a tag of group 2, or of group 8 in either byte order.
@@ -94,7 +96,8 @@ def decode_dicom(
         pixels = DicomPixels(_colours(stored, dataset).astype(np.float32), windowed=True)
     else:
         pixels = _greys(stored, dataset, ct_limits if is_ct(dataset) else None)
-    return replace(pixels, values=_in_proportion(pixels.values, dataset, check_size))
+    values = with_square_pixels(pixels.values, pixel_size(dataset), check_size)
+    return replace(pixels, values=values)
 
 
 def shared_ct_limits(
@@ -117,11 +120,17 @@ def shared_ct_limits(
     if not windows:
         return None
     commonest = max(sorted(windows), key=lambda limits: len(windows[limits]))
-    try:
-        decode_dicom(windows[commonest][0], check_size, commonest)
-    except Exception:  # Its values are in other units, or reading it gives the reason.
-        return None
-    return list(commonest)
+    paths = list(itertools.chain(*windows.values()))
+    units = {_units(path, check_size) for path in paths[:: 1 + len(paths) // IMAGES_SAMPLED]}
+    # Cone-beam CT has grey values of its own.
+    return None if "other" in units and "hounsfield" not in units else list(commonest)
+
+
+def _units(path: Path, check_size: Callable[[int, int], None]) -> Units | None:
+    with contextlib.suppress(Exception):  # Reading it gives the reason.
+        dataset = open_dicom(path)
+        return find_units(modality_values(_stored_values(dataset, check_size), dataset))
+    return None
 
 
 def count_frames(dataset: Any) -> int:
@@ -162,21 +171,6 @@ def _greys(stored: NDArray[Any], dataset: Any, ct_limits: Sequence[float] | None
         return DicomPixels(values.astype(np.float32), False, is_inverted(dataset))
     shown = apply_voi(values, voi, dataset).astype(np.float32)
     return DicomPixels(1 - shown if is_inverted(dataset) else shown, windowed=True)
-
-
-def _in_proportion(
-    values: NDArray[np.float32], dataset: Any, check_size: Callable[[int, int], None]
-) -> NDArray[np.float32]:
-    """Enlarge the image along the side on which its pixels are longer."""
-    size = np.array(pixel_size(dataset))
-    factors = size / size.min()
-    if factors.max() < NEARLY_SQUARE:
-        return values
-    from scipy import ndimage  # It is slow to import.
-
-    check_size(*(round(length) for length in factors * values.shape[:2]))
-    zoom = [*factors, 1][: values.ndim]
-    return np.asarray(ndimage.zoom(values, zoom, order=1, mode="nearest", grid_mode=True))
 
 
 def _check_channels(dataset: Any) -> None:

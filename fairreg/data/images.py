@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from fairreg.data.containers import unwrap
 from fairreg.data.dicom import (
@@ -22,10 +23,15 @@ from fairreg.data.dicom import (
     shared_ct_limits,
 )
 from fairreg.data.dicom_display import is_ct
-from fairreg.errors import FairregError, InputError
+from fairreg.data.proportions import with_square_pixels
+from fairreg.errors import FairregError, FairregWarning, InputError
 
 MAX_PIXELS = 80_000_000
 BIT_DEPTHS = (8, 10, 12, 14, 16, 32)
+# Where Pillow puts a file's pixels per unit of length, across and down.
+DENSITY_KEYS = ("dpi", "aspect", "resolution", "jfif_density")
+MOST_OBLONG = 10  # Beyond it, one of the two was left at a default.
+TURNED = (5, 6, 7, 8)  # The EXIF orientations that swap rows and columns.
 
 # Only "display" says what black and white are: it is uint8, or floats in [0, 1].
 Scale = Literal["display", "integer", "float", "dicom"]
@@ -57,12 +63,11 @@ def read_image(source: Any) -> NDArray[Any]:
             return _channels_last(read_dicom(Path(source), _check_size))
         if not isinstance(source, str | os.PathLike | Image.Image):
             return _channels_last(np.asarray(unwrap(source, "the image")))
-        with _opened(source) as image:
-            pixels = _channels_last(_from_pil(image))
+        pixels = _channels_last(_decode(source).values)
         if pixels.dtype == np.uint8:
             return pixels
         black, white = black_and_white(float(pixels.min()), float(pixels.max()))
-        return np.asarray((pixels - black) / (white - black))
+        return np.asarray((pixels - black) / (white - black), np.float32)
 
 
 def read_stored(source: Any, ct_limits: CTLimits = None) -> StoredImage:
@@ -87,7 +92,8 @@ def is_display_ready(source: Any, ct_limits: CTLimits = None) -> bool:
 
 def find_ct_limits(images: Any) -> CTLimits:
     """One window for the CT files among the training images, if there are any."""
-    return shared_ct_limits(images, _check_size) if isinstance(images, list) else None
+    may_hold_files = isinstance(images, list) or isinstance(images[0], str | os.PathLike)
+    return shared_ct_limits(images, _check_size) if may_hold_files else None
 
 
 def content_hash(source: Any) -> bytes:
@@ -133,10 +139,37 @@ def _decode(source: Any, ct_limits: CTLimits = None) -> StoredImage:
             return StoredImage(values, "display")
         return StoredImage(values, "integer" if values.dtype.kind in "iu" else "float")
     with _opened(source) as image:
-        if _is_deep_colour(image, source):
-            return StoredImage(_read_deep_colour(source), "integer")
+        deep_colour, size = _is_deep_colour(image, source), _pixel_size(image)
+        values = _read_deep_colour(source) if deep_colour else _from_pil(image)
+        _warn_of_lost_alpha(image)
         deep: Scale = "float" if image.mode == "F" else "integer"
-        return StoredImage(_from_pil(image), deep if _is_deep_grey(image) else "display")
+        scale = deep if deep_colour or _is_deep_grey(image) else "display"
+    return StoredImage(with_square_pixels(values, size, _check_size), scale)
+
+
+def _pixel_size(image: Image.Image) -> tuple[float, float]:
+    """A pixel's height and width, as a ratio."""
+    # A PIL image that was resized keeps its file's tags, but has no format.
+    stated = (image.info[key] for key in DENSITY_KEYS if image.format and key in image.info)
+    across, down = map(float, next(stated, (1, 1)))
+    if across == down or not 0 < across / MOST_OBLONG <= down <= across * MOST_OBLONG:
+        return 1, 1
+    turned = image.getexif().get(ExifTags.Base.Orientation) in TURNED
+    return (down, across) if turned else (across, down)
+
+
+def _warn_of_lost_alpha(image: Image.Image) -> None:
+    """Transparency leaves most of a picture opaque, and a measurement in its place does not."""
+    if image.mode not in ("LA", "RGBA"):
+        return
+    alpha = np.asarray(image.getchannel("A"))
+    if np.ptp(alpha) and np.mean(alpha == 255) < 0.5:
+        warnings.warn(
+            "The alpha channel of some images is ignored, although it varies and is mostly not "
+            f"opaque. If it is a measurement, {_ways_to_keep(len(image.mode))}",
+            FairregWarning,
+            stacklevel=2,
+        )
 
 
 @contextlib.contextmanager
@@ -144,7 +177,8 @@ def _opened(source: Any) -> Iterator[Image.Image]:
     if isinstance(source, Image.Image):
         yield source
         return
-    with Image.open(source) as image:
+    # Given the name, Pillow maps a TIFF file into memory, and scrambles one that is stored turned.
+    with Path(source).open("rb") as file, Image.open(file) as image:
         _check_size(image.height, image.width)
         # A phone's JPEG may hold previews of its picture.
         if image.format != "MPO" and getattr(image, "is_animated", False):
@@ -152,17 +186,17 @@ def _opened(source: Any) -> Iterator[Image.Image]:
                 "it holds several pages or frames. Save the one to classify as its own file."
             )
         if image.format == "TIFF":
-            _check_samples(image)
+            _check_samples(image, source)
         yield image
 
 
-def _check_samples(tiff: Any) -> None:
+def _check_samples(tiff: Any, path: Any) -> None:
     """Microscopes write their channels where a TIFF file has its alpha, or beyond."""
     bands, n_samples = tiff.getbands(), tiff.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
     if n_samples > len(bands):
         raise ValueError(_lost_channels(n_samples))
     if "A" in bands:
-        with Image.open(tiff.filename) as copy:  # Decoding discards what says the file's depth.
+        with Image.open(path) as copy:  # Decoding discards what says the file's depth.
             if not _is_opaque(np.asarray(copy.getchannel("A"))):
                 raise ValueError(_lost_channels(n_samples))
 
@@ -209,7 +243,7 @@ def _channels_last(pixels: NDArray[Any]) -> NDArray[Any]:
         raise ValueError(f"an image has height, width and 1 or 3 channels, not {pixels.shape}.")
     if pixels.shape[2] not in (1, 3, 4):
         raise ValueError(_lost_channels(min(pixels.shape[::2])))
-    if pixels.shape[2] == 4 and not _is_opaque(pixels[:, :, 3]):
+    if pixels.shape[2] == 4 and pixels[:, :, 3].any() and not _is_opaque(pixels[:, :, 3]):
         raise ValueError(_lost_channels(4))
     _check_size(*pixels.shape[:2])
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
@@ -224,7 +258,13 @@ def _is_opaque(channel: NDArray[Any]) -> bool:
 def _lost_channels(n_channels: int) -> str:
     return (
         f"it has {n_channels} channels, and an image has 1 or 3. If the last is alpha, drop it. If "
-        "all are measurements, pass arrays shaped (channels, height, width) with "
+        f"all are measurements, {_ways_to_keep(n_channels)}"
+    )
+
+
+def _ways_to_keep(n_channels: int) -> str:
+    return (
+        "pass arrays shaped (channels, height, width) with "
         f"encoder=fairreg.VolumeEncoder(slices={n_channels}, pooling='attention'), or float arrays "
         "to a network of your own in fairreg.ModuleEncoder."
     )

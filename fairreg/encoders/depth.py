@@ -204,7 +204,8 @@ def reading_digest() -> str:
     """A digest of the code that decodes and scales images, on which cached results depend."""
     here = Path(__file__)
     data = here.parents[1] / "data"
-    decoding = [*data.glob("dicom*.py"), data / "hounsfield.py", data / "images.py"]
+    readers = ("hounsfield.py", "images.py", "proportions.py")
+    decoding = [*data.glob("dicom*.py"), *(data / name for name in readers)]
     files = sorted([*decoding, here, here.with_name("pixels.py")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 

@@ -12,6 +12,8 @@ from pydicom.encaps import encapsulate
 
 from fairreg import ERMClassifier, InputError, load, read_image
 from fairreg.data.dicom import decode_dicom, has_display_range, is_dicom, shared_ct_limits
+from fairreg.data.images import find_ct_limits
+from fairreg.data.items import Items
 from samples import python
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -423,6 +425,10 @@ def test_ct_images_share_the_window_that_most_of_them_state(tmp_path):
         assert shown == near(((RAMP - 1024.0 + 160) / 400).clip(0, 1))
     shifted = ct_file(tmp_path / "shifted", RescaleIntercept=0)
     assert shared_ct_limits([shifted], max) is None
+    unclear = ct_file(tmp_path / "dark", RAMP // 8, RescaleIntercept=0)
+    assert shared_ct_limits([unclear, shifted], max) is None
+    assert shared_ct_limits([shifted, paths[3]], max) == [-1000, 1000]
+    assert find_ct_limits(Items(paths, range(4))) == [-160, 240]
     with pytest.raises(ValueError, match="not in Hounsfield units"):
         decode_dicom(shifted, max, [-160, 240])
 

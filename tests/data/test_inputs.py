@@ -61,11 +61,13 @@ def test_deep_images_keep_their_depth(tmp_path, suffix, white):
     assert read_image(tmp_path / f"deep.{suffix}")[..., 0] == pytest.approx(deep / white)
 
 
-def test_exif_orientation_is_applied(tmp_path):
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_exif_orientation_is_applied(tmp_path, suffix):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(RAMP).save(tmp_path / "turned.jpg", exif=exif)
-    assert read_image(tmp_path / "turned.jpg").shape == (256, 4, 1)
+    Image.fromarray(RAMP).save(tmp_path / f"turned.{suffix}", exif=exif)
+    shown = read_image(tmp_path / f"turned.{suffix}")
+    np.testing.assert_allclose(shown[:, :, 0], np.rot90(RAMP, -1), atol=2)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

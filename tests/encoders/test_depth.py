@@ -86,6 +86,14 @@ def test_every_deep_format_is_scaled_as_the_training_images_are(tmp_path, kind):
     assert seen(own, paths, paths) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("kind", ["png", "colour png", "png with alpha", "colour tiff"])
+def test_read_image_keeps_all_twelve_bits(tmp_path, kind):
+    ramp = np.linspace(0, 4095, 256).reshape(16, 16).astype(np.uint16)
+    shown = fairreg.read_image(written(tmp_path, kind, [ramp])[0])
+    assert shown.dtype == np.float32
+    assert shown[:, :, -1] == pytest.approx(ramp / 4095)
+
+
 def test_a_deep_file_is_decoded_once_to_learn_its_range(tmp_path, monkeypatch):
     paths = written(tmp_path, "png")
     learned = depth.learn(paths)

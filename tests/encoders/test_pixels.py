@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 import fairreg
 from fairreg import to_square
@@ -96,14 +96,33 @@ def test_alpha_is_no_measurement_but_a_tiff_channel_or_a_frame_is(tmp_path):
     opaque = np.dstack([rgba[:, :, :3], np.full((8, 8), 255, np.uint8)])
     for name, pixels in {"a.png": rgba, "opaque.tif": opaque, "a.tif": rgba}.items():
         Image.fromarray(pixels).save(tmp_path / name)
-    for source in (tmp_path / "a.png", tmp_path / "opaque.tif", opaque):
+    rounded = Image.fromarray(opaque)
+    rounded.putpixel((0, 0), (*rgba[0, 0, :3], 0))
+    rounded.save(tmp_path / "rounded.png")
+    empty = opaque * np.uint8([1, 1, 1, 0])
+    for source in (tmp_path / "rounded.png", tmp_path / "opaque.tif", opaque, empty):
         assert np.array_equal(fairreg.read_image(source), rgba[:, :, :3])
+    with pytest.warns(fairreg.FairregWarning, match="alpha channel of some images is ignored"):
+        assert np.array_equal(fairreg.read_image(tmp_path / "a.png"), rgba[:, :, :3])
     Image.frombytes("RGBX", (8, 8), rgba.tobytes()).save(tmp_path / "extra.tif")
     first, second = map(Image.fromarray, (rgba[:, :, 0], rgba[:, :, 1]))
     first.save(tmp_path / "cine.gif", append_images=[second], save_all=True)
     for name, cause in {"a.tif": "4 chan", "extra.tif": "4 chan", "cine.gif": "frames"}.items():
         with pytest.raises(fairreg.InputError, match=cause):
             fairreg.read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "jpg"])
+def test_a_files_oblong_pixels_are_made_square(tmp_path, suffix):
+    path, picture, turned = tmp_path / f"a.{suffix}", Image.new("L", (20, 10), 9), Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    for dpi, shape in {(200, 100): (20, 20), (100, 300): (10, 60), (72, 1): (10, 20)}.items():
+        picture.save(path, dpi=dpi)
+        np.testing.assert_array_equal(fairreg.read_image(path), np.full((*shape, 1), 9))
+    picture.save(path, dpi=(100, 300), exif=turned)
+    assert fairreg.read_image(path).shape == (60, 10, 1)
+    with Image.open(path) as opened:
+        assert fairreg.read_image(opened.resize((8, 8))).shape == (8, 8, 1)
 
 
 def test_a_model_of_opaque_arrays_is_held_to_its_probe(tmp_path, monkeypatch):
