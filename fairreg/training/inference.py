@@ -31,7 +31,7 @@ def infer(
         failed = np.flatnonzero(~outputs.reshape(n_rows, -1).isfinite().all(dim=1).numpy())
         raise InputError(
             f"The network gives NaN or infinite values for {len(failed)} of {n_rows} rows, at the "
-            f"positions {preview(failed)}. Look for extreme values in them, or set "
-            "precision='float32'."
+            f"positions {preview(failed)}. If X holds NaN or infinite values there, fill them in. "
+            "Otherwise look for extreme values, or set precision='float32'."
         )
     return outputs

@@ -44,7 +44,7 @@ class _Batches(Dataset[Any]):
                 batch = self.encoder.transform(self.inputs.take(request.positions).rows, False)
             else:
                 batch = torch.cat(list(map(self._augmented, request.positions, request.seeds)))
-            check_finite(batch)
+            check_finite(batch, allow_nan=True)
         except FairregError as error:
             return error  # Raised in a worker, it would come back buried in a traceback.
         return batch
@@ -54,9 +54,12 @@ class _Batches(Dataset[Any]):
             return self.encoder.transform(self.inputs.take([position]).rows, True)
 
 
-def check_finite(encoded: Tensor) -> None:
-    """Refuse what an encoder made of its rows, if a network would make nonsense of it."""
-    if not is_finite(encoded):
+def check_finite(encoded: Tensor, *, allow_nan: bool = False) -> None:
+    """Refuse what an encoder made of its rows, if a network would make nonsense of it.
+
+    A user's own network may fill in NaN. If it does not, its output shows that.
+    """
+    if not is_finite(encoded) and (not allow_nan or encoded.isinf().any()):
         raise InputError(
             "X holds NaN or infinite values, or the encoder makes some of it. Leave those rows "
             "out, or fill the values in, as with torch.nan_to_num in your dataset or transform."

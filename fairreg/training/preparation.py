@@ -61,7 +61,7 @@ def describe_task(
     rows: Rows, encoder: Encoder, feed: Feed, text: Tensor | None, runtime: Runtime, *, frozen: bool
 ) -> Task:
     """Summarise the training rows as plain data."""
-    _check_feed(feed)
+    _check_feed(feed, frozen)
     groups, attributes = rows.groups(), rows.attributes
     counts = np.zeros((len(groups.labels), *rows.target.shape), np.int64)
     for position, part in enumerate(rows.target.parts(rows.y)):
@@ -106,15 +106,15 @@ def feed_like(task: Task, X: Any, runtime: Runtime, owner: str) -> Feed:
         inputs = Inputs("table", match_columns(inputs.rows, task.columns, task.n_columns, owner))
     task.source.check_inputs(inputs.rows)
     feed = make_feed(task.source, inputs, runtime, frozen=task.frozen)
-    _check_feed(feed)
+    _check_feed(feed, task.frozen)
     if inputs.is_table:
         _warn_of_empty_rows(inputs.rows)
     return feed
 
 
-def _check_feed(feed: Feed) -> None:
+def _check_feed(feed: Feed, frozen: bool) -> None:
     if isinstance(feed, VectorFeed):  # Images are checked as they are decoded.
-        check_finite(feed.vectors)
+        check_finite(feed.vectors, allow_nan=not frozen)
 
 
 def _warn_of_empty_rows(table: pd.DataFrame) -> None:

@@ -21,6 +21,7 @@ from fairreg.nn.runtime import Runtime, reseed
 from fairreg.training.batch import Batch
 from fairreg.training.checkpoints import Checkpoints
 from fairreg.training.feeds import Feed, VectorFeed, make_feed
+from fairreg.training.loading import check_finite
 from fairreg.training.optimisation import Optimisation
 from fairreg.training.preparation import describe_task
 from fairreg.training.recipe import Recipe, default_recipe
@@ -211,6 +212,8 @@ class Trainer:
         if self._runtime.shared:
             distributed.copy_from_leader(optimisation.modules.buffers())
         if not (total.isfinite() and optimisation.is_finite()):
+            for batch in self._batches(order, None):  # NaN in X is the likelier cause.
+                check_finite(batch.x)
             rate = f"lr (now {self.recipe.lr:g}) or " if self.recipe is self._users_recipe else ""
             raise TrainingError(
                 f"The loss or its gradient became NaN or infinite in epoch {self.epoch + 1}. Lower "

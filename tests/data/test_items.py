@@ -199,6 +199,20 @@ def test_a_row_that_is_not_finite_gets_no_score(finetune, container, value):
         model.fit(container(good), Y[:12]).predict(container(bad))
 
 
+@pytest.mark.parametrize("finetune", [False, True])
+@pytest.mark.parametrize("container", [TensorDataset, torch.Tensor.numpy])
+def test_a_network_may_fill_in_nan_itself(finetune, container):
+    class Filling(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.nan_to_num())
+
+    X = torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
+    X[7, 1] = np.nan
+    model = ERMClassifier(encoder=ModuleEncoder(Filling(3, 2)), finetune=finetune, epochs=1)
+    scores = model.fit(container(X), Y[:12]).predict_proba(container(X))
+    assert scores == pytest.approx(model.predict_proba(container(X.nan_to_num())))
+
+
 def test_an_empty_or_overflowing_row_of_a_table_is_named():
     X = np.random.default_rng(0).normal(size=(12, 3))
     model, own = ERMClassifier(epochs=1), ERMClassifier(encoder=linear(3), finetune=True, epochs=1)
