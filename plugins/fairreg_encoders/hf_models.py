@@ -79,11 +79,12 @@ def _image_tower(model: Any) -> Any:
 
 def _in_image_tower(keys: Iterable[str], model: Any) -> list[str]:
     """The keys inside the image tower's layers, by their names there. Heads and text are not."""
-    tower = _image_tower(model)
-    parts = {name.partition(".")[0] for name in tower.state_dict()}
-    names = [key.removeprefix(f"{model.base_model_prefix}.") for key in keys]
-    names = [name.removeprefix("vision_model.") for name in names]
-    return [name for name in names if name.partition(".")[0] in parts]
+
+    def plain(key: str) -> str:
+        return key.removeprefix(f"{model.base_model_prefix}.").removeprefix("vision_model.")
+
+    parts = {plain(key).partition(".")[0] for key in _image_tower(model).state_dict()}
+    return [name for name in map(plain, keys) if name.partition(".")[0] in parts]
 
 
 class _Pooled(nn.Module):
