@@ -42,7 +42,7 @@ def to_square(
     """
     if augmentation == "crop":
         return _random_crop(_as_batch(pixels), size)[0].float().expand(3, -1, -1)
-    image = _as_batch(_centre_crop(pixels) if stretch is False else pixels)
+    image = _as_batch(pixels if stretch or stretch is None else _centre_crop(pixels))
     sides = np.array(image.shape[2:] if stretch is None else (1, 1))
     sides, place = size * sides / sides.max(), np.full(2, 0.5)
     if augmentation == "shrink":

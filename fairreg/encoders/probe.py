@@ -62,10 +62,25 @@ def probe(encoder: Encoder, network: Callable[[Tensor], list[Tensor]], form: For
             _made_up(shaped, ranges) as rows,
         ):
             warnings.simplefilter("ignore")
-            with seeded(0), torch.no_grad(), FLOAT32.active():
+            with seeded(0), torch.no_grad(), full_precision():
                 outputs = network(encoder.transform(rows, False))
             return np.hstack([_summarise(output) for output in outputs])
     return None
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Plain float32 on the CPU, whatever the caller's program has set."""
+    with contextlib.ExitStack() as contexts:
+        contexts.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        contexts.enter_context(torch.autocast("cpu", enabled=False))
+        # Some CPUs multiply in bfloat16 after torch.set_float32_matmul_precision("medium").
+        matmul = torch.backends.mkldnn.matmul
+        contexts.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+        matmul.fp32_precision = "ieee"
+        contexts.enter_context(FLOAT32.active())
+        yield
 
 
 def agree(first: Any, second: Any) -> bool:

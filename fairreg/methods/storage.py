@@ -18,7 +18,7 @@ from fairreg._utils.files import atomic_path
 from fairreg.data import model_file
 from fairreg.encoders.base import Encoder, describe_encoder, make_encoder, resolve_encoder
 from fairreg.encoders.image import ImageEncoder
-from fairreg.encoders.probe import agree, probe
+from fairreg.encoders.probe import agree, full_precision, probe
 from fairreg.encoders.volume import VolumeEncoder
 from fairreg.encoders.wrapped import ModuleEncoder
 from fairreg.errors import FairregWarning, InputError, ModelFileError
@@ -124,7 +124,7 @@ def load_method(
         tensors = {key: file.get_tensor(key) for key in list(file.keys())}
     record = model_file.unseal(metadata, _buffers(tensors))
     made = model_file.find_class("debiaser", record)
-    with seeded(0):
+    with seeded(0), full_precision():
         method = _restore(record.get("estimator", record), tensors, encoder)
     if "estimator" in record:
         wrapper = made(**_tuples(record["params"]), estimator=clone(method), encoder=method.encoder)
@@ -144,8 +144,10 @@ def _restore(
     own = None if given is None else resolve_encoder(given, record["task"]["kind"], needs)
     encoder = _restore_encoder(described, _unprefixed("backbone.", tensors), own)
     argument = given or described["argument"] or encoder
-    if given is None and isinstance(encoder, ImageEncoder) and _cropped_unasked(encoder):
-        argument, encoder.stretch = encoder, False
+    if isinstance(encoder, ImageEncoder) and _cropped_unasked(encoder, described):
+        encoder.stretch = encoder.state["stretch"] = False
+        if given is None and "stretch" in encoder.get_params(deep=False):
+            argument = encoder
     method: Debiaser = registry.create(
         record["method"], **_tuples(record["params"]), encoder=argument
     )
@@ -164,10 +166,11 @@ def _restore(
     return method._adopt(fitted, np.array(task.classes, dtype=record["classes_dtype"]))
 
 
-def _cropped_unasked(encoder: ImageEncoder) -> bool:
-    """Whether it was fitted when the centre crop was the default, and has a setting for that."""
-    cropped = encoder.state.get("stretch") is False and "fill" not in encoder.state
-    return cropped and encoder.get_params(deep=False).get("stretch", False) is None
+def _cropped_unasked(encoder: ImageEncoder, described: dict[str, Any]) -> bool:
+    """Whether it was fitted with the centre crop, which its own `stretch` does not ask for."""
+    stretch = encoder.state.get("stretch", True)
+    padded = "fill" in encoder.state or (stretch is None and described.get("pads", False))
+    return encoder.stretch is None and not stretch and not padded
 
 
 def _unrecorded_origin(threshold: Any) -> str:
@@ -226,6 +229,7 @@ def _describe_encoder(encoder: Encoder, argument: object, referenced: bool) -> d
         "argument": argument if isinstance(argument, str) else None,
         "description": describe_encoder(encoder),
         "state": encoder.state,
+        "pads": True,  # In a file without it, a stretch of None is the centre crop.
         **({"volume": encoder.cutting()} if isinstance(encoder, VolumeEncoder) else {}),
         "pretrained": encoder.fingerprint is not None,
         "fingerprint": encoder.fingerprint if referenced else None,

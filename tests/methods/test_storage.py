@@ -209,6 +209,46 @@ def test_a_model_without_pixel_ranges_keeps_its_rule(tmp_path):
     )
 
 
+class Published(fairreg.ImageEncoder):
+    """A plugin's encoder that reads its own `stretch`."""
+
+    def transform(self, rows, augment):
+        squares = [fairreg.to_square(row, 4, stretch=self.stretch) for row in rows]
+        return torch.stack(squares) / 255
+
+    def module(self):
+        return fairreg.nn.Features(torch.nn.Flatten(), dim=48)
+
+
+@pytest.mark.parametrize("stored", [False, 0, None])
+def test_a_plugins_model_keeps_the_centre_crop_that_was_the_default(tmp_path, monkeypatch, stored):
+    X, cropping = np.random.default_rng(0).integers(256, size=(4, 12, 6, 3)), Published()
+    X, cropping.stretch, describe = X.astype(np.uint8), False, storage._describe_encoder
+    clf = fairreg.ERMClassifier(encoder=cropping, epochs=1).fit(X, [0, 1, 0, 1])
+    clf.task_.source.state["stretch"] = stored
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "_describe_encoder", lambda *a: describe(*a) | {"pads": False})
+        clf.save(tmp_path / "m")
+    for _ in range(2):
+        loaded = fairreg.load(tmp_path / "m", encoder=Published())
+        assert loaded.predict_proba(X) == pytest.approx(clf.predict_proba(X[:, 3:9]))
+        loaded.save(tmp_path / "m")
+
+
+def test_the_callers_precision_does_not_look_like_a_changed_encoder(tmp_path):
+    X, y, _ = images(8)
+    clf = fairreg.ERMClassifier(encoder="cnn", epochs=1, random_state=0).fit(X, y)
+    with torch.autocast("cpu"):
+        clf.save(tmp_path / "m")
+    try:
+        torch.set_default_dtype(torch.float64)
+        loaded = fairreg.load(tmp_path / "m")
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert loaded.predict_proba(X) == pytest.approx(clf.predict_proba(X))
+
+
 def test_a_model_without_a_probe_takes_its_network_with_a_warning(tmp_path):
     with pytest.warns(fairreg.FairregWarning, match="cannot show whether"):
         encoder = fairreg.ModuleEncoder(torch.nn.AvgPool2d(4))
