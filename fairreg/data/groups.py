@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairreg.data.containers import as_array, as_frame, holds_vectors, listed_columns, unwrap
-from fairreg.data.unknown import means_uncertain, means_unknown
+from fairreg.data.unknown import means_uncertain, unknown_among
 from fairreg.errors import FairregWarning, InputError, preview
 
 Codes = NDArray[np.int64]
@@ -250,7 +250,7 @@ def encode_labels(y: Any, argument: str = "y") -> tuple[NDArray[Any], Codes]:
             "Is it an id, or a measurement?"
         )
     # An indeterminate result may be one class among several, but "pending" is none.
-    _refuse_unknown([c for c in classes.tolist() if means_unknown(c) and not means_uncertain(c)])
+    _refuse_unknown([c for c in unknown_among(classes.tolist()) if not means_uncertain(c)])
     return np.asarray(classes, dtype=labels.dtype), codes.astype(np.int64)
 
 
@@ -280,8 +280,8 @@ def positive_class(classes: NDArray[Any], pos_label: Any = None, y: Codes | None
             f"The positive class {pos_label!r} is not among the classes, which are "
             f"{preview(map(repr, listed))}."
         )
-    uncertain = [k for k, c in enumerate(listed) if means_uncertain(c) and c != pos_label]
-    _refuse_unknown([listed[k] for k in uncertain if y is None or k in y])
+    uncertain = [c for c in unknown_among(listed) if means_uncertain(c) and c != pos_label]
+    _refuse_unknown([c for c in uncertain if y is None or listed.index(c) in y])
     return int(listed.index(pos_label))
 
 

@@ -20,7 +20,7 @@ from fairreg.data.groups import (
     encode_attributes,
     encode_patients,
 )
-from fairreg.data.identifiers import patient_column, without_ids
+from fairreg.data.identifiers import recognise_patients, without_ids
 from fairreg.data.inputs import Inputs, as_inputs, check_not_a_manifest
 from fairreg.data.targets import Target, read_target
 from fairreg.errors import InputError
@@ -102,8 +102,8 @@ def check_rows(
     if inputs.kind == "table":
         check_not_a_manifest(inputs.rows, codes)
         traits = () if attributes is None else attributes.codes.T
-        if patients is None and (name := patient_column(inputs.rows, traits)) is not None:
-            patients = inputs.rows[name]
+        if patients is None:
+            patients = recognise_patients(inputs.rows, traits)
     ids = encode_patients(patients, n_rows)
     if inputs.kind == "table":
         table, dropped = without_ids(inputs.rows, None if patients is None else ids)
