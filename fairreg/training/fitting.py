@@ -30,6 +30,7 @@ from fairreg.training.identity import data_identity, fit_identity, method_identi
 from fairreg.training.inference import infer
 from fairreg.training.operating_point import plan_threshold
 from fairreg.training.recipe import Recipe
+from fairreg.training.risks import share_for_correction
 from fairreg.training.task import Task
 from fairreg.training.trainer import Trainer
 from fairreg.training.validation import Validator
@@ -77,11 +78,12 @@ def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
     runtime = replace(runtime, verbose=runtime.verbose and distributed.is_leader())
     seed = draw_seed(method.random_state, None if method.checkpoint is None else digest(rows.y))
     seed = distributed.agree(seed) if runtime.shared else seed
+    unseen = share_for_correction(method, rows) if plan.validation is None else plan.validation
     with listing_unreadable(rows.inputs):
-        rows, held = split_validation(rows, plan.validation, seed)
-    doubts = []
+        rows, held = split_validation(rows, unseen, seed)
+    doubts = list(plan.doubts)
     if threshold and held and positive is not None:
-        doubts = threshold.doubts(held.y, positive)
+        doubts += threshold.doubts(held.y, positive)
         threshold.choose(held.y, held.target.certain(held.y), positive)  # Fail before training.
     for remark in [*rows.remarks, *doubts]:
         warnings.warn(remark, FairregWarning, stacklevel=3)

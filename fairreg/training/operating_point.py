@@ -14,8 +14,10 @@ from fairreg.metrics.thresholds import AUTO, ThresholdRules
 HELD_OUT_SHARE = 0.2
 # With fewer patients of a class, a fifth of them may be nobody.
 FEWEST_OF_A_CLASS = 5
-# A quantile of fewer than 20 scores is too rough to be worth the training rows.
-FEWEST_PATIENTS = 100
+# A quantile of fewer than 20 scores, or 5 patients, is too rough to be worth the training rows.
+FEWEST_ROWS, FEWEST_PATIENTS = 100, 25
+# A class with less of the weight than this is seldom the most probable.
+RARE_SHARE = 0.2
 # This near to a half, a risk equal to the prevalence flags about as many as the rule would.
 BALANCED_WITHIN = 0.05
 MOST_PROBABLE = "not needed, since the most probable class is decided"
@@ -29,16 +31,19 @@ class ThresholdPlan:
     positive: int | None
     validation: Any
     origin: str
+    doubts: tuple[str, ...] = ()
 
 
 def plan_threshold(threshold: Any, pos_label: Any, rows: Rows, validation: Any) -> ThresholdPlan:
     """A model is too sure of its training rows, so a rule is only ever applied to others."""
     target, automatic = rows.target, isinstance(threshold, str) and threshold == AUTO
-    # Weights say what errors cost. Fairlearn's reductions rely on `predict` minimising that cost.
-    weighted = np.ptp(rows.weights) > 0
     none_positive = target.shape[1] != 2 and pos_label is None
-    if threshold is None or (automatic and (weighted or none_positive)):
+    if threshold is None or (automatic and none_positive):
         return ThresholdPlan(None, None, validation, MOST_PROBABLE)
+    # Weights say what errors cost. Fairlearn's reductions rely on `predict` minimising that cost.
+    if automatic and np.ptp(rows.weights) > 0:
+        doubts = _doubts_of_weights(rows, thresholded_class(target, pos_label))
+        return ThresholdPlan(None, None, validation, MOST_PROBABLE, doubts)
     if none_positive:
         raise InputError(
             f"threshold applies to two classes, and y has {len(rows.classes)}. Name the one that "
@@ -53,7 +58,8 @@ def plan_threshold(threshold: Any, pos_label: Any, rows: Rows, validation: Any) 
     if automatic:
         prevalences = [np.mean(p.y == positive) if len(p.y) else 0 for p in target.parts(rows.y)]
         balanced = np.abs(np.subtract(prevalences, 0.5)).max() <= BALANCED_WITHIN
-        if balanced or not spare or len(np.unique(rows.patients)) < FEWEST_PATIENTS:
+        few = len(rows) < FEWEST_ROWS or len(np.unique(rows.patients)) < FEWEST_PATIENTS
+        if balanced or few or not spare:
             # A finding that nobody has, or everybody, is not learnt, and takes its usual value.
             risks = [float(share) if 0 < share < 1 else 0.5 for share in prevalences]
             why = "the classes are balanced" if balanced else "too few patients could be held out"
@@ -71,6 +77,19 @@ def plan_threshold(threshold: Any, pos_label: Any, rows: Rows, validation: Any) 
 def thresholded_class(target: Target, pos_label: Any) -> int:
     """The class that ``threshold_`` is for. The default rule treats both classes alike."""
     return 1 if pos_label is None else target.positive(pos_label)
+
+
+def _doubts_of_weights(rows: Rows, positive: int) -> tuple[str, ...]:
+    """Nothing tells costs from a survey's weights, under which a rare outcome goes unflagged."""
+    parts = [part for part in rows.target.parts(rows.y) if len(part.y)]
+    shares = [np.average(part.y == positive, weights=rows.weights[part.rows]) for part in parts]
+    if all(RARE_SHARE <= share <= 1 - RARE_SHARE for share in shares):
+        return ()
+    return (
+        "sample_weight is taken as the cost of errors, so the most probable class is decided, and "
+        "on this rare outcome hardly anyone may be flagged. Pass threshold='prevalence' to flag "
+        "as many as have it, or threshold=None to keep this.",
+    )
 
 
 def _can_spare_patients(rows: Rows, positive: int) -> bool:

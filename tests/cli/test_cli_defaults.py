@@ -245,6 +245,22 @@ def test_every_output_of_a_private_table_is_private(cli, repair):
     assert modes == {0o600}
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("by_config", [False, True])
+def test_a_study_is_as_private_as_its_external_table(cli, by_config):
+    cohort(300).to_csv("t.csv", index=False)
+    cohort(300, 1).to_csv("other.csv", index=False)
+    Path("other.csv").chmod(0o600)
+    Path("study.toml").write_text(
+        'methods = ["erm"]\n[data]\npath = "t.csv"\ntarget = "y"\nsensitive = ["sex"]\n'
+        '[external.other]\npath = "other.csv"\n[settings]\nepochs = 1\n'
+    )
+    flags = ["t.csv", *LABELS, "--methods", "erm", "--set", "epochs=1", "--external", "other.csv"]
+    given = ["--config", "study.toml"] if by_config else flags
+    assert cli("compare", *given, "--test-size", 0.3, "--seeds", 1)[0] == 0
+    assert {path.stat().st_mode & 0o077 for path in Path("out").rglob("*")} == {0}
+
+
 @pytest.mark.parametrize("command", ["audit", "repair"])
 def test_a_groups_name_cannot_steer_the_terminal(cli, command):
     scored(800).replace({"F": "F\x1b[2J\u202e"}).to_csv("t.csv", index=False)
