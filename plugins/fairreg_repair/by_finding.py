@@ -16,7 +16,7 @@ from fairreg.data.groups import Floats, as_weights, encode_attributes, encode_pa
 from fairreg.data.targets import MultiLabel, Part, reaches, read_findings
 from fairreg.metrics.scores import read_finding_scores
 from fairreg.metrics.selection import too_rare
-from fairreg.metrics.thresholds import ThresholdRule, ThresholdRules
+from fairreg.metrics.thresholds import ThresholdRules
 from fairreg_repair import findings, risks
 from fairreg_repair.binary import ROWS, Given
 from fairreg_repair.features import distinct_groups
@@ -72,13 +72,19 @@ class FindingRepairs:
         if all(map(too_rare, parts)):
             rarity = findings.too_rare(target.classes.tolist())
             raise InputError(f"Nothing can be repaired. {rarity}")
-        thresholds, held_out = np.empty(len(parts)), {}
-        made = cls(target.classes, scale, {}, thresholds, rules.origin(ROWS), [], [])
+        made, held_out = cls(target.classes, scale, {}, np.empty(0), rules.origin(ROWS), [], []), {}
         if scale.top is None and any(map(too_rare, parts)):
             made.calibration = _shared_calibration(scale, scores, parts, columns)
+        # A rare finding's rule is applied to its probabilities, as the map may close a tiny step.
+        unrepaired = made._probabilities(scores)
+        made.threshold = np.array(rules.choose(codes, unrepaired))
         for part, rule in zip(parts, rules.rules, strict=True):
             if too_rare(part):
-                made.threshold[part.column] = made._unrepaired_cut(rule, part, scores, weights)
+                if rule.name == "fixed":
+                    made.threshold[part.column] = made._probabilities(np.array(rule.value))
+                elif len(part.rows):  # The cut above knows no weights.
+                    labelled = part.y == 1, unrepaired[part.rows, part.column]
+                    made.threshold[part.column] = rule.choose(*labelled, weights[part.rows])
                 continue
             repair = clone(template).set_params(threshold=rule, pos_label=None)
             own = {name: column.take(part.rows) for name, column in columns.items()}
@@ -165,17 +171,6 @@ class FindingRepairs:
         plain: dict[str, Any] = {"origin": origin, "doubts": [], "squashed": True}
         plain |= {name: record[name] for name in _PLAIN if name in record}
         return cls(classes, scale, repairs, thresholds, **plain)
-
-    def _unrepaired_cut(
-        self, rule: ThresholdRule, part: Part, scores: Floats, weights: Floats
-    ) -> float:
-        """A rule is applied to the probabilities, since the map to them may close a tiny step."""
-        if rule.name == "fixed":
-            return self._probabilities(np.array([rule.value])).item()
-        own = self._probabilities(scores[:, part.column])
-        if not len(part.rows):  # A finding that is unknown in every row still has scores to rank.
-            return rule.choose(np.zeros(len(own), bool), own)
-        return rule.choose(part.y == 1, own[part.rows], weights[part.rows])
 
     def _probabilities(self, scores: Floats) -> Floats:
         if self.scale.top is None:
