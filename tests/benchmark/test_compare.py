@@ -187,8 +187,8 @@ def test_what_would_fail_after_training_is_refused_before(tmp_path, monkeypatch)
 
 
 def test_several_classes_and_one_against_the_rest():
-    labels = np.where(y, "ill", np.where(X.x0 > X.x0.median(), "well", "unsure"))
-    assert run(["erm", "fcro"], y=labels).run["classes"] == ["ill", "unsure", "well"]
+    labels = np.where(y, "ill", np.where(X.x0 > X.x0.median(), "well", "mild"))
+    assert run(["erm", "fcro"], y=labels).run["classes"] == ["ill", "mild", "well"]
     assert run(["erm"], y=labels, pos_label="ill").notes == [
         "'ill' is set against the 2 other classes."
     ]

@@ -216,4 +216,4 @@ def test_smoke_shortens_wrapped_methods_and_leaves_those_without_epochs(tmp_path
     ]
     """
     assert len(run_on_a_table(tmp_path, config, smoke=True).trials) == 3
-    assert trained == [1] * 6  # Each sets its threshold on two folds, and is then fitted whole.
+    assert trained == [1, 1]

@@ -225,4 +225,5 @@ def test_rows_without_an_attribute_are_a_group_and_indexes_must_agree(name):
 
 
 def test_a_slice_of_signed_labels_without_cases_has_a_false_positive_gap():
-    assert metrics.delta_fpr([-1] * 4, [-1] * 4, sensitive_features=[0, 0, 1, 1]) == 0
+    with pytest.warns(UndefinedMetricWarning):
+        assert metrics.delta_fpr([-1] * 4, [-1] * 4, sensitive_features=[0, 0, 1, 1]) == 0
