@@ -76,7 +76,7 @@ def full_precision() -> Iterator[None]:
         torch.set_default_dtype(torch.float32)
         contexts.enter_context(torch.autocast("cpu", enabled=False))
         # Some CPUs multiply in bfloat16 after torch.set_float32_matmul_precision("medium").
-        matmul = torch.backends.mkldnn.matmul
+        matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
         contexts.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
         matmul.fp32_precision = "ieee"
         contexts.enter_context(FLOAT32.active())

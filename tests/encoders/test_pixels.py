@@ -119,10 +119,11 @@ def test_a_files_oblong_pixels_are_made_square(tmp_path, suffix):
     for dpi, shape in {(200, 100): (20, 20), (100, 300): (10, 60), (72, 1): (10, 20)}.items():
         picture.save(path, dpi=dpi)
         np.testing.assert_array_equal(fairreg.read_image(path), np.full((*shape, 1), 9))
-    picture.save(path, dpi=(100, 300), exif=turned)
-    assert fairreg.read_image(path).shape == (60, 10, 1)
+    picture.save(path, dpi=(100, 300))
     with Image.open(path) as opened:
         assert fairreg.read_image(opened.resize((8, 8))).shape == (8, 8, 1)
+    picture.save(path, dpi=(100, 300), exif=turned)
+    assert fairreg.read_image(path).shape == (60, 10, 1)
 
 
 def test_a_model_of_opaque_arrays_is_held_to_its_probe(tmp_path, monkeypatch):
