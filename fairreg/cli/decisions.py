@@ -148,13 +148,14 @@ def _decisions(table: Table, columns: list[str], dataset: Dataset) -> Any:
     with suppress(InputError):
         return read_decisions(table, columns, dataset)
     positive, cells = dataset.pos_label, table.text(columns[0])
-    others = dataset.y[dataset.y != positive] if positive is not None else []
+    if positive is None or (others := dataset.y[dataset.y != positive]).empty:
+        return None
     # `fairreg predict` may write a class that these rows lack, or a repair's "not CLASS".
-    if len(others) and all(
+    if all(
         cell in (str(positive), f"not {positive}") or f"score_{cell}" in table.cells
         for cell in cells.unique()
     ):
-        return pd.Series(np.where(cells == str(positive), positive, others.iloc[0]))
+        return pd.Series([positive if cell == str(positive) else others.iloc[0] for cell in cells])
     return None
 
 

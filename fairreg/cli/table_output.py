@@ -57,9 +57,9 @@ def _with_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _write_workbook(table: pd.DataFrame, path: Path) -> None:
-    import openpyxl
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    import openpyxl  # type: ignore[import-untyped]
+    from openpyxl.cell import WriteOnlyCell  # type: ignore[import-untyped]
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE  # type: ignore[import-untyped]
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("scores")
@@ -71,6 +71,7 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
         cell.data_type = "s"  # Else openpyxl takes text that starts with "=" for a formula.
         return cell
 
-    for row in [table.columns, *table.astype(object).itertuples(index=False)]:
+    sheet.append(list(map(as_cell, table.columns)))
+    for row in table.astype(object).itertuples(index=False):
         sheet.append(list(map(as_cell, row)))
     book.save(path)
