@@ -53,6 +53,14 @@ def test_without_the_correction_a_rare_class_among_three_is_found(name):
 WIDE = np.c_[X, rng.normal(size=(6000, 200))]
 
 
+@pytest.mark.parametrize(("kind", "threshold"), [("three", "auto"), ("two", 0.1)])
+def test_a_rare_class_in_wide_inputs_keeps_its_risk(kind, threshold):
+    y, model = TARGETS[kind], fairreg.GroupDROClassifier(threshold=threshold, random_state=0)
+    model.fit(WIDE[TRAIN], y[TRAIN], sensitive_features=sex[TRAIN])
+    shares = np.bincount(y[TRAIN]) / 1500
+    assert model.predict_proba(WIDE[TEST]).mean(axis=0) == pytest.approx(shares, rel=0.2)
+
+
 def test_a_study_of_wide_inputs_measures_risks():
     y, split = TARGETS["two"], np.where(np.arange(6000) < 1500, "train", "test")
     study = fairreg.compare(
