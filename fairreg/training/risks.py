@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fairreg.data.groups import Codes, Floats
 from fairreg.data.rows import Rows
 from fairreg.training.inference import infer
-from fairreg.training.operating_point import FEWEST_PATIENTS, HELD_OUT_SHARE
+from fairreg.training.operating_point import FEWEST_PATIENTS, FEWEST_ROWS, HELD_OUT_SHARE
 from fairreg.training.trainer import Trainer
 
 # Keeps the shift finite for a class or a finding that has no rows.
@@ -37,7 +37,8 @@ def share_for_correction(method: Any, rows: Rows) -> float | None:
     if method.threshold is None or not needs_unseen_rows(method, rows):
         return None
     rarest = min(len(np.unique(rows.patients[rows.y == k])) for k in range(len(rows.classes)))
-    if rarest * HELD_OUT_SHARE < FEWEST_CASES or len(np.unique(rows.patients)) < FEWEST_PATIENTS:
+    small = len(rows) < FEWEST_ROWS or len(np.unique(rows.patients)) < FEWEST_PATIENTS
+    if small or rarest * HELD_OUT_SHARE < FEWEST_CASES:
         return None
     return min(HELD_OUT_SHARE, ENOUGH_CASES / rarest)
 
