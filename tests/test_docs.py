@@ -94,7 +94,7 @@ def test_the_readmes_commands_agree_on_who_is_flagged_in_real_images(data_dir, c
     rows["path"] = [data_dir / "ham10000" / path for path in rows["path"]]
     rows[:250].to_csv("train.csv", index=False)
     rows[250:].to_csv("test.csv", index=False)
-    commands = re.findall(r"^fairreg (.*)", (ROOT / "README.md").read_text(), re.M)
+    commands = re.findall(r"^fairreg (.* --out .*)", (ROOT / "README.md").read_text(), re.M)
     assert [cli(*command.split())[0] for command in commands] == [0] * 4
 
     scored = pd.read_csv("scores.csv")

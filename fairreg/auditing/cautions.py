@@ -92,7 +92,7 @@ def _tiny_groups_fare_worse(model: ModelOutputs, sample: Sample) -> Iterator[str
     attributes, pooled = sample.attributes.each(), everyone(len(sample.patients))
     alpha = POOLED_ALPHA / (len(attributes) * len(model.questions))
     for attribute in attributes:
-        tiny = sample.withheld[attribute.name].figures[attribute.codes]
+        tiny = sample.without_tiny(attribute).codes < 0
         for question, of_cases in product(model.questions if tiny.any() else (), (True, False)):
             counted, wrong = question.truth == of_cases, question.decided != question.truth
             if np.count_nonzero(tiny & counted & wrong) < sample.min_group_size:
@@ -104,11 +104,11 @@ def _tiny_groups_fare_worse(model: ModelOutputs, sample: Sample) -> Iterator[str
                 errors = "cases are missed" if of_cases else "negatives raise a false alarm"
                 of_class = f", for {quoted(question.label)}" * (len(model.questions) > 1)
                 yield (
-                    f"By {attribute.name}, the groups of fewer than {sample.min_group_size} "
-                    f"patients fare worse when taken together{of_class}: "
+                    f"By {attribute.name}, the groups that are too small to compare "
+                    f"fare worse when taken together{of_class}: "
                     f"{contrast.higher.value:.0%} of their {errors}, against "
-                    f"{contrast.lower.value:.0%} in the rest. The gaps leave them out. Merge them "
-                    "into one group to compare it."
+                    f"{contrast.lower.value:.0%} in the rest. The gaps leave them out. Give them "
+                    "one label to compare them as a group."
                 )
 
 

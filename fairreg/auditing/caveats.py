@@ -1,6 +1,7 @@
 """What an audit could not see, in plain words."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from fairreg.auditing.results import AuditResults, GroupResults, ValueResults
 from fairreg.auditing.statistics.bounds import ALPHA
 from fairreg.auditing.statistics.cells import Cells
 from fairreg.auditing.statistics.group_table import FEWEST_PATIENTS
-from fairreg.data.groups import JOINT
+from fairreg.data.groups import FEWEST_UNRECORDED_OF_A_CLASS, JOINT, NOT_RECORDED
 from fairreg.errors import preview
 from fairreg.metrics.scores import are_probabilities
 
@@ -82,7 +83,8 @@ def _groups_of_present_classes(found: AuditResults) -> pd.DataFrame:
 def _small_groups(found: AuditResults) -> Iterator[str]:
     groups, several = _groups_of_present_classes(found), len(found.model.questions) > 1
     for attribute, small in groups[groups["too_small"]].groupby(level="attribute", sort=False):
-        labels = preview(map(quoted, small.index.unique("group")))
+        if not (labels := preview(map(quoted, _compared(found, str(attribute), small)))):
+            continue
         rare = preview(map(quoted, small.index.unique(-1))) if several else "one class"
         yield (
             f"By {names.attribute_name(str(attribute))}, there are fewer than {FEWEST_PATIENTS} "
@@ -90,11 +92,22 @@ def _small_groups(found: AuditResults) -> Iterator[str]:
         )
 
 
+def _compared(found: AuditResults, attribute: str, groups: pd.DataFrame) -> list[str]:
+    grouping = next(g for g in found.sample.groupings if g.name == attribute)
+    left_out = set(compress(grouping.labels, found.sample.left_out(grouping)))
+    return [label for label in groups.index.unique("group") if label not in left_out]
+
+
 def _left_out(found: AuditResults) -> Iterator[str]:
     gaps, questions = distinct(found.gaps, found.sample), found.model.questions
     undefined = [names.gap_name(*key) for key in gaps.index[gaps["value"].isna()]]
     if undefined and found.n_tests and not found.model.decides_alike:
         yield f"Undefined, for lack of groups to compare: {preview(undefined)}."
+    if few := found.sample.few_unknown:
+        yield (
+            f"By {names.listed(few)}, {quoted(NOT_RECORDED)} has fewer than "
+            f"{FEWEST_UNRECORDED_OF_A_CLASS} rows of a class, so it takes no part in the gaps."
+        )
     if absent := [question.label for question in questions if not question.truth.any()]:
         yield f"No row has the class {preview(absent)}, so it has no sensitivity and no AUC."
     never = [q.label for q in questions if not q.decided.any()]

@@ -110,6 +110,8 @@ def design(sample: Sample, what: str) -> str:
     ]
     if any(NOT_RECORDED in values for values in sample.attributes.values):
         said.append("Patients with no recorded value of an attribute formed a group of their own.")
+    if sample.few_unknown:
+        said.append(f"By {names.listed(sample.few_unknown)}, it was too small to be compared.")
     if any(hidden.figures.any() for hidden in sample.withheld.values()):
         said.append(f"Groups of fewer than {sample.min_group_size} patients were not compared.")
     return " ".join(said)

@@ -18,6 +18,7 @@ from fairreg.auditing.statistics.group_table import SIZES, describe_groups, join
 from fairreg.auditing.statistics.quantities import measure, to_compare
 from fairreg.auditing.statistics.summaries import auc_summaries
 from fairreg.data.groups import Grouping
+from fairreg.data.targets import true_classes
 from fairreg.errors import FairregWarning, InputError
 from fairreg.metrics.metric import Metric
 
@@ -40,6 +41,7 @@ def measure_model(
 ) -> tuple[Audit, Family]:
     """The audit, and its tests, which can be judged again among others."""
     sample.check_draws(n_boot, seed, len(model.questions))
+    sample = replace(sample, classes=true_classes(model.questions))
     on_scores = [name for name, metric in metrics.items() if metric.takes == "scores"]
     if on_scores and not model.has_scores:
         raise InputError(
@@ -116,16 +118,16 @@ def _measure_grouping(
     cells, tables, classes = sample.cells(grouping), [], []
     # The table pools the confounder's levels, and the gaps compare within them.
     compared = cells
-    if grouping and (sample.within or sample.withheld[grouping.name].figures.any()):
+    left_out = sample.left_out(grouping) if grouping else np.zeros(1, bool)
+    if grouping and (sample.within or left_out.any()):
         compared = sample.compared(grouping)
     aucs: list[Estimate] = []
     for question in model.questions:
         quantities = measure(question, cells)
         table, auc = describe_groups(question, cells, quantities), quantities["auc"].estimate
         if grouping:
-            withheld = sample.withheld[grouping.name]
-            table = withheld.apply(table, ["positives"], SIZES)
-            auc = replace(auc, value=np.where(withheld.figures, np.nan, auc.value))
+            table = sample.withheld[grouping.name].apply(table, ["positives"], SIZES)
+            auc = replace(auc, value=np.where(left_out, np.nan, auc.value))
             known = quantities if compared is cells else None
             quantities = to_compare(question, compared, known, risks=model.has_risks)
             crossed = sample.crossed(grouping)

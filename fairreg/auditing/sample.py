@@ -14,7 +14,7 @@ from fairreg.auditing.statistics.cells import Cells, everyone
 from fairreg.auditing.statistics.risk import has_risks
 from fairreg.data import groups
 from fairreg.data.containers import unwrap
-from fairreg.data.groups import JOINT, Attributes, Codes, Floats, Grouping
+from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
 from fairreg.data.targets import Question, reaches
 from fairreg.errors import InputError, preview
 from fairreg.metrics.questions import score_questions
@@ -146,6 +146,7 @@ class Sample:
     patients: Codes
     within: Grouping | None
     min_group_size: int = MIN_GROUP_SIZE
+    classes: Codes | None = None  # They say whether "not recorded" is large enough to compare.
 
     @classmethod
     def check(
@@ -190,6 +191,7 @@ class Sample:
             groupings=audited_groupings(attributes),
             patients=groups.encode_patients(self.patients[rows], len(rows)),
             within=_on_rows(self.within, rows) if self.within else None,
+            classes=None if self.classes is None else self.classes[rows],
         )
 
     def check_draws(self, n_boot: int, seed: int | None = 0, n_questions: int = 1) -> None:
@@ -228,8 +230,23 @@ class Sample:
         return {g.name: withheld(g, self.patients, self.min_group_size) for g in self.groupings}
 
     def without_tiny(self, grouping: Grouping) -> Grouping:
-        """The grouping in which the rows of tiny groups belong to none."""
-        return self.withheld[grouping.name].without_tiny(grouping)
+        """The grouping in which the rows of groups that are not compared belong to none."""
+        shown = self.withheld[grouping.name].without_tiny(grouping)
+        few = [rows for name, rows in self.few_unknown.items() if grouping.name in (name, JOINT)]
+        return replace(shown, codes=np.where(np.any(few, axis=0), groups.MISSING, shown.codes))
+
+    @cached_property
+    def few_unknown(self) -> dict[str, Flags]:
+        """By attribute, the rows of a group "not recorded" that is shown, but not compared."""
+        if self.classes is None:
+            return {}
+        each = self.attributes.without_few_unknown(self.classes).each()
+        return {g.name: g.codes < 0 for g in each if (g.codes < 0).any()}
+
+    def left_out(self, grouping: Grouping) -> Flags:
+        """Which of its groups are not compared."""
+        codes = self.without_tiny(grouping).codes
+        return np.bincount(codes + 1, minlength=len(grouping.labels) + 1)[1:] == 0
 
     def shows_counts(self, attribute: str, group: str) -> bool:
         """Whether a sentence may say how many cases this group has."""

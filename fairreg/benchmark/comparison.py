@@ -23,7 +23,12 @@ from fairreg.benchmark.study import COMMAND, FILES, Study, describe_run
 from fairreg.benchmark.sweep import run_trials
 from fairreg.benchmark.trials import Bench, Outcome, Trial
 from fairreg.data.containers import check_aligned
-from fairreg.data.groups import NOT_RECORDED, Grouping
+from fairreg.data.groups import (
+    FEWEST_UNRECORDED_OF_A_CLASS,
+    LEAST_UNRECORDED_SHARE,
+    NOT_RECORDED,
+    Grouping,
+)
 from fairreg.data.rows import Rows, check_rows
 from fairreg.datasets import Dataset
 from fairreg.encoders.base import Encoder
@@ -245,7 +250,8 @@ def _data_notes(rows: Rows, *, has_patients: bool) -> list[str]:
     assert rows.attributes is not None
     notes = [
         f"{grouping.name!r} is unknown in {count} of {len(rows)} rows, which count as the group "
-        f"{NOT_RECORDED!r}."
+        f"{NOT_RECORDED!r}. It takes part in the gaps if it has {FEWEST_UNRECORDED_OF_A_CLASS} "
+        f"rows of each class, or {LEAST_UNRECORDED_SHARE:.0%} of all."
         for grouping in rows.attributes.each()
         if (count := int((grouping.codes < 0).sum()))
     ]

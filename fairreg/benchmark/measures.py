@@ -72,12 +72,13 @@ class ScoredPart:
     @cached_property
     def compared(self) -> Attributes:
         """The attributes without their tiny groups, which take no part in any figure by group."""
-        return without_tiny_groups(self.attributes, self.patients)
+        return without_tiny_groups(self.attributes, self.patients, self.y)
 
     @cached_property
     def groupings(self) -> list[Grouping]:
         """Each attribute, then their intersection, without their tiny groups."""
-        return [*self.compared.each(), without_tiny(self.attributes.joint(), self.patients)]
+        joint = self.attributes.without_few_unknown(self.y).joint()
+        return [*self.compared.each(), without_tiny(joint, self.patients)]
 
     def auc(self, kept: Flags) -> float:
         """The pooled AUC on some of the rows."""

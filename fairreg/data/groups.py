@@ -20,6 +20,8 @@ Flags = NDArray[np.bool_]
 JOINT = "joint"
 MISSING = -1
 NOT_RECORDED = "not recorded"
+# Below both, a few blank cells would set every gap by chance, and hide those of the real groups.
+FEWEST_UNRECORDED_OF_A_CLASS, LEAST_UNRECORDED_SHARE = 20, 0.1
 MAX_VALUES = 50
 MAX_CLASSES = 1000
 MAX_GROUPS = 10_000
@@ -78,6 +80,25 @@ class Attributes:
                 values[column] = tuple(dict.fromkeys([*labels, NOT_RECORDED]))
                 codes[unknown, column] = values[column].index(NOT_RECORDED)
         return Attributes(self.names, tuple(values), codes)
+
+    def without_few_unknown(self, y: NDArray[Any]) -> "Attributes":
+        """Take "not recorded" out of the comparison where its error rates would be mostly noise.
+
+        `y` has each row's class, or a column for each finding with -1 for unknown.
+        """
+        codes = self.codes.copy()
+        for column, labels in enumerate(self.values):
+            unknown = codes[:, column] == (*labels, NOT_RECORDED).index(NOT_RECORDED)
+            if not unknown.any() or unknown.mean() >= LEAST_UNRECORDED_SHARE:
+                continue
+            counts = [
+                np.count_nonzero(part[unknown] == k)
+                for part in y.reshape(len(y), -1).T
+                for k in np.unique(part[part >= 0])
+            ]
+            if min(counts, default=0) < FEWEST_UNRECORDED_OF_A_CLASS:
+                codes[unknown, column] = MISSING
+        return Attributes(self.names, self.values, codes)
 
     def groupings(self) -> list[Grouping]:
         """Each attribute, then their intersection."""

@@ -50,6 +50,11 @@ class Question:
         return np.unique(self.scores, return_inverse=True)[1]
 
 
+def true_classes(questions: list[Question]) -> Codes:
+    """Each row's class as far as these questions tell them apart."""
+    return np.asarray(sum((k + 1) * q.truth for k, q in enumerate(questions)), np.int64)
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """One single-label problem within a target: the whole of it, or one of its findings.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+import scipy  # It loads scipy.optimize, which is slow to import, on first use.
 
 from fairreg.data.class_columns import count_positions, mentioned_classes, negates, strip_shared
 from fairreg.data.findings import places_of
@@ -74,7 +74,7 @@ def _check_order(table: Table, scores: pd.DataFrame, y: Column) -> None:
     if count_positions(list(scores)):
         return
     means = scores.groupby(y.to_numpy()).mean().to_numpy()
-    best = means[linear_sum_assignment(means, maximize=True)].sum()
+    best = means[scipy.optimize.linear_sum_assignment(means, maximize=True)].sum()
     if best > means.trace() and not np.isclose(best, means.trace()):
         raise InputError(
             f"{table.path}: the columns {preview(map(repr, scores))} do not name the classes "

@@ -18,7 +18,7 @@ from fairreg.data.groups import (
     encode_labels,
     positive_class,
 )
-from fairreg.data.targets import SingleLabel, read_findings
+from fairreg.data.targets import SingleLabel, read_findings, read_target
 from fairreg.errors import FairregWarning, InputError, UndefinedMetricWarning, preview, unknown_name
 from fairreg.metrics.by_finding import combine
 from fairreg.metrics.metric import Metric, compared_attributes, named_groups
@@ -82,7 +82,8 @@ class FoldMetric:
         self.check_attributes(sensitive_features)
         n_rows, groupings = len(y_pred), None
         if sensitive_features is not None:
-            attributes = compared_attributes(sensitive_features, n_rows)
+            y = read_target(y_true)[1]
+            attributes = compared_attributes(sensitive_features, len(y)).without_few_unknown(y)
             groupings = [attributes.joint()] if self.joint else attributes.each()
         weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
 

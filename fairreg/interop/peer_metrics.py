@@ -14,6 +14,7 @@ import pandas as pd
 
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Flags, Floats, Grouping, as_weights
+from fairreg.data.targets import true_classes
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.interop.aif import import_aif360
 from fairreg.interop.plugin import AIF360_METRICS, FAIRLEARN_METRICS
@@ -68,7 +69,8 @@ class _PeerMetric:
             y_true, y_pred, pos_label, symmetric=self.symmetric
         )
         n_rows = len(questions[0].truth)
-        groups = compared_attributes(sensitive_features, n_rows).joint()
+        attributes = compared_attributes(sensitive_features, n_rows)
+        groups = attributes.without_few_unknown(true_classes(questions)).joint()
         weights, values = as_weights(sample_weight, n_rows), []
         for question in questions:
             rows = self._usable_rows(question.truth, groups, weights)

@@ -15,6 +15,7 @@ import pandas as pd
 
 from fairreg.data.containers import unwrap
 from fairreg.data.groups import Floats, Grouping, as_weights
+from fairreg.data.targets import Question, true_classes
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.metrics import statistics
 from fairreg.metrics.by_finding import over_findings
@@ -128,7 +129,7 @@ def dpd(
 ) -> float:
     """Demographic parity difference, FRP's equation 13: the range of the decision rate."""
     questions = decision_questions(y_true, y_pred, pos_label, symmetric=True)
-    groups, weights = _rows(len(questions[0].truth), sensitive_features, sample_weight)
+    groups, weights = _rows(questions, sensitive_features, sample_weight)
     rates = np.array([_rates(q.decided, groups, weights) for q in questions])
     _warn_undefined("The decision rate", rates, groups)
     return _worst_class(statistics.spread(rates))
@@ -190,9 +191,12 @@ def deodds(
     return _worst_class(statistics.odds_pair_sum(tpr, fpr))
 
 
-def _rows(n_rows: int, sensitive_features: Any, sample_weight: Any) -> tuple[Grouping, Floats]:
-    groups = compared_attributes(sensitive_features, n_rows).joint()
-    return groups, as_weights(sample_weight, n_rows)
+def _rows(
+    questions: list[Question], sensitive_features: Any, sample_weight: Any
+) -> tuple[Grouping, Floats]:
+    y = true_classes(questions)
+    groups = compared_attributes(sensitive_features, len(y)).without_few_unknown(y).joint()
+    return groups, as_weights(sample_weight, len(y))
 
 
 def _rates(decided: Any, groups: Grouping, weights: Floats) -> Floats:
@@ -210,7 +214,7 @@ def _aucs(
 ) -> tuple[Floats, Grouping]:
     """AUCs shaped (classes, groups)."""
     questions = score_questions(y_true, y_score, pos_label, symmetric=symmetric)
-    groups, weights = _rows(len(questions[0].truth), sensitive_features, sample_weight)
+    groups, weights = _rows(questions, sensitive_features, sample_weight)
     codes, n_groups = groups.codes, len(groups.labels)
     aucs = np.array(
         [statistics.group_aucs(q.truth, q.scores, codes, n_groups, weights) for q in questions]
@@ -230,7 +234,7 @@ def _odds(
 ) -> tuple[Floats, Floats]:
     """True and false positive rates, each shaped (classes, groups)."""
     questions = decision_questions(y_true, y_pred, pos_label, symmetric=symmetric)
-    groups, weights = _rows(len(questions[0].truth), sensitive_features, sample_weight)
+    groups, weights = _rows(questions, sensitive_features, sample_weight)
     tpr = np.array([_rates(q.decided, groups, weights * q.truth) for q in questions])
     fpr = np.array([_rates(q.decided, groups, weights * ~q.truth) for q in questions])
     _warn_undefined("TPR", tpr, groups)

@@ -162,7 +162,7 @@ class BinaryRepair:
         self.scale.check_threshold(rule)
         self.cut, self.origin = rule.choose(truth, scores, weights), rule.origin(ROWS)
         self.goal = goal = self._goal(template, rule, self.cut)
-        groups = distinct_groups(attributes.with_unknown())
+        groups = distinct_groups(attributes.with_unknown().without_few_unknown(1 * truth))
         cohort = Cohort(self.scale.logits(self._at_cut(scores)), truth, weights, ids, *groups)
         weighed, flagged = cohort.take(counted), reaches(scores, self.cut)
 
