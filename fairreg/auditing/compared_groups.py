@@ -15,8 +15,7 @@ def without_tiny(grouping: Grouping, patients: Codes) -> Grouping:
     return withheld(grouping, numbered).without_tiny(grouping)
 
 
-def without_tiny_groups(attributes: Attributes, patients: Codes, y: Codes) -> Attributes:
-    """`without_tiny` for each attribute, also without a "not recorded" that is too small."""
-    each = attributes.without_few_unknown(y).each()
-    columns = [without_tiny(grouping, patients).codes for grouping in each]
+def without_tiny_groups(attributes: Attributes, patients: Codes) -> Attributes:
+    """`without_tiny` for each attribute."""
+    columns = [without_tiny(grouping, patients).codes for grouping in attributes.each()]
     return replace(attributes, codes=np.column_stack(columns))

@@ -62,6 +62,8 @@ def headline(found: AuditResults) -> list[str]:
 def nothing_to_compare(sample: Sample) -> str:
     several = any(len(grouping.labels) > 1 for grouping in sample.groupings)
     large = f" of {sample.min_group_size} patients or more" * several
+    if sample.few_unknown:
+        large = " that are large enough"
     return f"No gap can be measured: no attribute has two groups{large} to compare."
 
 

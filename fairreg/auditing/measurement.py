@@ -57,7 +57,7 @@ def measure_model(
         groups[name], aucs = _measure_grouping(model, sample, grouping, family, n_boot, rng)
         summaries[name] = auc_summaries(pooled_aucs, aucs) if model.has_scores else {}
         for key, metric in metrics.items():
-            cells = sample.compared(grouping) if metric.gap else sample.cells(grouping)
+            cells = sample.compared(grouping, by_level=metric.gap)
             extra = ExtraMetric(key, metric, model.questions, cells)
             row = extra_metric_row(extra, sample.patients, n_boot, extra_rng)
             if metric.gap:

@@ -40,7 +40,7 @@ def _tabulate_changes(
         compared = sample.compared(grouping)
         limits = PairedEstimates.measure(*questions, compared, risks=risks).gap_limits()
         for name, metric in metrics.items():
-            cells = compared if metric.gap else sample.cells(grouping)
+            cells = sample.compared(grouping, by_level=metric.gap)
             first, second = (ExtraMetric(name, metric, asked, cells) for asked in questions)
             floors = old["noise_floor"][name], new["noise_floor"][name]
             limits[name] = bootstrap_limits(

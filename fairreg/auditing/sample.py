@@ -246,7 +246,7 @@ class Sample:
     def left_out(self, grouping: Grouping) -> Flags:
         """Which of its groups are not compared."""
         codes = self.without_tiny(grouping).codes
-        return np.bincount(codes + 1, minlength=len(grouping.labels) + 1)[1:] == 0
+        return np.asarray(np.bincount(codes + 1, minlength=len(grouping.labels) + 1)[1:] == 0)
 
     def shows_counts(self, attribute: str, group: str) -> bool:
         """Whether a sentence may say how many cases this group has."""

@@ -81,7 +81,8 @@ class Scored:
         codes = self.attributes.codes.copy()
         pairs = zip(self.attributes.each(), other.attributes.each(), strict=True)
         for column, (own, theirs) in enumerate(pairs):
-            present = {theirs.labels[code] for code in np.unique(theirs.codes) if code >= 0}
+            compared = (part.compared.codes[:, column] for part in other.by_part.values())
+            present = {theirs.labels[k] for each in compared for k in np.unique(each) if k >= 0}
             # Another hospital may have its own names for the groups.
             same_names = present - {NOT_RECORDED} <= set(own.labels)
             kept = [label in present if same_names else len(present) > 1 for label in own.labels]

@@ -72,7 +72,7 @@ class ScoredPart:
     @cached_property
     def compared(self) -> Attributes:
         """The attributes without their tiny groups, which take no part in any figure by group."""
-        return without_tiny_groups(self.attributes, self.patients, self.y)
+        return without_tiny_groups(self.attributes.without_few_unknown(self.y), self.patients)
 
     @cached_property
     def groupings(self) -> list[Grouping]:

@@ -16,7 +16,7 @@ from fairreg.benchmark.measures import MEAN, METRICS, POOLED, WORST_SENSITIVITY
 from fairreg.benchmark.outside import INTERNAL
 from fairreg.benchmark.travel import gains
 from fairreg.benchmark.verdicts import ByMethod
-from fairreg.data.groups import JOINT
+from fairreg.data.groups import JOINT, NOT_RECORDED
 from fairreg.errors import preview
 from fairreg.metrics.metric import Metric
 from fairreg.metrics.selection import FEWEST_CASES
@@ -170,12 +170,14 @@ def _tiny_group_notes(every: list[Scored]) -> list[str]:
         for own, compared in zip(part.attributes.each(), part.groupings, strict=False)
         for code in np.unique(own.codes[own.codes != compared.codes])
     )
-    if not tiny:
-        return []
-    return [
+    unknown = [group for group in tiny if group.endswith(f": {NOT_RECORDED}")]
+    others = [group for group in tiny if group not in unknown]
+    said = {
         f"Where a group has fewer than {MIN_GROUP_SIZE} patients among the test rows, it takes no "
-        f"part in the gaps, and its figures are withheld: {preview(tiny)}."
-    ]
+        "part in the gaps, and its figures are withheld": others,
+        "Too few among the test rows to take part in the gaps": unknown,
+    }
+    return [f"{reason}: {preview(groups)}." for reason, groups in said.items() if groups]
 
 
 def _mean_over_parts(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

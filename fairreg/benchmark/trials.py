@@ -51,9 +51,7 @@ class Bench:
 
     def compared_groups(self, rows: Codes) -> Attributes:
         """`attributes` on some rows, without the groups that are too small there to count."""
-        return without_tiny_groups(
-            self.attributes.take(rows), self.rows.patients[rows], self.y[rows]
-        )
+        return without_tiny_groups(self.attributes.take(rows), self.rows.patients[rows])
 
     @property
     def binary(self) -> bool:

@@ -84,19 +84,15 @@ class Attributes:
     def without_few_unknown(self, y: NDArray[Any]) -> "Attributes":
         """Take "not recorded" out of the comparison where its error rates would be mostly noise.
 
-        `y` has each row's class, or a column for each finding with -1 for unknown.
+        `y` has each row's class. Of several findings, each is judged by itself.
         """
         codes = self.codes.copy()
         for column, labels in enumerate(self.values):
             unknown = codes[:, column] == (*labels, NOT_RECORDED).index(NOT_RECORDED)
             if not unknown.any() or unknown.mean() >= LEAST_UNRECORDED_SHARE:
                 continue
-            counts = [
-                np.count_nonzero(part[unknown] == k)
-                for part in y.reshape(len(y), -1).T
-                for k in np.unique(part[part >= 0])
-            ]
-            if min(counts, default=0) < FEWEST_UNRECORDED_OF_A_CLASS:
+            counts = [np.count_nonzero(y[unknown] == k) for k in np.unique(y)]
+            if min(counts) < FEWEST_UNRECORDED_OF_A_CLASS:
                 codes[unknown, column] = MISSING
         return Attributes(self.names, self.values, codes)
 

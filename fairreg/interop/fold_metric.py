@@ -9,6 +9,7 @@ import numpy as np
 
 from fairreg.data.findings import holds_findings
 from fairreg.data.groups import (
+    Attributes,
     Codes,
     Floats,
     Grouping,
@@ -18,7 +19,7 @@ from fairreg.data.groups import (
     encode_labels,
     positive_class,
 )
-from fairreg.data.targets import SingleLabel, read_findings, read_target
+from fairreg.data.targets import SingleLabel, read_findings
 from fairreg.errors import FairregWarning, InputError, UndefinedMetricWarning, preview, unknown_name
 from fairreg.metrics.by_finding import combine
 from fairreg.metrics.metric import Metric, compared_attributes, named_groups
@@ -80,15 +81,13 @@ class FoldMetric:
     ) -> float:
         """`classes` are the estimator's, since a fold's own labels may lack some."""
         self.check_attributes(sensitive_features)
-        n_rows, groupings = len(y_pred), None
+        n_rows, attributes = len(y_pred), None
         if sensitive_features is not None:
-            y = read_target(y_true)[1]
-            attributes = compared_attributes(sensitive_features, len(y)).without_few_unknown(y)
-            groupings = [attributes.joint()] if self.joint else attributes.each()
+            attributes = compared_attributes(sensitive_features, n_rows)
         weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
 
         def value_of(problems: list[_Problem]) -> float:
-            return self._mean_over_attributes(problems, groupings, weights, options)
+            return self._mean_over_attributes(problems, attributes, weights, options)
 
         if holds_findings(y_true):
             value = value_of(_finding_problems(y_true, y_pred, pos_label))
@@ -128,7 +127,7 @@ class FoldMetric:
     def _mean_over_attributes(
         self,
         problems: list[_Problem],
-        groupings: list[Grouping] | None,
+        attributes: Attributes | None,
         weights: Floats | None,
         options: dict[str, Any],
     ) -> float:
@@ -141,15 +140,20 @@ class FoldMetric:
                 stacklevel=2,
             )
             return self.sign * WORST_SCORE
-        each: list[Grouping | None] = [*groupings] if groupings else [None]
-        values = [
-            combine(
-                {k: self._call(p, grouping, weights, options) for k, p in enumerate(problems)},
-                gap=self.metric.gap,
-            )
-            for grouping in each
+        by_problem = [
+            [self._call(p, grouping, weights, options) for grouping in self._groups(p, attributes)]
+            for p in problems
         ]
+        by_attribute = zip(*by_problem, strict=True)
+        values = [combine(dict(enumerate(each)), gap=self.metric.gap) for each in by_attribute]
         return float(defined_mean(np.array(values)))
+
+    def _groups(self, problem: _Problem, attributes: Attributes | None) -> list[Grouping | None]:
+        """The groupings of the problem's own rows."""
+        if attributes is None:
+            return [None]
+        own = attributes.take(problem.rows).without_few_unknown(np.asarray(problem.y))
+        return [own.joint()] if self.joint else [*own.each()]
 
     def _call(
         self,
@@ -160,7 +164,7 @@ class FoldMetric:
     ) -> float:
         kept, given = np.ones(len(problem.rows), bool), dict(options)
         if grouping is not None and (self.compares_groups or self.takes("sensitive_features")):
-            codes = grouping.codes[problem.rows]
+            codes = grouping.codes
             if self.compares_groups and not self.joint:
                 kept = ~np.isin(codes, self._too_small(problem, grouping))
             kept &= codes >= 0
@@ -177,7 +181,7 @@ class FoldMetric:
 
     def _too_small(self, problem: _Problem, grouping: Grouping) -> Codes:
         """The groups to leave out, which are none if that would leave nothing to compare."""
-        codes = grouping.codes[problem.rows]
+        codes = grouping.codes
 
         def count(rows: Any) -> Codes:
             return np.bincount(codes[rows] + 1, minlength=len(grouping.labels) + 1)[1:]

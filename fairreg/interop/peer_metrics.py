@@ -18,7 +18,7 @@ from fairreg.data.targets import true_classes
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.interop.aif import import_aif360
 from fairreg.interop.plugin import AIF360_METRICS, FAIRLEARN_METRICS
-from fairreg.metrics.metric import Metric, compared_attributes
+from fairreg.metrics.metric import Metric, joint_groups
 from fairreg.metrics.questions import decision_questions, score_questions
 
 
@@ -69,8 +69,7 @@ class _PeerMetric:
             y_true, y_pred, pos_label, symmetric=self.symmetric
         )
         n_rows = len(questions[0].truth)
-        attributes = compared_attributes(sensitive_features, n_rows)
-        groups = attributes.without_few_unknown(true_classes(questions)).joint()
+        groups = joint_groups(sensitive_features, true_classes(questions))
         weights, values = as_weights(sample_weight, n_rows), []
         for question in questions:
             rows = self._usable_rows(question.truth, groups, weights)

@@ -19,7 +19,7 @@ from fairreg.data.targets import Question, true_classes
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.metrics import statistics
 from fairreg.metrics.by_finding import over_findings
-from fairreg.metrics.metric import compared_attributes
+from fairreg.metrics.metric import joint_groups
 from fairreg.metrics.questions import decision_questions, score_questions
 
 
@@ -195,8 +195,7 @@ def _rows(
     questions: list[Question], sensitive_features: Any, sample_weight: Any
 ) -> tuple[Grouping, Floats]:
     y = true_classes(questions)
-    groups = compared_attributes(sensitive_features, len(y)).without_few_unknown(y).joint()
-    return groups, as_weights(sample_weight, len(y))
+    return joint_groups(sensitive_features, y), as_weights(sample_weight, len(y))
 
 
 def _rates(decided: Any, groups: Grouping, weights: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairreg import registry
-from fairreg.data.groups import Attributes, Codes, encode_attributes
+from fairreg.data.groups import NOT_RECORDED, Attributes, Codes, Grouping, encode_attributes
 from fairreg.errors import InputError
 
 
@@ -54,6 +54,16 @@ def compared_attributes(sensitive_features: Any, n_rows: int) -> Attributes:
     attributes = encode_attributes(sensitive_features, n_rows)
     # Whoever coded them already has chosen which rows to leave out.
     return attributes if attributes is sensitive_features else attributes.with_unknown()
+
+
+def joint_groups(sensitive_features: Any, y: Codes) -> Grouping:
+    """The intersectional groups that a metric compares, on rows of the classes `y`."""
+    attributes = compared_attributes(sensitive_features, len(y))
+    # `named_groups` were chosen on all the rows. A resample or a level must not choose anew.
+    named = isinstance(sensitive_features, pd.Categorical) and sensitive_features.ordered
+    if named and NOT_RECORDED in sensitive_features.categories:
+        return attributes.joint()
+    return attributes.without_few_unknown(y).joint()
 
 
 def named_groups(labels: Sequence[str], codes: Codes) -> pd.Categorical:

@@ -37,19 +37,19 @@ def score_candidate(
     rule: "SelectionRule | None" = None,
 ) -> Candidate:
     """Score one model on held-out rows, as `rule` needs. Several findings are averaged."""
-    aucs, worsts, gap = [], [], float("nan")
+    aucs, worsts, gaps = [], [], []
     metric = rule.metric if rule and rule.metric else get_metric("delta_ed")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UndefinedMetricWarning)
         for part in judged_parts(target, y):
-            scored = part.target.for_metric(part.y, part.probabilities(probabilities))
+            scores, decided = part.probabilities(probabilities), part.decisions(decisions)
+            scored = part.target.for_metric(part.y, scores)
             aucs.append(definitions.auc(*scored))
             if attributes is not None:
-                own = attributes.take(part.rows)
+                own = attributes.take(part.rows).without_few_unknown(part.y)
                 worsts.append(definitions.worst_group_auc(*scored, sensitive_features=own))
-        if attributes is not None:
-            gap = mean_gap(metric, target, y, probabilities, decisions, attributes)
-    auc, worst = (float(defined_mean(np.array(values, float))) for values in (aucs, worsts))
+                gaps.append(mean_gap(metric, part.target, part.y, scores, decided, own))
+    auc, worst, gap = (float(defined_mean(np.array(each, float))) for each in (aucs, worsts, gaps))
     return Candidate(auc, worst, gap, one_decision=bool((decisions == decisions[0]).all()))
 
 

@@ -11,7 +11,7 @@ from fairreg.benchmark.trials import Bench
 from fairreg.errors import FairregWarning, InputError, preview
 from fairreg.methods import protocol
 from fairreg.metrics.metric import Metric
-from fairreg.metrics.selection import mean_gap
+from fairreg.metrics.selection import SelectionRule, score_candidate
 
 
 def check_methods(methods: list[Method], threshold: Any) -> None:
@@ -45,7 +45,8 @@ def check_metric(bench: Bench, metric: Metric, name: str) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FairregWarning)
         decisions = bench.target.decide(scores, None, None)
-        gap = mean_gap(metric, bench.target, bench.y, scores, decisions, attributes)
+        rule = SelectionRule.parse(metric)
+        gap = score_candidate(bench.target, bench.y, scores, decisions, attributes, rule).gap
     if np.isnan(gap):
         raise InputError(
             f"{name} is undefined on these rows, where too few groups have the classes that it "

@@ -36,7 +36,7 @@ class Validator:
         threshold = self.choose_threshold(probabilities)
         decisions = rows.target.decide(probabilities, self.positive, threshold)
         groups = rows.attributes and without_tiny_groups(
-            rows.attributes.with_unknown(), rows.patients, rows.y
+            rows.attributes.with_unknown(), rows.patients
         )
         return asdict(
             score_candidate(rows.target, rows.y, probabilities, decisions, groups, self.selection)

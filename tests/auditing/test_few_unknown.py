@@ -7,6 +7,11 @@ from sklearn.linear_model import LogisticRegression
 
 import fairreg
 from fairreg import metrics
+from fairreg.data.groups import encode_attributes
+from fairreg.data.targets import read_target
+from fairreg.interop.fold_metric import FoldMetric
+from fairreg.metrics.metric import get_metric
+from fairreg.metrics.selection import score_candidate
 
 rng = np.random.default_rng(0)
 Y, SEX = np.arange(2000) % 4 == 0, pd.Series(rng.choice(["F", "M"], 2000), name="sex")
@@ -57,3 +62,52 @@ def test_one_blank_case_does_not_set_a_repairs_gap():
     before = fairreg.ScoreRepair(threshold=1.5).fit(score, Y, sensitive_features=sex).frontier_
     expected = metrics.delta_ed(Y, score >= 1.5, sensitive_features=sex)
     assert before["gap"].iloc[0] == pytest.approx(expected)
+
+
+def study_of(score, sex):
+    return fairreg.compare(
+        score[:, None], Y, sensitive_features=sex, methods=[LogisticRegression()], cv=2, n_jobs=1
+    )
+
+
+def test_a_resample_keeps_one_that_is_just_large_enough():
+    study = study_of(*with_blanks(20, 35))
+    gaps = study.predictions[study.baseline][0].jackknife(get_metric("delta_ed"))[1]
+    assert gaps == pytest.approx(gaps[0], abs=0.05)
+
+
+def test_a_study_says_why_it_is_left_out_and_leaves_it_out_of_the_like_cohort():
+    few, many = (study_of(*with_blanks(n_cases, 35)) for n_cases in (3, 30))
+    assert not any("fewer than 5 patients" in note for note in few.notes)
+    assert any(note.endswith("in the gaps: sex: not recorded.") for note in few.notes)
+    few, many = (study.predictions[study.baseline][0] for study in (few, many))
+    assert set(many.like(few).attributes.codes[:, 0]) == {-1, 0, 1}
+
+
+def test_a_metric_that_is_no_gap_gets_the_compared_groups():
+    score, sex = with_blanks(3, 35)
+    count = fairreg.Metric(lambda y, decided, sensitive_features: len(set(sensitive_features)))
+    found = fairreg.audit(Y, score, sensitive_features=sex, metrics={"count": count}, n_boot=20)
+    assert found.summary.loc[("sex", "count"), "value"] == 2
+
+
+def test_a_rare_finding_does_not_take_it_out_of_a_common_ones_gap():
+    score, sex = with_blanks(30, 35)
+    y = np.column_stack([Y, np.arange(2000) % 20 == 1]).astype(int)
+    decided = np.column_stack([score >= 1.5, y[:, 1]]).astype(int)
+    expected = metrics.delta_ed(Y, decided[:, 0], sensitive_features=sex)
+    scorer = FoldMetric(get_metric("delta_ed"), "delta_ed", joint=False)
+    assert scorer(y, decided, sensitive_features=sex) == pytest.approx(expected)
+    attributes = encode_attributes(sex, 2000).with_unknown()
+    candidate = score_candidate(*read_target(y), 1.0 * decided, decided, attributes)
+    assert candidate.gap == pytest.approx(expected / 2)
+
+
+def test_it_is_no_second_group_for_an_audit_or_a_search():
+    score, sex = with_blanks(3, 35)
+    sex = sex.replace("M", "F")
+    found = fairreg.audit(Y, score, sensitive_features=sex, n_boot=20)
+    assert "two groups that are large enough" in found.findings()[0]
+    search = fairreg.FairSearch(methods=[LogisticRegression()], n_jobs=1)
+    with pytest.raises(fairreg.InputError, match="undefined on these rows"):
+        search.fit(score[:, None], Y, sensitive_features=sex)
