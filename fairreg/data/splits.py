@@ -44,8 +44,9 @@ def _places(strata: Codes, patients: Codes, seed: int, shares: Floats) -> Codes:
     rng = np.random.default_rng(seed)
     place, behind = np.zeros(len(sizes), np.int64), rng.random(len(shares)) / 2
     for next_patient in np.lexsort((rng.random(len(sizes)), stratum)):
+        # Blind to this patient's size, or the larger part would get all who have many rows.
+        place[next_patient] = part = (behind + shares).argmax()
         behind += shares * sizes[next_patient]
-        place[next_patient] = part = behind.argmax()
         behind[part] -= sizes[next_patient]
     carries = np.zeros((len(sizes), cases.shape[1]), bool)
     np.logical_or.at(carries, patient, cases > 0)
