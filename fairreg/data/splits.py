@@ -43,9 +43,10 @@ def _places(strata: Codes, patients: Codes, seed: int, shares: Floats) -> Codes:
     stratum[patient[by_rarity]] = strata[by_rarity]  # A patient counts in their rarest stratum.
     rng = np.random.default_rng(seed)
     place, behind = np.zeros(len(sizes), np.int64), rng.random(len(shares)) / 2
+    step = shares * sizes.min()
     for next_patient in np.lexsort((rng.random(len(sizes)), stratum)):
         # Blind to this patient's size, or the larger part would get all who have many rows.
-        place[next_patient] = part = (behind + shares).argmax()
+        place[next_patient] = part = (behind + step).argmax()
         behind += shares * sizes[next_patient]
         behind[part] -= sizes[next_patient]
     carries = np.zeros((len(sizes), cases.shape[1]), bool)
