@@ -12,8 +12,6 @@ from typing import Any
 
 import lazy_loader
 
-from fairreg._utils import moved
-
 __version__ = "0.3.0"
 
 _stub = ast.parse(Path(__file__).with_suffix(".pyi").read_text("utf-8"))
@@ -28,7 +26,6 @@ _core_name, _, _core_names = lazy_loader.attach(
         if node.level and node.module
     },
 )
-moved.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -25,8 +25,6 @@ from fairreg_prompts.fairclip import FairCLIPClassifier as FairCLIPClassifier
 from fairreg_prompts.maple import MaPLeClassifier as MaPLeClassifier
 from fairreg_prompts.vpt import VPTClassifier as VPTClassifier
 from fairreg_prompts.zero_shot import CLIPClassifier as CLIPClassifier
-from fairreg_repair.classifier import RepairClassifier as RepairClassifier
-from fairreg_repair.scores import ScoreRepair as ScoreRepair
 
 from . import metrics as metrics
 from .auditing import (
@@ -79,6 +77,7 @@ from .methods.prompting import (
     PromptModel as PromptModel,
     name_classes as name_classes,
 )
+from .methods.repair_classifier import RepairClassifier as RepairClassifier
 from .metrics.metric import Metric as Metric
 from .needs import BOTH_TARGETS as BOTH_TARGETS, Needs as Needs, Strength as Strength
 from .nn.runtime import (
@@ -95,6 +94,7 @@ from .registry import (
     register as register,
     unregister as unregister,
 )
+from .repair.score_repair import ScoreRepair as ScoreRepair
 from .search.estimator import FairSearch as FairSearch
 from .training.batch import Batch as Batch
 from .training.recipe import Recipe as Recipe

@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from fairreg.data import model_file
 from fairreg.errors import FairregError, ModelFileError
+from fairreg.io import model_file
 
 if TYPE_CHECKING:
     from fairreg.encoders.base import Encoder

@@ -8,15 +8,15 @@ import pandas as pd
 
 from fairreg.auditing.names import quoted
 from fairreg.auditing.sample import ModelOutputs, Sample
-from fairreg.auditing.statistics.bounds import ALPHA
-from fairreg.auditing.statistics.cells import Cells, everyone
-from fairreg.auditing.statistics.contrasts import Contrast
-from fairreg.auditing.statistics.prevalence import clearest_in_prevalence
-from fairreg.auditing.statistics.repeats import ties_exceed_chance
 from fairreg.data.groups import MISSING, Codes, Flags, Grouping
+from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import Question
 from fairreg.metrics import definitions
-from fairreg.metrics.scores import are_probabilities
+from fairreg.stats.bounds import ALPHA
+from fairreg.stats.cells import Cells, everyone
+from fairreg.stats.contrasts import Contrast
+from fairreg.stats.prevalence import clearest_in_prevalence
+from fairreg.stats.repeats import ties_exceed_chance
 
 # Fewer ties than this are not worth testing.
 FEWEST_TIES = 5

@@ -9,12 +9,12 @@ import pandas as pd
 from fairreg.auditing import names
 from fairreg.auditing.names import distinct, quoted
 from fairreg.auditing.results import AuditResults, GroupResults, ValueResults
-from fairreg.auditing.statistics.bounds import ALPHA
-from fairreg.auditing.statistics.cells import Cells
-from fairreg.auditing.statistics.group_table import FEWEST_PATIENTS
 from fairreg.data.groups import FEWEST_UNRECORDED_OF_A_CLASS, JOINT, NOT_RECORDED
+from fairreg.data.scores import are_probabilities
 from fairreg.errors import preview
-from fairreg.metrics.scores import are_probabilities
+from fairreg.stats.bounds import ALPHA
+from fairreg.stats.cells import Cells
+from fairreg.stats.group_table import FEWEST_PATIENTS
 
 
 def of_audit(found: AuditResults) -> list[str]:

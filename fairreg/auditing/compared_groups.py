@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.disclosure import withheld
+from fairreg.data.disclosure import withheld
 from fairreg.data.groups import Attributes, Codes, Grouping
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE, withheld
 from fairreg.auditing.results import OVERALL, PairedResults
 from fairreg.auditing.sample import ModelOutputs, Sample, audited_groupings
-from fairreg.auditing.statistics.bounds import TAIL
-from fairreg.auditing.statistics.group_table import SIZES, describe_changes, join_classes
+from fairreg.data.disclosure import MIN_GROUP_SIZE, withheld
 from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.stats.bounds import TAIL
+from fairreg.stats.group_table import SIZES, describe_changes, join_classes
 
 EVERYONE = (OVERALL, "all")
 

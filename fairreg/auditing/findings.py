@@ -10,11 +10,11 @@ from fairreg.auditing.description import overview
 from fairreg.auditing.names import distinct, quoted
 from fairreg.auditing.results import AuditResults, GroupResults, ValueResults
 from fairreg.auditing.sample import Sample
-from fairreg.auditing.statistics.bounds import ALPHA
-from fairreg.auditing.statistics.contrasts import Contrast, Side
-from fairreg.auditing.statistics.family import Disparity
 from fairreg.data.groups import JOINT
 from fairreg.errors import preview
+from fairreg.stats.bounds import ALPHA
+from fairreg.stats.contrasts import Contrast, Side
+from fairreg.stats.family import Disparity
 
 N_LEADING = 3  # The differences that the first screen spells out.
 NO_VERDICT = "No verdict until that is checked: as they stand, these rows cannot clear the model."

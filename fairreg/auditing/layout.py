@@ -11,16 +11,16 @@ from fairreg.auditing import caveats, description, findings, names
 from fairreg.auditing.names import QUANTITIES, distinct
 from fairreg.auditing.planning import patients_needed
 from fairreg.auditing.results import AuditResults, GroupResults, ValueResults
-from fairreg.auditing.statistics.gaps import TERMS, tests_of
-from fairreg.auditing.statistics.sweep import sweep_thresholds
 from fairreg.data.groups import JOINT, Grouping
+from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import Question
 from fairreg.errors import unknown_name
-from fairreg.metrics.scores import are_probabilities
 from fairreg.report import group_charts, thresholds
 from fairreg.report.chart import Chart
 from fairreg.report.page import Block, Section
 from fairreg.report.tables import with_interval
+from fairreg.stats.gaps import TERMS, tests_of
+from fairreg.stats.sweep import sweep_thresholds
 
 MOST_ROWS = 50
 MOST_CURVES = 14

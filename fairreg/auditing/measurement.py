@@ -10,17 +10,17 @@ from fairreg.auditing.cautions import differing_prevalence, find_cautions
 from fairreg.auditing.findings import describe_contrast
 from fairreg.auditing.reports import Audit
 from fairreg.auditing.sample import ModelOutputs, Sample
-from fairreg.auditing.statistics.bounds import Estimate
-from fairreg.auditing.statistics.extra_metrics import ExtraMetric, extra_metric_row
-from fairreg.auditing.statistics.family import Family
-from fairreg.auditing.statistics.gaps import OF_DECISIONS, Row, permute_groups
-from fairreg.auditing.statistics.group_table import SIZES, describe_groups, join_classes
-from fairreg.auditing.statistics.quantities import measure, to_compare
-from fairreg.auditing.statistics.summaries import auc_summaries
 from fairreg.data.groups import Grouping
 from fairreg.data.targets import true_classes
 from fairreg.errors import FairregWarning, InputError
 from fairreg.metrics.metric import Metric
+from fairreg.stats.bounds import Estimate
+from fairreg.stats.extra_metrics import ExtraMetric, extra_metric_row
+from fairreg.stats.family import Family
+from fairreg.stats.gaps import OF_DECISIONS, Row, permute_groups
+from fairreg.stats.group_table import SIZES, describe_groups, join_classes
+from fairreg.stats.quantities import measure, to_compare
+from fairreg.stats.summaries import auc_summaries
 
 INTERVAL_COLUMNS = ["value", "low", "high"]
 TEST_COLUMNS = ["noise_floor", "p_value", "p_adjusted", "exceeds_noise"]

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.auditing.measurement import run_audit
 from fairreg.auditing.multilabel.audits import FindingRows, audit_findings, pair_each_finding
 from fairreg.auditing.pair_measurement import pair_audits
 from fairreg.auditing.reports import PairedAudit
 from fairreg.auditing.results import Subject
 from fairreg.auditing.sample import ModelOutputs, Sample, name_of
-from fairreg.auditing.statistics.extra_metrics import BUNDLED
-from fairreg.auditing.statistics.group_table import FEWEST_PATIENTS
 from fairreg.data.containers import check_aligned, unwrap
+from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.findings import holds_findings
 from fairreg.errors import InputError
 from fairreg.metrics.metric import Metrics, name_metrics
+from fairreg.stats.extra_metrics import BUNDLED
+from fairreg.stats.group_table import FEWEST_PATIENTS
 
 
 def audit_pair(

@@ -6,10 +6,10 @@ from fairreg.auditing import caveats, description, findings, names, pair_finding
 from fairreg.auditing.layout import READING_THRESHOLDS, bullets, format_intervals, pooling
 from fairreg.auditing.names import distinct
 from fairreg.auditing.results import PairedResults
-from fairreg.auditing.statistics.sweep import sweep_thresholds
 from fairreg.report import group_charts, thresholds
 from fairreg.report.chart import Chart
 from fairreg.report.page import Block, Section
+from fairreg.stats.sweep import sweep_thresholds
 
 READING_GROUPS = (
     "Each cell goes from before to after, on the same rows. Brackets hold the 95% interval of the "

@@ -7,11 +7,11 @@ from fairreg.auditing.costs import tabulate_changes_in_errors
 from fairreg.auditing.measurement import tabulate
 from fairreg.auditing.reports import Audit, PairedAudit
 from fairreg.auditing.results import AuditResults
-from fairreg.auditing.statistics.bounds import TAIL
-from fairreg.auditing.statistics.changes import ChangeLimits, PairedEstimates, bootstrap_limits
-from fairreg.auditing.statistics.extra_metrics import ExtraMetric
-from fairreg.auditing.statistics.gaps import Row
 from fairreg.metrics.metric import Metric
+from fairreg.stats.bounds import TAIL
+from fairreg.stats.changes import ChangeLimits, PairedEstimates, bootstrap_limits
+from fairreg.stats.extra_metrics import ExtraMetric
+from fairreg.stats.gaps import Row
 
 
 def pair_audits(

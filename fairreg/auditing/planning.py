@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing.results import AuditResults
-from fairreg.auditing.statistics.bounds import ALPHA
-from fairreg.auditing.statistics.cells import Cells
-from fairreg.auditing.statistics.family import WEIGHTS
-from fairreg.auditing.statistics.gaps import TERMS, tests_of
-from fairreg.auditing.statistics.group_table import join_classes
-from fairreg.auditing.statistics.power import cost_of_levels, patients_to_find
 from fairreg.errors import InputError
+from fairreg.stats.bounds import ALPHA
+from fairreg.stats.cells import Cells
+from fairreg.stats.family import WEIGHTS
+from fairreg.stats.gaps import TERMS, tests_of
+from fairreg.stats.group_table import join_classes
+from fairreg.stats.power import cost_of_levels, patients_to_find
 
 
 def patients_needed(found: AuditResults, gap: float, power: float) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from fairreg.auditing.sample import ModelOutputs, Sample
-from fairreg.auditing.statistics.contrasts import Contrast
-from fairreg.auditing.statistics.family import Disparity
 from fairreg.data.groups import JOINT, NOT_RECORDED
+from fairreg.stats.contrasts import Contrast
+from fairreg.stats.family import Disparity
 
 OVERALL = "overall"  # The attribute under which a table holds all rows.
 

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing import decisions
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE, Withheld, withheld
-from fairreg.auditing.statistics.cells import Cells, everyone
-from fairreg.auditing.statistics.risk import has_risks
-from fairreg.data import groups
+from fairreg.data import decisions, groups
 from fairreg.data.containers import unwrap
+from fairreg.data.disclosure import MIN_GROUP_SIZE, Withheld, withheld
 from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.questions import score_questions
 from fairreg.data.targets import Question, reaches
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule
 from fairreg.errors import InputError, preview
-from fairreg.metrics.questions import score_questions
-from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRule
+from fairreg.stats.cells import Cells, everyone
+from fairreg.stats.risk import has_risks
 
 MAX_CELLS = 3000
 # The smallest p-value is 1 / (draws + 1), which must lie below 0.05.

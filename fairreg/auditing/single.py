@@ -3,16 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.auditing.measurement import run_audit
 from fairreg.auditing.multilabel.audits import FindingRows, audit_findings
 from fairreg.auditing.reports import Audit
 from fairreg.auditing.results import Subject
 from fairreg.auditing.sample import ModelOutputs, Sample, name_of
-from fairreg.auditing.statistics.extra_metrics import BUNDLED
 from fairreg.data.containers import check_aligned, unwrap
+from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.findings import holds_findings
 from fairreg.metrics.metric import Metrics, name_metrics
+from fairreg.stats.extra_metrics import BUNDLED
 
 
 def audit(

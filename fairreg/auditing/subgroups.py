@@ -12,25 +12,25 @@ import scipy  # It loads scipy.stats, which is slow to import, on first use.
 from fairreg.auditing import names
 from fairreg.auditing.cautions import doubts_about_scores, one_decision
 from fairreg.auditing.description import decision_rule
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.auditing.reportable import FirstScreen, Reportable
 from fairreg.auditing.sample import ModelOutputs, check_seed
-from fairreg.auditing.statistics.bounds import ALPHA
-from fairreg.auditing.statistics.cells import Cells, everyone
-from fairreg.auditing.statistics.means import Means
-from fairreg.auditing.statistics.quantities import Rate
-from fairreg.auditing.statistics.rules import (
+from fairreg.data.containers import as_frame, check_aligned, unwrap
+from fairreg.data.disclosure import MIN_GROUP_SIZE
+from fairreg.data.findings import holds_findings
+from fairreg.data.groups import Codes, Flags, Grouping, check_length, encode_patients
+from fairreg.data.targets import Question
+from fairreg.errors import FairregWarning, InputError, preview, unknown_name
+from fairreg.stats.bounds import ALPHA
+from fairreg.stats.cells import Cells, everyone
+from fairreg.stats.means import Means
+from fairreg.stats.quantities import Rate
+from fairreg.stats.rules import (
     FEWEST_ROWS,
     Conditions,
     best_rules,
     soft_errors,
     without_repeats,
 )
-from fairreg.data.containers import as_frame, check_aligned, unwrap
-from fairreg.data.findings import holds_findings
-from fairreg.data.groups import Codes, Flags, Grouping, check_length, encode_patients
-from fairreg.data.targets import Question
-from fairreg.errors import FairregWarning, InputError, preview, unknown_name
 
 if TYPE_CHECKING:
     from fairreg.report.page import Section

@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing.cautions import values_missing_unevenly
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.auditing.measurement import tabulate_gaps
 from fairreg.auditing.reports import ValueAudit
 from fairreg.auditing.results import Subject
 from fairreg.auditing.sample import Sample, name_of
-from fairreg.auditing.statistics.family import Family
-from fairreg.auditing.statistics.gaps import permute_groups
-from fairreg.auditing.statistics.group_table import SIZES, describe_values
-from fairreg.auditing.statistics.values import Mean
 from fairreg.data.containers import check_aligned
+from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.groups import Floats, as_vector
 from fairreg.errors import InputError, preview
+from fairreg.stats.family import Family
+from fairreg.stats.gaps import permute_groups
+from fairreg.stats.group_table import SIZES, describe_values
+from fairreg.stats.values import Mean
 
 
 def audit_values(

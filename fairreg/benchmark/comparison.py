@@ -30,13 +30,13 @@ from fairreg.data.groups import (
     Grouping,
 )
 from fairreg.data.rows import Rows, check_rows
+from fairreg.data.thresholds import DEFAULT_RULE
 from fairreg.datasets import Dataset
 from fairreg.encoders.base import Encoder
 from fairreg.errors import InputError, TrainingError
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.metric import Metric, Metrics
 from fairreg.metrics.selection import SelectionRule
-from fairreg.metrics.thresholds import DEFAULT_RULE
 
 
 def compare(

@@ -20,9 +20,9 @@ from fairreg.benchmark.entries import Method, as_methods
 from fairreg.benchmark.protocol import AUTO
 from fairreg.benchmark.study import Study
 from fairreg.datasets import Dataset, amplify_bias
-from fairreg.datasets.external import load_like
 from fairreg.encoders.base import Encoder, make_encoder
 from fairreg.errors import InputError, unknown_name
+from fairreg.io.tables.external import load_like
 from fairreg.methods.debiaser import Debiaser
 
 LOADERS: dict[str, Callable[..., Dataset]] = {

@@ -10,10 +10,10 @@ from sklearn.pipeline import Pipeline
 
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.trials import Bench
+from fairreg.data.thresholds import AUTO, ThresholdRules
 from fairreg.errors import InputError, preview
 from fairreg.methods import protocol
 from fairreg.methods.debiaser import Debiaser
-from fairreg.metrics.thresholds import AUTO, ThresholdRules
 
 
 def last_step(estimator: Any) -> Any:

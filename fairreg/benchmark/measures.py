@@ -11,8 +11,6 @@ import pandas as pd
 
 from fairreg.auditing import audit
 from fairreg.auditing.compared_groups import without_tiny, without_tiny_groups
-from fairreg.auditing.statistics.cells import Cells, everyone
-from fairreg.auditing.statistics.extra_metrics import ExtraMetric
 from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
 from fairreg.data.targets import SingleLabel
 from fairreg.errors import FairregWarning
@@ -20,6 +18,8 @@ from fairreg.metrics import definitions
 from fairreg.metrics.metric import Metric, named_groups
 from fairreg.metrics.selection import mean_gap, mean_over_attributes, metric_value
 from fairreg.metrics.statistics import defined_mean, group_rates, largest
+from fairreg.stats.cells import Cells, everyone
+from fairreg.stats.extra_metrics import ExtraMetric
 
 N_BOOT = 399
 # A further metric is called on every permutation. This many give its floor to about a tenth.

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing.compared_groups import without_tiny
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.benchmark.protocol import Split
 from fairreg.benchmark.separation import sure_copies
 from fairreg.benchmark.trials import Bench
 from fairreg.data.containers import check_aligned, unwrap
+from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.findings import findings_named, findings_table
 from fairreg.data.groups import (
     Attributes,

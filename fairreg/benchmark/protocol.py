@@ -9,8 +9,8 @@ import numpy as np
 
 from fairreg.data import splits
 from fairreg.data.groups import Codes, Grouping, as_vector, check_length
+from fairreg.data.thresholds import check_threshold
 from fairreg.errors import InputError, preview
-from fairreg.metrics.thresholds import check_threshold
 
 PARTS = ("train", "validation", "test")
 TEST_SIZE = 0.25

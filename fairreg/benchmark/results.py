@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.disclosure import MIN_GROUP_SIZE
 from fairreg.benchmark import verdicts
 from fairreg.benchmark.choice import Cohort
 from fairreg.benchmark.evaluation import Scored
@@ -16,10 +15,11 @@ from fairreg.benchmark.measures import MEAN, METRICS, POOLED, WORST_SENSITIVITY
 from fairreg.benchmark.outside import INTERNAL
 from fairreg.benchmark.travel import gains
 from fairreg.benchmark.verdicts import ByMethod
+from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.groups import JOINT, NOT_RECORDED
+from fairreg.data.targets import FEWEST_CASES
 from fairreg.errors import preview
 from fairreg.metrics.metric import Metric
-from fairreg.metrics.selection import FEWEST_CASES
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,12 +14,12 @@ from fairreg.benchmark.trials import Bench
 from fairreg.data.groups import positive_class
 from fairreg.data.rows import Rows
 from fairreg.data.targets import SingleLabel
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.encoders.base import Encoder, resolve_encoder
 from fairreg.errors import InputError, unknown_name
 from fairreg.methods import protocol
 from fairreg.methods.on_features import positive_last
 from fairreg.metrics.selection import SelectionRule
-from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.needs import Needs
 from fairreg.nn.runtime import seeded
 

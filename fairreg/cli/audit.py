@@ -97,7 +97,7 @@ def audit(
     out = claim_folder(out, "audit", FILES, table)
     from fairreg.cli.audit_output import write_audit
     from fairreg.cli.audit_table import TableAudit
-    from fairreg.datasets.tables import Table
+    from fairreg.io.tables.table import Table
 
     cells = Table.open(table, missing or (), sheet, header_row, recode or ())
     rows = options.row_filter(where or [], list(cells.cells.columns))

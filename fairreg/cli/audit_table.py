@@ -11,12 +11,12 @@ from fairreg import auditing
 from fairreg.auditing import Subgroups, ValueAudit
 from fairreg.cli import options
 from fairreg.cli.decisions import OwnDecisions, columns_in_words, flagging_as_many, own_decisions
-from fairreg.datasets.attributes import read_attributes
-from fairreg.datasets.dataset import Dataset
-from fairreg.datasets.finding_outputs import read_scores_by_finding
-from fairreg.datasets.findings import target_names
-from fairreg.datasets.patient_column import read_patients
-from fairreg.datasets.scored_table import (
+from fairreg.errors import InputError, preview
+from fairreg.io.tables.attributes import read_attributes
+from fairreg.io.tables.dataset import Dataset
+from fairreg.io.tables.finding_outputs import read_scores_by_finding
+from fairreg.io.tables.patient_column import read_patients
+from fairreg.io.tables.scored_table import (
     audit_notes,
     holds_decisions,
     keep_audited_rows,
@@ -24,9 +24,9 @@ from fairreg.datasets.scored_table import (
     read_decisions,
     read_values,
 )
-from fairreg.datasets.scores import read_scores
-from fairreg.datasets.tables import Table
-from fairreg.errors import InputError, preview
+from fairreg.io.tables.scores import read_scores
+from fairreg.io.tables.table import Table
+from fairreg.io.tables.target import target_names
 
 _ISO_DATE = r"\d{4}-\d\d-\d\d"  # Day and month are ambiguous in any other form.
 _PREDICTED = re.compile(r"(new_)*(score|prediction)(_.*)?", re.IGNORECASE)

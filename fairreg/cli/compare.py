@@ -130,8 +130,8 @@ def compare(
             "Give a table with --target and --sensitive, or --config (with --data, --smoke)."
         )
     from fairreg.datasets import load_table
-    from fairreg.datasets.external import load_like
-    from fairreg.datasets.words import as_list
+    from fairreg.io.tables.external import load_like
+    from fairreg.io.tables.words import as_list
 
     shared = options.hyperparameters(settings, threshold=threshold, encoder=encoder)
     columns |= {"target": target, "sensitive": sensitive, "check_images": True}

@@ -11,14 +11,14 @@ import pandas as pd
 
 from fairreg.data.groups import Flags, Floats
 from fairreg.data.targets import reaches
-from fairreg.datasets.dataset import Dataset
-from fairreg.datasets.finding_outputs import match_columns
-from fairreg.datasets.scored_table import read_decisions
-from fairreg.datasets.scores import read_score_column, read_scores
-from fairreg.datasets.tables import Table
-from fairreg.datasets.words import find_value, shell_quoted
+from fairreg.data.thresholds import ThresholdRule
 from fairreg.errors import InputError, preview
-from fairreg.metrics.thresholds import ThresholdRule
+from fairreg.io.tables.dataset import Dataset
+from fairreg.io.tables.finding_outputs import match_columns
+from fairreg.io.tables.scored_table import read_decisions
+from fairreg.io.tables.scores import read_score_column, read_scores
+from fairreg.io.tables.table import Table
+from fairreg.io.tables.words import find_value, shell_quoted
 
 _DECISIONS = r"(new_)*(y[_ ]?)?(pred|predicted|predictions?|decisions?)([_ ](label|class))?"
 _AS_MANY = ThresholdRule("prevalence")

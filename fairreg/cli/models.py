@@ -93,8 +93,8 @@ def fit(
     if test_size is not None:
         dataset, test = held_out.split_off(dataset, test_size, seed or 0)
     dataset, held = _follow_split(dataset, pool=cross_fits or validation is not None)
-    from fairreg.datasets.attributes import describe_attributes
-    from fairreg.datasets.tables import Table
+    from fairreg.io.tables.attributes import describe_attributes
+    from fairreg.io.tables.table import Table
     from fairreg.methods import protocol, storage
 
     params = {"pos_label": dataset.pos_label, "random_state": seed or 0} | chosen
@@ -133,7 +133,7 @@ def fit(
 
 
 def _written_by_fit(path: Path) -> bool:
-    from fairreg.data.model_file import table_options
+    from fairreg.io.model_file import table_options
 
     try:
         return "image" in table_options(path)

@@ -132,7 +132,7 @@ def thresholds(text: str | None, findings: Iterable[str] = ()) -> Any:
 
     A name takes the spelling that it has in `findings`.
     """
-    from fairreg.datasets.words import fold
+    from fairreg.io.tables.words import fold
 
     if text is None or "=" not in text:
         return text
@@ -152,7 +152,7 @@ def thresholds(text: str | None, findings: Iterable[str] = ()) -> Any:
 
 def row_filter(conditions: list[str], columns: list[str]) -> dict[str, list[str]]:
     """Read the conditions of ``--where``."""
-    from fairreg.datasets.words import split_spec
+    from fairreg.io.tables.words import split_spec
 
     wanted: dict[str, list[str]] = {}
     for condition in conditions:
@@ -165,7 +165,7 @@ def row_filter(conditions: list[str], columns: list[str]) -> dict[str, list[str]
 
 def rules_for(recode: list[str] | None, columns: list[str]) -> list[str]:
     """The rules of ``--recode`` for the columns that new rows need. They may lack the others."""
-    from fairreg.datasets.words import fold, split_spec
+    from fairreg.io.tables.words import fold, split_spec
 
     folded = [fold(name) for name in columns]
     return [rule for rule in recode or [] if fold(split_spec(rule, folded)[0]) in folded]

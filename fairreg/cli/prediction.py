@@ -14,7 +14,7 @@ from fairreg.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fairreg.datasets.tables import Table
+    from fairreg.io.tables.table import Table
 
 DEFAULT_FILE = Path("scores.csv")
 
@@ -47,10 +47,10 @@ def predict(
     if out is None and destination.exists() and not is_remembered(destination):
         raise taken(destination)
     from fairreg.cli.table_output import check_format, write_table
-    from fairreg.data.model_file import table_options
-    from fairreg.datasets.attributes import read_attributes_like
-    from fairreg.datasets.folders import list_folder
-    from fairreg.datasets.tables import Table
+    from fairreg.io.model_file import table_options
+    from fairreg.io.tables.attributes import read_attributes_like
+    from fairreg.io.tables.folders import list_folder
+    from fairreg.io.tables.table import Table
     from fairreg.loading import load
 
     loaded, reading = load(model, encoder=encoder), table_options(model)
@@ -127,7 +127,7 @@ def _read_inputs(
 ) -> Any:
     """The rows that a model can score, indexed by their positions."""
     from fairreg.data.unreadable import find_unreadable
-    from fairreg.datasets.manifest import read_inputs
+    from fairreg.io.tables.manifest import read_inputs
 
     if task.kind != "table" and image is None:
         raise InputError(
@@ -145,8 +145,8 @@ def _read_scores(
     cells: "Table", reading: dict[str, Any], score: list[str] | None, classes: list[Any]
 ) -> tuple[Any, dict[str, Any]]:
     """The scores that a repair takes, and its features if it has any."""
-    from fairreg.datasets.finding_outputs import read_scores_by_finding
-    from fairreg.datasets.scores import read_score_column
+    from fairreg.io.tables.finding_outputs import read_scores_by_finding
+    from fairreg.io.tables.scores import read_score_column
 
     if "score" not in reading:
         raise InputError(

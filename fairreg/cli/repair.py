@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fairreg.datasets import Dataset
-    from fairreg.datasets.tables import Table
+    from fairreg.io.tables.table import Table
 
 FILES = ("report.html", "results.csv", "groups.csv", REPAIR_FILE)
 
@@ -70,12 +70,12 @@ def repair(
     """Shift any model's scores towards equal error rates, without retraining it."""
     folder = claim_folder(out, "repair", FILES, table)
     from fairreg._utils.outputs import publishing
-    from fairreg.auditing.repair import audit_repair
-    from fairreg.data import model_file
-    from fairreg.datasets.attributes import describe_attributes
-    from fairreg.datasets.finding_outputs import match_columns
-    from fairreg.datasets.scored_table import load_scores
-    from fairreg.datasets.tables import Table
+    from fairreg.io import model_file
+    from fairreg.io.tables.attributes import describe_attributes
+    from fairreg.io.tables.finding_outputs import match_columns
+    from fairreg.io.tables.scored_table import load_scores
+    from fairreg.io.tables.table import Table
+    from fairreg.repair.audit import audit_repair
     from fairreg.report.tables import to_csv
 
     cells = Table.open(table, missing or (), sheet, header_row, recode or ())
@@ -129,7 +129,7 @@ def repair(
 def _own_rule(table: "Table", scores: list[str], dataset: "Dataset") -> Any:
     """The model's own operating point if the table shows it, and else the default rule."""
     from fairreg.cli.decisions import own_decisions
-    from fairreg.metrics.thresholds import DEFAULT_RULE
+    from fairreg.data.thresholds import DEFAULT_RULE
 
     own = own_decisions(table, scores, dataset)
     if own and own.threshold is None:
@@ -144,7 +144,7 @@ def _own_rule(table: "Table", scores: list[str], dataset: "Dataset") -> Any:
 def _read_features(
     table: "Table", patterns: list[str], target: list[str], dataset: "Dataset"
 ) -> "pd.DataFrame":
-    from fairreg.datasets.findings import target_names
+    from fairreg.io.tables.target import target_names
 
     names = options.columns_named(patterns, table.cells.columns)
     for name in target_names(table, target):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from fairreg.data.containers import unwrap
-from fairreg.data.dicom import (
+from fairreg.data.formats.dicom import (
     decode_dicom,
     has_display_range,
     is_dicom,
@@ -22,8 +22,8 @@ from fairreg.data.dicom import (
     read_dicom,
     shared_ct_limits,
 )
-from fairreg.data.dicom_display import is_ct
-from fairreg.data.proportions import with_square_pixels
+from fairreg.data.formats.dicom_display import is_ct
+from fairreg.data.formats.proportions import with_square_pixels
 from fairreg.errors import FairregError, FairregWarning, InputError
 
 MAX_PIXELS = 80_000_000

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Threshold = float | Floats | None  # One number, or one for each finding.
+FEWEST_CASES = 20
 
 
 def reaches(scores: Floats, threshold: float | Floats) -> Flags:
@@ -88,6 +89,11 @@ class Part:
     def decisions(self, decisions: Codes) -> Codes:
         """Its own decisions on its rows, from the whole target's."""
         return decisions if self.column is None else decisions[self.rows, self.column]
+
+
+def too_rare(part: Part) -> bool:
+    """Whether a finding has so few cases, or so few others, that its figures are mostly noise."""
+    return part.column is not None and np.bincount(part.y, minlength=2).min() < FEWEST_CASES
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairreg.data.dicom import is_dicom
-from fairreg.data.hounsfield import Limits
+from fairreg.data.formats.dicom import is_dicom
+from fairreg.data.formats.hounsfield import Limits
+from fairreg.data.formats.nifti import open_nifti
+from fairreg.data.formats.series import holds_frames, open_series, series_files
+from fairreg.data.formats.stacks import PLANES, Plane, Stack
 from fairreg.data.images import UnreadableImageError, content_hash
-from fairreg.data.nifti import open_nifti
-from fairreg.data.series import holds_frames, open_series, series_files
-from fairreg.data.stacks import PLANES, Plane, Stack
 from fairreg.errors import FairregError, FairregWarning, InputError
 
 DEFAULT_SLICES = 16

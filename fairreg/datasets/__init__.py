@@ -2,15 +2,15 @@
 
 from fairreg.datasets.amplify import amplify_bias
 from fairreg.datasets.chexpert import load_chexpert
-from fairreg.datasets.dataset import Dataset
 from fairreg.datasets.harvard import load_fairvlmed, load_harvard_gf
-from fairreg.datasets.manifest import load_inputs, load_table
 from fairreg.datasets.synthetic import (
     make_shortcut_findings,
     make_shortcut_images,
     make_shortcut_table,
 )
-from fairreg.datasets.tables import read_table
+from fairreg.io.tables.dataset import Dataset
+from fairreg.io.tables.manifest import load_inputs, load_table
+from fairreg.io.tables.table import read_table
 
 __all__ = [
     "Dataset",

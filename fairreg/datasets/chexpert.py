@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairreg.datasets.attributes import parse_cuts, read_attributes
-from fairreg.datasets.dataset import Dataset
-from fairreg.datasets.tables import Table
-from fairreg.datasets.words import Column, as_list, split_spec
 from fairreg.errors import InputError, unknown_name
+from fairreg.io.tables.attributes import parse_cuts, read_attributes
+from fairreg.io.tables.dataset import Dataset
+from fairreg.io.tables.table import Table
+from fairreg.io.tables.words import Column, as_list, split_spec
 
 FINDINGS = (
     "No Finding",

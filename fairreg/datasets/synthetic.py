@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fairreg.datasets.dataset import Dataset
+from fairreg.io.tables.dataset import Dataset
 
 NOTE = "The data is synthetic. It shows how the methods behave, and says nothing about patients."
 PREVALENCES = (0.4, 0.25, 0.4, 0.3, 0.2, 0.1)

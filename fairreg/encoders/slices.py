@@ -9,7 +9,7 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch.nn import functional as F
 
-from fairreg.data.hounsfield import CT_LIMITS, Limits, Units, find_units
+from fairreg.data.formats.hounsfield import CT_LIMITS, Limits, Units, find_units
 from fairreg.data.volumes import Slices
 from fairreg.errors import InputError
 

@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fairreg.data.hounsfield import (
+from fairreg.data.formats.hounsfield import (
     LARGEST_NORMALISED,
     NOT_HOUNSFIELD,
     SOFT_TISSUE_PLUS_1024,
     Limits,
     Units,
 )
-from fairreg.data.stacks import Plane
+from fairreg.data.formats.stacks import Plane
 from fairreg.data.volumes import Slices, read_slices
 from fairreg.encoders.slices import (
     OWN_RANGE,

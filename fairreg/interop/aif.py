@@ -22,8 +22,8 @@ from fairreg.data.groups import (
     positive_class,
 )
 from fairreg.data.inputs import as_inputs
+from fairreg.data.questions import score_questions
 from fairreg.errors import FairregWarning, InputError, preview, unknown_name
-from fairreg.metrics.questions import score_questions
 
 
 def import_aif360(module: str) -> ModuleType:

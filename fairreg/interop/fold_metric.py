@@ -19,11 +19,11 @@ from fairreg.data.groups import (
     encode_labels,
     positive_class,
 )
+from fairreg.data.scores import read_finding_scores
 from fairreg.data.targets import SingleLabel, read_findings
 from fairreg.errors import FairregWarning, InputError, UndefinedMetricWarning, preview, unknown_name
 from fairreg.metrics.by_finding import combine
 from fairreg.metrics.metric import Metric, compared_attributes, named_groups
-from fairreg.metrics.scores import read_finding_scores
 from fairreg.metrics.selection import judged_parts
 from fairreg.metrics.statistics import defined_mean
 

@@ -18,6 +18,7 @@ from fairreg.data.groups import Attributes, Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import Rows, check_rows
 from fairreg.data.targets import reaches
+from fairreg.data.thresholds import AUTO, ThresholdRule
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregWarning, InputError
 from fairreg.interop.aif import import_aif360
@@ -26,7 +27,6 @@ from fairreg.methods import protocol
 from fairreg.methods.on_features import FeatureMatrix, check_trainable, has_features, positive_last
 from fairreg.methods.protocol import ATTRIBUTES
 from fairreg.methods.scoring import ClassifierMixin
-from fairreg.metrics.thresholds import AUTO, ThresholdRule
 from fairreg.needs import Needs
 from fairreg.training.fitting import draw_seed
 from fairreg.training.operating_point import MOST_PROBABLE

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from fairreg.data.scores import are_probabilities
 from fairreg.errors import InputError, preview
-from fairreg.metrics.scores import are_probabilities
 
 Scale = Literal["logits", "probabilities"]
 

@@ -15,15 +15,15 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats, check_length
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.items import Items
+from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import MultiLabel, SingleLabel, Target, Threshold
+from fairreg.data.thresholds import AUTO, ThresholdRule, ThresholdRules
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.encoders import depth
 from fairreg.encoders.wrapped import apply_transform
 from fairreg.errors import InputError, preview, unknown_name
 from fairreg.interop.module_outputs import Scale, class_outputs, scale_of
 from fairreg.methods.scoring import ClassifierMixin
-from fairreg.metrics.scores import are_probabilities
-from fairreg.metrics.thresholds import AUTO, ThresholdRule, ThresholdRules
 from fairreg.training.operating_point import MOST_PROBABLE
 
 # A softmax in bfloat16 misses a total of 1 by up to this much.

@@ -14,12 +14,12 @@ import pandas as pd
 
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Flags, Floats, Grouping, as_weights
+from fairreg.data.questions import decision_questions, score_questions
 from fairreg.data.targets import true_classes
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.interop.aif import import_aif360
 from fairreg.interop.plugin import AIF360_METRICS, FAIRLEARN_METRICS
 from fairreg.metrics.metric import Metric, joint_groups
-from fairreg.metrics.questions import decision_questions, score_questions
 
 
 def _with_fairlearn(name: str, y: Any, predicted: Any, groups: Any, weights: Any) -> float:

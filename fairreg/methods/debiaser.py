@@ -18,6 +18,7 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import check_rows
+from fairreg.data.thresholds import AUTO
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.wrapped import ModuleEncoder
@@ -25,7 +26,6 @@ from fairreg.errors import InputError
 from fairreg.methods import storage
 from fairreg.methods.protocol import check_target
 from fairreg.methods.scoring import ClassifierMixin
-from fairreg.metrics.thresholds import AUTO
 from fairreg.needs import MULTI_LABEL, SINGLE_LABEL, Needs, Strength
 from fairreg.nn.layers import Classifier
 from fairreg.nn.runtime import choose_runtime

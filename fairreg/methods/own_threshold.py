@@ -10,9 +10,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from fairreg.data.targets import Target
+from fairreg.data.thresholds import AUTO, ThresholdRule
 from fairreg.errors import InputError
 from fairreg.methods.on_features import OnFeatures
-from fairreg.metrics.thresholds import AUTO, ThresholdRule
 
 SOURCE = "that of the model before the repair"
 

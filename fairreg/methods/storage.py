@@ -15,13 +15,13 @@ from torch import Tensor, nn
 
 from fairreg import registry
 from fairreg._utils.files import atomic_path
-from fairreg.data import model_file
 from fairreg.encoders.base import Encoder, describe_encoder, make_encoder, resolve_encoder
 from fairreg.encoders.image import ImageEncoder
 from fairreg.encoders.probe import agree, full_precision, probe
 from fairreg.encoders.volume import VolumeEncoder
 from fairreg.encoders.wrapped import ModuleEncoder
 from fairreg.errors import FairregWarning, InputError, ModelFileError
+from fairreg.io import model_file
 from fairreg.methods import protocol
 from fairreg.methods.on_features import OnFeatures
 from fairreg.nn.runtime import seeded

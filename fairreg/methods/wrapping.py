@@ -17,13 +17,13 @@ from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.items import as_items
 from fairreg.data.rows import Rows
+from fairreg.data.scores import read_finding_scores
 from fairreg.encoders.wrapped import ModuleEncoder
 from fairreg.errors import InputError, preview
 from fairreg.methods import protocol
 from fairreg.methods.for_findings import ForFindings
 from fairreg.methods.on_features import FeatureMatrix, as_method
 from fairreg.methods.own_threshold import own_threshold
-from fairreg.metrics.scores import read_finding_scores
 from fairreg.needs import MULTI_LABEL
 from fairreg.training.fitting import draw_seed
 

@@ -12,11 +12,11 @@ import pandas as pd
 from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.findings import holds_findings
 from fairreg.data.groups import as_weights
+from fairreg.data.scores import read_finding_scores
 from fairreg.data.targets import read_findings
 from fairreg.errors import UndefinedMetricWarning, preview, unknown_name
 from fairreg.metrics import statistics
 from fairreg.metrics.metric import compared_attributes
-from fairreg.metrics.scores import read_finding_scores
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

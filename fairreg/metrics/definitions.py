@@ -15,12 +15,12 @@ import pandas as pd
 
 from fairreg.data.containers import unwrap
 from fairreg.data.groups import Floats, Grouping, as_weights
+from fairreg.data.questions import decision_questions, score_questions
 from fairreg.data.targets import Question, true_classes
 from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.metrics import statistics
 from fairreg.metrics.by_finding import over_findings
 from fairreg.metrics.metric import joint_groups
-from fairreg.metrics.questions import decision_questions, score_questions
 
 
 @over_findings(gap=False)

@@ -8,14 +8,13 @@ import numpy as np
 
 from fairreg import registry
 from fairreg.data.groups import Attributes, Codes, Floats, Grouping
-from fairreg.data.targets import Part, Target
+from fairreg.data.targets import Part, Target, too_rare
 from fairreg.errors import InputError, UndefinedMetricWarning, unknown_name
 from fairreg.metrics import definitions
 from fairreg.metrics.metric import Metric, get_metric, metric_name, named_groups
 from fairreg.metrics.statistics import defined_mean
 
 RULES = ("auc", "worst-group-auc", "gap:0.02", "top-five")
-FEWEST_CASES = 20
 
 
 @dataclass(frozen=True)
@@ -57,11 +56,6 @@ def judged_parts(target: Target, y: Codes) -> list[Part]:
     """The parts that a mean over findings takes in: all but the too rare, unless all are."""
     known = [part for part in target.parts(y) if len(part.rows)]
     return [part for part in known if not too_rare(part)] or known
-
-
-def too_rare(part: Part) -> bool:
-    """Whether a finding has so few cases, or so few others, that its figures are mostly noise."""
-    return part.column is not None and np.bincount(part.y, minlength=2).min() < FEWEST_CASES
 
 
 def mean_gap(

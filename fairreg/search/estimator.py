@@ -27,7 +27,8 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import Rows, check_rows
-from fairreg.data.targets import MultiLabel, SingleLabel
+from fairreg.data.targets import MultiLabel, SingleLabel, too_rare
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregWarning, InputError, TrainingError
 from fairreg.methods import protocol, storage
@@ -35,8 +36,6 @@ from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.constraints import CONSTRAINTS, Constraint
 from fairreg.metrics.metric import Metric, get_metric, metric_name
-from fairreg.metrics.selection import too_rare
-from fairreg.metrics.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.report import tradeoffs
 from fairreg.search import candidates, checks
 from fairreg.search.exploration import Exploration

@@ -8,8 +8,8 @@ import numpy as np
 from fairreg.data.groups import Codes
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Target
+from fairreg.data.thresholds import AUTO, ThresholdRules
 from fairreg.errors import InputError
-from fairreg.metrics.thresholds import AUTO, ThresholdRules
 
 HELD_OUT_SHARE = 0.2
 # With fewer patients of a class, a fifth of them may be nobody.

@@ -9,8 +9,8 @@ from fairreg.auditing.compared_groups import without_tiny_groups
 from fairreg.data.groups import Floats
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Threshold
+from fairreg.data.thresholds import ThresholdRules
 from fairreg.metrics.selection import Candidate, SelectionRule, score_candidate
-from fairreg.metrics.thresholds import ThresholdRules
 from fairreg.nn.runtime import Runtime
 from fairreg.training.feeds import Feed
 from fairreg.training.inference import infer

@@ -13,7 +13,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score, roc_auc_score
 
 from fairreg import InputError, Metric, audit, audit_pair, metrics
-from fairreg.auditing.statistics.significance import holm
 from fairreg.errors import UndefinedMetricWarning
 
 GAPS = ["delta_auc", "dpd", "delta_ed", "deodds"]
@@ -129,9 +128,6 @@ def test_findings_name_the_gap_and_who_bears_it():
 
 
 def test_verdict_allows_for_the_number_of_tests():
-    assert holm(np.array([0.04, np.nan, 0.01, 0.03])) == pytest.approx(
-        [0.06, np.nan, 0.03, 0.06], nan_ok=True
-    )
     y, hits = np.tile([1, 0], 200), np.r_[np.arange(100) < 72, np.arange(100) < 54]
     score = np.column_stack([hits, np.zeros(200)]).ravel() * 0.9
     others = {f"even{k}": np.arange(400) // (2 * k) % 2 for k in (1, 2, 5)}

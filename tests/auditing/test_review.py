@@ -10,9 +10,9 @@ from scipy import stats
 from scipy.special import expit, logit, softmax
 
 from fairreg import InputError, Metric, audit, audit_pair, metrics
-from fairreg.auditing.statistics.ranges import _tukey_tail
-from fairreg.auditing.statistics.significance import step_down
-from fairreg.auditing.statistics.sweep import sweep_thresholds
+from fairreg.stats.ranges import _tukey_tail
+from fairreg.stats.significance import step_down
+from fairreg.stats.sweep import sweep_thresholds
 
 rng = np.random.default_rng(0)
 N = 6000

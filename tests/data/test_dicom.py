@@ -11,7 +11,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from fairreg import ERMClassifier, InputError, load, read_image
-from fairreg.data.dicom import decode_dicom, has_display_range, is_dicom, shared_ct_limits
+from fairreg.data.formats.dicom import decode_dicom, has_display_range, is_dicom, shared_ct_limits
 from fairreg.data.images import find_ct_limits
 from fairreg.data.items import Items
 from samples import python

@@ -8,9 +8,9 @@ from PIL import Image
 from fairreg import InputError
 from fairreg.data.identifiers import patient_column, recognise_patients
 from fairreg.datasets import load_table
-from fairreg.datasets.external import load_like
-from fairreg.datasets.scored_table import load_scores
-from fairreg.datasets.tables import Table
+from fairreg.io.tables.external import load_like
+from fairreg.io.tables.scored_table import load_scores
+from fairreg.io.tables.table import Table
 
 ROWS = np.arange(90)
 WHO = ROWS // 3

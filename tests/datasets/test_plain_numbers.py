@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from fairreg import InputError
-from fairreg.datasets import tables
-from fairreg.datasets.tables import Table
+from fairreg.io.tables import table as tables
+from fairreg.io.tables.table import Table
 
 CELLS = [
     "0", "-0", "7", "007", "-99", "-99.0", "1.5", "0.1", "1.234", "-12.000", "1e3", "2.5E-07", "+3",

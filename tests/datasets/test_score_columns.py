@@ -6,9 +6,9 @@ import pytest
 
 from fairreg import InputError
 from fairreg.data.findings import findings_table, in_order_of
-from fairreg.datasets.finding_outputs import match_columns
-from fairreg.datasets.scores import read_scores
-from fairreg.datasets.tables import Table
+from fairreg.io.tables.finding_outputs import match_columns
+from fairreg.io.tables.scores import read_scores
+from fairreg.io.tables.table import Table
 
 NAMES = ["Effusion", "Mass"]
 

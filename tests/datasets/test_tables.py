@@ -205,15 +205,15 @@ def test_other_formats_are_named(read, content, message):
 def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, most):
     write = {"gz": EXPECTED.to_csv, "parquet": EXPECTED.to_parquet, "xlsx": EXPECTED.to_excel}
     write[name.rpartition(".")[2]](tmp_path / name, index=False)
-    monkeypatch.setattr(f"fairreg.datasets.limits.MAX_{limit}", most)
+    monkeypatch.setattr(f"fairreg.io.tables.limits.MAX_{limit}", most)
     with pytest.raises(InputError, match=f"too large: the limit is {most} {limit.lower()}"):
         read_table(tmp_path / name)
-    monkeypatch.setattr(f"fairreg.datasets.limits.MAX_{limit}", 10**6 if most == 40 else most + 1)
+    monkeypatch.setattr(f"fairreg.io.tables.limits.MAX_{limit}", 10**6 if most == 40 else most + 1)
     assert_frame_equal(read_table(tmp_path / name), EXPECTED)
 
 
 def test_running_out_of_memory_is_said_plainly(read, monkeypatch):
-    monkeypatch.setattr("fairreg.datasets.cells.under_header", lambda *_: bytes(2**60))
+    monkeypatch.setattr("fairreg.io.tables.cells.under_header", lambda *_: bytes(2**60))
     with pytest.raises(InputError, match="too large for the memory"):
         read(CLEAN)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from fairreg import InputError
-from fairreg.datasets.attributes import describe_attributes, read_attributes_like
-from fairreg.datasets.tables import Table
+from fairreg.io.tables.attributes import describe_attributes, read_attributes_like
+from fairreg.io.tables.table import Table
 
 
 def groups(data):

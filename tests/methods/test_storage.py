@@ -12,8 +12,8 @@ from PIL import Image
 
 import fairreg
 from fairreg.benchmark.store import read_outcome
-from fairreg.data import model_file
 from fairreg.errors import ModelFileError, WeightsError
+from fairreg.io import model_file
 from fairreg.methods import storage
 from samples import DINO, RESNET, image_files, images, save_clip, table
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings, strategies as st
 from sklearn.metrics import roc_auc_score
 
 from fairreg import InputError, metrics
+from fairreg.data.thresholds import ThresholdRule
 from fairreg.errors import UndefinedMetricWarning
-from fairreg.metrics.thresholds import ThresholdRule
 
 seeded = settings(derandomize=True, max_examples=20, deadline=None, database=None)
 

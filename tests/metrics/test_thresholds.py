@@ -5,7 +5,7 @@ import pytest
 
 from fairreg import InputError
 from fairreg.data.targets import MultiLabel, SingleLabel, reaches
-from fairreg.metrics.thresholds import ThresholdRule, ThresholdRules
+from fairreg.data.thresholds import ThresholdRule, ThresholdRules
 
 PREVALENCE = ThresholdRule.parse("prevalence")
 

@@ -13,9 +13,9 @@ from sklearn.base import clone
 import fairreg
 from fairreg import FairregWarning, InputError, ScoreRepair, metrics
 from fairreg.data.groups import encode_attributes
-from fairreg_repair import rates, shift
-from fairreg_repair.features import KnownAttributes, distinct_groups
-from fairreg_repair.path import Objective, smoothed
+from fairreg.repair import rates, shift
+from fairreg.repair.features import KnownAttributes, distinct_groups
+from fairreg.repair.path import Objective, smoothed
 from samples import python
 
 RACES = np.array(["Asian", "Black", "White"])
@@ -291,7 +291,7 @@ def test_cross_fitting_keeps_a_rows_own_label_out_of_its_score(monkeypatch):
         fitted_on.append(set(cohort.patients))
         return fit_shift(cohort, *more, **options)
 
-    monkeypatch.setattr("fairreg_repair.binary.fit_shift", recording)
+    monkeypatch.setattr("fairreg.repair.binary.fit_shift", recording)
     fix = ScoreRepair()
     held_out = fix.cross_fit(score, y, sensitive_features=S, patients=np.arange(8000) // 4, folds=3)
     everyone, *folds = fitted_on

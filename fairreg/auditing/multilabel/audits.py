@@ -13,14 +13,13 @@ from fairreg.auditing.pair_measurement import pair_audits
 from fairreg.auditing.reports import Audit
 from fairreg.auditing.results import Subject
 from fairreg.auditing.sample import ModelOutputs, Sample
-from fairreg.auditing.statistics.family import Adjusted, Family, adjust_together
 from fairreg.data.groups import JOINT
-from fairreg.data.targets import MultiLabel, Part, read_findings
+from fairreg.data.scores import read_finding_scores
+from fairreg.data.targets import MultiLabel, Part, read_findings, too_rare
+from fairreg.data.thresholds import ThresholdRules
 from fairreg.errors import FairregWarning, InputError
 from fairreg.metrics.metric import Metric
-from fairreg.metrics.scores import read_finding_scores
-from fairreg.metrics.selection import too_rare
-from fairreg.metrics.thresholds import ThresholdRules
+from fairreg.stats.family import Adjusted, Family, adjust_together
 
 MOST_THREADS = 4  # Each holds one audit's memory.
 

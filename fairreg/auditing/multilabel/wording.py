@@ -7,8 +7,8 @@ from typing import Any
 from fairreg.auditing import caveats, description, findings, names, pair_findings
 from fairreg.auditing.multilabel.results import FindingsResults, PairedFindingsResults
 from fairreg.auditing.results import AuditResults, PairedResults
+from fairreg.data.targets import FEWEST_CASES
 from fairreg.errors import preview
-from fairreg.metrics.selection import FEWEST_CASES
 
 N_LEADING = 3  # The findings that the first screen spells out.
 

@@ -1,0 +1,1 @@
+"""The scanners' formats behind `images` and `volumes`: DICOM and NIfTI."""

@@ -1,0 +1,121 @@
+"""A volume as its file stores it, and the slices that are cut from it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from fairreg.data.formats.hounsfield import Limits
+from fairreg.data.groups import Codes, Floats
+
+Plane = Literal["axial", "coronal", "sagittal", "stored"]
+PLANES: tuple[Plane, ...] = ("axial", "coronal", "sagittal")
+THICK = 2  # Times a pixel's longer side.
+MAX_VOXELS = 2_000_000_000  # A tomosynthesis view of 3,328 x 4,096 x 140 is within it.
+MAX_SIDE = 10_000
+MAX_CUT_VOXELS = 600_000_000  # Only the slices that are cut are held in memory.
+
+
+@dataclass(frozen=True)
+class Stack:
+    """What a header says, before any voxel is read.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The length of each stored axis.
+    take : callable
+        From an axis and positions along it to those planes, as `numpy.take` gives them.
+    steps : ndarray or None
+        Row i is one step along stored axis i, in mm towards the patient's head, back and left.
+        Without them it is cut along its first axis.
+    white : float or None
+        The value for white, if black is 0 and the format fixes both.
+    inverted : bool
+        Low values are white.
+    aspect : float
+        A pixel's height over its width, if there are no `steps`.
+    modality : str or None
+        ``"CT"``, ``"MR"`` and so on.
+    padding : (float, float) or None
+        The range of values that fill what the scanner did not see.
+    upright : bool
+        Its images are to be turned by the patient's axes. Those of a breast are not.
+    doubts : tuple of str
+        What may be wrong with it, where the header cannot settle that.
+    """
+
+    shape: tuple[int, ...]
+    take: Callable[[int, Codes], NDArray[Any]]
+    steps: Floats | None = None
+    white: float | None = None
+    inverted: bool = False
+    aspect: float = 1.0
+    modality: str | None = None
+    padding: Limits | None = None
+    upright: bool = True
+    doubts: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_size(self.shape)
+        if self.steps is not None and not abs(np.linalg.det(np.nan_to_num(self.steps))) > 0:
+            raise ValueError("its header gives no usable orientation or spacing. Export it again.")
+
+    @property
+    def thick_plane(self) -> Plane | None:
+        """The plane of the images, if they lie too far apart to be cut in another."""
+        if self.steps is None:
+            return None
+        if not self.upright:
+            return "stored"
+        spacing = np.linalg.norm(self._steps, axis=1)[self._axes]
+        _, second, widest = np.sort(spacing)
+        return PLANES[spacing.argmax()] if widest >= THICK * second else None
+
+    def slices(self, count: int, plane: Plane) -> tuple[NDArray[Any], float]:
+        """The middles of `count` equal runs of planes, and a pixel's height over its width.
+
+        Slices run from foot to head, front to back, or right to left. Within one, the head or
+        else the front is at the top, and the patient's right or else the front is on the left.
+        """
+        axes, backwards = np.arange(3), np.zeros(3, bool)
+        if plane != "stored" and self.steps is not None:
+            cut = PLANES.index(plane)
+            order = [cut, *(direction for direction in range(3) if direction != cut)]
+            axes = self._axes[order]
+            backwards = (self._steps[axes, order] < 0) ^ [False, plane != "axial", False]
+        length = self.shape[axes[0]]
+        if count * math.prod(self.shape) // length > MAX_CUT_VOXELS:
+            raise ValueError(
+                f"{count} slices of it are too large: the limit is {MAX_CUT_VOXELS // 10**6} "
+                "million voxels. Take fewer slices, or resample it."
+            )
+        positions = (2 * np.arange(count) + 1) * length // (2 * count)
+        planes = self.take(int(axes[0]), length - 1 - positions if backwards[0] else positions)
+        planes = planes.transpose(*axes, *range(3, planes.ndim))
+        flipped = np.flip(planes, tuple(axis for axis in (1, 2) if backwards[axis]))
+        _, down, across = np.linalg.norm(self._steps, axis=1)[axes]
+        return flipped, float(down / across)
+
+    @property
+    def _steps(self) -> Floats:
+        return np.diag([1, self.aspect, 1]) if self.steps is None else self.steps
+
+    @property
+    def _axes(self) -> Codes:
+        """The stored axes that point most nearly to the head, the back and the left."""
+        directions = self._steps.T / np.linalg.norm(self._steps, axis=1)
+        return np.asarray(linear_sum_assignment(np.abs(directions), maximize=True)[1])
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    """Refuse a volume by its header, before it fills the memory."""
+    if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_SIDE:
+        raise ValueError(
+            f"it is too large: {' x '.join(map(str, shape))} voxels, where the limit is "
+            f"{MAX_VOXELS // 10**9} billion, and {MAX_SIDE:,} along one side. Crop or resample it."
+        )

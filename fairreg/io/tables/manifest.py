@@ -1,0 +1,272 @@
+"""A user's table as a data set, or as the inputs of a fitted model."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import is_string_dtype
+
+from fairreg.errors import InputError, unknown_name
+from fairreg.io.tables.attributes import read_attributes
+from fairreg.io.tables.dataset import Dataset
+from fairreg.io.tables.image_paths import Root, keep_readable, read_image_paths
+from fairreg.io.tables.patient_column import choose_patients, read_patients
+from fairreg.io.tables.split_column import (
+    SPLIT_NAMES as SPLIT_NAMES,  # It was released in this module.
+    check_patients_apart,
+    choose_split,
+    read_split,
+    split_columns,
+)
+from fairreg.io.tables.table import Table
+from fairreg.io.tables.target import read_targets, target_names
+from fairreg.io.tables.words import Column, as_list, find_value, fold, spelled_as, split_spec
+
+# What pandas and R leave behind when they save their row numbers.
+_ROW_NUMBERS = ("", "Unnamed: 0")
+
+
+def load_table(
+    path: str | PathLike[str],
+    *,
+    target: str | Iterable[str],
+    sensitive: Iterable[str],
+    image: str | None = None,
+    patient: str | None = None,
+    text: str | None = None,
+    split: str | None = None,
+    features: Iterable[str] | None = None,
+    drop: Iterable[str] = (),
+    positive: Any = None,
+    missing: Iterable[object] = (),
+    where: Mapping[str, Any] | None = None,
+    text_columns: Iterable[str] = (),
+    sheet: str | None = None,
+    header_row: int | None = None,
+    recode: Iterable[str] = (),
+    check_images: bool = False,
+    skip_unreadable: bool = False,
+    separator: str | None = None,
+    negative: Any = None,
+    image_root: str | PathLike[str] | None = None,
+    site: str | None = None,
+) -> Dataset:
+    """Load a CSV, TSV, Excel or Parquet file with one row for each sample.
+
+    Parameters
+    ----------
+    path : str or Path
+        The table. It may be compressed as .gz, .bz2, .xz or .zip.
+    target : str or list of str
+        The column of labels, or a column of yes and no for each of several findings. Rows with no
+        label are left out, and counted in `notes`.
+    sensitive : list of str
+        The attributes: "sex" takes a column as it is, "age:40,60" cuts it into bands that include
+        their upper ends, and "race=White" sets one value against all others.
+    image : str, optional
+        The column of image paths, relative to the table or to `image_root`.
+    patient, text, split : str, optional
+        The columns of patient ids, of notes, and of "train", "validation" or "test". Patients and
+        a split are recognised without being named; "none" says that the table has none.
+    features : list of str, optional
+        The input columns, without `image`. By default, those that no other argument names.
+    drop : list of str
+        Columns that are not features.
+    positive : optional
+        The positive class, as typed: "1" finds the label 1. If cells list several findings, as
+        "Effusion|Mass" does, the labels become "Effusion" and "not Effusion". With several
+        target columns, it is their word for yes.
+    missing : list of str
+        Words or codes that mean unknown in attributes, features and labels. A label keeps a code
+        that is 0, 1 or one of only two classes.
+    where : dict, optional
+        Keep the rows where each column has the given value, or one of a list.
+    text_columns : list of str
+        Features, or the target, that are categories even if they look like numbers.
+    sheet : str, optional
+        The sheet to read, in a workbook that has several.
+    header_row : int, optional
+        The header's row, counted from 1. The rows above it are skipped.
+    recode : list of str
+        Rules that rename values before anything reads them: "sex:M=Male", "race:White*=White"
+        for every value that starts so, or "age:999=" for unknown.
+    check_images : bool
+        Refuse a path that does not exist, naming its row.
+    skip_unreadable : bool
+        Decode every image, and leave out the rows of those that are missing or fail, with a note.
+    separator : str, optional
+        Read each finding that the target's cells list, with "|" for "Effusion|Mass".
+    negative : optional
+        The class that all others are set against, such as "normal". With `separator`, a word for
+        no finding; with several target columns, their word for no. "" stands for an empty cell.
+    image_root : str or Path, optional
+        The folder that image paths start from, if it is not the table's.
+    site : str, optional
+        The column of hospitals, for `compare`'s ``sites``.
+
+    Returns
+    -------
+    Dataset
+        With several findings, `y` has a column for each: 1, 0, or NaN for unknown.
+    """
+    table = Table.open(path, missing, sheet, header_row, recode)
+    specs, where = as_list(sensitive), where or {}
+    attribute_names = [split_spec(spec, table.cells.columns)[0] for spec in specs]
+    targets = target_names(table, target)
+    taken = [*targets, image, text, site, *attribute_names]
+    named = [name for name in (patient, split) if not table.is_declined(name)]
+    unassigned = _other_columns(table, [*taken, *named, *where, *as_list(drop)])
+    if image is not None and features is not None:
+        raise InputError(f"Both image={image!r} and features are given. Use one or the other.")
+    _check_root(image, image_root)
+
+    keep_matching_rows(table, where)
+    if image is not None and skip_unreadable:
+        keep_readable(table, image, image_root)
+    as_text = fold(targets[0]) in map(fold, as_list(text_columns))
+    y, pos_label = read_targets(
+        table, targets, separator, positive=positive, negative=negative, as_text=as_text
+    )
+    patient = choose_patients(table, patient, _other_columns(table, taken), attribute_names)
+    free = _other_columns(table, [*taken, patient, *as_list(drop)])
+    splits = split_columns(table, free, as_list(features or ()))
+    split = choose_split(table, split, splits)
+    if image is None:
+        unassigned = [name for name in unassigned if name != patient]
+        left_out = [*as_list(drop), *splits, *([] if split is None else [split])]
+        X: Any = table.frame(
+            _feature_names(table, features, unassigned, targets, left_out), text_columns
+        )
+    else:
+        X = read_image_paths(table, image, image_root, must_exist=check_images)
+    patients = read_patients(table, patient)
+    parts = None if split is None else read_split(table, split)
+    if patients is not None and parts is not None:
+        check_patients_apart(table, patients, parts)
+    attributes = read_attributes(table, specs)
+    sites = None if site is None else _read_sites(table, site)
+    return Dataset(
+        X=X,
+        y=y,
+        sensitive_features=attributes,
+        patients=patients,
+        text=None if text is None else table.text(text).fillna("").reset_index(drop=True),
+        split=parts,
+        pos_label=pos_label,
+        notes=tuple(dict.fromkeys(table.notes)),
+        row_numbers=pd.Series(table.cells.index),
+        sites=sites,
+    )
+
+
+def load_inputs(
+    path: str | PathLike[str],
+    *,
+    image: str | None = None,
+    columns: Iterable[str] | None = None,
+    missing: Iterable[object] = (),
+    text_columns: Iterable[str] = (),
+    sheet: str | None = None,
+    header_row: int | None = None,
+    recode: Iterable[str] = (),
+    check_images: bool = False,
+    image_root: str | PathLike[str] | None = None,
+) -> tuple[pd.DataFrame, Any]:
+    """Load new rows for a fitted model.
+
+    Parameters
+    ----------
+    path, image, missing, sheet, header_row, recode, check_images, image_root
+        As in `load_table`.
+    columns : list of str, optional
+        The model's features, without `image`. By default, every column.
+    text_columns : list of str, or dict
+        The features that were categories in training. With a dict from each to its categories,
+        "male" here takes the spelling "Male" that the model knows.
+
+    Returns
+    -------
+    table : DataFrame
+        Every cell as it was written, to be saved again beside the scores.
+    X : Series or DataFrame
+        The image paths, or the features.
+    """
+    table = Table.open(path, missing, sheet, header_row, recode)
+    X = read_inputs(table, image, columns, text_columns, image_root, check_images=check_images)
+    as_text = {name: "str" for name, column in table.cells.items() if is_string_dtype(column)}
+    return table.cells.astype(as_text).reset_index(drop=True), X
+
+
+def read_inputs(
+    table: Table,
+    image: str | None,
+    columns: Iterable[str] | None,
+    text_columns: Iterable[str],
+    image_root: Root = None,
+    *,
+    check_images: bool,
+) -> Any:
+    """The image paths or the features of a table that is open."""
+    _check_root(image, image_root)
+    if image is not None:
+        return read_image_paths(table, image, image_root, must_exist=check_images)
+    return table.frame(table.cells.columns if columns is None else as_list(columns), text_columns)
+
+
+def keep_matching_rows(table: Table, where: Mapping[str, Any]) -> None:
+    """Go on with the rows where each column has the given value, or one of a list."""
+    for name, given in where.items():
+        column, wanted = table.text(name), as_list(given)
+        for value in wanted or [""]:
+            if find_value(value, column) is None:
+                raise unknown_name(
+                    f"value of {name!r} in {table.path}:", value, column.dropna().unique()
+                )
+        table.keep(spelled_as(column, wanted))
+
+
+def _read_sites(table: Table, name: str) -> Column:
+    sites = table.words(name)
+    if sites.isna().any():
+        raise table.fault(
+            table.text(name)[sites.isna()],
+            "names no site. It may be from the one that is left out, so give it one or delete it.",
+        )
+    return sites.reset_index(drop=True)
+
+
+def _check_root(image: str | None, image_root: Root) -> None:
+    if image is None and image_root is not None:
+        raise InputError("--image-root is given, but no column of paths. Name it with --image.")
+
+
+def _other_columns(table: Table, names: Iterable[str | None]) -> list[str]:
+    """The columns besides these, each of which must exist."""
+    assigned = {table.header(name) for name in names if name is not None}
+    return [name for name in table.cells.columns if name not in assigned]
+
+
+def _feature_names(
+    table: Table,
+    features: Iterable[str] | None,
+    unassigned: list[str],
+    targets: list[str],
+    left_out: list[str],
+) -> list[str]:
+    if features is None:
+        names = [name for name in unassigned if name not in _ROW_NUMBERS]
+        if any(name in table.cells for name in _ROW_NUMBERS):
+            table.notes.append("The column without a name is not used as a feature.")
+    else:
+        names = as_list(features)
+    unwanted = set(map(table.header, left_out))
+    names = [name for name in names if table.header(name) not in unwanted]
+    if both := [target for target in targets if fold(target) in map(fold, names)]:
+        raise InputError(f"The target {both[0]!r} is also among the features. Leave it out there.")
+    if not names:
+        raise InputError(
+            f"{table.path} has no column left to use as a feature. Name the inputs with --image "
+            "or --features."
+        )
+    return names

@@ -1,0 +1,344 @@
+"""A user's table, read column by column as numbers, categories or ids."""
+
+import copy
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_float_dtype
+
+from fairreg._utils.permissions import add_source
+from fairreg.data.id_names import is_personal
+from fairreg.data.identifiers import MOST_PLAIN_CATEGORIES
+from fairreg.data.unknown import STATISTICAL_CODES
+from fairreg.errors import InputError, preview, unknown_name
+from fairreg.io.tables.cells import cell_error, read_cells
+from fairreg.io.tables.header import header_row_advice
+from fairreg.io.tables.intervals import all_are_ages
+from fairreg.io.tables.numerals import (
+    NUMBER,
+    NumberReader,
+    decimal_mark,
+    holds_numbers,
+    ticked_boxes,
+)
+from fairreg.io.tables.plain_numbers import read_plain_numbers
+from fairreg.io.tables.recoding import covers, parse_rule, recoded
+from fairreg.io.tables.words import (
+    BOOLEANS,
+    Column,
+    as_list,
+    fold,
+    meaning,
+    one_spelling,
+    spelled_as,
+    unescaped,
+)
+
+# Programs write these for an empty cell, and nobody names a category so.
+_NA_MARKERS = ["nan", "null", "n/a", "#n/a", "<na>", "\\n"]
+# Among words, "NA" may be Native American. Among numbers, "None" and "-" may mean 0.
+_NUMERIC_NA_MARKERS = ["na", "?", *STATISTICAL_CODES]
+_HEADER_SEARCH_ROWS = 20
+
+
+class Table:
+    """The cells of a file, interpreted only when a column is asked for.
+
+    A fault in a column that nobody uses then stops nothing. `cells` is indexed by the rows'
+    numbers in the file, and `notes` collects what the user should know about the reading.
+    """
+
+    def __init__(self, path: Path, cells: pd.DataFrame, missing: Iterable[object] = ()) -> None:
+        self.path = path
+        self.cells = cells
+        self.missing = as_list(missing)
+        self.notes: list[str] = []
+        self._all_cells = cells
+        # Each column's text, with the cells that it was read from. Most are asked for many times.
+        self._texts: dict[str, tuple[pd.DataFrame, Column]] = {}
+        self._recodings: dict[str, dict[str, str]] = {}
+        self._unmatched_notes: dict[tuple[str, str], str] = {}  # By column and old value.
+
+    @classmethod
+    def open(
+        cls,
+        path: str | PathLike[str],
+        missing: Iterable[object] = (),
+        sheet: str | None = None,
+        header_row: int | None = None,
+        recode: Iterable[str] = (),
+    ) -> "Table":
+        """Read a file's cells."""
+        file = Path(path).expanduser()
+        add_source(file)
+        table = cls(file, read_cells(file, sheet, header_row), missing)
+        for spec in as_list(recode):
+            table._add_recoding(spec)
+        return table
+
+    def with_missing(self, missing: Iterable[object]) -> "Table":
+        """The same cells, with other words for unknown and with notes of their own."""
+        other = copy.copy(self)
+        other.missing, other.notes = list(missing), []
+        return other
+
+    def split_cells(
+        self, name: str, split: Callable[[str], list[str]]
+    ) -> "tuple[Table, pd.Index[Any]]":
+        """A table with a row for each item that a column's cells list, and each item's row here.
+
+        The rules of `recode` then apply to the items, and not to whole cells.
+        """
+        cells = self._raw_text(name).dropna()
+        items = cells.map({cell: split(cell) for cell in cells.unique()}).explode().dropna()
+        other = self.with_missing(self.missing)
+        other.cells = pd.DataFrame({self.header(name): items.astype("str").to_numpy()})
+        for old in self._recodings.get(self.header(name), {}):
+            unmatched = self._unmatched_notes[self.header(name), old]
+            self.notes = [note for note in self.notes if note != unmatched]
+            if not any(covers(old, item) for item in items.unique()):
+                self.notes.append(f"{unmatched} In a list, a rule applies to each item.")
+        return other, items.index
+
+    def empty_cells(self, name: str) -> Column:
+        """Flag the cells with nothing in them, as opposed to a word or a rule for unknown."""
+        return self._raw_text(name).fillna("") == ""
+
+    def header(self, name: str) -> str:
+        """The file's own name for a column, which may differ in case or spacing."""
+        if name in self.cells:
+            return name
+        alike = [column for column in self.cells.columns if fold(column) == fold(name)]
+        if len(alike) == 1:
+            return str(alike[0])
+        error = unknown_name(f"column of {self.path}:", name, self.cells.columns)
+        for number, *row in self._all_cells.head(_HEADER_SEARCH_ROWS).itertuples():
+            if fold(name) in map(fold, row):
+                advice = header_row_advice(number)
+                raise InputError(f"{error} If row {number}, which has it, is the header, {advice}.")
+        raise error
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuse a name that is not in the header."""
+        for name in names:
+            self.header(name)
+
+    def keep(self, rows: Column) -> None:
+        """Go on with the flagged rows only."""
+        if not rows.all():
+            self.cells = self.cells.loc[rows]
+
+    def fault(self, cells: Column, problem: str) -> InputError:
+        """Build the error for faulty cells of one column, pointing at the first."""
+        return cell_error(self.path, cells, problem)
+
+    def text(self, name: str) -> Column:
+        """A column as written or recoded, without padding. Only an empty cell is missing."""
+        cells, text = self._texts.get(name, (None, None))
+        if cells is not self.cells or text is None:
+            text = self._raw_text(name)
+            if text.str.startswith("'").any():
+                text = text.map(unescaped, na_action="ignore").str.strip()
+            rules = self._recodings.get(self.header(name))
+            text = _masked(recoded(text, rules) if rules else text, [""])
+            self._texts[name] = self.cells, text
+        return text.copy(deep=False)
+
+    def few_values(self, name: str, most: int) -> list[str] | None:
+        """A column's distinct cells as text, with "" for empty. None if there are over `most`."""
+        column = self.cells[self.header(name)]
+        if not _holds_scalars(column) or len(distinct := column.drop_duplicates()) > most:
+            return None
+        other = copy.copy(self)
+        other.cells = distinct.to_frame()
+        return list(other.text(name).fillna("").unique())
+
+    def first_cells(self) -> dict[str, Any]:
+        """The first row, which rules out most columns of a wide table at little cost."""
+        return dict(zip(self.cells.columns, self.cells.head(1).to_numpy().flat, strict=False))
+
+    def is_declined(self, name: str | None) -> bool:
+        """Whether an argument says "none" in place of a column."""
+        return fold(name) == "none" and name is not None and name not in self.cells
+
+    def words(self, name: str, known: Iterable[str] = ()) -> Column:
+        """A column as categories, each with one spelling: that of `known`, if it is there."""
+        written, known = self._masked_text(name), list(known)
+        # An older model may know "'+ve" and "+ve" as two categories.
+        if escaped := [word for word in known if word != unescaped(str(word))]:
+            written = written.mask(self._raw_text(name).isin(escaped), self._raw_text(name))
+        words = one_spelling(written, known)
+        self.notes += _category_notes(name, written, words)
+        return words
+
+    def numbers(self, name: str, other_fix: str = "") -> Column:
+        """A column as numbers, or an error at the first cell that is not one."""
+        return self._number_reader().numbers(self._numeric_text(name), other_fix)
+
+    def bounds(self, name: str) -> tuple[Column, Column]:
+        """The least and the greatest number that each cell allows. They differ for "90+"."""
+        return self._number_reader().bounds(self._numeric_text(name))
+
+    def values(self, name: str, *, may_be_ages: bool = True, fix: str = "") -> Column:
+        """A column as numbers if most of it is numbers, as booleans, or else as categories.
+
+        `fix` replaces the advice for a cell that is no number.
+        """
+        written = self._numeric_text(name)
+        filled = written.dropna()
+        if holds_numbers(filled) or (may_be_ages and all_are_ages(filled)):
+            as_text = " If the column holds categories, name it in --text-columns (text_columns=)."
+            return self._number_reader(may_be_ages).numbers(written, as_text, fix)
+        if filled.str.lower().isin(BOOLEANS).all():
+            flags = filled.str.lower().map(BOOLEANS)
+            complete = len(flags) == len(self.cells)
+            return flags if complete else flags.astype(np.float64).reindex(self.cells.index)
+        return self.words(name)
+
+    def codes(self, name: str) -> Column:
+        """A column that names groups: numbers if all of it is numbers, or else categories."""
+        filled = self._numeric_text(name).dropna()
+        numeric = filled.str.fullmatch(NUMBER).all() and not len(ticked_boxes(filled))
+        return self.numbers(name) if numeric else self.words(name)
+
+    def frame(self, names: Iterable[str], text_columns: Any = ()) -> pd.DataFrame:
+        """Several columns. `text_columns` stay categories, and may map to their known values."""
+        known = (
+            text_columns
+            if isinstance(text_columns, dict)
+            else dict.fromkeys(as_list(text_columns), ())
+        )
+        self.require(known)
+        known = {fold(name): values for name, values in known.items()}
+        headers = {name: self.header(name) for name in names}
+        as_text = {name: known[fold(name)] for name in headers if fold(name) in known}
+        untouched = {h for name, h in headers.items() if name not in as_text} - set(self._recodings)
+        plain = read_plain_numbers(
+            self.cells.loc[:, self.cells.columns.isin(untouched)],
+            [*_NA_MARKERS, *_NUMERIC_NA_MARKERS],
+            [code for code in map(meaning, self.missing) if isinstance(code, float)],
+            lambda: self._decimal_mark,
+        )
+        columns: dict[str, Any] = {}
+        for name, header in headers.items():
+            if name in as_text:
+                columns[name] = self.words(name, as_text[name])
+            else:
+                columns[name] = plain[header] if header in plain else self.values(name)
+        return pd.DataFrame(columns, index=self.cells.index).reset_index(drop=True)
+
+    def _add_recoding(self, spec: str) -> None:
+        name, old, new = parse_rule(spec, self.cells.columns)
+        unmatched = f"The rule {spec!r} of --recode matches no cell."
+        self._unmatched_notes[self.header(name), old] = unmatched
+        if not any(covers(old, value) for value in self._raw_text(name).dropna().unique()):
+            self.notes.append(unmatched)
+        rules = self._recodings.setdefault(self.header(name), {})
+        earlier = next((word for word in rules if fold(word) == fold(old)), old)
+        if rules.setdefault(earlier, new) != new:
+            raise InputError(f"--recode gives {old!r} in {name!r} two meanings. Keep one.")
+
+    def _raw_text(self, name: str) -> Column:
+        column = self.cells[self.header(name)].rename(name)
+        if not _holds_scalars(column):
+            raise InputError(
+                f"{self.path}, column {name!r} holds lists or binary data. Drop it, or give each "
+                "of its values a column of its own."
+            )
+        text = column.astype("str").str.strip()
+        # One missing id is enough for Parquet to hold 7 as 7.0.
+        return text.str.removesuffix(".0") if is_float_dtype(column) else text
+
+    def _masked_text(self, name: str, more_markers: Iterable[str] = ()) -> Column:
+        """A column's text, with every marker of a missing value masked."""
+        text = self.text(name)
+        text = _masked(text, [*_NA_MARKERS, *more_markers])
+        return text.mask(spelled_as(text, self.missing)) if self.missing else text
+
+    def _numeric_text(self, name: str) -> Column:
+        return self._masked_text(name, more_markers=_NUMERIC_NA_MARKERS)
+
+    def _number_reader(self, may_be_ages: bool = True) -> NumberReader:
+        return NumberReader(
+            self.path, self.missing, self.notes, lambda: self._decimal_mark, may_be_ages
+        )
+
+    @cached_property
+    def _decimal_mark(self) -> str:
+        return decimal_mark(self._all_cells)
+
+
+def _masked(text: Column, markers: list[str]) -> Column:
+    found = text.str.lower().isin(markers)
+    return text.mask(found) if found.any() else text
+
+
+def _holds_scalars(column: Column) -> bool:
+    return column.dtype != object or infer_dtype(column) not in ("mixed", "bytes")
+
+
+def _category_notes(name: str, written: Column, words: Column) -> list[str]:
+    """Point out merged spellings, and categories that may mean unknown."""
+    notes = []
+    respelt = written.notna() & (written != words)
+    # Notes reach reports, so they quote nothing that may be a name or an id.
+    if respelt.any() and (words.nunique() > MOST_PLAIN_CATEGORIES or is_personal(name)):
+        notes.append(
+            f"In {name!r}, the spellings of {words[respelt].nunique()} values were merged."
+        )
+    elif respelt.any():
+        pairs = sorted(set(zip(written[respelt], words[respelt], strict=True)))
+        changes = preview((f"{old!r} as {new!r}" for old, new in pairs), 3)
+        notes.append(f"In {name!r}, spellings of one value were merged: {changes}.")
+    return notes + [
+        f"In {name!r}, {word!r} was kept as a category. If it means unknown, pass "
+        f"--missing {word!r}."
+        for word in ("NA", "?")
+        if (words == word).any()
+    ]
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    missing: Iterable[object] = (),
+    text_columns: Iterable[str] = (),
+    sheet: str | None = None,
+    header_row: int | None = None,
+    recode: Iterable[str] = (),
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel or Parquet file as numbers, booleans and categories.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file. Its suffix selects Excel or Parquet; anything else is delimited UTF-8 text.
+        A further .gz, .bz2, .xz or .zip is unpacked.
+    missing : list of str
+        Words or codes that mean unknown, in any case.
+    text_columns : list of str
+        Columns that stay text even if they look like numbers, such as ids.
+    sheet : str, optional
+        The sheet to read, in a workbook that has several.
+    header_row : int, optional
+        The header's row, counted from 1. The rows above it are skipped.
+    recode : list of str
+        Rules that rename values, such as "sex:M=Male".
+
+    Returns
+    -------
+    DataFrame
+        The rows in order, without the blank ones.
+
+    Raises
+    ------
+    InputError
+        If the file can be read in more than one way. The message names the row and the fix.
+    """
+    table = Table.open(path, missing, sheet, header_row, recode)
+    return table.frame(table.cells.columns, text_columns)

@@ -1,0 +1,1 @@
+"""Post-processors: they make any model fairer from its scores, without retraining. No torch."""

@@ -1,0 +1,119 @@
+"""Brings a model's scores to the logit scale, on which they are shifted."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import bdtrc, logit
+
+from fairreg.data.groups import Floats
+from fairreg.data.thresholds import ThresholdRule
+from fairreg.errors import FairregWarning, InputError
+
+ROUNDING = 1e-6  # A float32 softmax can overshoot 1 by this much.
+# Scores that stay below this are more likely a rating, such as BI-RADS, than percentages.
+LEAST_TOP_PERCENTAGE = 20
+# New scores are refused, or warned of, where the fit's would give their like this seldom.
+REFUSED_CHANCE, DOUBTED_CHANCE = 1e-6, 0.01
+LEAST_SHARE = 0.005  # Other patients differ, so no range of scores counts as rarer than this.
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the scores are.
+
+    Attributes
+    ----------
+    top : float or None
+        1 for probabilities and 100 for percentages. Any other score is taken as a logit.
+    lowest, highest : float
+        The logits that stand for scores of exactly 0 and `top`.
+    span : pair of float, optional
+        The lowest and highest score of the fit.
+    n_scores : int
+        How many there were.
+    fractions, percents : float
+        The shares of them from 0 to 1, and from 0 to 100. The defaults are cautious guesses.
+    """
+
+    top: float | None
+    lowest: float = 0.0
+    highest: float = 0.0
+    span: tuple[float, float] | None = None
+    n_scores: int = 0
+    fractions: float = 0.8
+    percents: float = 1.0
+
+    @classmethod
+    def of(cls, scores: Floats) -> Self:
+        low, high = float(scores.min()), float(scores.max())
+        fractions, percents = (float(np.mean((scores >= 0) & (scores <= k))) for k in (1, 100))
+        seen = (low, high), scores.size, fractions, percents
+        if low < -ROUNDING or high > 100 or 1 + ROUNDING < high < LEAST_TOP_PERCENTAGE:
+            return cls(None, 0.0, 0.0, *seen)
+        top = 1.0 if high <= 1 + ROUNDING else 100.0
+        inner = logit(scores[(scores > 0) & (scores < top)] / top)
+        return cls(top, float(inner.min(initial=0) - 1), float(inner.max(initial=0) + 1), *seen)
+
+    def __str__(self) -> str:
+        if self.top is not None:
+            return "probabilities" if self.top == 1 else "percentages"
+        return "scores from {:.3g} to {:.3g}".format(*self.span) if self.span else "logits"
+
+    def logits(self, scores: Floats) -> Floats:
+        """Finite values in the scores' order."""
+        if self.top is None:
+            return scores
+        found = logit((scores / self.top).clip(0, 1))
+        # A new score beyond those of the fit must not overtake an exact 0 or 1.
+        return np.asarray(_softly_within(found, self.lowest, self.highest))
+
+    def check(self, scores: Floats) -> None:
+        """Refuse new scores on another scale, or warn if they are too few to tell."""
+        if (chance := self._chance_of(scores)) >= DOUBTED_CHANCE:
+            return
+        problem = (
+            f"The repair was fitted on {self}, but these scores run from {scores.min():.3g} to "
+            f"{scores.max():.3g}, as on another scale. Pass the same model's scores, in the same "
+            "form."
+        )
+        if chance < REFUSED_CHANCE:
+            raise InputError(problem)
+        warnings.warn(problem, FairregWarning, stacklevel=4)
+
+    def check_threshold(self, rule: ThresholdRule) -> None:
+        """Refuse a number that is not on this scale."""
+        assert self.span is not None
+        low, high = self.span if self.top is None else (0, self.top)
+        fraction = self.top == 100 and rule.value <= min(self.span[0], 1)
+        if rule.name == "fixed" and (fraction or not low < rule.value <= high):
+            raise InputError(
+                f"The threshold {rule.value:g} gives everyone one decision, since these are "
+                f"{self}. Give a number on their scale, or leave the threshold out."
+            )
+
+    def _chance_of(self, scores: Floats) -> float:
+        """The p-value of so many scores in a narrower scale's range, or far beyond the fit's."""
+        low, high = scores.min(), scores.max()
+        if self.top is not None and (low < -ROUNDING or high > self.top + ROUNDING):
+            return 0.0
+        chances = [1.0]
+        if self.top != 1 and low >= -ROUNDING and high <= 1 + ROUNDING:
+            # Equal scores count once: thirty ratings of 1 are no probabilities.
+            chances.append(max(self.fractions, LEAST_SHARE) ** len(np.unique(scores)))
+        if self.top is None and self.span:
+            margin = (self.span[1] - self.span[0]) / 2
+            far = np.sum((scores < self.span[0] - margin) | (scores > self.span[1] + margin))
+            share = np.clip(3 / self.n_scores, LEAST_SHARE, 1)
+            chances.append(bdtrc(int(far) - 1, scores.size, share))
+            # A few scores under 100 are just low ones, and so are many if the scale ends near it.
+            if low >= 0 and high <= 100 and self.span[1] > 500:
+                chances.append(max(self.percents, 0.8) ** len(np.unique(scores)))
+        return float(min(chances))
+
+
+def _softly_within(values: Floats, lowest: float, highest: float) -> Floats:
+    """Leave the values from `lowest + 1` to `highest - 1`, and squeeze the rest in, in order."""
+    inside = values.clip(lowest + 1, highest - 1)
+    return np.asarray(inside + 2 / np.pi * np.arctan(np.pi / 2 * (values - inside)))

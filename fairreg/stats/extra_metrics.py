@@ -1,0 +1,150 @@
+"""The metrics of `metrics=`, which are called on every resample and every permutation."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairreg.data.groups import Codes, Floats
+from fairreg.data.targets import Question
+from fairreg.errors import UndefinedMetricWarning
+from fairreg.metrics.metric import Metric, named_groups
+from fairreg.metrics.statistics import defined_mean
+from fairreg.stats.bounds import TAIL
+from fairreg.stats.cells import Cells
+from fairreg.stats.gaps import Row
+from fairreg.stats.significance import p_value
+from fairreg.stats.summaries import SUMMARIES
+
+# The registry's metrics that every audit computes anyway.
+BUNDLED = ("delta_auc", "dpd", "delta_ed", "deodds", *SUMMARIES)
+
+
+@dataclass(frozen=True)
+class ExtraMetric:
+    """A `Metric`, bound to one model's outputs and one grouping.
+
+    A gap takes its worst class and level, and any other metric the mean over the classes.
+    """
+
+    name: str
+    metric: Metric
+    questions: list[Question]
+    cells: Cells
+
+    def observed(self) -> float:
+        """The metric on the rows as they are; NaN, with a warning, if it refuses them."""
+        try:
+            value, reason = self._evaluate(self.cells.rows, self.cells.codes), "it is undefined."
+        except ValueError as error:
+            value, reason = float("nan"), str(error)
+        if np.isnan(value):
+            message = f"{self.name} is left out for {self.cells.groups.name!r}: {reason}"
+            warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
+        return value
+
+    def bootstrap(self, patients: Codes, n_draws: int, seed: int) -> Floats:
+        """The metric on patients drawn with replacement. One seed gives one series of draws."""
+        rng = np.random.default_rng(seed)
+        rows, codes = self.cells.rows, self.cells.codes
+        row_patients, distinct = pd.factorize(patients[rows])
+
+        def draws() -> Iterator[tuple[Codes, Codes]]:
+            for _ in range(n_draws):
+                drawn = rng.integers(len(distinct), size=len(distinct))
+                times = np.bincount(drawn, minlength=len(distinct))[row_patients]
+                yield rows.repeat(times), codes.repeat(times)
+
+        return self._evaluate_all(draws())
+
+    def permuted(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The metric's null distribution, from permuting units among groups within strata.
+
+        The strata are the levels, crossed with the classes if the metric is `given_label`.
+        """
+        cells = self.cells
+        strata = cells.unit_cells // cells.shape[1]
+        for question in self.questions if self.metric.given_label else []:
+            for side in (question.truth, ~question.truth):
+                strata = pd.factorize(2 * strata + (cells.by_unit(side[cells.rows]) > 0))[0]
+        cells_by_stratum = cells.unit_cells[np.argsort(strata, kind="stable")]
+
+        def draws() -> Iterator[tuple[Codes, Codes]]:
+            new_cells = np.empty_like(cells.unit_cells)
+            for _ in range(n_draws):
+                # A random fraction keeps the strata in order, and permutes the units in each.
+                new_cells[np.argsort(strata + rng.random(len(strata)))] = cells_by_stratum
+                yield cells.rows, new_cells[cells.units]
+
+        return self._evaluate_all(draws())
+
+    def _evaluate_all(self, draws: Iterable[tuple[Codes, Codes]]) -> Floats:
+        values = []
+        for rows, codes in draws:
+            try:
+                values.append(self._evaluate(rows, codes))
+            except ValueError:  # A draw may lack a class or a group.
+                values.append(np.nan)
+        return np.array(values)
+
+    def _evaluate(self, rows: Codes, codes: Codes) -> float:
+        levels, groups = np.divmod(codes, self.cells.shape[1])
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The audit names the small groups once, itself.
+            values = np.array(
+                [
+                    self._call(question, rows[levels == level], groups[levels == level])
+                    for question in self.questions
+                    for level in np.flatnonzero(np.bincount(levels))
+                ]
+            )
+        if self.metric.gap and not np.isnan(values).all():
+            return float(values[np.nanargmax(np.abs(values))])
+        return float(defined_mean(values))
+
+    def _call(self, question: Question, rows: Codes, groups: Codes) -> float:
+        scored = self.metric.takes == "scores"
+        predicted = question.scores[rows] if scored else question.decided[rows].astype(np.int64)
+        labels = named_groups(self.cells.groups.labels, groups)
+        value = self.metric(
+            question.truth[rows].astype(np.int64), predicted, sensitive_features=labels
+        )
+        return float(value) if np.isfinite(value) else np.nan
+
+
+def percentiles(draws: Floats, tail: float = TAIL) -> tuple[float, float]:
+    """The percentile interval of the draws that are not NaN."""
+    low, high = pd.Series(draws).quantile([tail, 1 - tail])
+    return low, high
+
+
+def extra_metric_row(
+    extra: ExtraMetric, patients: Codes, n_draws: int, rng: np.random.Generator
+) -> Row:
+    """A metric's value and interval, and for a gap its noise floor, p-value and test statistics."""
+    value = extra.observed()
+    if np.isnan(value):
+        return {"value": value}
+    resampled = extra.bootstrap(patients, n_draws, int(rng.integers(2**32)))
+    low, high = percentiles(resampled)
+    row = {"value": value, "low": min(low, value), "high": max(high, value)}
+    if not extra.metric.gap:
+        return row
+    null = extra.permuted(n_draws, rng)
+    if not (np.r_[value, resampled, null] < 0).any():
+        # An unsigned gap is biased upwards, and its resamples never reach 0. The bias is at most
+        # what a fair model shows, so the lower limit subtracts the null's 95th percentile.
+        row["low"] = float(np.clip(value - percentiles(null, 2 * TAIL)[1], 0, row["low"]))
+    elif extra.cells.shape != (1, 2) or len(extra.questions) > 1:
+        # A signed gap is the most extreme of several, and so is biased away from 0 as well.
+        noise = percentiles(np.abs(null), 2 * TAIL)[1]
+        row |= {"low": min(row["low"], value - noise), "high": max(row["high"], value + noise)}
+    noise_floor = float(defined_mean(np.abs(null)))
+    statistics = np.abs(np.r_[value, null])
+    return row | {
+        "noise_floor": noise_floor,
+        "p_value": p_value(statistics),
+        "statistics": statistics,
+    }

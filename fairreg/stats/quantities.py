@@ -1,0 +1,183 @@
+"""Rates and AUCs in each cell: estimates, null distributions, and changes between models."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairreg.data.groups import Codes, Flags, Floats
+from fairreg.data.targets import Question
+from fairreg.metrics.statistics import ratio
+from fairreg.stats.bounds import NormalEstimate, Proportion
+from fairreg.stats.cells import Cells
+from fairreg.stats.means import Means
+from fairreg.stats.permutations import permuted_deviations
+from fairreg.stats.risk import Risk, measure_risks
+from fairreg.stats.values import Mean
+
+# Pseudo-observations keep a small group from looking precise because its few rows happen to agree.
+PSEUDO_COUNT = 2
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The share of some rows in which something holds."""
+
+    means: Means
+
+    @property
+    def counts(self) -> Floats:
+        return self.means.count
+
+    @cached_property
+    def estimate(self) -> Proportion:
+        return Proportion(self.means.value, self.means.count / self.means.design_effect)
+
+    @property
+    def null_variance(self) -> Floats:
+        return self.means.null_variance
+
+    def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The rates of a fair model: (draws, levels, groups)."""
+        return self.means.level_mean + permuted_deviations(self.means, n_draws, rng)
+
+    def change_from(self, before: "Rate") -> NormalEstimate:
+        """The paired change, with two discordant pseudo-observations, after Bonett and Price."""
+        change = _change(before.means, self.means)
+        pseudo_variance = ratio(np.full(1, PSEUDO_COUNT), self.estimate.size**2)
+        return NormalEstimate(
+            change.value, change.cells.by_cell(change.unit_influences**2) + pseudo_variance
+        )
+
+
+@dataclass(frozen=True)
+class Auc:
+    """An AUC in DeLong's form: the mean placement of the positives, and of the negatives.
+
+    A row's placement is the share of the other class against which it is ranked correctly.
+    """
+
+    positives: Means
+    negatives: Means
+
+    @property
+    def counts(self) -> Floats:
+        return self.positives.count + self.negatives.count
+
+    @cached_property
+    def estimate(self) -> Proportion:
+        """The AUC, with the larger of DeLong's variance and Newcombe's, which never vanishes."""
+        auc = np.clip(self.positives.value, 0, 1)
+        m, n = (side.count / side.design_effect for side in (self.positives, self.negatives))
+        # Each variance is expressed as an effective sample size, so the smaller size is kept.
+        shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
+        newcombe = m * n / (1 + ((m + n) / 2 - 1) * shape)
+        delong = ratio(auc * (1 - auc), self._delong_variance)
+        rarer = np.minimum(m, n)
+        return Proportion(auc, np.fmin(newcombe, delong) * rarer / (rarer + PSEUDO_COUNT))
+
+    @cached_property
+    def null_variance(self) -> Floats:
+        placements = self.positives.null_variance + self.negatives.null_variance
+        return placements * self._covariance_factor + self._second_order_variance
+
+    def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The AUCs of a fair model: (draws, levels, groups).
+
+        Permuting placements, not scores, lets groups with equal AUCs differ in their scores' scale.
+        """
+        deviations = permuted_deviations(self.positives, n_draws, rng)
+        deviations += permuted_deviations(self.negatives, n_draws, rng)
+        second_order = np.sqrt(self._second_order_variance) * rng.standard_normal(deviations.shape)
+        draws: Floats = (
+            self.positives.level_mean + deviations * np.sqrt(self._covariance_factor) + second_order
+        )
+        return draws
+
+    def change_from(self, before: "Auc") -> NormalEstimate:
+        """The paired change, with DeLong's variance."""
+        sides = _change(before.positives, self.positives), _change(before.negatives, self.negatives)
+        pseudo_variance = sum(
+            ratio(PSEUDO_COUNT * s.null_variance * s.design_effect, s.count) for s in sides
+        )
+        return NormalEstimate(sides[0].value, Auc(*sides)._delong_variance + pseudo_variance)
+
+    @cached_property
+    def _delong_variance(self) -> Floats:
+        """DeLong's variance, with units as clusters."""
+        influences = self.positives.unit_influences + self.negatives.unit_influences
+        return self.positives.cells.by_cell(influences**2)
+
+    @cached_property
+    def _covariance_factor(self) -> float:
+        """The factor by which variance grows if a patient's rows of both classes err together."""
+        first, second = (
+            ratio(side.unit_residuals, side.count.sum())
+            for side in (self.positives, self.negatives)
+        )
+        apart = np.sum(first**2 + second**2)
+        return max(1.0, float(np.sum((first + second) ** 2) / apart)) if apart > 0 else 1.0
+
+    @cached_property
+    def _second_order_variance(self) -> Floats:
+        """The second-order term of the AUC's variance as a U-statistic.
+
+        Placements carry only the first-order terms. This one matters in tiny groups.
+        """
+        first, second = self.positives, self.negatives
+        of_one_pair = first.level_mean * (1 - first.level_mean)
+        rest = np.maximum(of_one_pair - first.level_variance - second.level_variance, 0)
+        return ratio(rest * first.design_effect * second.design_effect, first.count * second.count)
+
+
+Quantity = Rate | Auc | Risk | Mean
+
+
+def measure(question: Question, cells: Cells) -> dict[str, Quantity]:
+    """Set up one class's AUC and rates. The work is done when a result is first asked for.
+
+    Without scores, the AUC is undefined in every cell.
+    """
+    truth, decided = question.truth[cells.rows], question.decided[cells.rows]
+    placements = np.full(len(truth), np.nan)
+    if len(question.scores):
+        placements = _placements(truth, question.ranks[cells.rows], cells)
+    comparable, placements = ~np.isnan(placements), np.nan_to_num(placements)
+    return {
+        "auc": Auc(*(Means(cells, placements, comparable & side) for side in (truth, ~truth))),
+        "tpr": Rate(Means(cells, decided, truth)),
+        "fpr": Rate(Means(cells, decided, ~truth)),
+        "ppv": Rate(Means(cells, truth, decided)),
+        "npv": Rate(Means(cells, ~truth, ~decided)),
+        "decision_rate": Rate(Means(cells, decided, np.ones_like(truth))),
+    }
+
+
+def to_compare(
+    question: Question, cells: Cells, measured: dict[str, Quantity] | None = None, *, risks: bool
+) -> dict[str, Quantity]:
+    """The quantities that gaps are made of, as far as the model's outputs give them."""
+    measured = measured or measure(question, cells)
+    names = ["auc"] * bool(len(question.scores)) + ["decision_rate", "tpr", "fpr"]
+    return {name: measured[name] for name in names} | (
+        measure_risks(question, cells) if risks else {}
+    )
+
+
+def _placements(truth: Flags, ranks: Codes, cells: Cells) -> Floats:
+    """For each row, its placement within its cell. Ties count half."""
+    span = ranks.max(initial=0) + 1
+    keys, ties = np.unique(cells.codes * span + ranks, return_inverse=True)
+    tie_cells = keys // span
+
+    def share_below(side: Flags) -> Floats:
+        counts = np.bincount(ties, side).astype(float)
+        totals = np.bincount(tie_cells, counts).astype(float)
+        below = np.cumsum(counts) - counts / 2 - (np.cumsum(totals) - totals)[tie_cells]
+        return ratio(below, totals[tie_cells])[ties]
+
+    return np.where(truth, share_below(~truth), 1 - share_below(truth))
+
+
+def _change(before: Means, after: Means) -> Means:
+    return Means(after.cells, after.values.astype(float) - before.values, after.counted)

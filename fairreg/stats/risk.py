@@ -1,0 +1,137 @@
+"""Each group's risk at the same scores, which says whether a score means the same in all groups."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairreg.data.groups import Codes, Flags, Floats
+from fairreg.data.scores import are_probabilities
+from fairreg.data.targets import Question
+from fairreg.metrics.statistics import ratio
+from fairreg.stats.bounds import NormalEstimate
+from fairreg.stats.cells import Cells
+from fairreg.stats.means import Means
+
+# One band alone would miss scores that are too extreme in one group, but right on average.
+BANDS = ("low_score_risk", "high_score_risk")
+MOST_BINS = 50
+LEAST_RISK = 1e-4
+
+
+@dataclass(frozen=True)
+class Risk:
+    """The share of positives in one band of scores, by indirect standardisation.
+
+    It is the band's risk over all groups, plus a group's mean residual from the calibration curve
+    of all groups. A model that is wrong alike for everyone therefore shows no difference.
+
+    The bands are drawn apart, though a patient's rows in both err alike. `overlap` is the factor
+    by which that raises the variance of their sum.
+    """
+
+    residuals: Means
+    expected: Means
+    overlap: float = 1.0
+
+    @property
+    def counts(self) -> Floats:
+        return self.residuals.count
+
+    @cached_property
+    def estimate(self) -> NormalEstimate:
+        """A pseudo-count of one wholly mistaken patient keeps a small group's variance up."""
+        observed = self.residuals.cells.by_cell(self.residuals.unit_influences**2)
+        variance = np.maximum(observed, self.null_variance) + self._pseudo_variance
+        return NormalEstimate(self.expected.level_mean + self.residuals.value, variance)
+
+    @cached_property
+    def null_variance(self) -> Floats:
+        return ratio(self._bernoulli_variance * self._design_effect, self.counts)
+
+    def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The risks if all groups shared the curve: (draws, levels, groups).
+
+        Residuals cannot be permuted, since their variance follows the score. A cell's count of
+        positives is drawn from the binomial that has its mean and variance.
+        """
+        mean = np.nan_to_num(self.expected.value, nan=0.5)
+        rarer = np.minimum(mean, 1 - mean)
+        p = np.clip(1 - np.nan_to_num(self._bernoulli_variance) / rarer, LEAST_RISK, 0.5)
+        n = np.nan_to_num(self.counts * rarer / p / self._design_effect).clip(min=1).round()
+        # A stream of its own leaves the other quantities' draws as they are without it.
+        drawn = rng.spawn(1)[0].binomial(n.astype(np.int64), p, (n_draws, *n.shape))
+        standardised = np.where(mean > 0.5, -1, 1) * (drawn - n * p) / np.sqrt(n * p * (1 - p))
+        draws: Floats = self.expected.level_mean + standardised * np.sqrt(self.null_variance)
+        return draws
+
+    def change_from(self, before: "Risk") -> NormalEstimate:
+        """The paired change. A row may be in this band under one model only."""
+        influences = self.residuals.unit_influences - before.residuals.unit_influences
+        variance = self.residuals.cells.by_cell(influences**2)
+        return NormalEstimate(
+            self.estimate.value - before.estimate.value,
+            variance + self._pseudo_variance + before._pseudo_variance,
+        )
+
+    @cached_property
+    def _bernoulli_variance(self) -> Floats:
+        risks = self.expected.values
+        return Means(self.expected.cells, risks * (1 - risks), self.expected.counted).value
+
+    @cached_property
+    def _design_effect(self) -> Floats:
+        return self.residuals.design_effect * self.overlap
+
+    @cached_property
+    def _pseudo_variance(self) -> Floats:
+        return ratio(self._design_effect, self.counts) ** 2
+
+
+def has_risks(question: Question) -> bool:
+    """Whether the scores are probabilities, and not just decisions."""
+    return question.ranks.max(initial=0) > 1 and are_probabilities(question.scores)
+
+
+def measure_risks(question: Question, cells: Cells) -> dict[str, Risk]:
+    """The risks in two bands of scores, which split each level's information in half."""
+    truth = question.truth[cells.rows]
+    ranks, levels = question.ranks[cells.rows], cells.codes // cells.shape[1]
+    expected, high = np.empty(len(truth)), np.zeros(len(truth), bool)
+    for level in np.flatnonzero(np.bincount(levels)):
+        rows = levels == level
+        n_units = int(np.sum(cells.unit_cells // cells.shape[1] == level))
+        expected[rows] = _calibration_curve(truth[rows], ranks[rows], n_units)
+        high[rows] = _share_below(ranks[rows], expected[rows] * (1 - expected[rows])) >= 0.5
+    residuals, risks = truth - expected, expected.clip(LEAST_RISK, 1 - LEAST_RISK)
+    bands = [Means(cells, residuals, band) for band in (~high, high)]
+    totals = np.array([band.unit_totals for band in bands])
+    overlap = 1 + max(0, 2 * totals[0] @ totals[1]) / (np.sum(totals**2) or 1)
+    return {
+        name: Risk(band, Means(cells, risks, band.counted), overlap)
+        for name, band in zip(BANDS, bands, strict=True)
+    }
+
+
+def _calibration_curve(truth: Flags, ranks: Codes, n_units: int) -> Floats:
+    """Each row's risk, from a straight line within each of some bins of equal size.
+
+    A step would count against the groups whose scores lie at one end of a bin.
+    """
+    places, n_bins = _share_below(ranks, np.ones(len(ranks))), n_units ** (1 / 3) / 1.5
+    bins = (places * min(int(n_bins) or 1, MOST_BINS)).astype(np.int64)
+
+    def bin_mean(values: np.ndarray) -> Floats:
+        return ratio(np.bincount(bins, values).astype(float), np.bincount(bins).astype(float))[bins]
+
+    # The place among the scores, unlike a score that saturates, is spread evenly over a bin.
+    along = places - bin_mean(places)
+    spread = bin_mean(along**2)
+    slopes = np.where(spread > 1e-12, ratio(bin_mean(along * truth), spread), 0)
+    return np.asarray(np.clip(bin_mean(truth) + slopes * along, 0, 1))
+
+
+def _share_below(ranks: Codes, weights: Floats) -> Floats:
+    """For each row, the share of the weight at lower scores. Ties count half."""
+    totals = np.bincount(ranks, weights)
+    return np.asarray(((np.cumsum(totals) - totals / 2) / (totals.sum() or 1))[ranks])

@@ -1,0 +1,65 @@
+"""Pooled, worst-group, mean within-group and equity-scaled AUC, with their intervals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairreg.metrics.statistics import defined_mean
+from fairreg.stats.bounds import TAIL, Bounds, Estimate
+from fairreg.stats.gaps import Row
+
+SUMMARIES = ("auc", "worst_group_auc", "mean_group_auc", "es_auc")
+
+
+def mean_of_classes(classes: Sequence[Estimate], tail: float = TAIL) -> Bounds:
+    """The macro average over the classes.
+
+    The margins are averaged too: the classes share their rows, so their errors need not cancel.
+    """
+    limits = Bounds.concatenate([estimate.bounds(tail) for estimate in classes])
+    return Bounds(*(defined_mean(part, axis=0) for part in (limits.value, limits.down, limits.up)))
+
+
+def interval_row(bounds: Bounds) -> Row:
+    """A single estimate as the columns value, low and high."""
+    return {"value": bounds.value.item(), "low": bounds.low.item(), "high": bounds.high.item()}
+
+
+def auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> dict[str, Row]:
+    """One row for each of `SUMMARIES`, from each class's AUC on all rows and in each group."""
+    overall, each = mean_of_classes(pooled), mean_of_classes(by_group)
+    rows = {name: {"value": np.nan} for name in SUMMARIES} | {"auc": interval_row(overall)}
+    defined = ~np.isnan(each.value)
+    if not defined.any():
+        return rows
+    n_groups = defined.sum()
+    each, simultaneous = each[defined], mean_of_classes(by_group, TAIL / n_groups)[defined]
+    down, up = np.linalg.norm(each.down), np.linalg.norm(each.up)
+    # Noise picks the group that looks worst, so the upper limit must hold for all groups at once
+    # (Bonferroni). The lower limit need only hold for the group that truly is worst.
+    worst = {"value": each.value.min(), "low": each.low.min(), "high": simultaneous.high.min()}
+    return rows | {
+        "worst_group_auc": worst,
+        "mean_group_auc": interval_row(Bounds(*np.array([each.value.sum(), down, up]) / n_groups)),
+        "es_auc": _equity_scaled(overall, each, simultaneous),
+    }
+
+
+def _equity_scaled(overall: Bounds, each: Bounds, simultaneous: Bounds) -> Row:
+    """The pooled AUC over 1 plus the groups' summed distances from it.
+
+    Noise inflates the sum, so its lower limit counts only how far each group's simultaneous
+    interval lies from the pooled AUC.
+    """
+    distances, differences = each.value - overall.value, simultaneous - overall
+    least = np.maximum(np.maximum(differences.low, -differences.high), 0).sum()
+    # Every group's distance shares the pooled AUC's error, which cancels between the groups
+    # above it and those below.
+    shared = np.sign(distances).sum() * np.maximum(overall.down, overall.up)
+    total = np.abs(distances).sum()
+    most = total + np.linalg.norm(np.r_[np.maximum(each.down, each.up), shared])
+    return {
+        "value": overall.value.item() / (1 + total),
+        "low": overall.low.item() / (1 + most),
+        "high": overall.high.item() / (1 + least),
+    }
