@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import logit
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,16 +17,17 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Attributes, Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import Rows, check_rows
-from fairreg.data.targets import reaches
+from fairreg.data.targets import SingleLabel, reaches
 from fairreg.data.thresholds import AUTO, ThresholdRule
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregWarning, InputError
 from fairreg.interop.aif import import_aif360
-from fairreg.interop.cross_fitting import Learner, positive_scores
 from fairreg.methods import protocol
+from fairreg.methods.cross_fitting import fit_copy, out_of_fold_scores
 from fairreg.methods.on_features import FeatureMatrix, check_trainable, has_features, positive_last
 from fairreg.methods.protocol import ATTRIBUTES
 from fairreg.methods.scoring import ClassifierMixin
+from fairreg.methods.wrapping import base_of, inherit_settings
 from fairreg.needs import Needs
 from fairreg.training.fitting import draw_seed
 from fairreg.training.operating_point import MOST_PROBABLE
@@ -98,7 +99,8 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
                 f"two classes only, and y has {len(rows.classes)}."
             )
         self.classes_, self.target_ = rows.classes, positive_last(rows.target, self.pos_label)
-        truth = self.target_.encode(rows.labels, "y")
+        self.positive_ = self.classes_.tolist().index(self.target_.classes[1])
+        self.seed_, truth = draw_seed(self.random_state), self.target_.encode(rows.labels, "y")
         attributes = encode_attributes(rows.attributes, len(rows))
         self.values_ = dict(zip(attributes.names, attributes.values, strict=True))
         labels = _joint_labels(attributes)
@@ -106,32 +108,35 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
         # The peers fail on a group with one class, and decide 0 for one that they have not seen.
         by_size = pd.Series(labels).value_counts().index
         self.groups_ = by_size.intersection(both.index[both], sort=False)
-        self._fit(self._learner(rows), truth, self._groups(rows.attributes, len(rows)))
+        base, X, rows = self._prepare(rows)
+        self.base_target_ = rows.target
+        self._fit(base, X, rows, truth, self._groups(attributes, len(rows)))
         return self
 
-    def _fit(self, learner: Learner, y: Codes, groups: Codes) -> None:
+    def _fit(self, base: Any, X: Any, rows: Rows, y: Codes, groups: Codes) -> None:
+        """Mitigate the unfitted `base`, which takes `X` and `rows`. `y` is 1 for the positive."""
         raise NotImplementedError
 
-    def _learner(self, rows: Rows) -> Learner:
-        X: Any
-        given, seed = protocol.wrapped(self), draw_seed(self.random_state)
-        estimator = None if given is None else protocol.seed_all(clone(given), seed)
-        if estimator is not None and protocol.encodes_inputs(estimator):
-            protocol.offer(estimator, threshold=None)  # Only its scores are used.
-            if estimator.encoder == "auto":
-                estimator.set_params(encoder=self.encoder)
+    def _prepare(self, rows: Rows) -> tuple[Any, Any, Rows]:
+        """The base estimator, with X and the rows as it takes them."""
+        base = None if self.estimator is None else base_of(self, self.seed_)
+        self.features_: FeatureMatrix | None = None
+        if protocol.encodes_inputs(base):
             if self.pos_label is not None:
-                protocol.offer(estimator, pos_label=self.pos_label)
+                protocol.offer(base, pos_label=self.pos_label)
             # Prompt learners read the classes' names, so the labels stay the user's.
-            self.features_, X, names = None, rows.inputs, self.target_.classes
-        else:
-            self.features_, X = FeatureMatrix.fit(self.encoder, rows.inputs, self.device)
-            names = np.arange(2)
-            if estimator is None:
-                estimator = self._ridge(X)
-            check_trainable(estimator)
-        self.positive_ = names[1]
-        return Learner(estimator, X, rows, names, self.folds, seed)
+            return inherit_settings(base, self), rows.inputs, rows
+        self.features_, features = FeatureMatrix.fit(self.encoder, rows.inputs, self.device)
+        base = self._ridge(features) if base is None else base
+        check_trainable(base)
+        return base, features, self._zero_one(rows)
+
+    def _zero_one(self, rows: Rows) -> Rows:
+        """The rows with their positive class renamed 1, and the other 0."""
+        return replace(rows, target=SingleLabel(1 * (np.arange(2) == self.positive_)))
+
+    def _out_of_fold(self, estimator: Any, X: Any, rows: Rows) -> Floats:
+        return out_of_fold_scores(estimator, X, rows, self.folds, self.seed_)[:, self.positive_]
 
     def _ridge(self, features: NDArray[Any]) -> Any:
         return LogisticRegression(C=self.prior_variance / max(1, features.shape[1]), max_iter=500)
@@ -141,13 +146,16 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
         inputs = as_inputs(X) if self.features_ is None else self.features_.transform(X)
         if sensitive_features is not None:  # In the form that the estimator was fitted with.
             sensitive_features = encode_attributes(sensitive_features, len(inputs)).to_frame()
-        return positive_scores(self.estimator_, inputs, self.positive_, sensitive_features)
+        scores = protocol.class_probabilities(
+            self.estimator_, inputs, sensitive_features, self.base_target_
+        )
+        return scores[:, self.positive_]
 
     def _groups(self, sensitive_features: Any, n_rows: int) -> Codes:
         """Positions among the usable groups. Any other row joins the largest, which is first."""
         attributes = encode_attributes(sensitive_features, n_rows).matching(self.values_)
-        found: Codes = self.groups_.get_indexer(pd.Index(_joint_labels(attributes)))
-        return found.clip(min=0)
+        positions: Codes = self.groups_.get_indexer(pd.Index(_joint_labels(attributes)))
+        return positions.clip(min=0)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -164,25 +172,24 @@ class Reduction(_Mitigator):
     A missed case costs so much that about as many rows are flagged as there are cases.
     """
 
-    def _fit(self, learner: Learner, y: Codes, groups: Codes) -> None:
+    def _fit(self, base: Any, X: Any, rows: Rows, y: Codes, groups: Codes) -> None:
         from fairlearn.reductions import EqualizedOdds, ErrorRate, ExponentiatedGradient
 
-        self.estimator_, scores, inputs = None, None, learner.rows.inputs
+        self.estimator_, scores = None, None
         if self.estimator is not None:
-            self.estimator_, scores = learner.fit(y), learner.held_out_scores(y)
-        self.side_features_, features = self.features_, learner.X
-        if self.features_ is None and has_features(learner.estimator.encoder, inputs):
-            self.side_features_, features = FeatureMatrix.fit(
-                learner.estimator.encoder, inputs, self.device
-            )
+            self.estimator_, scores = fit_copy(base, X, rows), self._out_of_fold(base, X, rows)
+        self.side_features_, features = self.features_, X
+        if self.features_ is None and has_features(base.encoder, rows.inputs):
+            self.side_features_, features = FeatureMatrix.fit(base.encoder, X, self.device)
         elif self.features_ is None:
             features = np.empty((len(y), 0))
-            message = (
-                "fairlearn-eg has no features to act on, only scores. Use a pretrained encoder."
+            warnings.warn(
+                "fairlearn-eg has no features to act on, only scores. Use a pretrained encoder.",
+                FairregWarning,
+                stacklevel=3,
             )
-            warnings.warn(message, FairregWarning, stacklevel=3)
         design, ridge = _beside(features, scores), self._ridge(features)
-        risks = replace(learner, estimator=ridge, X=design, names=np.arange(2)).held_out_scores(y)
+        risks = self._out_of_fold(ridge, design, self._zero_one(rows))
         # With these costs, the best decision is to flag each risk from the threshold up.
         cut = ThresholdRule.parse(AUTO).choose(y == 1, risks)
         errors = ErrorRate(costs={"fp": 2 * cut, "fn": 2 * (1 - cut)})
@@ -207,7 +214,7 @@ class GroupThresholds(_Mitigator):
 
     needs: ClassVar[Needs] = Needs(attributes_at_predict=True, features=True)
 
-    def _fit(self, learner: Learner, y: Codes, groups: Codes) -> None:
+    def _fit(self, base: Any, X: Any, rows: Rows, y: Codes, groups: Codes) -> None:
         from fairlearn.postprocessing import ThresholdOptimizer
 
         optimizer = ThresholdOptimizer(
@@ -216,9 +223,9 @@ class GroupThresholds(_Mitigator):
             objective="balanced_accuracy_score",
             predict_method="predict",
         )
-        scores = learner.held_out_scores(y)
+        scores = self._out_of_fold(base, X, rows)
         self.thresholds_ = optimizer.fit(scores[:, None], y, sensitive_features=groups)
-        self.estimator_ = learner.fit(y)
+        self.estimator_ = fit_copy(base, X, rows)
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """Each row's class, at its group's thresholds."""
@@ -261,19 +268,19 @@ class Reweighing(_Mitigator):
         )  # fmt: skip
         self.threshold = threshold
 
-    def _fit(self, learner: Learner, y: Codes, groups: Codes) -> None:
+    def _fit(self, base: Any, X: Any, rows: Rows, y: Codes, groups: Codes) -> None:
         indexed = pd.DataFrame({"row": range(len(y))}, pd.Index(groups, name="group"))
         reweighing = import_aif360("sklearn.preprocessing").Reweighing()
-        weights = np.asarray(reweighing.fit_transform(indexed, y)[1])
+        weighted = replace(rows, weights=np.asarray(reweighing.fit_transform(indexed, y)[1]))
         self.threshold_, self.threshold_origin_ = None, MOST_PROBABLE
         if self.threshold is not None:
             rule = ThresholdRule.parse(self.threshold)
             if rule.name != "prevalence":  # Only that rule treats both classes alike.
-                learner.rows.target.positive(self.pos_label)
+                SingleLabel(self.classes_).positive(self.pos_label)
             self.threshold_, self.threshold_origin_ = rule.value, rule.origin("the held-out rows")
             if rule.name != "fixed":
-                self.threshold_ = rule.choose(y == 1, learner.held_out_scores(y, weights))
-        self.estimator_ = learner.fit(y, weights)
+                self.threshold_ = rule.choose(y == 1, self._out_of_fold(base, X, weighted))
+        self.estimator_ = fit_copy(base, X, weighted)
 
     def predict_proba(self, X: Any, **metadata: Any) -> Floats:
         """The probability of each class in `classes_`."""

@@ -128,8 +128,8 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """The probability of each class in `classes_`."""
         features = self.features_.transform(X)
-        found = protocol.probabilities(self.estimator_, features, sensitive_features)
-        return found[:, pd.Index(self.target_.classes).get_indexer(pd.Index(self.classes_))]
+        scores = protocol.probabilities(self.estimator_, features, sensitive_features)
+        return scores[:, pd.Index(self.target_.classes).get_indexer(pd.Index(self.classes_))]
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """The estimator's own decisions, as the user's labels."""

@@ -1,4 +1,4 @@
-"""What a study may ask of any scikit-learn classifier, and how it hands over the attributes."""
+"""Inspects and calls any scikit-learn classifier, with the metadata that it takes."""
 
 import contextlib
 import inspect
@@ -13,6 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_objec
 
 from fairreg import registry
 from fairreg.data.groups import Floats
+from fairreg.data.rows import Rows
 from fairreg.data.targets import Target
 from fairreg.errors import InputError
 from fairreg.needs import BOTH_TARGETS, Needs
@@ -121,6 +122,18 @@ def call(estimator: Any, method: str, *arguments: Any, **metadata: Any) -> Any:
         return getattr(estimator, method)(*arguments, **taken)
 
 
+def fit(estimator: Any, X: Any, rows: Rows, **metadata: Any) -> Any:
+    """Fit it on `X`, with the labels of `rows` and all else that it takes of them."""
+    own = {
+        ATTRIBUTES: None if rows.attributes is None else rows.attributes.to_frame(),
+        "sample_weight": None if (rows.weights == 1).all() else rows.weights,
+        "patients": rows.patients,
+        "text": rows.text,
+    }
+    call(estimator, "fit", X, rows.labels, **own | metadata)
+    return estimator
+
+
 def request_metadata(estimator: Any) -> Any:
     """Make each declared method inside a meta-estimator ask for the metadata that it takes."""
     parts = [part for part in estimator.get_params().values() if declared_needs(part)]
@@ -150,14 +163,26 @@ def probabilities(
 ) -> Floats:
     """One column for each of its classes, or `findings`. Margins are squashed, in their order."""
     if hasattr(estimator, "predict_proba"):
-        found = call(estimator, "predict_proba", X, sensitive_features=sensitive_features)
-        if isinstance(found, list) and np.ndim(found[0]) == 2:  # A forest has one for each finding.
-            return np.column_stack([each[:, 1] for each in found])
-        return np.asarray(found)
+        scores = call(estimator, "predict_proba", X, sensitive_features=sensitive_features)
+        if isinstance(scores, list) and np.ndim(scores[0]) == 2:  # A forest's, for each finding.
+            return np.column_stack([each[:, 1] for each in scores])
+        return np.asarray(scores)
     margins = call(estimator, "decision_function", X, sensitive_features=sensitive_features)
     if margins.ndim == 1:
         return np.asarray(expit(np.c_[-margins, margins]))
     return np.asarray(expit(margins) if findings else softmax(margins, axis=1))
+
+
+def class_probabilities(estimator: Any, X: Any, sensitive_features: Any, target: Target) -> Floats:
+    """One column for each of the target's classes. A method that only decides gives 0 or 1."""
+    if not gives_scores(estimator):
+        decided = call(estimator, "predict", X, sensitive_features=sensitive_features)
+        return target.certain(target.encode(decided, "predict's result"))
+    own = probabilities(estimator, X, sensitive_features, findings=target.findings)
+    scores = np.zeros((len(own), target.n_outputs))
+    # A class may be too rare to occur among the training rows.
+    scores[:, [target.classes.tolist().index(label) for label in estimator.classes_.tolist()]] = own
+    return scores
 
 
 def target_obstacle(needs: Needs, target: Target) -> str | None:

@@ -30,8 +30,11 @@ class ClassifierMixin(base.ClassifierMixin):
     def get_metadata_routing(self) -> Any:
         """Its requests, with the attributes for predicting and scoring if it needs them."""
         routing = super().get_metadata_routing()
-        if protocol.declared_needs(self) and protocol.needs_of(self).attributes_at_predict:
+        if self._predicts_with_attributes():
             for method in (routing.predict, routing.predict_proba, routing.score):
                 if method.requests.get(protocol.ATTRIBUTES) is None:
                     method.add_request(param=protocol.ATTRIBUTES, alias=True)
         return routing
+
+    def _predicts_with_attributes(self) -> bool:
+        return bool(protocol.declared_needs(self) and protocol.needs_of(self).attributes_at_predict)
