@@ -2,9 +2,7 @@
 
 import multiprocessing
 import sys
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +12,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from fairreg.data.inputs import Inputs
-from fairreg.data.items import Items
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregError, InputError
 from fairreg.nn.runtime import Runtime, seeded
@@ -75,8 +72,16 @@ def load_batches(
     encoder: Encoder, inputs: Inputs, requests: Sequence[Request], runtime: Runtime
 ) -> Iterator[Tensor]:
     """Yield each request's tensor, on the device."""
-    cuda, batches = runtime.device.type == "cuda", _Batches(encoder, inputs, requests)
-    for batch in _ahead(batches, count_workers(runtime, len(requests)), pinned=cuda):
+    cuda = runtime.device.type == "cuda"
+    workers = count_workers(runtime, len(requests)) if can_fork() else 0
+    for batch in DataLoader(
+        _Batches(encoder, inputs, requests),
+        batch_size=None,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
+        pin_memory=cuda,
+        generator=torch.Generator(),  # Else each pass would draw from the global one.
+    ):
         if isinstance(batch, FairregError):
             raise batch
         yield batch.to(runtime.device, non_blocking=cuda)
@@ -89,34 +94,5 @@ def count_workers(runtime: Runtime, n_batches: int) -> int:
 
 
 def can_fork() -> bool:
+    """Workers that are not forked would pickle the user's transform, and import their script."""
     return sys.platform == "linux" and not multiprocessing.current_process().daemon
-
-
-def _ahead(batches: _Batches, workers: int, *, pinned: bool) -> Iterable[Tensor | FairregError]:
-    """Workers are forked, or else threads, so that nothing is pickled or imported again.
-
-    Threads share torch's generator, so whatever may draw from it is decoded in turn.
-    """
-    if workers and not can_fork():
-        augmented = any(request.seeds is not None for request in batches.requests)
-        if not (augmented or isinstance(batches.inputs.rows, Items)):
-            return _in_threads(batches, workers)
-        workers = 0
-    return DataLoader(
-        batches,
-        batch_size=None,
-        num_workers=workers,
-        multiprocessing_context="fork" if workers else None,
-        pin_memory=pinned,
-        generator=torch.Generator(),  # Else each pass would draw from the global one.
-    )
-
-
-def _in_threads(batches: _Batches, workers: int) -> Iterator[Tensor | FairregError]:
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Tensor | FairregError]] = deque()
-        for index in range(len(batches)):
-            pending.append(pool.submit(batches.__getitem__, index))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
