@@ -13,7 +13,6 @@ from pathlib import Path
 from fairreg._utils.permissions import withheld_permissions
 from fairreg.errors import FairregError, WriteError
 
-_STANDARD_STREAMS = (1, 2)
 # Followed by the writer's process id. Other machines may be writing to the same disk.
 _STAGING = f".fairreg-{platform.node()}-"
 
@@ -27,20 +26,14 @@ def atomic_path(path: str | os.PathLike[str], *, private: bool = False) -> Itera
     """
     destination = Path(path)
     with _naming(destination):
-        target, stream = Path(os.path.realpath(destination)), is_stream(destination)
-        if not stream:
-            _check_existing(target)
-            with contextlib.suppress(FileExistsError):  # The write then fails, and says why.
-                target.parent.mkdir(parents=True, exist_ok=True)
-        with staging_folder(None if stream else target.parent) as folder:
+        target = _replaceable(destination)
+        with contextlib.suppress(FileExistsError):  # The write then fails, and says why.
+            target.parent.mkdir(parents=True, exist_ok=True)
+        with staging_folder(target.parent) as folder:
             # Writers choose a format by the name, and archives record it.
-            temporary = Path(folder, destination.name)
+            temporary = folder / destination.name
             yield temporary
-            if stream:
-                with temporary.open("rb") as new, destination.open("ab") as old:
-                    shutil.copyfileobj(new, old)
-            else:
-                _replace(temporary, target, 0o077 if private else withheld_permissions())
+            _replace(temporary, target, 0o077 if private else withheld_permissions())
 
 
 def check_writable(path: str | os.PathLike[str], *, folder: bool = False) -> None:
@@ -50,12 +43,7 @@ def check_writable(path: str | os.PathLike[str], *, folder: bool = False) -> Non
     mount. It changes nothing, and leaves nothing behind.
     """
     with _naming(Path(path)):
-        target = Path(os.path.realpath(path))
-        if folder:
-            target /= ".probe"
-        elif is_stream(path):
-            return
-        _check_existing(target)
+        target = _replaceable(Path(path, ".probe") if folder else Path(path))
         existing = next(parent for parent in target.parents if parent.exists())
         with staging_folder(existing) as staging:
             probe = staging / target.relative_to(existing)
@@ -73,22 +61,6 @@ def staging_folder(parent: Path | None) -> Iterator[Path]:
         yield Path(name)
 
 
-def is_stream(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` is a device, a pipe or an open descriptor, which a rename would destroy."""
-    try:
-        status = Path(path).stat()
-    except OSError:
-        return False
-    if not stat.S_ISREG(status.st_mode):
-        return not stat.S_ISDIR(status.st_mode)
-    # The shell may have redirected /dev/stdout or /dev/fd/3 to a regular file.
-    for descriptor in _STANDARD_STREAMS:
-        with contextlib.suppress(OSError):
-            if os.path.samestat(status, os.fstat(descriptor)):
-                return True
-    return Path(path).parent.resolve() == Path("/dev/fd").resolve()
-
-
 @contextlib.contextmanager
 def _naming(destination: Path) -> Iterator[None]:
     try:
@@ -99,12 +71,18 @@ def _naming(destination: Path) -> Iterator[None]:
         raise WriteError(error.errno, error.strerror or str(error), str(destination)) from error
 
 
-def _check_existing(target: Path) -> None:
-    """A rename would pass over a file's write protection, so open the file first."""
+def _replaceable(destination: Path) -> Path:
+    """The file that `destination` leads to, unless a rename over it would do harm."""
+    target = Path(os.path.realpath(destination))
     if target.is_dir():
         raise IsADirectoryError(errno.EISDIR, "It is a folder")
+    # /dev/stdout and /dev/fd/1 may lead to a log that the shell is appending to.
+    is_device = destination.absolute().parent.as_posix() in ("/dev", "/dev/fd", "/proc/self/fd")
+    if is_device or (destination.exists() and not destination.is_file()):
+        raise OSError(errno.EINVAL, "It is a device or a pipe, and not a regular file")
     with contextlib.suppress(FileNotFoundError):
-        os.close(os.open(target, os.O_WRONLY))
+        os.close(os.open(target, os.O_WRONLY))  # A rename would pass over its write protection.
+    return target
 
 
 def _clear_abandoned(parent: Path) -> None:
@@ -131,3 +109,7 @@ def _replace(temporary: Path, target: Path, withheld: int) -> None:
 def _flush(path: Path) -> None:
     with path.open("rb+") as written:
         os.fsync(written.fileno())
+
+
+def is_stream(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())

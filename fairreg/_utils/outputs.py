@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,10 +22,17 @@ _STAMP = re.compile(rb'\n<!-- fairreg (\w+) (\{("[\w.-]+": "\w{64}"(, )?)*\}) --
 
 @dataclass(frozen=True)
 class Run:
-    """A command, and those of its files that are still as it wrote them."""
+    """A command's report, and the digest of each other file that it wrote."""
 
     command: str
-    files: list[Path]
+    report: Path
+    digests: dict[Path, str]
+
+    def wrote(self, path: Path) -> bool:
+        """Whether a file is still as the command wrote it."""
+        if path in self.digests:
+            return path.is_file() and file_digest(path) == self.digests[path]
+        return path == self.report
 
 
 def earlier_run(folder: Path, report: str = REPORT) -> Run | None:
@@ -34,28 +41,27 @@ def earlier_run(folder: Path, report: str = REPORT) -> Run | None:
     if not (stamp := _STAMP.search(page)):
         return None
     digests = {folder / name: digest for name, digest in json.loads(stamp[2]).items()}
-    intact = [
-        path for path, digest in digests.items() if path.is_file() and file_digest(path) == digest
-    ]
-    return Run(stamp[1].decode(), [folder / report, *intact])
+    return Run(stamp[1].decode(), folder / report, digests)
 
 
-def check_not_taken(folder: Path, command: str, report: str = REPORT) -> None:
-    """Refuse a folder that holds another command's results."""
+def check_not_taken(folder: Path, command: str, report: str = REPORT) -> Run | None:
+    """Refuse a folder that holds another command's results. Return this one's earlier run."""
     if (run := earlier_run(folder, report)) and run.command != command:
-        names = ", ".join(path.name for path in run.files)
+        names = ", ".join(path.name for path in (run.report, *run.digests) if run.wrote(path))
         raise InputError(
             f"{folder} holds the results of `fairreg {run.command}` ({names}), and this would "
             f"overwrite them. Choose another folder, as with --out {command}."
         )
+    return run
 
 
-def withdraw(folder: Path, report: str = REPORT) -> None:
-    """Remove the files of the earlier run."""
-    run = earlier_run(folder, report)
-    for path in run.files if run else []:
-        if not path.is_symlink():  # A link is written through, and stays.
-            path.unlink()
+def withdraw(folder: Path, report: str = REPORT, *, keep: Container[str] = ()) -> None:
+    """Remove the files of the earlier run, but for the names in `keep`."""
+    if run := earlier_run(folder, report):
+        for path in (run.report, *run.digests):
+            # A link is written through, and stays.
+            if path.name not in keep and not path.is_symlink() and run.wrote(path):
+                path.unlink()
 
 
 @contextlib.contextmanager
@@ -73,16 +79,13 @@ def publishing(folder: Path, command: str, report: str = REPORT) -> Iterator[Pat
         }
         with (staging / report).open("ab") as page:
             page.write(f"\n<!-- fairreg {command} {json.dumps(digests)} -->\n".encode())
-        run = earlier_run(folder, report)
-        if run:  # The old report is removed below, and its permissions would go with it.
+        if earlier_run(folder, report):  # The old report is removed below, with its permissions.
             shutil.copymode(folder / report, staging / report)
         with contextlib.ExitStack() as renames:  # They happen on leaving, the report's last.
             for name in [report, *digests]:
                 shutil.move(staging / name, renames.enter_context(atomic_path(folder / name)))
             # An old report beside new files would mislead, even for a moment.
-            for path in run.files if run else []:
-                if path.name not in digests and not path.is_symlink():
-                    path.unlink()
+            withdraw(folder, report, keep=digests)
 
 
 def file_digest(path: Path) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fairreg._utils.files import atomic_path, check_writable
-from fairreg._utils.outputs import REPORT, check_not_taken, earlier_run, file_digest
+from fairreg._utils.outputs import REPORT, check_not_taken, file_digest
 from fairreg.encoders.cache import cache_folder
 from fairreg.errors import InputError
 
@@ -64,15 +64,14 @@ def claim_folder(
     for name in names:
         _check_not_input(folder / name, inputs)
         check_writable(folder / name)
-    check_not_taken(folder, command, report)
-    run = earlier_run(folder, report)
+    run = check_not_taken(folder, command, report)
     if REPAIR_FILE not in names and (folder / REPAIR_FILE).exists() and not run:
         raise InputError(
             f"{folder / REPAIR_FILE} exists, and this report would not describe it. Choose "
             "another --out."
         )
     for path in (folder / name for name in names if out is None):
-        if path.exists() and not (run and path in run.files):
+        if path.exists() and not (run and run.wrote(path)):
             raise InputError(
                 f"{path} exists, and is not as `fairreg {command}` wrote it. Move it or choose "
                 "another --out, so that nothing is overwritten."

@@ -11,7 +11,7 @@ from typer import Option
 from fairreg import registry
 from fairreg.cli import held_out, options
 from fairreg.cli.destinations import check_file, taken
-from fairreg.cli.output import beside_output, print_notes, say
+from fairreg.cli.output import print_notes, say
 from fairreg.cli.prediction import operating_point, predict as predict
 from fairreg.errors import InputError, ModelFileError
 
@@ -125,9 +125,9 @@ def fit(
     reading["recode"] = options.rules_for(recode, used)
     held_out.withdraw_audit(out)
     storage.save(fitted, out, embed_backbone=embed_backbone, search=record, table=reading)
-    say(*getattr(model, "findings_", []), file=beside_output(out))
-    print_notes(dataset.notes, file=beside_output(out))
-    say(f"The model decides {operating_point(fitted)}.", f"Wrote {out}", file=beside_output(out))
+    say(*getattr(model, "findings_", []))
+    print_notes(dataset.notes)
+    say(f"The model decides {operating_point(fitted)}.", f"Wrote {out}")
     if audit_folder:
         held_out.audit_model(fitted, test, reopened().cells, audit_folder, out.name, seed or 0)
 

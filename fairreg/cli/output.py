@@ -3,15 +3,12 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TextIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-from fairreg._utils.files import is_stream
 
 # Control characters, and the marks that reverse the direction of what follows.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -37,10 +34,9 @@ def print_notes(notes: Iterable[str], file: TextIO | None = None) -> None:
     say(*(f"Note: {note}" for note in notes), file=file)
 
 
-def beside_output(out: Path) -> TextIO:
-    """Where messages go, which is not into a file that is written to standard output."""
-    return sys.stderr if is_stream(out) else sys.stdout
-
-
 def _visible(text: str) -> str:
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def beside_output(out: object) -> TextIO:
+    return sys.stdout

@@ -4,8 +4,6 @@ import errno
 import os
 import pickle
 import stat
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -62,24 +60,16 @@ def test_links_and_permissions_survive(tmp_path):
     assert new.stat().st_mode == usual
 
 
-def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+@pytest.mark.parametrize("write", [check_writable, lambda path: save("a,b", path)])
+def test_a_pipe_and_a_redirected_descriptor_are_refused_and_not_replaced(tmp_path, write):
     os.mkfifo(tmp_path / "pipe")
-    check_writable(tmp_path / "pipe")
-    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
-    save("a,b\n", tmp_path / "pipe")
-    assert os.read(reader, 100) == b"a,b\n"
-    os.close(reader)
-    assert (tmp_path / "pipe").is_fifo()
-
-
-def test_standard_output_may_be_a_pipe_or_a_file(tmp_path):
-    program = "from fairreg.report.tables import save; save('table', '/dev/fd/1'); print(' end')"
-    command = [sys.executable, "-c", program]
-    assert subprocess.run(command, capture_output=True, check=True).stdout == b"table end\n"
-    (tmp_path / "log").write_text("start ")
+    (tmp_path / "log").write_text("start")
     with (tmp_path / "log").open("a") as log:
-        subprocess.run(command, stdout=log, check=True)
-    assert (tmp_path / "log").read_text() == "start table end\n"
+        for path in (tmp_path / "pipe", f"/dev/fd/{log.fileno()}"):
+            with pytest.raises(FairregError, match="not a regular file"):
+                write(path)
+    assert (tmp_path / "pipe").is_fifo()
+    assert (tmp_path / "log").read_text() == "start"
 
 
 @pytest.mark.parametrize("suffix", [".gz", ".zip"])

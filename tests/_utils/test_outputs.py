@@ -9,7 +9,7 @@ import pytest
 
 from fairreg import InputError
 from fairreg._utils.files import atomic_path, staging_folder
-from fairreg._utils.outputs import earlier_run, publishing
+from fairreg._utils.outputs import publishing
 from fairreg._utils.permissions import as_private_as
 from fairreg.report.tables import save
 
@@ -44,8 +44,7 @@ def test_an_interrupted_run_leaves_the_earlier_one_whole(tmp_path):
 def test_a_moved_folder_still_knows_its_command(tmp_path):
     publish(tmp_path / "a", "repair", "old", "repair.fairreg")
     moved = (tmp_path / "a").rename(tmp_path / "b")
-    assert earlier_run(moved).files == [moved / "report.html", moved / "repair.fairreg"]
-    with pytest.raises(InputError, match="holds the results of `fairreg repair`"):
+    with pytest.raises(InputError, match=r"of `fairreg repair` \(report.html, repair.fairreg\)"):
         publish(moved, "audit", "new")
 
 
