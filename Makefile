@@ -26,8 +26,8 @@ lint: $(VENV)/.installed-dev
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
 
-check-install: $(VENV)/.installed-dev
-	bash .ci/check-install $(BIN)/python
+check-install:
+	bash .ci/check-install $(PYTHON)
 
 speed: $(VENV)/.installed-dev
 	for name in frp fcro encoding adv scaling audit repair tables compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
@@ -48,5 +48,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ $(VENV)/.installed
