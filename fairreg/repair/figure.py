@@ -3,8 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairreg.report.chart import COLOURS
-from fairreg.report.figures import add_legend
+from fairreg.report.canvas import COLOURS, add_legend, name_panel, new_figure, plain
 
 TITLES = {"auc": "AUC", "sensitivity": "Sensitivity", "specificity": "Specificity"}
 
@@ -21,13 +20,13 @@ def draw_paths(frontiers: pd.DataFrame, gap_name: str) -> Figure:
 
 
 def _draw(frontiers: dict[str, pd.DataFrame], gap_name: str) -> Figure:
-    figure = Figure(figsize=(9, 1 + 2 * len(frontiers)), layout="constrained")
-    figure.set_label("The repair at each strength")
-    grid = figure.subplots(len(frontiers), len(TITLES), sharex=True, squeeze=False)
-    for row, (name, frontier) in zip(grid, frontiers.items(), strict=True):
+    figure, panels = new_figure(
+        "The repair at each strength", 2.0, 2.8, len(TITLES), lines=len(frontiers)
+    )
+    for k, (name, frontier) in enumerate(frontiers.items()):
         path, chosen = frontier.iloc[1:], frontier[frontier["chosen"]]
-        row[0].set_ylabel(name, parse_math=False)
-        for axes, column in zip(row, TITLES, strict=True):
+        row = panels[k * len(TITLES) : (k + 1) * len(TITLES)]
+        for axes, (column, title) in zip(row, TITLES.items(), strict=True):
             handles = [
                 *axes.plot(frontier["gap"][:1], frontier[column][:1], "s", color=COLOURS[1]),
                 *axes.plot(path["gap"], path[column], ".-", color=COLOURS[0], linewidth=1),
@@ -35,10 +34,9 @@ def _draw(frontiers: dict[str, pd.DataFrame], gap_name: str) -> Figure:
                     chosen["gap"], chosen[column], "o", markersize=12, mfc="none", color="black"
                 ),
             ]
-            axes.spines[["top", "right"]].set_visible(False)
-    for axes, title in zip(grid[0], TITLES.values(), strict=True):
-        axes.set_title(title, fontsize=10)
-        axes.set_xlim(left=0)
-    figure.supxlabel(f"The {gap_name}, mean over attributes (lower is fairer)", fontsize=10)
+            axes.set_xlim(left=0)
+            name_panel(axes, title)
+        row[0].set_ylabel(plain(name))
+        row[1].set_xlabel(f"The {gap_name}, mean over attributes (lower is fairer)")
     add_legend(figure, handles, ["Before", "Rising strength", "Chosen"])
     return figure

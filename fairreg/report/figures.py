@@ -1,6 +1,6 @@
-"""Figures from plain tables and arrays. They are built without pyplot, so none stays open."""
+"""Figures that compare groups, from plain tables and arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,43 +8,24 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-from fairreg.report import chart as style, group_charts
-from fairreg.report.chart import Bars, Chart, Mark, one_line, printable
-from fairreg.report.group_charts import Curves
+from fairreg.report.canvas import (
+    COLOURS,
+    FONT_SIZE,
+    GREY,
+    ROW_HEIGHT,
+    add_legend,
+    line_style,
+    name_panel,
+    new_figure,
+)
 
+BAR_HEIGHT = 0.7
+ROC_POINTS = 300
+ROWS_PER_BIN = 25
 
-def plain(label: object) -> str:
-    """Make a user's label safe to draw: one short line, in which ``$`` starts no formula."""
-    return _literal(one_line(label))
-
-
-def _literal(text: str) -> str:
-    return printable(text).replace("$", r"\$")
-
-
-def new_figure(
-    label: str, width: float, height: float, panels: int = 1, *, share: bool = True
-) -> tuple[Figure, list[Axes]]:
-    """Start a figure of panels side by side, which may `share` their vertical axis."""
-    figure = Figure(figsize=(width, height), layout="constrained")
-    figure.set_label(label)
-    row: list[Axes] = list(figure.subplots(1, panels, sharey=share, squeeze=False)[0])
-    for axes in row:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color=style.GRID)
-        axes.set_axisbelow(True)
-    return figure, row
-
-
-def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[object]) -> None:
-    """Put a legend to the right of the panels."""
-    # The labels are set afterwards, since matplotlib drops those that start with an underscore.
-    legend = figure.legend(
-        handles, ["label"] * len(handles), loc="outside right center", frameon=False, fontsize=9
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(plain(label))
+Curves = Mapping[str, tuple[ArrayLike, ArrayLike]]
 
 
 def intervals(
@@ -64,7 +45,14 @@ def intervals(
     reference : mapping, optional
         For each ``NAME``, where to draw a dashed line, such as the value on all rows.
     """
-    return draw(group_charts.intervals(table, columns, reference, panel_width))
+    label = f"Intervals of {', '.join(columns.values())}"
+    figure, panels = _in_rows(label, table, panel_width - 0.3, len(columns))
+    for axes, (name, title) in zip(panels, columns.items(), strict=True):
+        if reference is not None:
+            axes.axvline(reference[name], color=GREY, linestyle="--", linewidth=1)
+        _whiskers(axes, *table[[name, f"{name}_low", f"{name}_high"]].to_numpy(float).T)
+        name_panel(axes, title)
+    return figure
 
 
 def gaps_against_noise(table: pd.DataFrame) -> Figure:
@@ -72,12 +60,31 @@ def gaps_against_noise(table: pd.DataFrame) -> Figure:
 
     Rows whose ``exceeds_noise`` is true, if there is such a column, get a colour and a shape.
     """
-    return draw(group_charts.gaps_against_noise(table))
+    figure, (axes,) = _in_rows("Gaps and their noise floors", table, 5.2)
+    floors = axes.barh(range(len(table)), table["noise_floor"], BAR_HEIGHT, color="#d5dbe1")
+    limits = table[["value", "low", "high"]].to_numpy(float).T
+    legend: dict[str, Any] = {"Gap and its interval": _whiskers(axes, *limits)}
+    if (beyond := np.asarray(table.get("exceeds_noise", False), bool)).any():
+        marked = np.where(beyond, limits, np.nan)
+        legend["Beyond noise"] = _whiskers(axes, *marked, colour=COLOURS[1], marker="D")
+    name_panel(axes, across="Gap")
+    add_legend(figure, [*legend.values(), floors], [*legend, "Noise floor"])
+    return figure
 
 
 def group_sizes(table: pd.DataFrame) -> Figure:
     """Draw each row's size ``n`` and the share of it that its ``positives`` make up."""
-    return draw(group_charts.group_sizes(table))
+    figure, panels = _in_rows("Sizes and positive rates", table, 3.8, 2)
+    shares = table["positives"].astype(float) / table["n"]
+    drawn = ("Rows", table["n"], ",.0f"), ("Share of rows that are positive", shares, ".2f")
+    for axes, colour, (title, values, form) in zip(panels, COLOURS, drawn, strict=False):
+        bars = axes.barh(range(len(table)), values, BAR_HEIGHT, color=colour)
+        labels = [format(value, form) if pd.notna(value) else "" for value in values]
+        axes.bar_label(bars, labels, padding=3, fontsize=FONT_SIZE)
+        axes.margins(x=0.25)
+        axes.locator_params("x", nbins=5)
+        name_panel(axes, title)
+    return figure
 
 
 def roc_curves(groups: Curves) -> Figure:
@@ -88,7 +95,18 @@ def roc_curves(groups: Curves) -> Figure:
     groups : mapping
         Each group's label, and its rows' (is positive, score) arrays.
     """
-    return draw(group_charts.roc_curves(groups))
+    lines = {}
+    for label, (truth, scores) in groups.items():
+        positive = np.asarray(truth, bool)
+        if positive.any() and not positive.all():
+            # Ranking the distinct scores draws a tie as one diagonal step.
+            ranks = np.unique(-np.asarray(scores, float), return_inverse=True)[1] + 1
+            fpr, tpr = (
+                np.bincount(ranks, rows).cumsum() / rows.sum() for rows in (~positive, positive)
+            )
+            kept = np.unique(np.searchsorted(fpr + tpr, np.linspace(0, 2, ROC_POINTS)))
+            lines[label] = fpr[kept], tpr[kept]
+    return _unit_square("ROC curves", "False alarm rate", "Sensitivity", lines, "")
 
 
 def calibration_curves(groups: Curves, bins: int = 10) -> Figure:
@@ -101,48 +119,45 @@ def calibration_curves(groups: Curves, bins: int = 10) -> Figure:
     bins : int
         The most bins. A small group gets fewer, so that each holds about 25 rows or more.
     """
-    return draw(group_charts.calibration_curves(groups, bins))
+    lines = {}
+    for label, (truth, scores) in groups.items():
+        probabilities = np.asarray(scores, float)
+        if len(probabilities):
+            count = np.clip(len(probabilities) // ROWS_PER_BIN, 1, bins)
+            edges = np.quantile(probabilities, np.linspace(0, 1, count + 1)[1:-1])
+            rows = pd.DataFrame({"score": probabilities, "share": np.asarray(truth, float)})
+            means = rows.groupby(np.searchsorted(edges, probabilities)).mean()
+            lines[label] = means["score"], means["share"]
+    return _unit_square("Calibration curves", "Mean score", "Share of positives", lines, "o")
 
 
-def draw(chart: Chart) -> Figure:
-    """The chart as a figure that a user can change."""
-    labels = [*chart.rows, *(label for label, _ in chart.legend)]
-    text_width = 0.7 * bool(chart.legend) + 0.08 * max(map(len, map(plain, labels)), default=0)
-    width = (chart.panel_width + 0.6) * len(chart.panels) + text_width
-    figure, row = new_figure(
-        chart.label, width, chart.height, len(chart.panels), share=bool(chart.rows)
-    )
-    artists: dict[int, Any] = {}
-    for axes, panel in zip(row, chart.panels, strict=True):
-        artists |= {id(mark): _draw_mark(axes, mark) for mark in panel.marks}
-        axes.set_title(plain(panel.title), fontsize=10)
-        axes.set(xlabel=_literal(panel.across), ylabel=_literal(panel.up))
-        if panel.unit:
-            axes.set(xlim=style.UNIT_LIMITS, ylim=style.UNIT_LIMITS)
-    if chart.rows:
-        row[0].set_yticks(range(len(chart.rows)), list(map(plain, chart.rows)))
-        row[0].set_ylim(style.row_limits(len(chart.rows)))
-    if chart.legend:
-        names, marks = zip(*chart.legend, strict=True)
-        add_legend(figure, [artists[id(mark)] for mark in marks], names)
+def _in_rows(
+    label: str, table: pd.DataFrame, panel_width: float, panels: int = 1
+) -> tuple[Figure, list[Axes]]:
+    rows = [": ".join(map(str, key)) if isinstance(key, tuple) else key for key in table.index]
+    return new_figure(label, panel_width, 0.9 + ROW_HEIGHT * len(rows), panels, rows=rows)
+
+
+def _whiskers(
+    axes: Axes, value: Any, low: Any, high: Any, colour: str = COLOURS[0], marker: str = "o"
+) -> Artist:
+    rows, breaks = np.arange(len(value)), np.full(len(value), np.nan)
+    axes.plot(np.column_stack([low, high, breaks]).ravel(), rows.repeat(3), color=colour)
+    return axes.plot(value, rows, marker, color=colour, markersize=4)[0]
+
+
+def _unit_square(title: str, across: str, up: str, lines: Curves, marker: str) -> Figure:
+    figure, (axes,) = new_figure(title, 3.2, 3.9)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+    curves = [
+        axes.plot(x, y, marker=marker, markersize=3, **line_style(index))[0]
+        for index, (x, y) in enumerate(lines.values())
+    ]
+    name_panel(axes, title, across, up)
+    add_legend(figure, curves, list(lines))
     return figure
 
 
-def _draw_mark(axes: Axes, mark: Mark) -> Any:
-    x = np.asarray(mark.x, float)
-    if isinstance(mark, Bars):
-        bars = axes.barh(range(len(x)), x, style.BAR_HEIGHT, color=mark.colour)
-        if mark.labels:
-            axes.bar_label(bars, list(map(plain, mark.labels)), padding=3)
-            axes.margins(x=style.ROOM_FOR_LABELS - 1)
-            axes.locator_params("x", nbins=5)
-        return bars
-    y = np.asarray(mark.y, float)
-    for label, *point in zip(mark.labels, x, y, strict=False):
-        axes.annotate(
-            plain(label), (point[0], point[1]), (4, 4), textcoords="offset points", size=8
-        )
-    return axes.plot(
-        x, y, color=mark.colour, marker=mark.marker, markersize=mark.size,
-        linestyle=mark.dashes if mark.width else "", linewidth=mark.width,
-    )[0]  # fmt: skip
+def draw(figure: Figure) -> Figure:
+    return figure

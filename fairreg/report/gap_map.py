@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from fairreg.report.figures import plain
+from fairreg.report.canvas import plain
 
 BEYOND_NOISE, WITHIN_NOISE, MUTED = "#f6c9a8", "#eaf2f8", "#f3f4f5"
 INK, FAINT_INK = "#1b2733", "#66707a"

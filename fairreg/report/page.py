@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import jinja2
 import pandas as pd
 
-from fairreg.report.chart import Chart, printable
-from fairreg.report.svg import lay_out
 from fairreg.report.tables import Destination, as_text, save
+from fairreg.report.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Block: TypeAlias = "str | tuple[str, ...] | pd.DataFrame | Chart | Figure"
+Block: TypeAlias = "str | tuple[str, ...] | pd.DataFrame | Figure"
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("fairreg.report"),
@@ -35,7 +34,7 @@ class Section:
     Parameters
     ----------
     title : str
-    blocks : sequence of str, tuple of str, DataFrame, Chart or Figure
+    blocks : sequence of str, tuple of str, DataFrame or Figure
         A string is a paragraph of plain text, and a tuple a list. A figure's label
         (``Figure.set_label``) is its alternative text.
     """
@@ -87,15 +86,8 @@ def _prepare(block: Block, heading: str) -> dict[str, Any]:
         return {"kind": "list", "entries": block}
     if isinstance(block, str):
         return {"kind": "text", "text": block}
-    if isinstance(block, Chart):
-        svg, label = _TEMPLATES.get_template("chart.svg").render(lay_out(block)), block.label
-    else:
-        svg, label = _figure_as_svg(block), str(block.get_label() or heading)
-    return {
-        "kind": "figure",
-        "svg": base64.b64encode(printable(svg).encode()).decode(),
-        "alt": label,
-    }
+    svg = base64.b64encode(printable(_figure_as_svg(block)).encode()).decode()
+    return {"kind": "figure", "svg": svg, "alt": str(block.get_label() or heading)}
 
 
 def _figure_as_svg(figure: "Figure") -> str:

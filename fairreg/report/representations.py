@@ -8,14 +8,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairreg.report.chart import COLOURS, GREY
-from fairreg.report.figures import add_legend, new_figure, plain
+from fairreg.report.canvas import COLOURS, GREY, add_legend, name_panel, new_figure, plain
 from fairreg.report.tradeoffs import MARKERS
 
 
 def variance_by_rank(shares: "pd.Series[float]") -> Figure:
     """Draw the cumulative share of the variance against the rank in the index."""
-    figure, (axes,) = new_figure("Share of sensitive variance by rank", 5, 3.4)
+    figure, (axes,) = new_figure("Share of sensitive variance by rank", 4.2, 3.4)
     axes.plot(shares.index, shares, marker="o", markersize=4, color=COLOURS[0])
     axes.set(xlabel="Rank", ylabel="Share of the sensitive variance", ylim=(0, 1.02))
     axes.locator_params(axis="x", integer=True)
@@ -24,9 +23,7 @@ def variance_by_rank(shares: "pd.Series[float]") -> Figure:
 
 def embedding_and_probe(points: Mapping[str, NDArray[Any]], probe: "pd.Series[float]") -> Figure:
     """Draw each group's (n, 2) points, beside the AUC with which each attribute can be read."""
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
-    figure.set_label("A representation by subgroup")
-    scatter, bars = figure.subplots(1, 2, width_ratios=[3, 2])
+    figure, (scatter, bars) = new_figure("A representation by subgroup", 3.8, 4.2, 2)
     handles = [
         scatter.scatter(
             *xy.T,
@@ -38,12 +35,13 @@ def embedding_and_probe(points: Mapping[str, NDArray[Any]], probe: "pd.Series[fl
         )
         for i, xy in enumerate(points.values())
     ]
-    scatter.set(title="t-SNE", xticks=[], yticks=[])
+    scatter.set(xticks=[], yticks=[])
+    name_panel(scatter, "t-SNE")
     drawn = bars.barh(np.arange(len(probe)), probe, color=COLOURS[0], height=0.5)
-    bars.bar_label(drawn, fmt="{:.2f}", padding=3)
+    bars.bar_label(drawn, [f"{plain(name)}: {auc:.2f}" for name, auc in probe.items()], padding=3)
     bars.axvline(0.5, color=GREY, linestyle=":")
-    bars.set_yticks(np.arange(len(probe)), list(map(plain, probe.index)))
-    bars.set(title="Linear probe", xlabel="AUC for the attribute (0.5 is chance)", xlim=(0.4, 1.08))
+    bars.set(xlim=(0.4, 1.2), xticks=np.arange(4, 11) / 10, yticks=[])
+    name_panel(bars, "Linear probe", "AUC for the attribute (0.5 is chance)")
     add_legend(figure, handles, list(points))
     return figure
 

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.io.common import get_handle  # type: ignore[import-not-found]
 
 from fairreg._utils.files import atomic_path
-from fairreg.report.chart import printable
+from fairreg.report.text import printable
 
 Destination = str | PathLike[str]
 
@@ -44,13 +43,15 @@ def to_csv(table: pd.DataFrame, path: Destination | None = None) -> str:
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which fairreg's
     readers take off again. A path that ends in ``.tsv`` or ``.tab`` gets tabs.
     """
-    safe = _flat(table).astype(object).map(_escape_formula).rename(columns=_escape_formula)
-    # Quoting all text also holds a label together where the separator is ";" or a tab.
-    tabs = path is not None and bool({".tsv", ".tab"} & set(Path(str(path).lower()).suffixes[-2:]))
-    text = safe.to_csv(
-        sep="\t" if tabs else ",", index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
-    )
-    return save(text, path)
+    if path is not None:
+        write_csv(table, path)
+    return str(_as_csv(table, None, _separator(path)))
+
+
+def write_csv(table: pd.DataFrame, path: Destination) -> None:
+    """Write `to_csv` without keeping the text, compressed if the suffix says so."""
+    with atomic_path(path) as temporary:
+        _as_csv(table, temporary, _separator(path))
 
 
 def to_markdown(table: pd.DataFrame, path: Destination | None = None, *, digits: int = 3) -> str:
@@ -67,13 +68,13 @@ def to_markdown(table: pd.DataFrame, path: Destination | None = None, *, digits:
 def to_latex(table: pd.DataFrame, path: Destination | None = None, *, digits: int = 3) -> str:
     """Return the table as a booktabs ``tabular``, and write it to `path` if one is given."""
     header, rows, numeric = as_text(table, digits)
-
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cell.translate(_LATEX) for cell in cells) + " \\\\\n"
-
-    alignment = "".join("r" if right else "l" for right in numeric)
-    head = f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{line(header)}\\midrule\n"
-    return save(head + "".join(map(line, rows)) + "\\bottomrule\n\\end{tabular}\n", path)
+    escaped = pd.DataFrame(rows, columns=[name.translate(_LATEX) for name in header], dtype=object)
+    text = (
+        escaped.map(lambda cell: cell.translate(_LATEX))
+        .style.hide()
+        .to_latex(column_format="".join("r" if right else "l" for right in numeric), hrules=True)
+    )
+    return save(text, path)
 
 
 def as_text(table: pd.DataFrame, digits: int = 3) -> tuple[list[str], list[list[str]], list[bool]]:
@@ -91,14 +92,23 @@ def with_interval(value: float, low: float, high: float, digits: int = 3) -> str
 
 
 def save(text: str, path: Destination | None) -> str:
-    """Write the text to `path` if one is given, compressed if its suffix says so; return it."""
+    """Write the text to `path` if one is given, and return it."""
     if path is not None:
-        with (
-            atomic_path(path) as temporary,
-            get_handle(temporary, "wb", compression="infer", is_text=False) as opened,
-        ):
-            opened.handle.write(text.encode())
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(text.encode())
     return text
+
+
+def _as_csv(table: pd.DataFrame, path: Path | None, separator: str) -> str | None:
+    safe = _flat(table).astype(object).map(_escape_formula).rename(columns=_escape_formula)
+    # Quoting all text also holds a label together where the separator is ";" or a tab.
+    return safe.to_csv(
+        path, sep=separator, index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+    )
+
+
+def _separator(path: Destination | None) -> str:
+    return "\t" if {".tsv", ".tab"} & set(Path(str(path).lower()).suffixes[-2:]) else ","
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

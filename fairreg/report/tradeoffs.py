@@ -9,8 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairreg.report.chart import COLOURS, GREY
-from fairreg.report.figures import add_legend, new_figure, plain
+from fairreg.report.canvas import COLOURS, GREY, add_legend, name_panel, new_figure, plain
 
 MARKERS = "osD^vPX<>"  # More than there are colours, so that the pairs do not repeat.
 AUC_SPAN = 0.1
@@ -36,7 +35,7 @@ def auc_against_gap(
 
     Rows with the same index label share a marker. `chosen` is a (gap, AUC) point to circle.
     """
-    figure, (axes,) = new_figure("AUC against the fairness gap", 8.2, 4.6)
+    figure, (axes,) = new_figure("AUC against the fairness gap", 5.6, 4.6)
     points = points.dropna(subset=["gap", "auc"])
     # One model far below the rest would squeeze them into a line, so it is put on the axis.
     floor, true_auc = points["auc"].max() - AUC_SPAN, points["auc"].groupby(level=0).max()
@@ -85,12 +84,13 @@ def calibration_bands(models: Mapping[str, Sequence[tuple[NDArray[Any], NDArray[
     Each model has one (is positive, probability) pair of arrays for each group.
     """
     columns = min(4, len(models))
-    rows = math.ceil(len(models) / columns)
-    figure = Figure(figsize=(2.3 * columns + 0.5, 2.3 * rows + 0.4), layout="constrained")
-    figure.set_label("Calibration across groups")
-    for panel, (name, groups) in enumerate(models.items(), start=1):
-        axes = figure.add_subplot(rows, columns, panel, xlim=(0, 1), ylim=(0, 1))
-        axes.set_title(plain(name), fontsize=10)
+    lines = math.ceil(len(models) / columns)
+    figure, panels = new_figure("Calibration across groups", 1.8, 2.65, columns, lines=lines)
+    for spare in panels[len(models) :]:
+        spare.remove()
+    for axes, (name, groups) in zip(panels, models.items(), strict=False):
+        name_panel(axes, name, "Predicted probability", "Share of positives")
+        axes.set(xlim=(0, 1), ylim=(0, 1))
         axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
         curves = np.array([_binned(*group) for group in groups if len(group[0]) >= 4 * BINS])
         if len(curves):
@@ -108,8 +108,6 @@ def calibration_bands(models: Mapping[str, Sequence[tuple[NDArray[Any], NDArray[
                 linewidth=0,
             )
             axes.plot(grid[reached], mean, color=COLOURS[0])
-    figure.supxlabel("Predicted probability", fontsize=10)
-    figure.supylabel("Share of positives", fontsize=10)
     return figure
 
 
