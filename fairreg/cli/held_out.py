@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairreg._utils.files import is_stream
 from fairreg._utils.outputs import earlier_run, publishing, withdraw
 from fairreg.cli.destinations import claim_folder
 from fairreg.cli.prediction import beside, operating_point, predictions
@@ -20,8 +19,6 @@ FILES = ("report.html", "results.csv", "groups.csv", "scores.csv")
 
 def check_audit_folder(model: Path, table: Path) -> Path:
     """The folder beside the model file that its audit goes into."""
-    if is_stream(model):
-        raise InputError("--test-size writes an audit beside the model. Name a file as --out.")
     return claim_folder(None, "fit", FILES, table, default=_audit_folder(model))
 
 

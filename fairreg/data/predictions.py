@@ -100,12 +100,15 @@ class Predictions:
         All rows, also those in which some finding is unknown.
     labels : list of Part
         All parts of the target, also those that lack a class here.
+    counted : tuple, optional
+        The findings that means take in, where these must match another cohort's.
     """
 
     target: Target
     parts: dict[Any, PredictedPart]
     sample: Sample
     labels: list[Part]
+    counted: tuple[Any, ...] | None = None
 
     @classmethod
     def check(
@@ -188,9 +191,18 @@ class Predictions:
     @cached_property
     def judged(self) -> dict[Any, PredictedPart]:
         """The parts that a mean over findings takes in: all but the too rare, unless all are."""
+        if self.counted is not None:
+            return {name: part for name, part in self.parts.items() if name in self.counted}
         return {
             n: part for n, part in self.parts.items() if not too_rare(part.labels)
         } or self.parts
+
+    def only(self, name: Any) -> Self:
+        """One finding as a single label, on the rows where it is known."""
+        part = self.parts[name]
+        (labels,) = part.labels.target.parts(part.labels.y)
+        parts = {None: replace(part, labels=labels)}
+        return type(self)(labels.target, parts, part.sample, [labels])
 
     def map(self, change: Callable[[PredictedPart], PredictedPart]) -> Self:
         """The same, with each part changed."""

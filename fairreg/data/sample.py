@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -91,6 +91,19 @@ class Sample:
         if np.bincount(self.patient_ids).all():
             return self.patient_ids
         return pd.factorize(self.patient_ids)[0].astype(np.int64)
+
+    @property
+    def n_patients(self) -> int:
+        return int(self.patients.max(initial=-1)) + 1
+
+    @property
+    def unit(self) -> Literal["patients", "rows"]:
+        """What a row is called: a patient, unless some have several."""
+        return "patients" if self.n_patients == len(self) else "rows"
+
+    @property
+    def within_name(self) -> str | None:
+        return self.within.name if self.within else None
 
     @cached_property
     def groupings(self) -> list[Grouping]:

@@ -63,7 +63,7 @@ def in_words(statements: Iterable[Statement]) -> list[str]:
     return list(dict.fromkeys(map(str, statements)))
 
 
-def listed(words: Iterable[str]) -> str:
+def listed(words: Iterable[object]) -> str:
     """Join as in “a, b and c”."""
-    *first, last = list(words) or [""]
+    *first, last = list(map(str, words)) or [""]
     return f"{', '.join(first)} and {last}" if first else last
