@@ -1,57 +1,46 @@
 """Digests of settings, data and code that are the same in every process.
 
-Pickle cannot serve: it takes a function by its name, and fails on a lambda.
+``joblib.hash`` takes a function or a class by its name, which an edit leaves as it was. Its hasher
+is extended here: a library's code counts by name and version, and a user's by value.
 """
 
 import contextlib
 import dis
 import functools
-import hashlib
-import itertools
 import os
-import pickle
-import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from numbers import Number
-from typing import Any
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from joblib.hashing import NumpyHasher
 
-from fairreg._utils.sources import is_library, library_version
+from fairreg._utils.sources import is_library, package_version, source_digest
 
-MAX_DEPTH = 40
+StandIn = Callable[[Any], Any]
+
 _CONSTANTS = (type(None), Number, str, bytes, np.generic, os.PathLike)
-_ROUTINES = (types.FunctionType, types.MethodType, functools.partial, type)
-_DATA = (list, tuple, dict, set, slice, np.ndarray, pd.DataFrame, types.SimpleNamespace)
-_MUTATORS = ("append", "extend", "add", "update", "pop", "setdefault")
+_CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
+_MUTATORS = ("append", "extend", "update", "setdefault")
 
 
 def digest(
     value: Any,
-    stand_in: Callable[[Any], Any] = lambda part: part,
-    besides: Callable[[Any], list[Any]] = lambda part: [],
+    stand_in: StandIn = lambda part: part,
+    *,
+    with_sources: bool = False,
+    with_outer_data: bool = False,
 ) -> str:
-    """Hash a value and all that it holds.
+    """Hash a value and all that it holds. `stand_in` may replace any part by another value.
 
-    For any part, `stand_in` may give a value to hash in its place, and `besides` more values.
+    `with_sources` adds the files of fairreg, and of the user's modules that the value has code
+    from. `with_outer_data` adds the lists, arrays and other objects that this code reads.
     """
-    hashed, open_parts = hashlib.sha256(), set[int]()
-
-    def add(part: Any) -> None:
-        if id(part) in open_parts or len(open_parts) > MAX_DEPTH:
-            return
-        open_parts.add(id(part))
-        for piece in itertools.chain(_pieces(stand_in(part)), besides(part)):
-            if isinstance(piece, bytes):
-                hashed.update(b"%d:" % len(piece) + piece)
-            else:
-                add(piece)
-        hashed.update(b".")
-        open_parts.remove(id(part))
-
-    add(value)
-    return hashed.hexdigest()
+    hasher = _Hasher(stand_in, with_outer_data)
+    hashed: str = hasher.hash(value)
+    return digest([hashed, source_digest(hasher.own_modules)]) if with_sources else hashed
 
 
 def is_constant(value: Any) -> bool:
@@ -61,118 +50,135 @@ def is_constant(value: Any) -> bool:
     return isinstance(value, _CONSTANTS)
 
 
-def _pieces(value: Any) -> Iterator[Any]:
-    """Bytes to hash as they are, and values to take apart in turn."""
-    if isinstance(value, _CONSTANTS):
-        yield value if isinstance(value, bytes) else ascii(value).encode()
-    elif isinstance(value, np.ndarray):
-        yield f"{value.dtype}{value.shape}".encode()
-        yield value.tolist() if value.dtype == object else value.tobytes()
-    elif isinstance(value, pd.DataFrame):
-        yield [list(value.columns), [dtype.kind for dtype in value.dtypes]]
-        yield pd.util.hash_pandas_object(value, index=False).to_numpy()
-    elif isinstance(value, Mapping):
-        yield from sorted(value.items(), key=lambda item: digest(item[0]))
-    elif isinstance(value, set | frozenset):
-        yield from sorted(map(digest, value))
-    elif isinstance(value, list | tuple):
-        yield from value
-    elif isinstance(value, (*_ROUTINES, types.CodeType, types.ModuleType)):
-        yield from _code_pieces(value)
-    elif hasattr(type(value), "detach"):
+class _Hasher(NumpyHasher):
+    def __init__(self, stand_in: StandIn, with_outer_data: bool) -> None:
+        super().__init__("sha256")
+        self.fast = True  # Without pickle's memo, an object and its equal copy hash alike.
+        self.stand_in, self.with_outer_data = stand_in, with_outer_data
+        self.own_modules: set[str] = set()
+        self.enclosing: set[int] = set()
+
+    def save(self, value: Any) -> None:
+        if id(value) in self.enclosing:
+            super().save("cycle")
+            return
+        self.enclosing.add(id(value))
+        super().save(self._code_by_value(self.stand_in(value)))
+        self.enclosing.remove(id(value))
+
+    def _code_by_value(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            self.own_modules.add(value.__name__)
+            return value.__name__
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_consts, value.co_names]
+        if isinstance(value, MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        return self._class(value) if isinstance(value, type) else _data_by_value(value)
+
+    def _function(self, function: FunctionType) -> list[Any]:
+        module = function.__globals__.get("__name__", "__main__")
+        if is_library(module):  # A decorator's closure may hold a user's function.
+            return [_released_name(module, function), self._settings(_closure(function))]
+        self.own_modules.add(module)
+        names = _names(function.__code__)
+        outer = {name: function.__globals__.get(name) for name in names.read} | _closure(function)
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        return [function.__code__, defaults, self._settings(outer, but=names.changed)]
+
+    def _class(self, cls: type) -> Any:
+        if is_library(cls.__module__):
+            return _released_name(cls.__module__, cls)
+        self.own_modules.add(cls.__module__)
+        members = {
+            name: getattr(member, "fget", None) or getattr(member, "__func__", member)
+            for name, member in vars(cls).items()
+        }
+        methods = {name: f for name, f in members.items() if isinstance(f, FunctionType)}
+        # At the top of a module that has a file, the file stands for the class's other members.
+        if cls.__module__ != "__main__" and "<locals>" not in cls.__qualname__:
+            return [cls.__qualname__, cls.__bases__, methods]
+        counters = {name for f in methods.values() for name in _names(f.__code__).attributes_set}
+        public = {name: member for name, member in members.items() if not name.startswith("__")}
+        return [cls.__qualname__, cls.__bases__, methods | self._settings(public, but=counters)]
+
+    def _settings(self, values: dict[str, Any], but: Container[str] = ()) -> dict[str, Any]:
+        """Leave out what may be a program's running state, such as a count of calls."""
+        return {
+            name: value
+            for name, value in values.items()
+            if isinstance(value, _CODE)
+            or (name not in but and (self.with_outer_data or is_constant(value)))
+        }
+
+
+def _data_by_value(value: Any) -> Any:
+    """Replace what pickle refuses, or writes differently for equal values."""
+    if type(value) in (bool, int, float, str, bytes, list, tuple, dict) or value is None:
+        return value
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.dtype == object else np.asanyarray(value, order="C")
+    if isinstance(value, pd.DataFrame):
+        rows = pd.util.hash_pandas_object(value, index=False).to_numpy()
+        return [list(value.columns), [dtype.kind for dtype in value.dtypes], rows]
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    if hasattr(type(value), "detach"):
         tensor = value.detach().cpu().to_dense()
-        yield (tensor.double() if tensor.is_floating_point() else tensor).numpy()
-    elif getattr(value, "__dict__", None):
-        yield type(value)
-        yield vars(value)
-    else:
-        yield _opaque(value)
-
-
-def _opaque(value: Any) -> bytes:
+        return (tensor.double() if tensor.is_floating_point() else tensor).contiguous().numpy()
     try:
-        return pickle.dumps(value)
-    except Exception:  # A lock or an open file, which does not bear on a result.
-        return type(value).__qualname__.encode()
+        reduced = value.__reduce_ex__(3)
+    except Exception:  # Such as a lock or an open file.
+        reduced = ""
+    if not isinstance(reduced, str):
+        return value
+    # Pickle would take it by its name, as it does a function under functools.cache.
+    return [type(value), reduced, getattr(value, "__module__", ""), getattr(value, "__dict__", {})]
 
 
-def _code_pieces(value: Any) -> Iterator[Any]:
-    if isinstance(value, types.ModuleType):
-        yield value.__name__
-    elif isinstance(value, types.CodeType):
-        yield [value.co_code, value.co_consts, value.co_names]
-    elif isinstance(value, functools.partial):
-        yield [value.func, value.args, value.keywords]
-    elif isinstance(value, types.MethodType):
-        yield [value.__func__, value.__self__]
-    elif isinstance(value, type):
-        yield from _class_pieces(value)
-    elif is_library(value.__globals__.get("__name__")):
-        yield [value.__module__, value.__qualname__, library_version(value.__module__)]
-        yield _outer_values(value, closure_only=True)
-    else:
-        yield [value.__code__, value.__defaults__, value.__kwdefaults__, _outer_values(value)]
+def _released_name(module: str, code: FunctionType | type) -> str:
+    return f"{module}:{code.__qualname__} {package_version(module)}"
 
 
-def _class_pieces(cls: type) -> Iterator[Any]:
-    yield cls.__qualname__
-    if is_library(cls.__module__):
-        yield [cls.__module__, library_version(cls.__module__)]
-        return
-    members = {
-        name: getattr(member, "fget", None) or getattr(member, "__func__", member)
-        for name, member in vars(cls).items()
-    }
-    functions = {name: f for name, f in members.items() if isinstance(f, types.FunctionType)}
-    counters = {name for f in functions.values() for name in _assigned(f.__code__)}
-    # In a module that has a file, the file's own digest stands for the class's constants.
-    constants = {
-        name: member
-        for name, member in members.items()
-        if cls.__module__ == "__main__" and is_constant(member) and name not in counters
-        if not name.startswith("__")
-    }
-    yield [functions, constants, cls.__bases__]
-
-
-def outer_data(function: types.FunctionType) -> dict[str, Any]:
-    """The lists, dicts, arrays and modules that a user's function reads from outside itself.
-
-    `digest` leaves them out, since they may as well be a program's running state.
-    """
-    steps = list(dis.get_instructions(function))
-    keeps_count = any(step.opname == "STORE_SUBSCR" or step.argval in _MUTATORS for step in steps)
-    kinds = (types.ModuleType,) if keeps_count else (types.ModuleType, *_DATA)
-    return {name: value for name, value in _outer(function).items() if isinstance(value, kinds)}
-
-
-def _outer_values(function: Any, *, closure_only: bool = False) -> dict[str, Any]:
-    """The constants and the code that a function reads from outside itself."""
-    return {
-        name: value
-        for name, value in _outer(function, closure_only=closure_only).items()
-        if is_constant(value) or isinstance(value, _ROUTINES)
-    }
-
-
-def _outer(function: Any, *, closure_only: bool = False) -> dict[str, Any]:
-    code = function.__code__
-    found = {} if closure_only else {n: function.__globals__.get(n) for n in _names(code)}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+def _closure(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # A cell that is not yet filled.
-            found[name] = cell.cell_contents
-    return {name: value for name, value in found.items() if name not in _assigned(code)}
+            values[name] = cell.cell_contents
+    return values
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _names(inner)
+class _Names(NamedTuple):
+    """The variables outside a function that it reads and changes, and the attributes it sets."""
+
+    read: set[str]
+    changed: set[str]
+    attributes_set: set[str]
 
 
 @functools.cache
-def _assigned(code: types.CodeType) -> list[str]:
-    """What a function changes outside itself is its state, and no setting."""
-    stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-    return [step.argval for step in dis.get_instructions(code) if step.opname in stores]
+def _names(code: CodeType) -> _Names:
+    steps = list(_instructions(code))
+
+    def named_by(*operations: str) -> set[str]:
+        return {step.argval for step in steps if step.opname in operations}
+
+    changed = named_by("STORE_GLOBAL", "STORE_DEREF")
+    for name, key, use in zip(steps, steps[1:], steps[2:], strict=False):
+        # As in `calls.append(x)`, `calls[key] = x` and `calls[key] += x`.
+        mutates = key.opname in ("LOAD_ATTR", "LOAD_METHOD") and key.argval in _MUTATORS
+        sets_item = use.opname == "STORE_SUBSCR" or (use.opname, use.arg) == ("COPY", 2)
+        if mutates or (key.opname.startswith("LOAD") and sets_item):
+            changed.add(name.argval)
+    return _Names(named_by("LOAD_GLOBAL", "LOAD_NAME"), changed, named_by("STORE_ATTR"))
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)

@@ -1,4 +1,4 @@
-"""The source files on which a class's behaviour rests."""
+"""Tells libraries, which count by their version, from a user's modules, whose files count."""
 
 import ast
 import functools
@@ -11,41 +11,48 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 CORE = "fairreg"
+STANDARD = sys.stdlib_module_names - {"__main__"}
 
 
-def source_digest(classes: Iterable[type], modules: Iterable[str] = ()) -> str:
-    """Hash the core, the packages of these classes and modules, and the user's that they import.
-
-    An installed library that is only imported counts by its version.
-    """
-    pending = {CORE} | {_top(base.__module__) for cls in classes for base in cls.__mro__[:-1]}
-    pending |= {_top(module) for module in modules if not is_library(module)}
-    found: dict[str, list[bytes]] = {}
+def source_digest(modules: Iterable[str]) -> str:
+    """Hash the files of fairreg, of these modules' packages, and of the user's that they import."""
+    pending = {_top(module) for module in modules if not is_library(module)}
+    found = {CORE: _package_digest(CORE)}
     while pending:
         name = pending.pop()
         sources = [file.read_bytes() for file in _files(name)]
-        found[name] = [hashlib.sha256(source).digest() for source in sources]
-        if not is_library(name):
-            imported = {module for source in sources for module in _imports(source)}
-            pending |= {module for module in imported - found.keys() if not is_library(module)}
-    versions = [library_version(name) for name in ("numpy", "scipy", "sklearn", "torch")]
-    return hashlib.sha256(ascii([sorted(found.items()), versions]).encode()).hexdigest()
+        found[name] = _digest(sources)
+        imported = set[str]().union(*map(_imports, sources))
+        pending |= {module for module in imported - found.keys() if not is_library(module)}
+    return _digest([ascii(sorted(found.items())).encode()])
 
 
 @functools.cache
-def is_library(module: str | None) -> bool:
-    """Whether a module is Python's, an installed library's or the core's, and so not the user's."""
-    name = _top(module or "__main__")
-    if name == CORE or name in sys.stdlib_module_names - {"__main__"}:
+def is_library(module: str) -> bool:
+    """Whether a module is Python's, an installed package's or fairreg's, and so not the user's."""
+    name = _top(module)
+    if name == CORE or name in STANDARD:
         return True
     folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib")]
     places = [] if name == "__main__" else _places(name)
     return any(place.is_relative_to(folder) for place in places for folder in folders)
 
 
-def library_version(module: str) -> str:
-    """The version of a module's package, if that is loaded and states one."""
-    return str(getattr(sys.modules.get(_top(module)), "__version__", ""))
+def package_version(module: str) -> str:
+    """The version of a loaded library. If it states none, as a plugin may not, its files count."""
+    name = _top(module)
+    if name in STANDARD:
+        return ""
+    return str(getattr(sys.modules.get(name), "__version__", None) or _package_digest(name))
+
+
+@functools.cache
+def _package_digest(name: str) -> str:
+    return _digest(file.read_bytes() for file in _files(name))
+
+
+def _digest(sources: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()
 
 
 def _top(module: str) -> str:
@@ -65,8 +72,6 @@ def _places(name: str) -> list[Path]:
 
 
 def _files(name: str) -> Iterator[Path]:
-    if name in sys.stdlib_module_names - {"__main__"} or name in ("sklearn", "torch"):
-        return
     for place in _places(name):
         yield from [place] if place.is_file() else _files_under(place)
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
+from fairreg._utils.outputs import file_digest
 from fairreg.data.containers import unwrap
 from fairreg.data.formats.dicom import (
     decode_dicom,
@@ -99,8 +100,8 @@ def find_ct_limits(images: Any) -> CTLimits:
 def content_hash(source: Any) -> bytes:
     """A digest that changes whenever the image does, whatever its name or date."""
     if isinstance(source, str | os.PathLike):
-        with _naming(source), Path(source).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        with _naming(source):
+            return bytes.fromhex(file_digest(Path(source)))
     with _naming(source):
         stored = _decode(source)  # Of any shape: a user's own network may take a volume.
     layout = f"{stored.values.shape}{stored.values.dtype}{stored.scale}"

@@ -1,18 +1,18 @@
 """What a fit is: its encoder, its data, its held-out rows, its settings and its code."""
 
-from types import FunctionType, ModuleType
 from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from fairreg._utils.digests import digest, outer_data
-from fairreg._utils.sources import is_library, source_digest
+from fairreg._utils.digests import digest
+from fairreg._utils.sources import package_version
 from fairreg.data.rows import Rows
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.identity import encoder_identity
 
 # These say where and how loudly a fit runs, and leave its result alone.
 NOT_SETTINGS = ("verbose", "checkpoint", "device")
+NUMERIC_LIBRARIES = ("numpy", "scipy", "sklearn", "torch")
 
 
 def data_identity(rows: Rows, encoder: Encoder) -> str:
@@ -23,7 +23,7 @@ def data_identity(rows: Rows, encoder: Encoder) -> str:
     else:
         content = b"".join(map(encoder.identify, inputs.rows))
     columns = [rows.classes.tolist(), rows.y, rows.weights, rows.patients, rows.text, attributes]
-    encoding = [encoder_identity(encoder, inputs), source_digest([type(encoder)])]
+    encoding = [encoder_identity(encoder, inputs), digest(type(encoder), with_sources=True)]
     return digest([encoding, content, columns])
 
 
@@ -33,38 +33,24 @@ def method_identity(estimator: Any, *, with_outer_data: bool = False) -> str:
     `with_outer_data` adds the lists, dicts and arrays that the user's functions read. A fit that
     resumes goes without, since the interrupted run may have changed them.
     """
-    classes: set[type] = {type(estimator)}
-    modules: set[str] = set()
-
-    def read_from_outside(value: Any) -> list[Any]:
-        if not isinstance(value, FunctionType) or is_library(value.__globals__.get("__name__")):
-            return []
-        data = outer_data(value)
-        modules.update(part.__name__ for part in data.values() if isinstance(part, ModuleType))
-        modules.add(value.__globals__.get("__name__", "__main__"))
-        return [data] if with_outer_data else []
-
-    def by_settings(value: Any) -> Any:
-        if not isinstance(value, BaseEstimator):
-            return value
-        classes.add(type(value))
-        params = value.get_params(deep=False)
-        if isinstance(value, Encoder):
-            return [type(value), params]
-        routing = getattr(value, "_metadata_request", None)
-        settings = {name: param for name, param in params.items() if name not in NOT_SETTINGS}
-        # What cloning keeps is a setting too, such as the weights of a frozen estimator.
-        kept = (
-            vars(value)
-            if type(value).__sklearn_clone__ is not BaseEstimator.__sklearn_clone__
-            else None
-        )
-        return [type(value), settings, repr(routing), kept]
-
-    settings = digest(estimator, by_settings, read_from_outside)
-    return digest([settings, source_digest(classes, modules)])
+    versioned = [estimator, [package_version(name) for name in NUMERIC_LIBRARIES]]
+    return digest(versioned, _by_settings, with_sources=True, with_outer_data=with_outer_data)
 
 
 def fit_identity(method: str, data: str, held_out: Any, seed: int) -> str:
     """The key of a checkpoint or a trial, from `method_identity` and `data_identity`."""
     return digest([method, data, held_out, seed])[:32]
+
+
+def _by_settings(value: Any) -> Any:
+    """An estimator as what its clone would have, whatever it has been fitted on."""
+    if not isinstance(value, BaseEstimator):
+        return value
+    params = value.get_params(deep=False)
+    if isinstance(value, Encoder):
+        return [type(value), params]
+    settings = {name: param for name, param in params.items() if name not in NOT_SETTINGS}
+    routing = getattr(value, "_metadata_request", None)
+    # A frozen estimator is its own clone, weights and all.
+    clones_itself = type(value).__sklearn_clone__ is not BaseEstimator.__sklearn_clone__
+    return [type(value), settings, repr(routing), vars(value) if clones_itself else None]

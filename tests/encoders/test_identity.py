@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -16,10 +17,12 @@ from torch import nn
 
 import fairreg
 from fairreg import ERMClassifier, FairregWarning, ModuleEncoder
+from fairreg._utils.digests import digest
 from fairreg.benchmark.store import TrialStore
 from fairreg.encoders.cache import FeatureCache
 from fairreg.errors import ModelFileError
 from fairreg.training.checkpoints import Checkpoints
+from fairreg.training.identity import method_identity
 from samples import Counting, images, python, table
 
 X, y, S = images(40)
@@ -108,9 +111,77 @@ def test_changing_any_input_changes_the_keys(name, start, step):
 
 @pytest.mark.long
 def test_the_same_inputs_give_the_same_keys_in_another_process():
-    code = "from test_identity import keys; print(keys())"
+    code = "from test_identity import *; print(keys(), identity_in_a_notebook(NOTEBOOK))"
     assert len({python(code, env=os.environ | {"PYTHONHASHSEED": n}) for n in "12"}) == 1
     assert keys() == keys()
+
+
+NOTEBOOK = """
+import functools, types
+from sklearn.base import BaseEstimator
+GAIN, COLUMNS, CONFIG = 1, [0], types.SimpleNamespace(offset=1)
+CALLS, COUNTS = [], {"fits": 0}
+
+@functools.cache
+def cached(): return 1
+
+def scaled(x):
+    CALLS.append(x)
+    COUNTS["fits"] += 1
+    x[:, COLUMNS] = 0
+    return [GAIN * row + CONFIG.offset + cached() for row in x if row in {"a", "b", "c"}]
+
+def make(width, depth):
+    class Mine(BaseEstimator):
+        layers, fits = depth, 0
+        def __init__(self, step=None): self.step = step
+        def fit(self, X, power=2):
+            Mine.fits += 1
+            self.width = width
+            return scaled(X) ** power
+    return Mine
+
+model = make(3, 4)(step=lambda x: x + 5)
+"""
+
+
+def identity_in_a_notebook(cell, then=""):
+    """Its code has no file, so only the objects themselves can show an edit."""
+    exec(cell + then, space := {"__name__": "__main__"})
+    return method_identity(space["model"], with_outer_data=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("x + 5", "x - 5"),  # A lambda.
+        ("** power", "* power"),  # A method.
+        ("power=2", "power=3"),  # A default.
+        ("make(3, 4)", "make(2, 4)"),  # A closure's value, under the name of an attribute.
+        ("make(3, 4)", "make(3, 5)"),  # A class's constant.
+        ("GAIN * row", "GAIN / row"),  # A function that it calls.
+        ("return 1", "return 2"),  # One inside a decorator.
+        ("= 1, [0]", "= 2, [0]"),  # A global constant, read in a comprehension.
+        ("= 1, [0]", "= 1, [1]"),  # A global list, read in an assignment.
+        ("offset=1", "offset=2"),  # A global object.
+    ],
+)
+def test_an_edit_in_a_notebook_changes_the_identity(old, new):
+    assert identity_in_a_notebook(NOTEBOOK.replace(old, new)) != identity_in_a_notebook(NOTEBOOK)
+
+
+def test_counting_calls_and_moving_lines_leave_the_identity_alone():
+    ran = "CALLS.append(1); COUNTS['fits'] = type(model).fits = 7"
+    assert identity_in_a_notebook("\n\n" + NOTEBOOK, ran) == identity_in_a_notebook(NOTEBOOK)
+
+
+def test_equal_values_have_one_digest_however_they_are_held():
+    row, matrix = (1, 2), np.arange(6).reshape(2, 3)
+    assert digest([row, row]) == digest([row, tuple([1, 2])])  # noqa: C409
+    assert digest(matrix) == digest(np.asfortranarray(matrix)) != digest(matrix.reshape(3, 2))
+    assert digest(torch.ones(2)) == digest(torch.ones(2)) != digest(torch.zeros(2))
+    assert digest([threading.Lock(), 1]) == digest([threading.Lock(), 1])
+    assert len({digest(v) for v in (torch.float16, torch.float32, np.sin, np.cos, torch.sin)}) == 5
 
 
 METHOD = """
