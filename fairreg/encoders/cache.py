@@ -3,7 +3,6 @@
 SQLite's transactions keep the file whole when a fit is killed, or when several write at once.
 """
 
-import atexit
 import contextlib
 import hashlib
 import os
@@ -15,7 +14,6 @@ from pathlib import Path
 
 import platformdirs
 
-from fairreg._utils.files import staging_folder
 from fairreg.errors import FairregWarning
 
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -32,24 +30,19 @@ def cache_files() -> list[Path]:
 
 
 class Overflow:
-    """A temporary folder for what the cache cannot take. It goes when its maker has ended."""
+    """How a cluster's jobs share features, on disks that may lack locks.
 
-    folder: Path | None = None  # A study's workers are given their parent's.
-    _until_exit = contextlib.ExitStack()
+    One job writes and the others only read. What the cache cannot take goes to the study's
+    `folder`. Outside such a job there is none.
+    """
+
+    folder: Path | None = None
     without_locks = read_only = False
 
     @classmethod
     def share(cls, folder: Path, *, read_only: bool) -> None:
-        """For a cluster's jobs, whose disks may lack locks: one job writes, and the others read."""
         folder.mkdir(mode=0o700, exist_ok=True)
         cls.folder, cls.without_locks, cls.read_only = folder, True, read_only
-
-    @classmethod
-    def make(cls) -> Path:
-        if cls.folder is None or not cls.folder.is_dir():
-            cls.folder = cls._until_exit.enter_context(staging_folder(None))
-            atexit.register(cls._until_exit.close)
-        return cls.folder
 
 
 class FeatureCache:
@@ -58,16 +51,13 @@ class FeatureCache:
     def __init__(self, namespace: str) -> None:
         digest = hashlib.sha256(namespace.encode()).hexdigest()[:32]
         self.path = cache_folder() / f"features-{digest}.sqlite"
-        self._overflow_name = hashlib.sha256(os.fsencode(self.path)).hexdigest()
+        self._overflow = Overflow.folder and Overflow.folder / self.path.name
         self._warned = False
 
     def read(self, keys: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
         """Yield the position and value of each key that is stored."""
         found: dict[int, bytes] = {}
-        for path in [
-            self.path,
-            *([Overflow.folder / self._overflow_name] if Overflow.folder else []),
-        ]:
+        for path in filter(None, [self.path, self._overflow]):
             try:
                 found |= _read(path, keys)
             except (sqlite3.Error, OSError) as error:
@@ -81,9 +71,9 @@ class FeatureCache:
         try:
             _write(self.path, entries)
         except (sqlite3.Error, OSError) as error:
-            healed = self._recover(self.path, error)
-            with contextlib.suppress(sqlite3.Error, OSError):
-                _write(self.path if healed else Overflow.make() / self._overflow_name, entries)
+            if path := self.path if self._recover(self.path, error) else self._overflow:
+                with contextlib.suppress(sqlite3.Error, OSError):
+                    _write(path, entries)
 
     def _recover(self, path: Path, error: Exception) -> bool:
         """Remove the file if it is damaged, and return whether a new one can take its place."""
@@ -92,14 +82,15 @@ class FeatureCache:
             with contextlib.suppress(OSError):
                 path.unlink(missing_ok=True)
                 healed = True
-        outcome = (
-            f"was damaged ({error}), and is being filled again."
+        kept = "are kept for this study only" if self._overflow else "are made again for each fit"
+        problem = (
+            f"{path} was damaged ({error}), and is being filled again."
             if healed
-            else f"cannot be used ({error}), so new features are kept only until this program "
-            "ends. Set FAIRREG_CACHE to a writable folder with room."
+            else f"{path.parent} cannot be used ({error}), so new features {kept}. Set "
+            "FAIRREG_CACHE to a writable folder with room."
         )
-        if not self._warned:
-            warnings.warn(f"The feature cache {path} {outcome}", FairregWarning, stacklevel=3)
+        if not self._warned:  # With one text and one place, Python shows it once for all files.
+            warnings.warn(f"The feature cache {problem}", FairregWarning, stacklevel=1)
         self._warned = True
         return healed
 

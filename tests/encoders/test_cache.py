@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from fairreg import ERMClassifier, FairregWarning, FCROClassifier, compare
+from fairreg import ERMClassifier, FairregWarning, FCROClassifier
 from samples import Counting, command, image_files, images
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -139,15 +139,6 @@ def test_only_its_owner_reads_the_cache_in_a_folder_that_all_can_read(empty_cach
     assert [file.stat().st_mode & 0o777 for file in empty_cache.iterdir()] == [0o600]
 
 
-def test_features_that_a_killed_process_left_outside_the_cache_are_cleared(tmp_path):
-    make = "import os; from fairreg.encoders.cache import Overflow; Overflow.make()\n"
-    environment = os.environ | {"TMPDIR": str(tmp_path)}
-    subprocess.run(command(make + "os.kill(os.getpid(), 9)"), env=environment)
-    assert len(list(tmp_path.iterdir())) == 1
-    subprocess.run(command(make), env=environment, check=True)
-    assert not list(tmp_path.iterdir())
-
-
 def test_a_read_only_cache_is_still_read(monkeypatch):
     X, user = images(300)[0], os.geteuid()
     expected = pytest.approx(features(X), abs=1e-5)
@@ -166,21 +157,18 @@ def test_a_read_only_cache_is_still_read(monkeypatch):
             os.seteuid(user)
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_a_study_encodes_once_though_the_cache_takes_nothing(tmp_path, monkeypatch, n_jobs):
+def test_a_cache_that_takes_nothing_warns_and_keeps_features_nowhere_else(tmp_path, monkeypatch):
+    X = images(40)[0]
+    expected = pytest.approx(features(X), abs=1e-5)
     (tmp_path / "file").touch()
+    (tmp_path / "temporary").mkdir()
     monkeypatch.setenv("FAIRREG_CACHE", str(tmp_path / "file" / "cache"))
-    X, y, S = images(200)
-    Counting.seen = 0
-    with pytest.warns(FairregWarning, match="cannot be used"):
-        study = compare(
-            X, y, sensitive_features=S, methods=["erm"], encoder=Counting(), seeds=4, cv=None,
-            n_jobs=n_jobs,
-        )  # fmt: skip
-    # A trial that had to encode would have failed to write, and said so.
-    assert Counting.seen == 200
-    assert not any("cannot be used" in note for note in study.notes)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    with pytest.warns(FairregWarning, match="cannot be used.*Set FAIRREG_CACHE") as caught:
+        assert features(X) == expected
+        assert encoded_by(lambda: features(X)) == 80  # Once to fit, and once to predict.
+    assert len({str(w.message) for w in caught if "cache" in str(w.message)}) == 1
+    assert not list((tmp_path / "temporary").iterdir())
 
 
 def test_damage_inside_a_stored_feature_is_noticed(empty_cache, many):

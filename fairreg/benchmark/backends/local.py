@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.managers import SyncManager
-from pathlib import Path
 from typing import Any
 
 import joblib
@@ -17,7 +16,6 @@ import torch
 from fairreg.benchmark.backends.jobs import Finished, Job, fill_cache
 from fairreg.benchmark.trials import Bench
 from fairreg.data.items import Items
-from fairreg.encoders.cache import Overflow
 
 # Starting a worker takes seconds, and each holds its own copy of the data.
 TRIALS_PER_WORKER, MAX_DEFAULT_WORKERS = 4, 8
@@ -41,8 +39,7 @@ def default_workers(bench: Bench, n_trials: int) -> int:
     return int(min(torch.cuda.device_count() or joblib.cpu_count(), worthwhile))
 
 
-def _work(job: Job, bench: Bench, overflow: Path | None, gpus: Any) -> Finished:
-    Overflow.folder = overflow or Overflow.folder
+def _work(job: Job, bench: Bench, gpus: Any) -> Finished:
     device = gpus.get() if gpus else None
     try:
         return job.run(bench, device)
@@ -69,9 +66,7 @@ def _in_processes(bench: Bench, jobs: Sequence[Job], n_jobs: int | None) -> Iter
             initializer=_exit_with,
             initargs=(os.getpid(),),
         )
-        yield from parallel(
-            joblib.delayed(_work)(job, bench, Overflow.folder, gpus) for job in jobs
-        )
+        yield from parallel(joblib.delayed(_work)(job, bench, gpus) for job in jobs)
 
 
 def _exit_with(parent: int) -> None:
