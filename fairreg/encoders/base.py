@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from sklearn.base import BaseEstimator
@@ -17,10 +17,7 @@ from fairreg.encoders.depth import SPANS
 from fairreg.errors import InputError
 from fairreg.needs import Needs
 from fairreg.nn.layers import Features
-from fairreg.nn.towers import LearnedTower, PromptTower
-
-if TYPE_CHECKING:
-    from fairreg.encoders.vision_language import VisionLanguageEncoder
+from fairreg.nn.towers import LearnedTower, PromptTower, VisionLanguageTowers
 
 
 class Encoder(BaseEstimator):
@@ -83,7 +80,7 @@ class Encoder(BaseEstimator):
         """An array may be an image or a volume, and an encoder may read its files itself."""
         return self.takes == "any" or (self.takes == "table") == (kind == "table")
 
-    def as_vision_language(self) -> "VisionLanguageEncoder | None":
+    def as_vision_language(self) -> VisionLanguageTowers | None:
         """The encoder as one with a text tower, if it has one."""
         return None
 

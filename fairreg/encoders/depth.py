@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import math
 import os
 import warnings
@@ -14,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairreg._utils.digests import digest
+from fairreg._utils.outputs import file_digest
 from fairreg.data.images import (
     CTLimits,
     Scale,
@@ -30,6 +31,8 @@ Ranges = Mapping[str, list[float]]
 # Keys of an encoder's state. By scale: black and white, and where images' extremes usually lie.
 RANGES, SPANS = "pixel_ranges", "pixel_spans"
 CT_LIMITS = "ct_limits"
+# If set, the ranges are for arrays, and each deep file is scaled by its own brightest pixel.
+SCALES_EACH_FILE = "scales_each_file"
 HOT_PIXEL_SHARE = 1e-4
 SCALES: tuple[Scale, ...] = ("integer", "float", "dicom")
 UNMEASURED = np.full(2, np.nan)  # Such a file says its own range, and is not decoded for it.
@@ -47,7 +50,7 @@ def learn(images: Iterable[Any], ct_limits: CTLimits = None) -> dict[str, Any]:
     return {
         RANGES: {scale: _range_of(scale, found[scale]) for scale in SCALES if scale in found},
         SPANS: {scale: _usual_extremes(extremes) for scale, extremes in found.items()},
-        **({CT_LIMITS: ct_limits} if ct_limits else {}),
+        CT_LIMITS: ct_limits or None,
     }
 
 
@@ -66,14 +69,10 @@ def check(images: Iterable[Any], state: Mapping[str, Any], *, converts: bool = T
 
     `converts` says that the encoder brings arrays of any type to one scale.
     """
-    if RANGES in state:
-        ranges, spans = state[RANGES], state[SPANS]
-    elif "array_range" in state:  # Such a model knows the range of arrays only.
-        images = [image for image in images if isinstance(image, np.ndarray)]
-        ranges, spans = dict.fromkeys(("integer", "float"), state["array_range"]), {"display": None}
-    else:
+    if state.get(RANGES) is None:  # The encoder leaves the values to code of its own.
         return
-    for scale, extremes in _extremes_by_scale(images, state.get(CT_LIMITS)).items():
+    ranges, spans = state[RANGES], state[SPANS]
+    for scale, extremes in _extremes_by_scale(images, state[CT_LIMITS]).items():
         if scale in ranges or scale in spans:
             problem = _out_of_range(extremes, ranges.get(scale)) or _unusual(
                 extremes, spans.get(scale)
@@ -201,13 +200,12 @@ def _measure_file(path: Any, signature: object, ct_limits: CTLimits) -> tuple[Sc
 
 @functools.cache
 def reading_digest() -> str:
-    """A digest of the code that decodes and scales images, on which cached results depend."""
-    here = Path(__file__)
-    data = here.parents[1] / "data"
-    readers = ("hounsfield.py", "images.py", "proportions.py")
-    decoding = [*data.glob("dicom*.py"), *(data / name for name in readers)]
-    files = sorted([*decoding, here, here.with_name("pixels.py")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    """A digest of the code that decodes and scales images and volumes, which no probe runs."""
+    encoders = Path(__file__).parent
+    data = encoders.with_name("data")
+    files = [*data.glob("formats/*.py"), data / "images.py", data / "volumes.py"]
+    files += [encoders / f"{name}.py" for name in ("depth", "pixels", "slices", "viewing")]
+    return digest(sorted(map(file_digest, files)))
 
 
 def _signature(path: Any) -> object:

@@ -58,8 +58,10 @@ class ImageEncoder(Encoder):
         if augmentation not in AUGMENTATIONS:
             raise unknown_name("augmentation", augmentation, AUGMENTATIONS)
         return {
+            "margin": 0,
             **self.preprocessing(X),
             **depth.learn(X, find_ct_limits(X)),
+            depth.SCALES_EACH_FILE: False,
             "augmentation": augmentation,
             "stretch": stretch,
         }
@@ -73,23 +75,21 @@ class ImageEncoder(Encoder):
     @property
     def _side(self) -> int:
         """The side of the image, without any ``margin`` that the network does not look at."""
-        return int(self.state["size"] - self.state.get("margin", 0))
+        return int(self.state["size"] - self.state["margin"])
 
     def check_inputs(self, rows: Sequence[Any]) -> None:
+        if self.state.get(depth.SCALES_EACH_FILE):
+            rows = [row for row in rows if isinstance(row, np.ndarray)]
         depth.check(rows, self.state)
 
     def read_pixels(self, row: Any) -> tuple[NDArray[Any], float, float]:
         """An image's pixels, and the values that stand for black and white in them."""
-        if depth.RANGES in self.state:
-            stored = read_stored(row, self.state.get(depth.CT_LIMITS))
-            black, white = depth.value_range(stored, self.state[depth.RANGES])
-            return stored.values, black, white
-        # A model that holds no ranges was trained with each deep file on a scale of its own.
-        pixels = read_image(row)
-        if pixels.dtype == np.uint8:
-            return pixels, 0.0, 255.0
-        black, white = self.state["array_range"] if isinstance(row, np.ndarray) else (0.0, 1.0)
-        return pixels, black, white
+        if self.state[depth.SCALES_EACH_FILE] and not isinstance(row, np.ndarray):
+            pixels = read_image(row)
+            return pixels, 0.0, 255.0 if pixels.dtype == np.uint8 else 1.0
+        stored = read_stored(row, self.state[depth.CT_LIMITS])
+        black, white = depth.value_range(stored, self.state[depth.RANGES])
+        return stored.values, black, white
 
     def unit_square(self, row: Any, augment: bool) -> Tensor:
         """One image as (3, side, side), with black at 0 and white at 1. Nothing is clipped."""

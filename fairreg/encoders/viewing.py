@@ -118,10 +118,6 @@ class Viewing:
         )
 
 
-# How a model was fitted if its state holds no `Viewing`.
-UNRECORDED = Viewing("axial", Scale(ct=False, outlier_share=1e-4, ceiling=None), None, masked=True)
-
-
 def _is_for_ct(window: Limits | None) -> bool:
     """A named window, or one that starts below water and would show shifted tissue as white."""
     if window is None:

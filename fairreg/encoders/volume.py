@@ -2,12 +2,10 @@
 
 import copy
 import functools
-import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from numbers import Integral
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -16,7 +14,7 @@ from torch import Tensor, nn
 from fairreg.data.volumes import DEFAULT_SLICES, check_header, volume_hash
 from fairreg.encoders.base import Encoder, resolve_encoder
 from fairreg.encoders.slices import ShownSlice, window_limits
-from fairreg.encoders.viewing import UNRECORDED, Viewing
+from fairreg.encoders.viewing import Viewing
 from fairreg.errors import InputError, PluginError, unknown_name
 from fairreg.needs import Needs
 from fairreg.nn.layers import Features
@@ -50,7 +48,7 @@ class VolumeEncoder(Encoder):
     """
 
     takes: ClassVar[str] = "volumes"
-    viewing: Viewing = UNRECORDED
+    viewing: Viewing
 
     def __init__(
         self,
@@ -75,7 +73,7 @@ class VolumeEncoder(Encoder):
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
-        self.viewing = Viewing.from_dict(state[VIEWING]) if VIEWING in state else UNRECORDED
+        self.viewing = Viewing.from_dict(state[VIEWING])
         self.of_slices.state = {key: value for key, value in state.items() if key != VIEWING}
 
     def choose(self, kind: str, needs: Needs) -> Encoder:
@@ -146,7 +144,7 @@ class VolumeEncoder(Encoder):
         return self.of_slices.fingerprint
 
     def cache_key(self) -> str:
-        own = [type(self).__qualname__, asdict(self.viewing), _reading_digest()]
+        own = [type(self).__qualname__, asdict(self.viewing)]
         return json.dumps([*own, self.of_slices.cache_key()])
 
     def identify(self, row: Any) -> bytes:
@@ -205,12 +203,3 @@ class VolumeEncoder(Encoder):
     def _fixed_pooling(self) -> nn.Module:
         trained = self.pooling == "attention"
         return nn.Identity() if trained else SlicePooling(self.pooling, self.slices, 0)
-
-
-@functools.cache
-def _reading_digest() -> str:
-    """A digest of the code that cuts and scales slices, on which cached features depend."""
-    core = Path(__file__).parents[1]
-    readers = ("hounsfield", "nifti", "series", "stacks", "volumes")
-    files = [*(f"data/{name}.py" for name in readers), "encoders/slices.py", "encoders/viewing.py"]
-    return hashlib.sha256(b"".join((core / name).read_bytes() for name in files)).hexdigest()

@@ -21,6 +21,8 @@ from fairreg.needs import Needs
 from fairreg.nn.layers import Features
 from fairreg.nn.runtime import seeded
 
+UNSCALED = {depth.RANGES: None, depth.CT_LIMITS: None}
+
 
 class ModuleEncoder(Encoder):
     """Wraps a network as a pretrained encoder: frozen, unless ``finetune=True``.
@@ -58,13 +60,13 @@ class ModuleEncoder(Encoder):
 
     def prepare(self, X: Any) -> dict[str, Any]:
         self.shared.clear()  # The user may have trained the network since the last copy.
-        scales = {} if _go_unscaled(X) else depth.learn(X, find_ct_limits(X))
+        scales = UNSCALED if _go_unscaled(X) else depth.learn(X, find_ct_limits(X))
         with torch.no_grad():
             example = self.backbone()(apply_transform(self.preprocess, X[:1], *_scaling(scales)))
         return {"dim": example[0].numel(), **scales}
 
     def transform(self, rows: Any, augment: bool) -> Tensor:
-        scaling = _scaling(getattr(self, "state", {}))
+        scaling = _scaling(getattr(self, "state", UNSCALED))
         return apply_transform((augment and self.augment) or self.preprocess, rows, *scaling)
 
     def check_inputs(self, rows: Any) -> None:
@@ -138,7 +140,7 @@ def apply_transform(
 
 
 def _scaling(state: dict[str, Any]) -> tuple[depth.Ranges | None, CTLimits]:
-    return state.get(depth.RANGES), state.get(depth.CT_LIMITS)
+    return state[depth.RANGES], state[depth.CT_LIMITS]
 
 
 def _go_unscaled(rows: Any) -> bool:

@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,27 @@ import safetensors.numpy
 from fairreg import __version__, registry
 from fairreg._utils.files import atomic_path
 from fairreg.errors import InputError, ModelFileError
+from fairreg.io.upgrades import upgrade
 
-FORMAT = 1
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How a command read its table, so that ``fairreg predict`` can read new rows alike.
+
+    `command` is None for a model that was saved from Python. `attributes` is None unless the
+    model needs them to predict. `score`, `features` and `categories` are a repair's columns.
+    """
+
+    command: Literal["fit", "repair"] | None = None
+    image: str | None = None
+    missing: list[str] = field(default_factory=list)
+    recode: list[str] = field(default_factory=list)
+    attributes: dict[str, dict[str, str]] | None = None
+    score: str | list[str] | None = None
+    features: list[str] | None = None
+    categories: dict[str, list[str]] = field(default_factory=dict)
 
 
 def identify(kind: registry.Kind, model: Any) -> dict[str, Any]:
@@ -44,17 +64,30 @@ def find_class(kind: registry.Kind, record: Mapping[str, Any]) -> Any:
     return registry.resolve(kind, record["method"])
 
 
-def seal(record: Mapping[str, Any], buffers: Mapping[str, Any]) -> dict[str, str]:
+def as_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored parameters, with the tuples that JSON has turned into lists."""
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in params.items()
+    }
+
+
+def seal(
+    record: Mapping[str, Any],
+    buffers: Mapping[str, Any],
+    table: TableOptions | dict[str, Any] | None,
+) -> dict[str, str]:
     """A file's metadata. `buffers` are its tensors' bytes."""
-    header = json.dumps(record, default=_plain)
+    if isinstance(table, dict):
+        table = TableOptions(command="repair" if "score" in table else "fit", **table)
+    header = json.dumps({**record, "table": asdict(table or TableOptions())}, default=_plain)
     return {"format": str(FORMAT), "fairreg": header, "sha256": digest(header, buffers)}
 
 
 def unseal(metadata: Mapping[str, str], buffers: Mapping[str, Any]) -> dict[str, Any]:
-    """The record, if the checksum holds."""
+    """The record in the current format, if the checksum holds."""
     if metadata.get("sha256") != digest(metadata["fairreg"], buffers):
         raise ModelFileError("it is damaged: its content does not match its checksum.")
-    return dict(json.loads(metadata["fairreg"]))
+    return _record(metadata)
 
 
 def read_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, str], bool]:
@@ -76,27 +109,39 @@ def read_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, str], bool]:
     return metadata, has_tensors
 
 
+def read_table_options(path: str | os.PathLike[str]) -> TableOptions:
+    """How the training table was read. The file's tensors are not loaded."""
+    return TableOptions(**_record(read_metadata(path)[0])["table"])
+
+
 def table_options(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """How the training table was read, if the model comes from the command line."""
-    return dict(json.loads(read_metadata(path)[0]["fairreg"])["table"] or {})
+    """`read_table_options`, as a mapping of those that are set."""
+    options = read_table_options(path)
+    given = {name: value for name, value in asdict(options).items() if value is not None}
+    return given | ({"image": options.image} if options.command == "fit" else {})
 
 
 def save_postprocessor(
-    fitted: Any, path: str | os.PathLike[str], table: Mapping[str, Any] | None = None
+    fitted: Any, path: str | os.PathLike[str], table: TableOptions | dict[str, Any] | None = None
 ) -> None:
     """Write a post-processor's ``to_record()``, which its ``from_record`` gets on loading."""
-    record = {"postprocessor": fitted.to_record(), "table": table}
-    metadata = seal(identify("postprocessor", fitted) | record, {})
+    record = {"kind": "postprocessor", "postprocessor": fitted.to_record()}
+    metadata = seal(identify("postprocessor", fitted) | record, {}, table)
     with atomic_path(path) as temporary:
         temporary.write_bytes(safetensors.numpy.save({}, metadata))
 
 
 def digest(header: str, buffers: Mapping[str, Any]) -> str:
-    found = hashlib.sha256(header.encode())
+    hashed = hashlib.sha256(header.encode())
     for key in sorted(buffers):
-        found.update(key.encode())
-        found.update(buffers[key])
-    return found.hexdigest()
+        hashed.update(key.encode())
+        hashed.update(buffers[key])
+    return hashed.hexdigest()
+
+
+def _record(metadata: Mapping[str, str]) -> dict[str, Any]:
+    record: dict[str, Any] = json.loads(metadata["fairreg"])
+    return record if int(metadata["format"]) == FORMAT else upgrade(record)
 
 
 def _plain(value: object) -> Any:

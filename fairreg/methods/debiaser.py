@@ -18,6 +18,7 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats
 from fairreg.data.inputs import as_inputs
 from fairreg.data.rows import check_rows
+from fairreg.data.targets import Threshold
 from fairreg.data.thresholds import AUTO
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.encoders.base import Encoder
@@ -254,6 +255,13 @@ class Debiaser(_Hyperparameters):
         target = dataclasses.replace(self.task_.target, classes=self.classes_)
         positive = None if self.threshold_ is None else thresholded_class(target, self.pos_label)
         return target.decode(target.decide(probabilities, positive, self.threshold_))
+
+    def set_threshold(self, threshold: Threshold, origin: str) -> Self:
+        """Give the fitted model a threshold that was chosen elsewhere, as `origin` says."""
+        check_is_fitted(self)
+        self.threshold = np.asarray(threshold).tolist()
+        self.threshold_, self.threshold_origin_ = threshold, origin
+        return self
 
     def embed(self, X: Any) -> NDArray[np.float32]:
         """The representation that the classifier decides on, shaped (n, dim)."""

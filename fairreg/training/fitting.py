@@ -1,11 +1,12 @@
-"""Takes a Debiaser from checked rows to a trained model."""
+"""Takes a method from checked rows to a trained model."""
 
 import contextlib
+import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -20,6 +21,7 @@ from fairreg.data.unreadable import listing_unreadable
 from fairreg.encoders.base import Encoder, describe_encoder, resolve_encoder
 from fairreg.errors import FairregWarning, InputError
 from fairreg.metrics.selection import SelectionRule
+from fairreg.needs import Needs
 from fairreg.nn import distributed
 from fairreg.nn.runtime import Runtime, choose_runtime, reseed, seeded
 from fairreg.training import preparation
@@ -35,10 +37,30 @@ from fairreg.training.task import Task
 from fairreg.training.trainer import Trainer
 from fairreg.training.validation import Validator
 
-if TYPE_CHECKING:
-    from fairreg.methods.debiaser import Debiaser
-
 RECIPE_PARAMETERS = ("epochs", "batch_size", "lr", "weight_decay", "optimizer", "schedule")
+
+
+class Trainable(Protocol):
+    """What a fit asks of a method, besides its `RECIPE_PARAMETERS`. `Debiaser` documents it."""
+
+    needs: ClassVar[Needs]
+    encoder: str | Encoder
+    finetune: bool | str
+    views: int | str | None
+    selection: str | None
+    threshold: float | str | Mapping[Any, float | str] | None
+    pos_label: Any
+    device: str
+    precision: str
+    checkpoint: str | os.PathLike[str] | None
+    verbose: bool
+    random_state: int | None
+
+    def recipe(self, task: Task) -> Recipe: ...
+
+    def build(self, task: Task) -> nn.Module: ...
+
+    def train(self, model: Any, trainer: Trainer) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -50,10 +72,10 @@ class Fitted:
     recipe: Recipe
     threshold: Threshold
     history: list[dict[str, Any]]
-    origin: str = ""  # Of the threshold.
+    origin: str  # Of the threshold.
 
 
-def fit_model(method: "Debiaser", rows: Rows, validation: Any) -> Fitted:
+def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
     """Prepare the encoder, build the model, and let the method train it."""
     name = type(method).__name__
     selection = _selection_rule(method, validation)
@@ -155,7 +177,7 @@ def draw_seed(random_state: Any, resumable: str | None = None) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def _prepare_encoder(method: "Debiaser", inputs: Inputs) -> Encoder:
+def _prepare_encoder(method: Trainable, inputs: Inputs) -> Encoder:
     encoder = resolve_encoder(method.encoder, inputs.kind, method.needs)
     if method.needs.clip and encoder.as_vision_language() is None:
         raise InputError(
@@ -166,7 +188,7 @@ def _prepare_encoder(method: "Debiaser", inputs: Inputs) -> Encoder:
     return encoder
 
 
-def _selection_rule(method: "Debiaser", validation: Any) -> SelectionRule | None:
+def _selection_rule(method: Trainable, validation: Any) -> SelectionRule | None:
     if method.selection is None:
         return None
     rule = SelectionRule.parse(method.selection)

@@ -13,12 +13,12 @@ from fairreg.data.rows import Rows
 from fairreg.data.targets import KINDS, Target
 from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.encoders.probe import probe
-from fairreg.encoders.vision_language import VisionLanguageEncoder
 from fairreg.errors import InputError, PluginError, unknown_name
-from fairreg.needs import MULTI_LABEL, SINGLE_LABEL
+from fairreg.needs import MULTI_LABEL
 from fairreg.nn.finetuning import FineTuned, recording_calls
 from fairreg.nn.layers import Features, Standardise, default_dropout, mlp
 from fairreg.nn.runtime import Accelerated
+from fairreg.nn.towers import VisionLanguageTowers
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ class Task:
     source : Encoder
         The fitted encoder.
     row_form : dict or None
-        The type and shape of a row, from which a probe input is made.
+        The type and shape of a row, from which a probe input is made, if they are known.
     target_kind : str
         The kind of `target`.
-    group_sizes : list of int or None
-        Training rows by group, where the file records them. Read `group_counts`.
+    group_sizes : list of int
+        Training rows by group.
     last_blocks : int or None
         How many of a fine-tuned backbone's blocks train, if not all.
     """
@@ -76,9 +76,9 @@ class Task:
     feature_mean: list[float] = field(repr=False)
     feature_scale: list[float] = field(repr=False)
     source: Encoder
-    row_form: dict[str, Any] | None = field(default=None, repr=False)
-    target_kind: str = SINGLE_LABEL
-    group_sizes: list[int] | None = field(default=None, repr=False)
+    row_form: dict[str, Any] | None = field(repr=False)
+    target_kind: str
+    group_sizes: list[int] = field(repr=False)
     last_blocks: int | None = field(default=None, repr=False)
 
     @cached_property
@@ -107,7 +107,7 @@ class Task:
 
     @property
     def group_counts(self) -> list[int]:
-        return self.group_sizes or [sum(row) for row in self.cell_counts]
+        return self.group_sizes
 
     @property
     def class_counts(self) -> list[int]:
@@ -140,7 +140,7 @@ class Task:
         return self.source.as_vision_language() is not None
 
     @property
-    def clip_encoder(self) -> VisionLanguageEncoder:
+    def clip_encoder(self) -> VisionLanguageTowers:
         """The encoder, for a method that declares ``Needs(clip=True)``."""
         if (clip := self.source.as_vision_language()) is None:
             raise InputError(

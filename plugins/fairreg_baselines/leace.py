@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fairreg import BOTH_TARGETS, Debiaser, Needs, Part, Task, Trainer, import_extra
+from fairreg.metrics.logistic import fit_logistic
 from fairreg.nn import Classifier, Features, one_hot_attributes
 from fairreg_baselines.heads import Matrix, as_matrix, refit_head
-from fairreg_baselines.logistic import fit_logistic
 
 
 class Eraser(nn.Module):

@@ -88,14 +88,9 @@ def _in_image_tower(keys: Iterable[str], model: Any) -> list[str]:
 
 
 class _Pooled(nn.Module):
-    """The pooled output, or else the class token, or else the mean over positions.
+    """The pooled output, or else the class token, or else the mean over positions."""
 
-    The defaults are those of saved models that record no settings.
-    """
-
-    def __init__(
-        self, network: Any, mode: str = "RGB", class_token: bool = True, unmask: bool = False
-    ) -> None:
+    def __init__(self, network: Any, mode: str, class_token: bool, unmask: bool) -> None:
         super().__init__()
         self.network, self.mode, self.class_token, self.unmask = network, mode, class_token, unmask
         if unmask:

@@ -71,9 +71,8 @@ class PretrainedEncoder(ImageEncoder):
     def describe(self) -> dict[str, Any]:
         """The network's ``size``, ``mean`` and ``std``, and whatever `assemble` needs.
 
-        It may add ``interpolation``, the name of a Pillow filter; ``stretch``; and ``fill``, the
-        RGB colour in 0..1 that pads the whole image to a square. Saved models rely on what an
-        absent key means: bicubic, and no padding unless ``stretch`` is None.
+        It may add ``interpolation``, the name of a Pillow filter, by default bicubic; ``stretch``;
+        and ``fill``, the RGB colour in 0..1 that pads the whole image to a square.
         """
         raise NotImplementedError
 
@@ -121,11 +120,11 @@ class PretrainedEncoder(ImageEncoder):
     def prepare(self, X: Sequence[Any]) -> dict[str, Any]:
         if self.shared.get("untrained"):
             self.set_params()  # Forget the empty network that a fine-tuned model was read into.
-        state = super().prepare(X)
+        state = {"interpolation": "bicubic", "fill": None, "layers": {}} | super().prepare(X)
         if self.stretch is None:
             state["stretch"] = self.preprocessing(X).get("stretch") or None
         else:
-            state.pop("fill", None)
+            state["fill"] = None
         cropped = state["stretch"] is False
         state["margin"] = 0 if cropped else state["size"] % _patch_size(self.network)
         return {"dim": self._probe(state), **state}
@@ -145,11 +144,11 @@ class PretrainedEncoder(ImageEncoder):
 
     def _layer_settings(self) -> dict[str, Any]:
         """The part of `state` that sets the fixed layers around the network in `module`."""
-        return dict(getattr(self, "state", {}).get("layers", {}))
+        return dict(self.state["layers"]) if hasattr(self, "state") else {}
 
     def unit_square(self, row: Any, augment: bool) -> Tensor:
         state = self.state
-        interpolation, fill = state.get("interpolation", "bicubic"), state.get("fill")
+        interpolation, fill = state["interpolation"], state["fill"]
         cropped_at_random = augment and state["augmentation"] == "crop"
         if cropped_at_random or (interpolation == "bicubic" and fill is None):
             return super().unit_square(row, augment)

@@ -78,8 +78,8 @@ class TimmEncoder(PretrainedEncoder):
         return fix
 
     def assemble(self) -> nn.Module:
-        if not self.state.get("config"):
-            name = ".".join(filter(None, [self.state["architecture"], self.state.get("tag")]))
+        if not self.state["config"]:
+            name = ".".join(filter(None, [self.state["architecture"], self.state["tag"]]))
             return timm.create_model(name, num_classes=0)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "config.json").write_text(json.dumps(self.state["config"]))

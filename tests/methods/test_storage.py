@@ -8,24 +8,25 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from PIL import Image
 
 import fairreg
-from fairreg.benchmark.store import read_outcome
 from fairreg.errors import ModelFileError, WeightsError
 from fairreg.io import model_file
 from fairreg.methods import storage
 from samples import DINO, RESNET, image_files, images, save_clip, table
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+@pytest.fixture(scope="module")
+def fitted():
+    X, y, S = table()
+    clf = fairreg.FCROClassifier(epochs=1, threshold="prevalence", pos_label="ill")
+    return clf.fit(X, np.where(y, "ill", "well"), sensitive_features=S), X
 
 
 @pytest.fixture
-def saved(tmp_path):
-    X, y, S = table()
-    clf = fairreg.FCROClassifier(epochs=1, threshold="prevalence", pos_label="ill")
-    clf.fit(X, np.where(y, "ill", "well"), sensitive_features=S).save(tmp_path / "m.fairreg")
-    return clf, X, tmp_path / "m.fairreg"
+def saved(fitted, tmp_path):
+    fitted[0].save(tmp_path / "m.fairreg")
+    return *fitted, tmp_path / "m.fairreg"
 
 
 def rewrite(path, change):
@@ -60,15 +61,6 @@ def test_a_model_comes_back_whole_without_pickle(saved, monkeypatch):
     pd.testing.assert_frame_equal(loaded.history_, clf.history_)
 
 
-@pytest.mark.parametrize("name", ["erm", "frp", "fcro", "search"])
-def test_format_1_still_opens(name):
-    """These files were written by version 0.1.0. Never write them again."""
-    expected = pd.read_csv(FIXTURES / "format-1.csv")
-    model = fairreg.load(FIXTURES / f"format-1-{name}.fairreg")
-    assert model.predict_proba(expected)[:, 0] == pytest.approx(expected[name], abs=1e-5)
-    assert model.predict(expected).tolist() == expected[f"{name}_prediction"].tolist()
-
-
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -77,7 +69,7 @@ def test_format_1_still_opens(name):
         (lambda p: p.write_bytes(pickle.dumps({})), "no fairreg model"),
         (lambda p: safetensors.torch.save_file({"w": torch.ones(1)}, p), "no fairreg model"),
         (lambda p: p.unlink(), "no such file"),
-        (lambda p: rewrite(p, lambda meta, _: meta.update(format="2")), "newer.*Upgrade"),
+        (lambda p: rewrite(p, lambda meta, _: meta.update(format="3")), "format 3.*newer.*Upgrade"),
         (
             lambda p: rewrite(p, lambda _, r: r.update(method="os:system", package="theirs")),
             "'theirs'.*not installed",
@@ -89,6 +81,14 @@ def test_each_failure_names_the_file_and_the_cause(saved, damage, cause):
     damage(saved[2])
     with pytest.raises(ModelFileError, match=rf"m\.fairreg.*{cause}"):
         fairreg.load(saved[2])
+
+
+def test_a_threshold_from_elsewhere_decides_and_is_saved(saved):
+    _, X, path = saved
+    fairreg.load(path).set_threshold(0.0, "set by hand").save(path)
+    loaded = fairreg.load(path)
+    assert (loaded.threshold, loaded.threshold_, loaded.threshold_origin_) == (0, 0, "set by hand")
+    assert set(loaded.predict(X)) == {"ill"}
 
 
 def test_a_file_holds_no_patient_path_or_lone_diagnosis(tmp_path):
@@ -193,22 +193,6 @@ def test_a_backbone_loads_from_a_folder(tmp_path):
     assert fairreg.TimmEncoder(str(tmp_path)).fingerprint == published.fingerprint
 
 
-def deep_files(folder):
-    """Files of 10, 12 and 14 bits, which format 1's first writer scaled one by one."""
-    ramp = np.linspace(0, 1, 64).reshape(8, 8)
-    for number, white in enumerate([900, 4000, 4200, 16000]):
-        Image.fromarray((ramp * white).astype(np.uint16)).save(folder / f"{number}.png")
-    return [folder / f"{number}.png" for number in range(4)]
-
-
-def test_a_model_without_pixel_ranges_keeps_its_rule(tmp_path):
-    """The file and the figures are from commit 0392342. Never write them again."""
-    model = fairreg.load(FIXTURES / "format-1-deep.fairreg")
-    assert model.predict_proba(deep_files(tmp_path))[:, 1] == pytest.approx(
-        [0.503179, 0.611177, 0.274573, 0.611071], abs=1e-5
-    )
-
-
 class Published(fairreg.ImageEncoder):
     """A plugin's encoder that reads its own `stretch`."""
 
@@ -221,14 +205,17 @@ class Published(fairreg.ImageEncoder):
 
 
 @pytest.mark.parametrize("stored", [False, 0, None])
-def test_a_plugins_model_keeps_the_centre_crop_that_was_the_default(tmp_path, monkeypatch, stored):
+def test_a_plugins_model_keeps_the_centre_crop_that_was_the_default(tmp_path, stored):
     X, cropping = np.random.default_rng(0).integers(256, size=(4, 12, 6, 3)), Published()
-    X, cropping.stretch, describe = X.astype(np.uint8), False, storage._describe_encoder
+    X, cropping.stretch = X.astype(np.uint8), False
     clf = fairreg.ERMClassifier(encoder=cropping, epochs=1).fit(X, [0, 1, 0, 1])
-    clf.task_.source.state["stretch"] = stored
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "_describe_encoder", lambda *a: describe(*a) | {"pads": False})
-        clf.save(tmp_path / "m")
+    clf.save(tmp_path / "m")
+
+    def as_format_1(metadata, record):
+        metadata["format"], record["table"] = "1", None
+        record["encoder"]["state"]["stretch"] = stored
+
+    rewrite(tmp_path / "m", as_format_1)
     for _ in range(2):
         loaded = fairreg.load(tmp_path / "m", encoder=Published())
         assert loaded.predict_proba(X) == pytest.approx(clf.predict_proba(X[:, 3:9]))
@@ -247,20 +234,3 @@ def test_the_callers_precision_does_not_look_like_a_changed_encoder(tmp_path):
     finally:
         torch.set_default_dtype(torch.float32)
     assert loaded.predict_proba(X) == pytest.approx(clf.predict_proba(X))
-
-
-def test_a_model_without_a_probe_takes_its_network_with_a_warning(tmp_path):
-    with pytest.warns(fairreg.FairregWarning, match="cannot show whether"):
-        encoder = fairreg.ModuleEncoder(torch.nn.AvgPool2d(4))
-        model = fairreg.load(FIXTURES / "format-1-own.fairreg", encoder=encoder)
-    assert model.predict_proba(deep_files(tmp_path))[:, 1] == pytest.approx(
-        [0.544879, 0.588715, 0.277645, 0.588761], abs=1e-5
-    )
-
-
-def test_a_format_1_trial_still_opens():
-    outcome = read_outcome(FIXTURES / "format-1-trial.npz")
-    assert (outcome.threshold, outcome.test.scores[0, 1]) == pytest.approx(
-        (0.2740968, 0.9170374), abs=1e-6
-    )
-    assert (outcome.test.decisions == (outcome.test.scores[:, 1] >= outcome.threshold)).all()

@@ -177,7 +177,7 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
     def prompt_tower(
         self, class_names: Sequence[str], n_ctx: int, dim: int, phrase: str = ""
     ) -> PromptTower:
-        layout = lay_out_unmeasured if self._is_older_model() else lay_out
+        layout = lay_out if self._measures_prompts() else lay_out_unmeasured
         return TextPrompts(self.network, self._tokenize, class_names, n_ctx, phrase, layout)
 
     def text_module(self) -> nn.Module:
@@ -201,9 +201,9 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         architecture, _, weights = self.name.partition("/")
         return architecture, weights or None
 
-    def _is_older_model(self) -> bool:
-        """Whether it serves a model that was saved when every tokenizer was taken for CLIP's."""
-        return hasattr(self, "state") and not self.state.get("measured_prompts")
+    def _measures_prompts(self) -> bool:
+        """If ``measured_prompts`` is off, every tokenizer is taken for CLIP's."""
+        return not hasattr(self, "state") or bool(self.state["measured_prompts"])
 
     def _find_tokenizer(self) -> Any:
         text = getattr(self.network, "text", self.network)
@@ -226,7 +226,7 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
             positions = getattr(text.config, "max_position_embeddings", LONGEST_CONTEXT)
             length = min(positions - RESERVED_POSITIONS, LONGEST_CONTEXT)
             return open_clip.tokenizer.HFTokenizer(text.config.name_or_path, length)
-        if text.vocab_size != CLIP_VOCABULARY and not self._is_older_model():
+        if text.vocab_size != CLIP_VOCABULARY and self._measures_prompts():
             raise InputError(
                 f"This model has {text.vocab_size} tokens, so its tokenizer is not CLIP's. Pass "
                 "its own, as in CLIPEncoder(model, tokenizer=open_clip.get_tokenizer(ARCH))."

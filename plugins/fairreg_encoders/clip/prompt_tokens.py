@@ -56,7 +56,7 @@ def lay_out(
 def lay_out_unmeasured(
     tokenize: Tokenize, class_names: Sequence[str], n_ctx: int, phrase: str
 ) -> PromptTokens:
-    """The layout of older saved models: one start token, and one token for each placeholder."""
+    """The layout for CLIP's own tokenizer: one start token, and one for each placeholder."""
     blank, written = tokenize(["", phrase])
     n_random = max(0, n_ctx - int((written != blank[-1]).sum() - (blank != blank[-1]).sum()))
     context = " ".join([PLACEHOLDER] * n_random + phrase.split())

@@ -132,7 +132,7 @@ class TextPrompts(PromptTower):
         tokens, self.start, self.n_random = layout(tokenize, class_names, n_ctx, phrase)
         self.register_buffer("tokens", tokens[:, : tower.length(tokens)], persistent=False)
         shared = isinstance(tower, _NativeTower) and tower.shares_starts
-        # An older layout may hold a class's name where the context goes.
+        # An unmeasured layout may hold a class's name where the context goes.
         alike = bool((tokens == tokens[0])[:, : self.start + n_ctx].all())
         self.tree = PromptTree(tokens) if shared and alike else None
 

@@ -1,0 +1,106 @@
+"""A prepared encoder as plain data for a model file, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from fairreg import registry
+from fairreg.encoders.base import Encoder, describe_encoder, make_encoder, resolve_encoder
+from fairreg.encoders.image import ImageEncoder
+from fairreg.encoders.volume import VolumeEncoder
+from fairreg.encoders.wrapped import ModuleEncoder
+from fairreg.errors import ModelFileError
+from fairreg.io.model_file import as_arguments
+from fairreg.needs import Needs
+
+
+def encoder_to_record(encoder: Encoder, argument: object, *, referenced: bool) -> dict[str, Any]:
+    """`argument` is the method's ``encoder``. A `referenced` backbone is needed on loading."""
+    return {
+        **_naming(encoder),
+        "argument": argument if isinstance(argument, str) else None,
+        "description": describe_encoder(encoder),
+        "state": encoder.state,
+        "volume": encoder.cutting() if isinstance(encoder, VolumeEncoder) else None,
+        "pretrained": encoder.fingerprint is not None,
+        "fingerprint": encoder.fingerprint if referenced else None,
+    }
+
+
+def encoder_from_record(
+    record: Mapping[str, Any],
+    weights: Mapping[str, Tensor],
+    given: Encoder | str | None,
+    kind: str,
+    needs: Needs,
+) -> tuple[Encoder, Encoder | str]:
+    """The prepared encoder, and the method's ``encoder``. `weights` are an embedded backbone's."""
+    if given is not None and record["volume"]:  # The slices are part of what was learnt.
+        named = make_encoder(given)
+        inner = named.encoder if isinstance(named, VolumeEncoder) else named
+        given = VolumeEncoder(inner, **as_arguments(record["volume"]))
+    encoder = _stored(record) if given is None else _checked(given, record, kind, needs)
+    encoder.state, expected = record["state"], record["fingerprint"]
+    if record["pretrained"] and given is None and (weights or expected is None):
+        encoder.import_weights(weights or None)
+    elif expected is not None and encoder.fingerprint != expected:
+        raise ModelFileError(
+            f"the weights of {describe_encoder(encoder)} have changed since the model was fitted. "
+            "Pass the original ones as encoder=, or fit again; save(..., embed_backbone=True) "
+            "avoids this."
+        )
+    argument = given or record["argument"] or encoder
+    # An encoder that is made with its defaults would pad where the model has seen the centre.
+    cropped = encoder.state.get("stretch") is False
+    if cropped and isinstance(encoder, ImageEncoder) and encoder.stretch is None:
+        encoder.stretch = False
+        if given is None and "stretch" in encoder.get_params(deep=False):
+            argument = encoder
+    return encoder, argument
+
+
+def _naming(encoder: Encoder) -> dict[str, Any]:
+    """What makes the encoder again. Its ``params`` are None if only the user can make it."""
+    name, params = registry.name_of("encoder", type(encoder)), encoder.get_params(deep=False)
+    inner = {key: _naming(value) for key, value in params.items() if isinstance(value, Encoder)}
+    own_network = (
+        isinstance(encoder, ModuleEncoder)
+        or any(map(callable, params.values()))
+        or any(named["params"] is None for named in inner.values())
+    )
+    plain = {key: value for key, value in params.items() if key not in inner}
+    return {
+        "name": name,
+        "package": registry.specs("encoder")[name].package if name else None,
+        "params": None if own_network or name is None else plain,
+        "inner": inner,
+    }
+
+
+def _stored(record: Mapping[str, Any]) -> Encoder:
+    """The inverse of `_naming`."""
+    if record["params"] is None:
+        raise ModelFileError(
+            f"it was fitted with your own {record['description']}. Pass that again, as in "
+            "fairreg.load(path, encoder=...)."
+        )
+    if record["name"] not in registry.specs("encoder"):
+        raise ModelFileError(
+            f"its encoder {record['name']!r} comes from the plugin {record['package']!r}, "
+            "which is not installed or registered."
+        )
+    inner = {key: _stored(named) for key, named in record["inner"].items()}
+    made = registry.resolve("encoder", record["name"])
+    encoder: Encoder = made(**as_arguments(record["params"]), **inner)
+    return encoder
+
+
+def _checked(given: Encoder | str, record: Mapping[str, Any], kind: str, needs: Needs) -> Encoder:
+    encoder = resolve_encoder(given, kind, needs)
+    if record["name"] and registry.name_of("encoder", type(encoder)) not in (None, record["name"]):
+        raise ModelFileError(
+            f"it was fitted with {record['description']}, and {describe_encoder(encoder)} is "
+            "another kind of encoder."
+        )
+    return encoder
