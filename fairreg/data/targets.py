@@ -50,6 +50,12 @@ class Question:
         """Each score's place among the distinct scores."""
         return np.unique(self.scores, return_inverse=True)[1]
 
+    def take(self, rows: Codes | Flags) -> "Question":
+        """The same question about some of the rows."""
+        scores = self.scores[rows] if len(self.scores) else self.scores
+        decided = self.decided[rows] if len(self.decided) else self.decided
+        return Question(self.label, self.truth[rows], scores, decided)
+
 
 def true_classes(questions: list[Question]) -> Codes:
     """Each row's class as far as these questions tell them apart."""

@@ -34,10 +34,8 @@ def auc(
 ) -> float:
     """Pooled ROC AUC; ties count half. `sensitive_features` is accepted and not used."""
     questions = score_questions(y_true, y_score, pos_label)
-    n_rows = len(questions[0].truth)
-    everyone, weights = np.zeros(n_rows, np.int64), as_weights(sample_weight, n_rows)
-    by_class = [statistics.group_aucs(q.truth, q.scores, everyone, 1, weights) for q in questions]
-    value = float(statistics.defined_mean(np.concatenate(by_class)))
+    weights = as_weights(sample_weight, len(questions[0].truth))
+    value = statistics.pooled_auc(questions, weights=weights)
     if np.isnan(value):
         warnings.warn("AUC is undefined on rows of one class.", UndefinedMetricWarning, 3)
     return value
@@ -215,9 +213,7 @@ def _aucs(
     questions = score_questions(y_true, y_score, pos_label, symmetric=symmetric)
     groups, weights = _rows(questions, sensitive_features, sample_weight)
     codes, n_groups = groups.codes, len(groups.labels)
-    aucs = np.array(
-        [statistics.group_aucs(q.truth, q.scores, codes, n_groups, weights) for q in questions]
-    )
+    aucs = np.array([statistics.group_aucs(q, codes, n_groups, weights) for q in questions])
     _warn_undefined("AUC", aucs, groups)
     return aucs, groups
 

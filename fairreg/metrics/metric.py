@@ -8,7 +8,16 @@ import numpy as np
 import pandas as pd
 
 from fairreg import registry
-from fairreg.data.groups import NOT_RECORDED, Attributes, Codes, Grouping, encode_attributes
+from fairreg.data.groups import (
+    NOT_RECORDED,
+    Attributes,
+    Codes,
+    Flags,
+    Floats,
+    Grouping,
+    encode_attributes,
+)
+from fairreg.data.targets import Question, SingleLabel
 from fairreg.errors import InputError
 
 
@@ -44,6 +53,35 @@ class Metric:
 
     def __call__(self, y_true: Any, y_pred: Any, **options: Any) -> Any:
         return self.fn(y_true, y_pred, **options)
+
+    def measure(
+        self,
+        questions: Sequence[Question],
+        groups: Grouping,
+        rows: Flags | None = None,
+        weights: Floats | None = None,
+    ) -> float:
+        """Its value on those of `rows` that have a group.
+
+        Several questions are the classes of one label. Without scores, the decisions stand in.
+        """
+        known = groups.codes >= 0 if rows is None else rows & (groups.codes >= 0)
+        if not known.any():
+            return np.nan
+        options: dict[str, Any] = {} if weights is None else {"sample_weight": weights[known]}
+        options["sensitive_features"] = named_groups(groups.labels, groups.codes[known])
+        return float(self(*_columns(questions, known, self.takes == "scores"), **options))
+
+
+def _columns(questions: Sequence[Question], rows: Flags, scored: bool) -> tuple[Any, Any]:
+    """The labels, and the scores or decisions, as a Fairlearn-style function takes them."""
+    truth = [q.truth[rows] for q in questions]
+    predicted = [(q.scores if scored and len(q.scores) else q.decided)[rows] for q in questions]
+    if len(questions) == 1:
+        return truth[0].astype(np.int64), predicted[0].astype(float if scored else np.int64)
+    y, table = np.argmax(truth, axis=0), np.column_stack(predicted).astype(float)
+    labels, _ = SingleLabel(np.arange(len(questions))).for_metric(y, table)
+    return labels, table if scored else table.argmax(axis=1)
 
 
 Metrics = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric] | None

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairreg import registry
-from fairreg.data.groups import Attributes, Codes, Floats, Grouping
+from fairreg.data.groups import Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.targets import Part, Target, too_rare
 from fairreg.errors import InputError, UndefinedMetricWarning, unknown_name
 from fairreg.metrics import definitions
 from fairreg.metrics.metric import Metric, get_metric, metric_name, named_groups
-from fairreg.metrics.statistics import defined_mean
+from fairreg.metrics.statistics import defined_mean, pooled_auc
 
 RULES = ("auc", "worst-group-auc", "gap:0.02", "top-five")
 
@@ -25,6 +26,37 @@ class Candidate:
     worst_group_auc: float
     gap: float
     one_decision: bool
+
+    @classmethod
+    def of(cls, predictions: Predictions, rule: "SelectionRule | None" = None) -> "Candidate":
+        """Score one model on held-out rows, as `rule` needs. Several findings are averaged."""
+        metric = rule.metric if rule and rule.metric else get_metric("delta_ed")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UndefinedMetricWarning)
+            by_part = [
+                (pooled_auc(part.questions), _worst_group_auc(part), part_gap(metric, part))
+                for part in predictions.judged.values()
+            ]
+        auc, worst, gap = defined_mean(np.reshape(by_part, (-1, 3)), axis=0).tolist()
+        asked = (q for part in predictions.parts.values() for q in part.questions)
+        return cls(auc, worst, gap, all(q.decided.all() or not q.decided.any() for q in asked))
+
+
+def part_gap(metric: Metric, part: PredictedPart, rows: Flags | None = None) -> float:
+    """A metric's mean over the attributes, signed so that lower is better.
+
+    On some of the `rows`, the groups that are compared are still those of all rows.
+    """
+    groupings = map(part.sample.compared, part.sample.attributes.each())
+    values = [metric.measure(part.questions, groups, rows) for groups in groupings]
+    return mean_over_attributes(metric, values) * (-1 if metric.greater_is_better else 1)
+
+
+def _worst_group_auc(part: PredictedPart) -> float:
+    if not part.sample.attributes.names:
+        return np.nan
+    joint = part.sample.compared_attributes.joint()
+    return get_metric("worst_group_auc").measure(part.questions, joint)
 
 
 def score_candidate(

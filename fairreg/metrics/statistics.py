@@ -4,9 +4,12 @@ Whatever has no rows to stand on is NaN, and the gaps leave it out. The gap func
 last axis, so they also work on stacks of resamples.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fairreg.data.groups import Codes, Flags, Floats
+from fairreg.data.targets import Question
 
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:
@@ -23,22 +26,56 @@ def group_rates(decided: Flags, codes: Codes, n_groups: int, weights: Floats) ->
     return ratio(hits.astype(float), totals.astype(float))
 
 
-def group_aucs(
-    truth: Flags, scores: Floats, codes: Codes, n_groups: int, weights: Floats
+def placements(
+    truth: Flags, ranks: Codes, cells: Codes | None = None, weights: Floats | None = None
 ) -> Floats:
-    """The weighted ROC AUC within each group; ties count half."""
-    order = np.lexsort((scores, codes))
-    groups, ranked = codes[order] + 1, scores[order]
-    ties = np.flatnonzero(np.r_[True, (ranked[1:] != ranked[:-1]) | (groups[1:] != groups[:-1])])
-    groups = groups[ties]
-    positives = np.add.reduceat((weights * truth)[order], ties)
-    negatives = np.add.reduceat((weights * ~truth)[order], ties)
-    all_positives = np.bincount(groups, positives, n_groups + 1)
-    all_negatives = np.bincount(groups, negatives, n_groups + 1)
-    in_earlier_groups = np.cumsum(all_negatives) - all_negatives
-    outranked = np.cumsum(negatives) - negatives / 2 - in_earlier_groups[groups]
-    wins = np.bincount(groups, positives * outranked, n_groups + 1).astype(float)
-    return ratio(wins, (all_positives * all_negatives).astype(float))[1:]
+    """DeLong's placements: the share of the other class that each row is ranked rightly against.
+
+    Rows are compared within their cell, and ties count half. `ranks` number the distinct scores.
+    """
+    share_below = ratio(*_other_class_below(truth, ranks, cells, weights))
+    return np.where(truth, share_below, 1 - share_below)
+
+
+def group_aucs(question: Question, codes: Codes, n_groups: int, weights: Floats) -> Floats:
+    """The weighted ROC AUC within each group: the positives' mean placement."""
+    shifted, cases = codes + 1, weights * question.truth
+    below, total = _other_class_below(question.truth, question.ranks, shifted, weights)
+    # One division at the end keeps AUCs that are equal from differing by rounding.
+    wins, pairs = (np.bincount(shifted, cases * n, n_groups + 1)[1:] for n in (below, total))
+    return ratio(wins.astype(float), pairs.astype(float))
+
+
+def pooled_auc(
+    questions: Sequence[Question], rows: Codes | Flags | None = None, weights: Floats | None = None
+) -> float:
+    """The mean over the classes of the AUC on `rows`, or on all rows. `weights` are theirs."""
+    if rows is not None:
+        questions = [question.take(rows) for question in questions]
+    if not (n_rows := len(questions[0].scores)):
+        return np.nan
+    everyone, weights = np.zeros(n_rows, np.int64), np.ones(n_rows) if weights is None else weights
+    by_class = [group_aucs(question, everyone, 1, weights) for question in questions]
+    return float(defined_mean(np.concatenate(by_class)))
+
+
+def _other_class_below(
+    truth: Flags, ranks: Codes, cells: Codes | None, weights: Floats | None
+) -> tuple[Floats, Floats]:
+    """For each row, the weight of its cell's other class: that at lower scores, and all of it."""
+    span = ranks.max(initial=0) + 1
+    if cells is None or not cells.any():
+        ties, tie_cells = ranks, np.zeros(span, np.int64)
+    else:
+        keys, ties = np.unique(cells * span + ranks, return_inverse=True)
+        tie_cells = keys // span
+    n_ties = len(tie_cells)
+    counts = np.bincount(ties + n_ties * truth, weights, 2 * n_ties).astype(float).reshape(2, -1)
+    totals = np.array([np.bincount(tie_cells, each) for each in counts])
+    in_earlier_cells = totals.cumsum(axis=1) - totals
+    below = counts.cumsum(axis=1) - counts / 2 - in_earlier_cells.take(tie_cells, axis=1)
+    others = ties + n_ties * ~truth
+    return below.take(others), totals.take(tie_cells, axis=1).take(others)
 
 
 def defined_mean(values: Floats, axis: int = -1) -> Floats:

@@ -23,7 +23,7 @@ def calibration_error(question: Question, cells: Cells) -> Bounds:
     bins = cells.codes * BINS + np.minimum(scores * BINS, BINS - 1).astype(np.int64)
 
     def by_bin(values: Floats) -> Floats:
-        sums = np.bincount(bins, values, errors.count.size * BINS)
+        sums = np.bincount(bins, cells.weighted(values), errors.count.size * BINS)
         return sums.astype(float).reshape(*cells.shape, BINS)
 
     value = ratio(np.abs(by_bin(errors.values)).sum(axis=-1), errors.count)

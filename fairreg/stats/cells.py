@@ -1,6 +1,7 @@
 """Rows laid out in cells, one for each level of the confounder and each group."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,8 @@ class Cells:
     """The rows whose group and level are known, and the independent units that they form.
 
     A unit is one patient's rows in one cell. For each of `rows`, `codes` holds its cell and
-    `units` its unit. `unit_cells` holds each unit's cell. The level of a cell with fewer than
-    `min_size` patients is never named.
+    `units` its unit, and `weights` its survey weight, unless all are equal. `unit_cells` holds
+    each unit's cell. The level of a cell with fewer than `min_size` patients is never named.
     """
 
     groups: Grouping
@@ -26,23 +27,31 @@ class Cells:
     codes: Codes
     units: Codes
     unit_cells: Codes
+    weights: Floats | None = None
     min_size: int = 0
 
     @classmethod
-    def cross(cls, groups: Grouping, levels: Grouping, patients: Codes) -> "Cells":
-        """Lay the rows out by level, then by group."""
-        rows = np.flatnonzero((groups.codes >= 0) & (levels.codes >= 0))
+    def cross(
+        cls, groups: Grouping, levels: Grouping, patients: Codes, weights: Floats | None = None
+    ) -> "Cells":
+        """Lay the rows out by level, then by group. A row of weight 0 is absent."""
+        present = (groups.codes >= 0) & (levels.codes >= 0)
+        rows = np.flatnonzero(present if weights is None else present & (weights > 0))
         codes = levels.codes[rows] * len(groups.labels) + groups.codes[rows]
-        if patients.max() == len(patients) - 1:  # Each row is a unit of its own.
-            return cls(groups, levels, rows, codes, np.arange(len(rows)), codes)
-        units, keys = pd.factorize(codes * len(patients) + patients[rows])
-        return cls(groups, levels, rows, codes, units, keys // len(patients))
+        if weights is not None:
+            own = weights[rows]
+            weights = own / own.mean() if np.diff(own).any() else None
+        n_rows = np.bincount(patients)
+        if n_rows.max(initial=0) <= 1:
+            return cls(groups, levels, rows, codes, np.arange(len(rows)), codes, weights)
+        units, keys = pd.factorize(codes * len(n_rows) + patients[rows])
+        return cls(groups, levels, rows, codes, units, keys // len(n_rows), weights)
 
     @classmethod
     def shown(cls, sample: Sample, grouping: Grouping | None = None) -> "Cells":
         """Lay out one grouping for its table, or all rows as one group."""
         pooled = everyone(len(sample))
-        return cls.cross(grouping or pooled, pooled, sample.patients)
+        return cls.cross(grouping or pooled, pooled, sample.patients, sample.weights)
 
     @classmethod
     def compared(cls, sample: Sample, grouping: Grouping, *, by_level: bool = True) -> "Cells":
@@ -51,7 +60,7 @@ class Cells:
         Tiny groups are left empty, since a gap names its two groups and gives their difference.
         """
         levels = sample.within if by_level and sample.within else everyone(len(sample))
-        cells = cls.cross(sample.compared(grouping), levels, sample.patients)
+        cells = cls.cross(sample.compared(grouping), levels, sample.patients, sample.weights)
         return cells.concealing(sample.min_group_size)
 
     @property
@@ -59,7 +68,7 @@ class Cells:
         """(levels, groups)"""
         return len(self.levels.labels), len(self.groups.labels)
 
-    @property
+    @cached_property
     def patients(self) -> Floats:
         """The number of patients in each cell."""
         return self.by_cell(np.ones(len(self.unit_cells)))
@@ -78,15 +87,21 @@ class Cells:
         kept, renumbered = kept_units[self.units], np.cumsum(kept_units) - 1
         rows, codes, units = self.rows[kept], self.codes[kept], renumbered[self.units[kept]]
         unit_cells = self.unit_cells[kept_units]
-        return Cells(self.groups, self.levels, rows, codes, units, unit_cells, min_size)
+        weights = None if self.weights is None else self.weights[kept]
+        return Cells(self.groups, self.levels, rows, codes, units, unit_cells, weights, min_size)
 
     def level_name(self, level: int, groups: list[int]) -> str:
         """What a report may call the level in which these groups are compared."""
         tiny = self.patients[level, groups].min() < self.min_size
         return UNNAMED_LEVEL if tiny else self.levels.labels[level]
 
+    def weighted(self, row_values: np.ndarray) -> np.ndarray:
+        return row_values if self.weights is None else row_values * self.weights
+
     def by_unit(self, row_values: np.ndarray) -> Floats:
         """Sum the rows' values within each unit."""
+        if len(self.units) == len(self.unit_cells):  # Units are numbered in the rows' order.
+            return row_values.astype(float, copy=False)
         return np.bincount(self.units, row_values, len(self.unit_cells)).astype(float, copy=False)
 
     def by_cell(self, unit_values: np.ndarray) -> Floats:

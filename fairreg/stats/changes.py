@@ -11,9 +11,9 @@ from fairreg.data.targets import Question
 from fairreg.stats.bounds import Estimate, NormalEstimate
 from fairreg.stats.cells import Cells
 from fairreg.stats.extra_metrics import ExtraMetric, percentiles
-from fairreg.stats.gaps import TERMS, compare_groups, made_of
-from fairreg.stats.quantities import to_compare
-from fairreg.stats.ranges import largest_rise
+from fairreg.stats.gaps import TERMS, made_of
+from fairreg.stats.quantities import compared_quantities, measure
+from fairreg.stats.ranges import GroupEstimates, largest_rise
 from fairreg.stats.summaries import mean_of_classes
 
 # A change's lower and upper limit, given the probability with which each may fail.
@@ -34,14 +34,15 @@ class PairedEstimates:
     ) -> "PairedEstimates":
         """Measure both models in the same cells."""
         paired = cls([], [], [])
+        has_scores = bool(len(before[0].scores) and len(after[0].scores))
+        names = compared_quantities(has_scores, risks)
         for questions in zip(before, after, strict=True):
             # Any: each quantity meets its own kind, which the dictionaries' type cannot say.
-            old: Any = to_compare(questions[0], cells, risks=risks)
-            new: Any = to_compare(questions[1], cells, risks=risks)
-            both = [name for name in old if name in new]
-            paired.before.append({name: old[name].estimate for name in both})
-            paired.after.append({name: new[name].estimate for name in both})
-            paired.changes.append({name: new[name].change_from(old[name]) for name in both})
+            old: Any = measure(questions[0], cells, names)
+            new: Any = measure(questions[1], cells, names)
+            paired.before.append({name: old[name].estimate for name in names})
+            paired.after.append({name: new[name].estimate for name in names})
+            paired.changes.append({name: new[name].change_from(old[name]) for name in names})
         return paired
 
     def auc_limits(self, tail: float) -> tuple[float, float]:
@@ -55,13 +56,13 @@ class PairedEstimates:
 
     def _limits_of(self, metric: str) -> ChangeLimits:
         old, new, change = (
-            compare_groups(TERMS[metric], e) for e in (self.before, self.after, self.changes)
+            GroupEstimates.of(TERMS[metric], e) for e in (self.before, self.after, self.changes)
         )
         # The lower limit is the upper limit of the change back, from `after` to `before`.
         negated = [
             {k: NormalEstimate(-d.value, d.variance) for k, d in c.items()} for c in self.changes
         ]
-        reverse = compare_groups(TERMS[metric], negated)
+        reverse = GroupEstimates.of(TERMS[metric], negated)
         return lambda tail: (
             -largest_rise(new, old, reverse, tail),
             largest_rise(old, new, change, tail),

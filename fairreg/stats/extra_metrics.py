@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,13 @@ import pandas as pd
 from fairreg.data.groups import Codes, Floats
 from fairreg.data.targets import Question
 from fairreg.errors import UndefinedMetricWarning
-from fairreg.metrics.metric import Metric, named_groups
+from fairreg.metrics.metric import Metric
 from fairreg.metrics.statistics import defined_mean
 from fairreg.stats.bounds import TAIL
 from fairreg.stats.cells import Cells
-from fairreg.stats.gaps import Row
+from fairreg.stats.gaps import Gap
 from fairreg.stats.significance import p_value
-from fairreg.stats.summaries import SUMMARIES
+from fairreg.stats.summaries import SUMMARIES, Summary
 
 # The registry's metrics that every audit computes anyway.
 BUNDLED = ("delta_auc", "dpd", "delta_ed", "deodds", *SUMMARIES)
@@ -34,10 +35,47 @@ class ExtraMetric:
     questions: list[Question]
     cells: Cells
 
-    def observed(self) -> float:
+    def summary(self, patients: Codes, n_draws: int, rng: np.random.Generator) -> Summary:
+        """The value with its bootstrap interval."""
+        return self._resampled(patients, n_draws, rng)[0]
+
+    def gap(
+        self, patients: Codes, n_draws: int, rng: np.random.Generator
+    ) -> tuple[Gap, dict[str, Floats]]:
+        """The gap, and its own test's statistics if it is defined."""
+        (value, low, high), resampled = self._resampled(patients, n_draws, rng)
+        if np.isnan(value):
+            return Gap(), {}
+        null = self.permuted(n_draws, rng)
+        noise = percentiles(np.abs(null), 2 * TAIL)[1]
+        if not (np.r_[value, resampled, null] < 0).any():
+            # An unsigned gap is biased upwards, and its resamples never reach 0. The bias is at
+            # most what a fair model shows, so the lower limit subtracts the null's 95th percentile.
+            low = float(np.clip(value - noise, 0, low))
+        elif self.cells.shape != (1, 2) or len(self.questions) > 1:
+            # A signed gap is the most extreme of several, and so is biased away from 0 as well.
+            low, high = min(low, value - noise), max(high, value + noise)
+        test, statistics = f"metric {self.name}", np.abs(np.r_[value, null])
+        floor = float(defined_mean(statistics[1:]))
+        return Gap(value, low, high, floor, p_value(statistics), tests=(test,)), {test: statistics}
+
+    def noise_floor(self, n_draws: int, rng: np.random.Generator) -> float:
+        """The mean size of a fair model's gap."""
+        return float(defined_mean(np.abs(self.permuted(n_draws, rng))))
+
+    def _resampled(
+        self, patients: Codes, n_draws: int, rng: np.random.Generator
+    ) -> tuple[Summary, Floats]:
+        if np.isnan(value := self._observed()):
+            return Summary(), np.empty(0)
+        resampled = self.bootstrap(patients, n_draws, int(rng.integers(2**32)))
+        low, high = percentiles(resampled)
+        return Summary(value, min(low, value), max(high, value)), resampled
+
+    def _observed(self) -> float:
         """The metric on the rows as they are; NaN, with a warning, if it refuses them."""
         try:
-            value, reason = self._evaluate(self.cells.rows, self.cells.codes), "it is undefined."
+            value, reason = self._evaluate(self._everyone, self.cells.codes), "it is undefined."
         except ValueError as error:
             value, reason = float("nan"), str(error)
         if np.isnan(value):
@@ -48,14 +86,13 @@ class ExtraMetric:
     def bootstrap(self, patients: Codes, n_draws: int, seed: int) -> Floats:
         """The metric on patients drawn with replacement. One seed gives one series of draws."""
         rng = np.random.default_rng(seed)
-        rows, codes = self.cells.rows, self.cells.codes
-        row_patients, distinct = pd.factorize(patients[rows])
+        row_patients, distinct = pd.factorize(patients[self.cells.rows])
 
         def draws() -> Iterator[tuple[Codes, Codes]]:
             for _ in range(n_draws):
                 drawn = rng.integers(len(distinct), size=len(distinct))
                 times = np.bincount(drawn, minlength=len(distinct))[row_patients]
-                yield rows.repeat(times), codes.repeat(times)
+                yield self._everyone.repeat(times), self.cells.codes.repeat(times)
 
         return self._evaluate_all(draws())
 
@@ -76,9 +113,14 @@ class ExtraMetric:
             for _ in range(n_draws):
                 # A random fraction keeps the strata in order, and permutes the units in each.
                 new_cells[np.argsort(strata + rng.random(len(strata)))] = cells_by_stratum
-                yield cells.rows, new_cells[cells.units]
+                yield self._everyone, new_cells[cells.units]
 
         return self._evaluate_all(draws())
+
+    @property
+    def _everyone(self) -> Codes:
+        """A draw is some positions among the cells' rows, and the cell of each."""
+        return np.arange(len(self.cells.rows))
 
     def _evaluate_all(self, draws: Iterable[tuple[Codes, Codes]]) -> Floats:
         values = []
@@ -105,13 +147,13 @@ class ExtraMetric:
         return float(defined_mean(values))
 
     def _call(self, question: Question, rows: Codes, groups: Codes) -> float:
-        scored = self.metric.takes == "scores"
-        predicted = question.scores[rows] if scored else question.decided[rows].astype(np.int64)
-        labels = named_groups(self.cells.groups.labels, groups)
-        value = self.metric(
-            question.truth[rows].astype(np.int64), predicted, sensitive_features=labels
+        cells = self.cells
+        value = self.metric.measure(
+            [question.take(cells.rows[rows])],
+            replace(cells.groups, codes=groups),
+            weights=None if cells.weights is None else cells.weights[rows],
         )
-        return float(value) if np.isfinite(value) else np.nan
+        return value if np.isfinite(value) else np.nan
 
 
 def percentiles(draws: Floats, tail: float = TAIL) -> tuple[float, float]:
@@ -122,29 +164,5 @@ def percentiles(draws: Floats, tail: float = TAIL) -> tuple[float, float]:
 
 def extra_metric_row(
     extra: ExtraMetric, patients: Codes, n_draws: int, rng: np.random.Generator
-) -> Row:
-    """A metric's value and interval, and for a gap its noise floor, p-value and test statistics."""
-    value = extra.observed()
-    if np.isnan(value):
-        return {"value": value}
-    resampled = extra.bootstrap(patients, n_draws, int(rng.integers(2**32)))
-    low, high = percentiles(resampled)
-    row = {"value": value, "low": min(low, value), "high": max(high, value)}
-    if not extra.metric.gap:
-        return row
-    null = extra.permuted(n_draws, rng)
-    if not (np.r_[value, resampled, null] < 0).any():
-        # An unsigned gap is biased upwards, and its resamples never reach 0. The bias is at most
-        # what a fair model shows, so the lower limit subtracts the null's 95th percentile.
-        row["low"] = float(np.clip(value - percentiles(null, 2 * TAIL)[1], 0, row["low"]))
-    elif extra.cells.shape != (1, 2) or len(extra.questions) > 1:
-        # A signed gap is the most extreme of several, and so is biased away from 0 as well.
-        noise = percentiles(np.abs(null), 2 * TAIL)[1]
-        row |= {"low": min(row["low"], value - noise), "high": max(row["high"], value + noise)}
-    noise_floor = float(defined_mean(np.abs(null)))
-    statistics = np.abs(np.r_[value, null])
-    return row | {
-        "noise_floor": noise_floor,
-        "p_value": p_value(statistics),
-        "statistics": statistics,
-    }
+) -> Any:
+    return (extra.gap if extra.metric.gap else extra.summary)(patients, n_draws, rng)

@@ -1,8 +1,7 @@
-"""The bundled gaps of one grouping, each with its interval, noise floor, p-value and groups."""
+"""The bundled gaps of one grouping: what each is made of, and what a fair model would show."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,13 @@ import numpy as np
 from fairreg.data.groups import Codes, Floats
 from fairreg.metrics.statistics import largest, spread
 from fairreg.stats import significance
-from fairreg.stats.bounds import Bounds, Estimate, Proportion, sum_bounds
+from fairreg.stats.bounds import ALPHA, Proportion
 from fairreg.stats.cells import Cells
+from fairreg.stats.contrasts import ClassEstimates, Comparison, Contrast
 from fairreg.stats.quantities import Quantity
-from fairreg.stats.ranges import GroupEstimates, GroupPair
 from fairreg.stats.risk import BANDS
 
 Row = dict[str, Any]
-Estimates = Mapping[str, Estimate]
 
 # A term is a quantity, or a sum or difference of two. Each gap is the widest range among its
 # terms, over all classes and levels. For deodds, |a| + |b| = max(|a + b|, |a - b|); its single
@@ -31,6 +29,8 @@ TERMS = {
     "calibration_gap": BANDS,
     "mean_gap": ("mean",),
 }
+# These have no row in an audit's table, but its tests decide on them too.
+ALL_TERMS = TERMS | {"delta_tpr": ("tpr",), "delta_fpr": ("fpr",)}
 OF_DECISIONS = ("dpd", "delta_ed", "deodds", "tpr_gap")
 # Each test asks whether the groups differ in some quantities. Gaps that share those share the
 # test, so a gap that adds no quantity costs no power.
@@ -42,37 +42,79 @@ TESTS = {
     "auc": ("auc",),
     "decision_rate": ("decision_rate",),
 }
+# Each test's share of the false alarms. The decision rate follows prevalence, so it gets least.
+WEIGHTS = {"tpr": 3, "auc": 3, "fpr": 2, "risk": 2, "decision_rate": 1}
+OTHER_WEIGHT = 3
 
 
 @dataclass(frozen=True)
-class ClassStatistics:
-    """What the gaps need of one class.
+class Gap:
+    """One metric's gap between the groups of a grouping. All is NaN without two groups.
 
     Attributes
     ----------
-    estimates, counts : dict
-        By quantity, its estimate in each cell, and the rows behind that.
-    null_ranges : dict
-        By term, its range over the groups in each permutation, at the worst level.
-    test_statistics : dict
-        By test, the observed statistic and then each permutation's.
+    noise_floor : float
+        The mean gap of a fair model.
+    tests : tuple of str
+        Those of which one must find a difference, for this gap to exceed noise.
+    higher_group, lower_group, quantity, label, level
+        Where a bundled gap is widest. `label` is the class.
     """
 
-    label: Any
-    estimates: dict[str, Estimate]
-    counts: dict[str, Floats]
-    null_ranges: dict[str, Floats]
-    test_statistics: dict[str, Floats]
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    noise_floor: float = np.nan
+    p_value: float = np.nan
+    p_adjusted: float = np.nan
+    tests: tuple[str, ...] = ()
+    higher_group: str | None = None
+    lower_group: str | None = None
+    quantity: str | None = None
+    label: Any = None
+    level: str | None = None
+    clearest: Contrast | None = None
+
+    @property
+    def exceeds_noise(self) -> bool:
+        return bool(self.p_adjusted <= ALPHA)
+
+    def as_row(self) -> dict[str, Any]:
+        """By column of the table of gaps, whatever it has."""
+        row = vars(self) | {"exceeds_noise": self.exceeds_noise, "class": self.label}
+        return {name: value for name, value in row.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class ClassDraws(ClassEstimates):
+    """One class's estimates, and what its permutations leave once the rows are forgotten.
+
+    Attributes
+    ----------
+    ranges : dict
+        By term, its range over the groups at the worst level.
+    statistics : dict
+        By test.
+
+    Both hold the observed figure first, and then each permutation's.
+    """
+
+    ranges: dict[str, Floats]
+    statistics: dict[str, Floats]
 
 
 def made_of(table: Mapping[str, Sequence[str]], quantities: Collection[str]) -> list[str]:
     """The entries of `TERMS` or `TESTS` that these quantities suffice for."""
-    return [name for name, terms in table.items() if terms[-1] in quantities]
+    return [
+        name
+        for name, terms in table.items()
+        if all(quantity in quantities for term in terms for quantity in term.split()[::2])
+    ]
 
 
 def tests_of(metric: str) -> list[str]:
     """The tests of which one must find a difference for this gap to exceed noise."""
-    return made_of(TESTS, TERMS[metric])
+    return made_of(TESTS, ALL_TERMS[metric])
 
 
 def permute_groups(
@@ -81,71 +123,76 @@ def permute_groups(
     crossed: Sequence[Codes],
     n_draws: int,
     rng: np.random.Generator,
-) -> ClassStatistics:
+) -> ClassDraws:
     """Draw one class's quantities under the null, and summarise each draw."""
-    estimates: dict[str, Estimate] = {name: q.estimate for name, q in quantities.items()}
-    null = {name: quantity.null_draws(n_draws, rng) for name, quantity in quantities.items()}
-    test_statistics = {}
-    for test in made_of(TESTS, quantities):
-        # Bands of scores count as levels do: a difference may be in one, or add up over them.
-        values = [np.concatenate([estimates[q].value[None], null[q]]) for q in TESTS[test]]
-        variances = [quantities[q].null_variance for q in TESTS[test]]
-        test_statistics[test] = significance.max_chi_square(
-            np.concatenate(values, axis=1), np.concatenate(variances), crossed
-        )
-    null |= {q: null[q].clip(0, 1) for q in null if isinstance(estimates[q], Proportion)}
-    terms = {term for metric in made_of(TERMS, quantities) for term in TERMS[metric]}
-    ranges = {term: largest(spread(_term_values(term, null))) for term in terms}
-    counts = {name: quantity.counts for name, quantity in quantities.items()}
-    return ClassStatistics(label, estimates, counts, ranges, test_statistics)
-
-
-def over_classes(test: str, classes: Sequence[ClassStatistics]) -> Floats:
-    """A test's statistic in each draw, for the class where it is largest."""
-    return np.asarray(np.max([c.test_statistics[test] for c in classes], axis=0))
-
-
-def compare_groups(terms: Sequence[str], classes: Sequence[Estimates]) -> GroupEstimates:
-    """Stack the terms into rows, by class, then term, then level."""
-
-    @cache
-    def bounds(tail: float) -> Bounds:
-        return Bounds.concatenate([_term_bounds(term, c, tail) for c in classes for term in terms])
-
-    return GroupEstimates(bounds)
-
-
-def gap_row(metric: str, classes: Sequence[ClassStatistics], cells: Cells) -> Row:
-    """One row of the table of gaps; only a NaN value if no two groups can be compared."""
-    estimates = compare_groups(TERMS[metric], [c.estimates for c in classes])
-    widest = estimates.widest()
-    if np.isinf(widest.value):
-        return {"value": np.nan}
-    null_gaps = np.array([c.null_ranges[term] for c in classes for term in TERMS[metric]]).T
-    test_statistics = np.max([over_classes(test, classes) for test in tests_of(metric)], axis=0)
-    of_class, term, level = locate(widest, TERMS[metric], classes, cells)
-    # The normal limits of a tiny group's risk reach beyond any difference between two risks.
-    most = max(1.0, widest.value) if TERMS[metric] == BANDS else np.inf
-    return {
-        "value": widest.value,
-        "low": estimates.low(),
-        "high": min(estimates.high(), most),
-        "noise_floor": float(largest(null_gaps).mean()),
-        "p_value": significance.p_value(test_statistics),
-        "higher_group": cells.groups.labels[widest.higher],
-        "lower_group": cells.groups.labels[widest.lower],
-        "quantity": term,
-        "class": of_class.label,
-        "level": cells.level_name(level, [widest.lower, widest.higher]),
+    estimates = {name: quantity.estimate for name, quantity in quantities.items()}
+    values = {
+        name: np.concatenate([estimates[name].value[None], quantity.null_draws(n_draws, rng)])
+        for name, quantity in quantities.items()
     }
+    statistics = {
+        # Bands of scores count as levels do: a difference may be in one, or add up over them.
+        test: significance.max_chi_square(
+            np.concatenate([values[name] for name in TESTS[test]], axis=1),
+            np.concatenate([quantities[name].null_variance for name in TESTS[test]]),
+            crossed,
+        )
+        for test in made_of(TESTS, quantities)
+    }
+    values |= {q: values[q].clip(0, 1) for q in values if isinstance(estimates[q], Proportion)}
+    terms = {term for metric in made_of(ALL_TERMS, quantities) for term in ALL_TERMS[metric]}
+    ranges = {term: largest(spread(_term_values(term, values))) for term in terms}
+    counts = {name: quantity.counts for name, quantity in quantities.items()}
+    return ClassDraws(label, estimates, counts, ranges, statistics)
 
 
-def locate(
-    pair: GroupPair, terms: Sequence[str], classes: Sequence[ClassStatistics], cells: Cells
-) -> tuple[ClassStatistics, str, int]:
-    """The class, term and level of a pair's row in `compare_groups`."""
-    k, term, level = np.unravel_index(pair.row, (len(classes), len(terms), cells.shape[0]))
-    return classes[int(k)], terms[int(term)], int(level)
+@dataclass(frozen=True)
+class GroupingDraws:
+    """All classes' draws in one grouping."""
+
+    classes: Sequence[ClassDraws]
+    cells: Cells
+    _described: dict[str, Gap] = field(default_factory=dict)
+
+    def statistic(self, test: str) -> Floats:
+        """A test's statistic in each draw, for the class where it is largest."""
+        return np.asarray(np.max([each.statistics[test] for each in self.classes], axis=0))
+
+    def compare(self, terms: Sequence[str]) -> Comparison:
+        return Comparison(terms, self.classes, self.cells)
+
+    def gap(self, metric: str) -> Gap:
+        """A bundled gap's value, noise floor and p-value, which cost next to nothing."""
+        if metric not in made_of(ALL_TERMS, self.classes[0].estimates):
+            return Gap()
+        terms, tests = ALL_TERMS[metric], tuple(tests_of(metric))
+        gaps = largest(np.array([each.ranges[t] for each in self.classes for t in terms]).T)
+        if np.isnan(gaps[0]):
+            return Gap()
+        p_value = significance.p_value(np.max([self.statistic(test) for test in tests], axis=0))
+        return Gap(float(gaps[0]), noise_floor=float(gaps[1:].mean()), p_value=p_value, tests=tests)
+
+    def described(self, metric: str) -> Gap:
+        """A gap that is defined, with its interval and its groups, which take all their pairs."""
+        if metric in self._described:
+            return self._described[metric]
+        gap, comparison = self.gap(metric), self.compare(TERMS[metric])
+        widest, labels = comparison.estimates.widest(), self.cells.groups.labels
+        of_class, term, level = comparison.locate(widest)
+        # The normal limits of a tiny group's risk reach beyond any difference between two risks.
+        most = max(1.0, gap.value) if TERMS[metric] == BANDS else np.inf
+        self._described[metric] = replace(
+            gap,
+            low=comparison.estimates.low(),
+            high=min(comparison.estimates.high(), most),
+            higher_group=labels[widest.higher],
+            lower_group=labels[widest.lower],
+            quantity=term,
+            label=of_class.label,
+            level=self.cells.level_name(level, [widest.lower, widest.higher]),
+            clearest=self.compare([q for test in gap.tests for q in TESTS[test]]).clearest(),
+        )
+        return self._described[metric]
 
 
 def _term_values(term: str, quantities: Mapping[str, Floats]) -> Floats:
@@ -155,10 +202,3 @@ def _term_values(term: str, quantities: Mapping[str, Floats]) -> Floats:
         case [first, "-", second]:
             return quantities[first] - quantities[second]
     return quantities[term]
-
-
-def _term_bounds(term: str, estimates: Estimates, tail: float) -> Bounds:
-    if term in estimates:
-        return estimates[term].bounds(tail)
-    first, sign, second = term.split()
-    return sum_bounds(estimates[first], estimates[second], tail, subtract=sign == "-")

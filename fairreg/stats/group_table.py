@@ -1,25 +1,80 @@
 """The tables of each group's size and performance."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from fairreg.data.predictions import PredictedPart
 from fairreg.data.targets import Question
+from fairreg.stats.bounds import Estimate, Proportion
 from fairreg.stats.calibration import calibration_error
 from fairreg.stats.cells import Cells
+from fairreg.stats.gap_tests import GapTests
 from fairreg.stats.means import Means
-from fairreg.stats.quantities import Quantity, Rate
+from fairreg.stats.quantities import Quantity, Rate, measure
+from fairreg.stats.summaries import Summary, auc_summaries
 from fairreg.stats.values import Mean
 
 # Below this, a rate near one half is uncertain by more than 0.2 either way.
 FEWEST_PATIENTS = 20
+SHOWN = ("auc", "tpr", "fpr", "ppv", "npv", "decision_rate")
 # The columns that say nothing of anyone's diagnosis.
 SIZES = ("n", "patients", "too_small")
 
 
+@dataclass(frozen=True)
+class PartTables:
+    """One part's performance: on all rows, and by attribute its groups' and their summaries."""
+
+    overall: pd.DataFrame
+    groups: dict[str, pd.DataFrame]
+    summaries: dict[str, dict[str, Summary]]
+
+
+def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
+    """The tables pool the confounder's levels, and withhold the figures of tiny groups."""
+    sample, questions = part.sample, part.questions
+    pooled = Cells.shown(sample)
+    of_all = [_estimate(question, pooled, {}) for question in questions]
+    overall = [_describe_class(q, pooled, own) for q, own in zip(questions, of_all, strict=True)]
+    groups, summaries = {}, {}
+    for grouping in sample.groupings:
+        name, left_out = grouping.name, sample.left_out(grouping)
+        draws = tests.groupings[name].draws
+        # Where the gaps compare the very cells that are shown, their estimates serve again.
+        same = not (sample.within or left_out.any())
+        cells = draws.cells if same else Cells.shown(sample, grouping)
+        tables, aucs = [], []
+        for question, tested in zip(questions, draws.classes, strict=True):
+            own = _estimate(question, cells, tested.estimates if same else {})
+            table = _describe_class(question, cells, own)
+            tables.append(sample.withheld[name].apply(table, ["positives"], SIZES))
+            aucs.append(replace(own["auc"], value=np.where(left_out, np.nan, own["auc"].value)))
+        groups[name] = join_classes(tables, questions)
+        of_aucs = auc_summaries([own["auc"] for own in of_all], aucs) if part.has_scores else {}
+        summaries[name] = of_aucs | tests.summaries[name]
+    return PartTables(join_classes(overall, questions), groups, summaries)
+
+
+def _estimate(
+    question: Question, cells: Cells, known: Mapping[str, Estimate]
+) -> dict[str, Proportion]:
+    """Each of `SHOWN`, measured unless it is `known`."""
+    rest = measure(question, cells, [name for name in SHOWN if name not in known])
+    return {name: cast("Proportion", known.get(name) or rest[name].estimate) for name in SHOWN}
+
+
 def describe_groups(
     question: Question, cells: Cells, quantities: Mapping[str, Quantity]
+) -> pd.DataFrame:
+    return _describe_class(question, cells, {name: q.estimate for name, q in quantities.items()})
+
+
+def _describe_class(
+    question: Question, cells: Cells, estimates: Mapping[str, Estimate]
 ) -> pd.DataFrame:
     """One row for each group of `cells`, which has a single level."""
     truth = question.truth[cells.rows]
@@ -30,7 +85,7 @@ def describe_groups(
         "positives": cells.by_cell(positives),
     }
     columns: dict[str, np.ndarray] = {name: n[0].astype(np.int64) for name, n in counts.items()}
-    limits = {name: quantity.estimate.bounds() for name, quantity in quantities.items()}
+    limits = {name: estimate.bounds() for name, estimate in estimates.items()}
     limits["calibration_error"] = calibration_error(question, cells)
     for name, bounds in limits.items():
         columns |= {

@@ -1,13 +1,15 @@
-"""The mean of a value in each cell, and its variance when a patient's rows are correlated."""
+"""The weighted mean of a value in each cell, and its variance when a patient's rows correlate."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fairreg.data.groups import Flags, Floats
+from fairreg.data.groups import Codes, Flags, Floats, Grouping
 from fairreg.metrics.statistics import ratio
-from fairreg.stats.cells import Cells
+from fairreg.stats.cells import Cells, everyone
+
+LEAST_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Means:
     """The mean of `values` over the `counted` rows of each cell.
 
     Results are shaped (levels, groups); those named `level_` (levels, 1), and `unit_` (units,).
+    With weights, a size or count is a sum of weights.
     """
 
     cells: Cells
@@ -23,24 +26,31 @@ class Means:
 
     @cached_property
     def unit_sizes(self) -> Floats:
-        return self.cells.by_unit(self.counted)
+        return self.cells.by_unit(self._row_weights)
 
     @cached_property
     def unit_totals(self) -> Floats:
-        return self.cells.by_unit(self.values * self.counted)
+        return self.cells.by_unit(self.values * self._row_weights)
 
     @cached_property
     def count(self) -> Floats:
         return self.cells.by_cell(self.unit_sizes)
+
+    @property
+    def n_rows(self) -> Floats:
+        """The rows behind each mean, whatever their weights."""
+        if self.cells.weights is None:
+            return self.count
+        return self.cells.by_cell(self.cells.by_unit(self.counted))
 
     @cached_property
     def value(self) -> Floats:
         return ratio(self.cells.by_cell(self.unit_totals), self.count)
 
     @cached_property
-    def clustered(self) -> bool:
-        """Whether any unit has several rows."""
-        return bool(self.unit_sizes.max(initial=0) > 1)
+    def simple(self) -> bool:
+        """Whether this is a simple random sample: no weights, and one row in each unit."""
+        return self.cells.weights is None and bool(self.unit_sizes.max(initial=0) <= 1)
 
     @cached_property
     def level_mean(self) -> Floats:
@@ -59,16 +69,11 @@ class Means:
     @cached_property
     def unit_variances(self) -> Floats:
         """The variance of each unit's total, in multiples of one row's."""
-        if not self.clustered:
+        if self.simple:
             return self.unit_sizes
-        pairs = self.unit_sizes * (self.unit_sizes - 1)
-        row_variances = self.cells.to_units(self.level_variance)
-        # The intraclass correlation, between two rows of one unit, by the method of moments. One
-        # serves all cells, since a small group cannot estimate its own.
-        excess = np.sum(self.unit_residuals**2 - self.unit_sizes * row_variances)
-        excess_if_identical = np.sum(pairs * row_variances)
-        correlation = min(max(excess / excess_if_identical, 0), 1) if excess_if_identical > 0 else 1
-        return self.unit_sizes + correlation * pairs
+        squares = self.cells.by_unit(self._row_weights**2)
+        pairs = self.unit_sizes**2 - squares
+        return squares + self._correlation(pairs) * pairs
 
     @cached_property
     def unit_influences(self) -> Floats:
@@ -86,12 +91,12 @@ class Means:
 
     @cached_property
     def design_effect(self) -> Floats:
-        """Kish's design effect: the factor by which correlated rows inflate a mean's variance.
+        """Kish's design effect: how much correlated rows and unequal weights inflate a variance.
 
         It is the larger of the cell's own estimate and that from the shared correlation, and at
         most what identical rows in each unit would give.
         """
-        if not self.clustered:
+        if self.simple:
             return np.ones(self.cells.shape)
         shared = ratio(self.cells.by_cell(self.unit_variances), self.count)
         if_independent = ratio(self._mean_square - self.value**2, self.count)
@@ -99,12 +104,43 @@ class Means:
         if_identical = ratio(self.cells.by_cell(self.unit_sizes**2), self.count)
         return np.minimum(np.fmax(shared, own), if_identical)
 
+    @property
+    def _row_weights(self) -> np.ndarray:
+        return self.cells.weighted(self.counted)
+
     @cached_property
     def _mean_square(self) -> Floats:
-        squares = self.cells.by_unit(self.values**2 * self.counted)
+        if self.values.dtype == bool:
+            return self.value
+        squares = self.cells.by_unit(self.values**2 * self._row_weights)
         return ratio(self.cells.by_cell(squares), self.count)
+
+    def _correlation(self, pairs: Floats) -> float:
+        """The intraclass correlation, between two rows of one unit, by the method of moments.
+
+        `pairs` sums the products of weights over each unit's pairs of rows. One correlation serves
+        all cells, since a small group cannot estimate its own.
+        """
+        cells = self.cells
+        if_identical = pairs @ cells.to_units(self.level_variance)
+        if if_identical <= 0:
+            return 1.0
+        residuals = (self.values - cells.to_units(self.level_mean)[cells.units]) * self._row_weights
+        products = self.unit_residuals @ self.unit_residuals - residuals @ residuals
+        return float(np.clip(products / if_identical, 0, 1))
 
     def _pool(self, means: Floats) -> Floats:
         """Average over each level's groups, weighted by their rows."""
         totals = np.nansum(means * self.count, axis=1, keepdims=True)
         return ratio(totals, self.count.sum(axis=1, keepdims=True))
+
+
+def variances_of_means(values: Floats, weights: Floats, groups: Codes, patients: Codes) -> Floats:
+    """`Means.null_variance` from bare columns. It stays above 0, so that it can be divided by."""
+    if not len(values):
+        return np.empty(0)
+    grouping = Grouping("groups", ("",) * (groups.max() + 1), groups)
+    cells = Cells.cross(grouping, everyone(len(groups)), patients, weights)
+    means = Means(cells, values[cells.rows], np.ones(len(cells.rows), bool))
+    variance = max(means.level_variance.item(), LEAST_VARIANCE)
+    return ratio(variance * cells.by_cell(means.unit_variances), means.count**2).ravel()

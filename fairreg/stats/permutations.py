@@ -21,7 +21,7 @@ def permuted_deviations(means: Means, n_draws: int, rng: np.random.Generator) ->
     totals = np.zeros((n_draws, n_levels, n_groups))
     for level in np.flatnonzero(means.level_variance > 0):
         counts = means.count[level]
-        if means.values.dtype == bool and not means.clustered:
+        if means.values.dtype == bool and means.simple:
             # Permuting independent yes/no rows gives hypergeometric counts, at any size.
             rate = means.level_mean[level, 0]
             hits = rng.multivariate_hypergeometric(
@@ -48,7 +48,7 @@ def _group_totals(
     own_variances, sizes = np.bincount(groups, variances)[sizes > 0], sizes[sizes > 0]
     squares = np.sum(residuals**2)
     exact = len(residuals) <= EXACT_UNITS
-    kurtosis = len(residuals) * np.sum(residuals**4) / squares**2 if squares > 0 else 0
+    kurtosis = len(residuals) * np.sum((residuals**2) ** 2) / squares**2 if squares > 0 else 0
     permuted = exact | (sizes < NORMAL_UNITS * kurtosis)
     # By the central limit theorem, a large group's sum can be drawn from a normal distribution.
     scale = np.sqrt(squares / variances.sum())
@@ -78,13 +78,19 @@ def _permuted_sums(
     """Permute units among groups of `sizes`; return standardised sums of their residuals."""
     starts, n_units = np.cumsum(sizes) - sizes, int(sizes.sum())
     batch = max(1, BATCH_VALUES // n_units)
+    # Units of one variance are permuted as they are, which spares two look-ups for each.
+    alike = not np.ptp(variances)
     sums = []
     for done in range(0, n_draws, batch):
         shape = (min(batch, n_draws - done), n_units)
         if exact:
-            drawn = rng.permuted(np.broadcast_to(np.arange(n_units), shape), axis=1)
+            pool = residuals if alike else np.arange(n_units)
+            drawn = rng.permuted(np.broadcast_to(pool, shape), axis=1)
         else:  # Among so many units, sampling with replacement differs only in the grand mean.
             drawn = rng.integers(len(residuals), size=shape)
-        variance = np.add.reduceat(variances[drawn], starts, axis=1)
-        sums.append(np.add.reduceat(residuals[drawn], starts, axis=1) / np.sqrt(variance))
+        totals = np.add.reduceat(drawn if exact and alike else residuals[drawn], starts, axis=1)
+        variance = (
+            sizes * variances[0] if alike else np.add.reduceat(variances[drawn], starts, axis=1)
+        )
+        sums.append(totals / np.sqrt(variance))
     return np.concatenate(sums)

@@ -1,18 +1,19 @@
 """Rates and AUCs in each cell: estimates, null distributions, and changes between models."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fairreg.data.groups import Codes, Flags, Floats
+from fairreg.data.groups import Floats
 from fairreg.data.targets import Question
-from fairreg.metrics.statistics import ratio
+from fairreg.metrics.statistics import placements, ratio
 from fairreg.stats.bounds import NormalEstimate, Proportion
 from fairreg.stats.cells import Cells
 from fairreg.stats.means import Means
 from fairreg.stats.permutations import permuted_deviations
-from fairreg.stats.risk import Risk, measure_risks
+from fairreg.stats.risk import BANDS, Risk, measure_risks
 from fairreg.stats.values import Mean
 
 # Pseudo-observations keep a small group from looking precise because its few rows happen to agree.
@@ -27,7 +28,7 @@ class Rate:
 
     @property
     def counts(self) -> Floats:
-        return self.means.count
+        return self.means.n_rows
 
     @cached_property
     def estimate(self) -> Proportion:
@@ -60,9 +61,18 @@ class Auc:
     positives: Means
     negatives: Means
 
+    @classmethod
+    def of(cls, question: Question, cells: Cells) -> "Auc":
+        """Without scores, the AUC is undefined in every cell."""
+        truth, places = question.truth[cells.rows], np.full(len(cells.rows), np.nan)
+        if len(question.scores):
+            places = placements(truth, question.ranks[cells.rows], cells.codes, cells.weights)
+        comparable, places = ~np.isnan(places), np.nan_to_num(places)
+        return cls(*(Means(cells, places, comparable & side) for side in (truth, ~truth)))
+
     @property
     def counts(self) -> Floats:
-        return self.positives.count + self.negatives.count
+        return self.positives.n_rows + self.negatives.n_rows
 
     @cached_property
     def estimate(self) -> Proportion:
@@ -78,8 +88,8 @@ class Auc:
 
     @cached_property
     def null_variance(self) -> Floats:
-        placements = self.positives.null_variance + self.negatives.null_variance
-        return placements * self._covariance_factor + self._second_order_variance
+        first_order = self.positives.null_variance + self.negatives.null_variance
+        return first_order * self._covariance_factor + self._second_order_variance
 
     def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
         """The AUCs of a fair model: (draws, levels, groups).
@@ -133,50 +143,38 @@ class Auc:
 Quantity = Rate | Auc | Risk | Mean
 
 
-def measure(question: Question, cells: Cells) -> dict[str, Quantity]:
-    """Set up one class's AUC and rates. The work is done when a result is first asked for.
-
-    Without scores, the AUC is undefined in every cell.
-    """
+def measure(
+    question: Question,
+    cells: Cells,
+    names: Sequence[str] = ("auc", "tpr", "fpr", "ppv", "npv", "decision_rate"),
+) -> dict[str, Quantity]:
+    """Set up these quantities of one class, in this order."""
     truth, decided = question.truth[cells.rows], question.decided[cells.rows]
-    placements = np.full(len(truth), np.nan)
-    if len(question.scores):
-        placements = _placements(truth, question.ranks[cells.rows], cells)
-    comparable, placements = ~np.isnan(placements), np.nan_to_num(placements)
-    return {
-        "auc": Auc(*(Means(cells, placements, comparable & side) for side in (truth, ~truth))),
+    quantities: dict[str, Quantity] = {
         "tpr": Rate(Means(cells, decided, truth)),
         "fpr": Rate(Means(cells, decided, ~truth)),
         "ppv": Rate(Means(cells, truth, decided)),
         "npv": Rate(Means(cells, ~truth, ~decided)),
         "decision_rate": Rate(Means(cells, decided, np.ones_like(truth))),
     }
+    # A rate costs nothing until it is asked for, but these take a sort.
+    if "auc" in names:
+        quantities["auc"] = Auc.of(question, cells)
+    if BANDS[0] in names:
+        quantities |= measure_risks(question, cells)
+    return {name: quantities[name] for name in names}
+
+
+def compared_quantities(has_scores: bool, has_risks: bool) -> list[str]:
+    """The quantities that gaps are made of, as far as a model's outputs give them."""
+    names = ["auc"] if has_scores else []
+    return [*names, "decision_rate", "tpr", "fpr", *(BANDS if has_risks else ())]
 
 
 def to_compare(
     question: Question, cells: Cells, measured: dict[str, Quantity] | None = None, *, risks: bool
 ) -> dict[str, Quantity]:
-    """The quantities that gaps are made of, as far as the model's outputs give them."""
-    measured = measured or measure(question, cells)
-    names = ["auc"] * bool(len(question.scores)) + ["decision_rate", "tpr", "fpr"]
-    return {name: measured[name] for name in names} | (
-        measure_risks(question, cells) if risks else {}
-    )
-
-
-def _placements(truth: Flags, ranks: Codes, cells: Cells) -> Floats:
-    """For each row, its placement within its cell. Ties count half."""
-    span = ranks.max(initial=0) + 1
-    keys, ties = np.unique(cells.codes * span + ranks, return_inverse=True)
-    tie_cells = keys // span
-
-    def share_below(side: Flags) -> Floats:
-        counts = np.bincount(ties, side).astype(float)
-        totals = np.bincount(tie_cells, counts).astype(float)
-        below = np.cumsum(counts) - counts / 2 - (np.cumsum(totals) - totals)[tie_cells]
-        return ratio(below, totals[tie_cells])[ties]
-
-    return np.where(truth, share_below(~truth), 1 - share_below(truth))
+    return measure(question, cells, compared_quantities(bool(len(question.scores)), risks))
 
 
 def _change(before: Means, after: Means) -> Means:

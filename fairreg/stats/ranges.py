@@ -5,17 +5,17 @@ pairs at once, since noise decides which pair looks largest; that is what lets i
 limit need only hold for the pair that truly is largest.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from fairreg.data.groups import Floats
 from fairreg.metrics.statistics import ratio, spread
-from fairreg.stats.bounds import ALPHA, TAIL, Bounds
+from fairreg.stats.bounds import ALPHA, TAIL, Bounds, Estimate, sum_bounds
 
 # Groups are paired this many at a time, which bounds the memory for thousands of groups.
 BLOCK = 64
@@ -41,6 +41,16 @@ class GroupEstimates:
     """
 
     bounds: Callable[[float], Bounds]
+
+    @classmethod
+    def of(cls, terms: Sequence[str], classes: Sequence[Mapping[str, Estimate]]) -> Self:
+        """Stack the terms into rows, by class, then term, then level."""
+
+        @cache
+        def bounds(tail: float) -> Bounds:
+            return Bounds.concatenate([_term_bounds(t, c, tail) for c in classes for t in terms])
+
+        return cls(bounds)
 
     def widest(self) -> GroupPair:
         """The pair that lies farthest apart."""
@@ -82,6 +92,13 @@ def largest_rise(
 
     limits = change.bounds(CHANGE_SHARE * tail), after.bounds(AFTER_SHARE * tail)
     return _best_pair(rise, *limits).value
+
+
+def _term_bounds(term: str, estimates: Mapping[str, Estimate], tail: float) -> Bounds:
+    if term in estimates:
+        return estimates[term].bounds(tail)
+    first, sign, second = term.split()
+    return sum_bounds(estimates[first], estimates[second], tail, subtract=sign == "-")
 
 
 @cache

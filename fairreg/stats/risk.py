@@ -36,7 +36,7 @@ class Risk:
 
     @property
     def counts(self) -> Floats:
-        return self.residuals.count
+        return self.residuals.n_rows
 
     @cached_property
     def estimate(self) -> NormalEstimate:
@@ -47,7 +47,7 @@ class Risk:
 
     @cached_property
     def null_variance(self) -> Floats:
-        return ratio(self._bernoulli_variance * self._design_effect, self.counts)
+        return self._bernoulli_variance / self._effective_size
 
     def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
         """The risks if all groups shared the curve: (draws, levels, groups).
@@ -58,7 +58,7 @@ class Risk:
         mean = np.nan_to_num(self.expected.value, nan=0.5)
         rarer = np.minimum(mean, 1 - mean)
         p = np.clip(1 - np.nan_to_num(self._bernoulli_variance) / rarer, LEAST_RISK, 0.5)
-        n = np.nan_to_num(self.counts * rarer / p / self._design_effect).clip(min=1).round()
+        n = np.nan_to_num(self._effective_size * rarer / p).clip(min=1).round()
         # A stream of its own leaves the other quantities' draws as they are without it.
         drawn = rng.spawn(1)[0].binomial(n.astype(np.int64), p, (n_draws, *n.shape))
         standardised = np.where(mean > 0.5, -1, 1) * (drawn - n * p) / np.sqrt(n * p * (1 - p))
@@ -80,12 +80,14 @@ class Risk:
         return Means(self.expected.cells, risks * (1 - risks), self.expected.counted).value
 
     @cached_property
-    def _design_effect(self) -> Floats:
-        return self.residuals.design_effect * self.overlap
+    def _effective_size(self) -> Floats:
+        """How many independent rows would be as precise; NaN without rows."""
+        size = self.residuals.count / (self.residuals.design_effect * self.overlap)
+        return np.where(size > 0, size, np.nan)
 
-    @cached_property
+    @property
     def _pseudo_variance(self) -> Floats:
-        return ratio(self._design_effect, self.counts) ** 2
+        return self._effective_size**-2
 
 
 def has_risks(question: Question) -> bool:
@@ -98,11 +100,13 @@ def measure_risks(question: Question, cells: Cells) -> dict[str, Risk]:
     truth = question.truth[cells.rows]
     ranks, levels = question.ranks[cells.rows], cells.codes // cells.shape[1]
     expected, high = np.empty(len(truth)), np.zeros(len(truth), bool)
+    weights = cells.weighted(np.ones(len(truth)))
     for level in np.flatnonzero(np.bincount(levels)):
         rows = levels == level
         n_units = int(np.sum(cells.unit_cells // cells.shape[1] == level))
-        expected[rows] = _calibration_curve(truth[rows], ranks[rows], n_units)
-        high[rows] = _share_below(ranks[rows], expected[rows] * (1 - expected[rows])) >= 0.5
+        expected[rows] = _calibration_curve(truth[rows], ranks[rows], weights[rows], n_units)
+        information = weights[rows] * expected[rows] * (1 - expected[rows])
+        high[rows] = _share_below(ranks[rows], information) >= 0.5
     residuals, risks = truth - expected, expected.clip(LEAST_RISK, 1 - LEAST_RISK)
     bands = [Means(cells, residuals, band) for band in (~high, high)]
     totals = np.array([band.unit_totals for band in bands])
@@ -113,16 +117,17 @@ def measure_risks(question: Question, cells: Cells) -> dict[str, Risk]:
     }
 
 
-def _calibration_curve(truth: Flags, ranks: Codes, n_units: int) -> Floats:
+def _calibration_curve(truth: Flags, ranks: Codes, weights: Floats, n_units: int) -> Floats:
     """Each row's risk, from a straight line within each of some bins of equal size.
 
     A step would count against the groups whose scores lie at one end of a bin.
     """
-    places, n_bins = _share_below(ranks, np.ones(len(ranks))), n_units ** (1 / 3) / 1.5
+    places, n_bins = _share_below(ranks, weights), n_units ** (1 / 3) / 1.5
     bins = (places * min(int(n_bins) or 1, MOST_BINS)).astype(np.int64)
+    totals = np.bincount(bins, weights).astype(float)
 
     def bin_mean(values: np.ndarray) -> Floats:
-        return ratio(np.bincount(bins, values).astype(float), np.bincount(bins).astype(float))[bins]
+        return ratio(np.bincount(bins, weights * values).astype(float), totals)[bins]
 
     # The place among the scores, unlike a score that saturates, is spread evenly over a bin.
     along = places - bin_mean(places)

@@ -34,6 +34,8 @@ def max_chi_square(values: Floats, variances: Floats, crossed: Sequence[Codes]) 
         interaction, which no test of one attribute sees and which many small groups would dilute.
     """
     weights = np.nan_to_num(ratio(np.ones(1), variances))
+    if not weights.any():
+        return np.full(len(values), -np.inf)
     weighted = np.nan_to_num(values) * weights
     centres = ratio(weighted.sum(axis=2, keepdims=True), weights.sum(axis=1, keepdims=True))
     in_cells = weighted - np.nan_to_num(centres) * weights
@@ -56,23 +58,20 @@ def p_value(statistics: Floats) -> float:
     )
 
 
-def step_down(statistics: Floats, weights: Floats) -> Floats:
+def evidence(statistics: Floats, weight: float) -> Floats:
+    """Put a test's statistics on a scale that all tests share.
+
+    Each test gets a share of the error rate in proportion to its weight.
+    """
+    return np.asarray(_surprisal(statistics) + np.log(weight))
+
+
+def step_down(evidence: Floats) -> Floats:
     """Westfall and Young's adjusted p-values, which bound the chance of any false alarm.
 
-    `statistics` is (tests, draws), with the observed ones first. Each test gets a share of the
-    error rate in proportion to its weight. Unlike Holm's, the smallest adjusted p-value does not
-    grow with the number of tests.
+    `evidence` is (tests, draws), with the observed one first. Unlike Holm's, the smallest adjusted
+    p-value does not grow with the number of tests.
     """
-    return step_down_evidence(weighted_evidence(statistics, weights))
-
-
-def weighted_evidence(statistics: Floats, weights: Floats) -> Floats:
-    """Put the tests' statistics on one scale, on which they can be compared."""
-    return np.asarray(np.array([_surprisal(row) for row in statistics]) + np.log(weights)[:, None])
-
-
-def step_down_evidence(evidence: Floats) -> Floats:
-    """`step_down`, from `weighted_evidence`."""
     order = np.argsort(evidence[:, 0])
     maxima = np.maximum.accumulate(evidence[order], axis=0)
     p_values = np.mean(maxima >= evidence[order, :1] - TIE, axis=1)

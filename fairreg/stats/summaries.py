@@ -1,14 +1,26 @@
 """Pooled, worst-group, mean within-group and equity-scaled AUC, with their intervals."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fairreg.metrics.statistics import defined_mean
 from fairreg.stats.bounds import TAIL, Bounds, Estimate
-from fairreg.stats.gaps import Row
 
 SUMMARIES = ("auc", "worst_group_auc", "mean_group_auc", "es_auc")
+
+
+class Summary(NamedTuple):
+    """One figure with its 95% limits."""
+
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+
+    @classmethod
+    def of(cls, bounds: Bounds) -> "Summary":
+        return cls(bounds.value.item(), bounds.low.item(), bounds.high.item())
 
 
 def mean_of_classes(classes: Sequence[Estimate], tail: float = TAIL) -> Bounds:
@@ -20,15 +32,10 @@ def mean_of_classes(classes: Sequence[Estimate], tail: float = TAIL) -> Bounds:
     return Bounds(*(defined_mean(part, axis=0) for part in (limits.value, limits.down, limits.up)))
 
 
-def interval_row(bounds: Bounds) -> Row:
-    """A single estimate as the columns value, low and high."""
-    return {"value": bounds.value.item(), "low": bounds.low.item(), "high": bounds.high.item()}
-
-
-def auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> dict[str, Row]:
-    """One row for each of `SUMMARIES`, from each class's AUC on all rows and in each group."""
+def auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> dict[str, Summary]:
+    """Each of `SUMMARIES`, from each class's AUC on all rows and in each group."""
     overall, each = mean_of_classes(pooled), mean_of_classes(by_group)
-    rows = {name: {"value": np.nan} for name in SUMMARIES} | {"auc": interval_row(overall)}
+    rows = dict.fromkeys(SUMMARIES, Summary()) | {"auc": Summary.of(overall)}
     defined = ~np.isnan(each.value)
     if not defined.any():
         return rows
@@ -37,15 +44,15 @@ def auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> d
     down, up = np.linalg.norm(each.down), np.linalg.norm(each.up)
     # Noise picks the group that looks worst, so the upper limit must hold for all groups at once
     # (Bonferroni). The lower limit need only hold for the group that truly is worst.
-    worst = {"value": each.value.min(), "low": each.low.min(), "high": simultaneous.high.min()}
+    worst = Summary(each.value.min(), each.low.min(), simultaneous.high.min())
     return rows | {
         "worst_group_auc": worst,
-        "mean_group_auc": interval_row(Bounds(*np.array([each.value.sum(), down, up]) / n_groups)),
+        "mean_group_auc": Summary.of(Bounds(*np.array([each.value.sum(), down, up]) / n_groups)),
         "es_auc": _equity_scaled(overall, each, simultaneous),
     }
 
 
-def _equity_scaled(overall: Bounds, each: Bounds, simultaneous: Bounds) -> Row:
+def _equity_scaled(overall: Bounds, each: Bounds, simultaneous: Bounds) -> Summary:
     """The pooled AUC over 1 plus the groups' summed distances from it.
 
     Noise inflates the sum, so its lower limit counts only how far each group's simultaneous
@@ -58,8 +65,5 @@ def _equity_scaled(overall: Bounds, each: Bounds, simultaneous: Bounds) -> Row:
     shared = np.sign(distances).sum() * np.maximum(overall.down, overall.up)
     total = np.abs(distances).sum()
     most = total + np.linalg.norm(np.r_[np.maximum(each.down, each.up), shared])
-    return {
-        "value": overall.value.item() / (1 + total),
-        "low": overall.low.item() / (1 + most),
-        "high": overall.high.item() / (1 + least),
-    }
+    value, low, high = Summary.of(overall)
+    return Summary(value / (1 + total), low / (1 + most), high / (1 + least))

@@ -57,7 +57,7 @@ class Mean:
 
     @property
     def counts(self) -> Floats:
-        return self.means.count
+        return self.means.n_rows
 
     @cached_property
     def estimate(self) -> MeanEstimate:
