@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,6 +33,7 @@ from fairreg.training.fitting import draw_seed
 from fairreg.training.operating_point import MOST_PROBABLE
 
 
+@dataclass(eq=False, repr=False)
 class _Mitigator(ClassifierMixin, BaseEstimator):
     """What the three have in common.
 
@@ -53,24 +54,14 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
     needs: ClassVar[Needs] = Needs(features=True)
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
 
-    def __init__(
-        self,
-        prior_variance: float = 4.0,
-        random_state: int | None = None,
-        *,
-        estimator: Any = None,
-        folds: int = 5,
-        encoder: str | Encoder = "auto",
-        pos_label: Any = None,
-        device: str = "auto",
-    ) -> None:
-        self.prior_variance = prior_variance
-        self.random_state = random_state
-        self.estimator = estimator
-        self.folds = folds
-        self.encoder = encoder
-        self.pos_label = pos_label
-        self.device = device
+    prior_variance: float = 4.0
+    random_state: int | None = None
+    _: KW_ONLY
+    estimator: Any = None
+    folds: int = 5
+    encoder: str | Encoder = "auto"
+    pos_label: Any = None
+    device: str = "auto"
 
     @property
     def search_space(self) -> Mapping[str, Sequence[Any]]:
@@ -239,6 +230,7 @@ class GroupThresholds(_Mitigator):
         return self.target_.decode(np.asarray(decided, dtype=np.int64))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Reweighing(_Mitigator):
     """AIF360's ``Reweighing``, which makes label and group independent. It has nothing to tune.
 
@@ -250,23 +242,7 @@ class Reweighing(_Mitigator):
 
     only_cuts_scores: ClassVar[bool] = True  # So a study sets the threshold, and fits it once.
 
-    def __init__(
-        self,
-        prior_variance: float = 4.0,
-        random_state: int | None = None,
-        *,
-        estimator: Any = None,
-        folds: int = 5,
-        encoder: str | Encoder = "auto",
-        pos_label: Any = None,
-        device: str = "auto",
-        threshold: float | str | None = AUTO,
-    ) -> None:
-        super().__init__(
-            prior_variance, random_state, estimator=estimator, folds=folds, encoder=encoder,
-            pos_label=pos_label, device=device,
-        )  # fmt: skip
-        self.threshold = threshold
+    threshold: float | str | None = AUTO
 
     def _fit(self, base: Any, X: Any, rows: Rows, y: Codes, groups: Codes) -> None:
         indexed = pd.DataFrame({"row": range(len(y))}, pd.Index(groups, name="group"))
@@ -315,8 +291,6 @@ def _beside(features: NDArray[Any], scores: Floats | None) -> NDArray[Any]:
     return np.column_stack([features, scaled])
 
 
-def _joint_labels(attributes: Attributes) -> NDArray[Any]:
-    # Tuples, since a label could be spelt another way among other rows.
-    values = [np.array([*values, None], dtype=object) for values in attributes.values]
-    columns = [spelt[codes] for spelt, codes in zip(values, attributes.codes.T, strict=True)]
-    return np.array(list(map(repr, zip(*columns, strict=True))))
+def _joint_labels(attributes: Attributes) -> NDArray[np.str_]:
+    """A label for each row's combination of codes."""
+    return np.array([str(codes) for codes in attributes.codes.tolist()])

@@ -31,10 +31,10 @@ def class_outputs(output: Any, n_rows: int, widths: Collection[int]) -> Tensor:
     fitting = [part for part in tensors if part.ndim and part.numel() / n_rows in widths]
     if len(tensors) == 1 or len(fitting) == 1:
         return (fitting or tensors)[0].reshape(n_rows, -1)
-    found = preview(tuple(part.shape) for part in tensors) or "none"
+    shapes = preview(tuple(part.shape) for part in tensors) or "none"
     raise InputError(
         f"The module returns a {type(output).__name__}, and it is unclear which of its tensors "
-        f"({found}) holds the classes' outputs. Wrap it in a module that returns that one alone."
+        f"({shapes}) holds the classes' outputs. Wrap it in a module that returns that one alone."
     )
 
 

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -30,28 +31,21 @@ from fairreg.training.operating_point import MOST_PROBABLE
 SUM_TOLERANCE = 0.02
 
 
+@dataclass(eq=False, repr=False)
 class TrainedModule(ClassifierMixin, BaseEstimator):
     """What `from_module` returns. Fitting sets the threshold, and leaves the network as it is."""
 
+    module: nn.Module
+    preprocess: Callable[[Any], Tensor] | None
+    classes: Sequence[Any]
+    outputs: str
+    threshold: Any
+    batch_size: int
+    pixel_range: Sequence[float] | None = None
+    findings: Sequence[Any] | None = None
+    pos_label: Any = None
     # The rules that `fit` applied, and what they gave.
-    _learnt: tuple[tuple[ThresholdRule, ...], Threshold] | None = None
-
-    def __init__(
-        self,
-        module: nn.Module,
-        preprocess: Callable[[Any], Tensor] | None,
-        classes: Sequence[Any],
-        outputs: str,
-        threshold: Any,
-        batch_size: int,
-        pixel_range: Sequence[float] | None = None,
-        findings: Sequence[Any] | None = None,
-        pos_label: Any = None,
-    ) -> None:
-        self.module, self.preprocess = module, preprocess
-        self.classes, self.outputs = classes, outputs
-        self.threshold, self.batch_size = threshold, batch_size
-        self.pixel_range, self.findings, self.pos_label = pixel_range, findings, pos_label
+    _learnt: tuple[tuple[ThresholdRule, ...], Threshold] | None = field(default=None, init=False)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -258,12 +252,12 @@ def from_module(
     named = _findings(module, list(classes), None if findings is None else list(findings))
     if named is not None and (list(classes) != [0, 1] or len(set(named)) < max(len(named), 2)):
         raise InputError("findings= takes two or more distinct names, in place of classes=.")
-    made = TrainedModule(
+    wrapped = TrainedModule(
         module, transform, list(classes), outputs, threshold, batch_size, pixel_range, named,
         pos_label,
     )  # fmt: skip
-    made._rules()  # A threshold that cannot apply is refused before the network runs.
-    return made
+    wrapped._rules()  # A threshold that cannot apply is refused before the network runs.
+    return wrapped
 
 
 def _findings(module: nn.Module, classes: list[Any], given: list[Any] | None) -> list[Any] | None:
