@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from fairreg import InputError
+from fairreg._utils import outputs
 from fairreg._utils.files import atomic_path, staging_folder
 from fairreg._utils.outputs import publishing
 from fairreg._utils.permissions import as_private_as
@@ -31,6 +32,14 @@ def test_a_run_replaces_all_of_the_earlier_one_and_none_of_the_users_files(tmp_p
     (tmp_path / "edited.csv").write_text("mine")
     publish(tmp_path, "audit", "new", "results.csv")
     assert contents(tmp_path) == {"report.html": "new", "results.csv": "new", "edited.csv": "mine"}
+
+
+def test_files_that_are_replaced_anyway_are_not_read(tmp_path, monkeypatch):
+    publish(tmp_path, "audit", "old", "results.csv", "subgroups.csv")
+    read = []
+    monkeypatch.setattr(outputs, "file_digest", lambda path: read.append(path) or "0" * 64)
+    publish(tmp_path, "audit", "new", "results.csv")
+    assert [path.name for path in read if path.parent == tmp_path] == ["subgroups.csv"]
 
 
 def test_an_interrupted_run_leaves_the_earlier_one_whole(tmp_path):

@@ -24,44 +24,17 @@ def patients(tmp_path):
 
 
 COLUMNS = [
-    "--target",
-    "dx",
-    "--positive",
-    "malignant",
-    "--sensitive",
-    "sex",
-    "--sensitive",
-    "age:59",
-    "--patient",
-    "id",
-]
+    "--target", "dx", "--positive", "malignant", "--sensitive", "sex", "--sensitive", "age:59",
+    "--patient", "id",
+]  # fmt: skip
 
 
 def test_compare_on_images(cli, tmp_path):
     status, out, err = cli(
-        "compare",
-        manifest(tmp_path),
-        "--image",
-        "path",
-        "--target",
-        "dx",
-        "--positive",
-        "ill",
-        "--sensitive",
-        "sex",
-        "--patient",
-        "id",
-        "--methods",
-        "erm, fcro",
-        "--encoder",
-        "cnn",
-        "--set",
-        "epochs=1",
-        "--seeds",
-        2,
-        "--out",
-        tmp_path / "out",
-    )
+        "compare", manifest(tmp_path), "--image", "path", "--target", "dx", "--positive", "ill",
+        "--sensitive", "sex", "--patient", "id", "--methods", "erm, fcro", "--encoder", "cnn",
+        "--set", "epochs=1", "--seeds", 2, "--out", tmp_path / "out",
+    )  # fmt: skip
     assert (status, err) == (0, "")  # No progress bar outside a terminal.
     assert "fcro" in out
     results = pd.read_csv(tmp_path / "out/results.csv")
@@ -96,36 +69,11 @@ def test_fit_then_predict_keeps_order_and_ids(cli, patients, tmp_path, method):
 def test_predict_remembers_the_image_column_and_its_scores_can_be_audited(cli, tmp_path):
     data, model, scores = manifest(tmp_path), tmp_path / "m.fairreg", tmp_path / "scores.csv"
     columns = ["--target", "dx", "--positive", "ill", "--sensitive", "sex"]
-    assert (
-        cli(
-            "fit",
-            data,
-            *columns,
-            "--image",
-            "path",
-            "--encoder",
-            "cnn",
-            "--set",
-            "epochs=2",
-            "--out",
-            model,
-        )[0]
-        == 0
-    )
+    network = ["--image", "path", "--encoder", "cnn", "--set", "epochs=2"]
+    assert cli("fit", data, *columns, *network, "--out", model)[0] == 0
     assert cli("predict", model, data, "--out", scores)[0] == 0
-    status, out, _ = cli(
-        "audit",
-        scores,
-        *columns,
-        "--score",
-        "score",
-        "--threshold",
-        "sensitivity:0.7",
-        "--within",
-        "site",
-        "--out",
-        tmp_path,
-    )
+    flags = ["--score", "score", "--threshold", "sensitivity:0.7", "--within", "site"]
+    status, out, _ = cli("audit", scores, *columns, *flags, "--out", tmp_path)
     rows = pd.read_csv(scores)
     expected = fairreg.audit(
         rows.dx,
@@ -180,3 +128,16 @@ def test_a_missing_extra_gives_its_install_command(cli, patients, monkeypatch):
         'pip install ".[leace]"'
         in cli("fit", patients, *COLUMNS, "--method", "leace", "--out", patients.parent / "m")[2]
     )
+
+
+@pytest.mark.parametrize("command", ["audit", "repair"])
+def test_a_groups_name_cannot_steer_the_terminal(cli, patients, monkeypatch, command):
+    monkeypatch.chdir(patients.parent)
+    rows = pd.read_csv(patients)
+    biased = np.random.default_rng(0).normal(2 * (rows.dx == "malignant") + 2 * (rows.sex == "M"))
+    rows.assign(p=biased).replace({"F": "F\x1b[2J\u202e"}).to_csv("t.csv", index=False)
+    flags = ["--sensitive", "sex", "--score", "p", "--resamples", 20]
+    status, *printed = cli(command, "t.csv", "--target", "dx", "--positive", "malignant", *flags)
+    assert (status, {"\x1b", "\u202e"} & set("".join(printed))) == (0, set())
+    assert "F\\x1b[2J" in "".join(printed)
+    assert "\x1b" not in cli(command, "t.csv", "--target", "sex", *flags)[2]

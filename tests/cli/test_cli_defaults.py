@@ -1,6 +1,7 @@
 """With no flags, the commands agree on who is flagged, and lose or leak none of the user's data."""
 
 import os
+import shutil
 import stat
 from pathlib import Path
 
@@ -11,6 +12,9 @@ import pytest
 from scipy.special import expit
 
 import fairreg
+from fairreg.cli import main
+
+pytestmark = pytest.mark.usefixtures("blank_charts")
 
 LABELS = ["--target", "y", "--sensitive", "sex"]
 QUICK = ["--resamples", 20]
@@ -42,11 +46,21 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def repaired_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repaired")
+    scored(800).to_csv(folder / "old.csv", index=False)
+    scored(50, 1).to_csv(folder / "new.csv", index=False)
+    command = ["repair", folder / "old.csv", *LABELS, "--score", "p", *QUICK, "--out", folder / "r"]
+    with pytest.raises(SystemExit, match="0"):
+        main(list(map(str, command)))
+    return folder
+
+
 @pytest.fixture
-def repair(cli):
-    scored(800).to_csv("old.csv", index=False)
-    scored(50, 1).to_csv("new.csv", index=False)
-    assert cli("repair", "old.csv", *LABELS, "--score", "p", *QUICK, "--out", "r")[0] == 0
+def repair(repaired_folder, tmp_path):
+    """A repair's file, in a copy of the folder in which it was made."""
+    shutil.copytree(repaired_folder, tmp_path, dirs_exist_ok=True)
     return "r/repair.fairreg"
 
 
@@ -259,11 +273,3 @@ def test_a_study_is_as_private_as_its_external_table(cli, by_config):
     given = ["--config", "study.toml"] if by_config else flags
     assert cli("compare", *given, "--test-size", 0.3, "--seeds", 1)[0] == 0
     assert {path.stat().st_mode & 0o077 for path in Path("out").rglob("*")} == {0}
-
-
-@pytest.mark.parametrize("command", ["audit", "repair"])
-def test_a_groups_name_cannot_steer_the_terminal(cli, command):
-    scored(800).replace({"F": "F\x1b[2J\u202e"}).to_csv("t.csv", index=False)
-    status, *printed = cli(command, "t.csv", *LABELS, "--score", "p", *QUICK)
-    assert (status, {"\x1b", "\u202e"} & set("".join(printed))) == (0, set())
-    assert "\x1b" not in cli(command, "t.csv", "--target", "sex", *LABELS[2:], "--score", "p")[2]

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 LABELS = "--target dx --positive ill --sensitive sex"
 
 

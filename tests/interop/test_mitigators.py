@@ -33,9 +33,22 @@ def test_cases_of_a_rare_outcome_are_found(name):
 
 
 def test_the_method_inside_gets_the_attributes_and_all_the_rows():
-    model = fairreg.create("aif360-reweighing", estimator="fair-probe", folds=2)
+    model = fairreg.create("aif360-reweighing", estimator="fair-probe", folds=2, device="cpu")
     task = model.fit(X, y, sensitive_features=pd.Series(sex, name="sex")).estimator_.task_
     assert (list(task.attributes), task.n_rows) == (["sex"], 3000)
+    assert model.estimator_.device == "cpu"
+
+
+@pytest.mark.parametrize("estimator", [None, "fair-probe"])
+def test_the_positive_class_may_be_the_first(estimator):
+    labels = np.where(y, "ill", "well")
+    model = fairreg.create(
+        "aif360-reweighing", estimator=estimator, pos_label="ill", folds=2, random_state=0
+    )
+    flagged = model.fit(X, labels, sensitive_features=sex).predict(X) == "ill"
+    assert flagged.mean() == pytest.approx(y.mean(), abs=0.02)
+    assert flagged[y == 1].mean() > 3 * flagged.mean()
+    assert (flagged == (model.predict_proba(X)[:, 0] >= model.threshold_)).all()
 
 
 @pytest.mark.parametrize("name", [*PEERS, "erm", "boosting", None])
