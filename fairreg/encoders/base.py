@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fairreg import registry
 from fairreg.data.images import content_hash
 from fairreg.encoders.depth import SPANS
-from fairreg.errors import InputError
+from fairreg.errors import InputError, PluginError
 from fairreg.needs import Needs
 from fairreg.nn.layers import Features
 from fairreg.nn.towers import LearnedTower, PromptTower, VisionLanguageTowers
@@ -147,6 +147,16 @@ def describe_encoder(encoder: Encoder) -> str:
         if name not in defaults or shown != repr(defaults[name].default):
             arguments.append(f"{name}={shown}")
     return f"{type(encoder).__name__}({', '.join(arguments)})"
+
+
+def output_width(encoder: Encoder, module: nn.Module) -> int:
+    """The width of the features that an encoder's `module` promises."""
+    dim = getattr(module, "dim", getattr(encoder, "dim", None))
+    if not isinstance(dim, int):
+        raise PluginError(
+            f"{type(encoder).__name__}.module() must set its output width as module.dim."
+        )
+    return dim
 
 
 def make_encoder(encoder: str | Encoder) -> Encoder:

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from fairreg.data.volumes import DEFAULT_SLICES, check_header, volume_hash
-from fairreg.encoders.base import Encoder, resolve_encoder
+from fairreg.encoders.base import Encoder, output_width, resolve_encoder
 from fairreg.encoders.slices import ShownSlice, window_limits
 from fairreg.encoders.viewing import Viewing
-from fairreg.errors import InputError, PluginError, unknown_name
+from fairreg.errors import InputError, unknown_name
 from fairreg.needs import Needs
 from fairreg.nn.layers import Features
 from fairreg.nn.pooling import PooledVision, SlicePooling, Slicewise
@@ -111,9 +111,7 @@ class VolumeEncoder(Encoder):
 
     def module(self) -> nn.Module:
         network = self.of_slices.module()
-        dim = getattr(network, "dim", getattr(self.of_slices, "dim", None))
-        if not isinstance(dim, int):
-            raise PluginError("The image encoder's module() must set its output width as dim.")
+        dim = output_width(self.of_slices, network)
         slicewise = Slicewise(network, recompute=self.fingerprint is not None)
         with seeded(0):  # A pretrained encoder's module always starts from the same weights.
             pooling = SlicePooling(self.pooling, self.slices, dim)

@@ -11,9 +11,9 @@ from torch import nn
 from fairreg.data.identifiers import FEWEST_PATIENTS_OF_A_CATEGORY
 from fairreg.data.rows import Rows
 from fairreg.data.targets import KINDS, Target
-from fairreg.encoders.base import Encoder, describe_encoder
+from fairreg.encoders.base import Encoder, describe_encoder, output_width
 from fairreg.encoders.probe import probe
-from fairreg.errors import InputError, PluginError, unknown_name
+from fairreg.errors import InputError, unknown_name
 from fairreg.needs import MULTI_LABEL
 from fairreg.nn.finetuning import FineTuned, recording_calls
 from fairreg.nn.layers import Features, Standardise, default_dropout, mlp
@@ -174,11 +174,7 @@ class Task:
         if self.frozen:
             return self.source.feature_reader(len(self.feature_mean))
         module = self.source.module()
-        dim = getattr(module, "dim", getattr(self.source, "dim", None))
-        if not isinstance(dim, int):
-            raise PluginError(
-                f"{type(self.source).__name__}.module() must set its output width as module.dim."
-            )
+        dim = output_width(self.source, module)
         if self.finetuning:
             return Features(FineTuned(module, self.last_blocks, self._calls(module)), dim=dim)
         return Features(Accelerated(module), dim=dim)
