@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -9,10 +10,84 @@ from fairreg.auditing.results import OVERALL, PairedResults
 from fairreg.auditing.sample import ModelOutputs, Sample, audited_groupings
 from fairreg.data.disclosure import MIN_GROUP_SIZE, withheld
 from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.report.statements import Statement
+from fairreg.report.statements.costs import GroupAlarms, GroupCost, TotalCost
 from fairreg.stats.bounds import TAIL
 from fairreg.stats.group_table import SIZES, describe_changes, join_classes
 
 EVERYONE = (OVERALL, "all")
+
+
+def count_costs(truth: Flags, before: Flags, after: Flags, sample: Any) -> pd.DataFrame:
+    """Count cases, misses and false alarms: for everyone, then by attribute and group.
+
+    Weights are scaled to a mean of 1, so that the counts stay on the scale of rows. What would
+    reveal a tiny group's diagnoses is NaN.
+    """
+    weights = np.ones(len(truth)) if sample.weights is None else sample.weights
+    weights = weights / weights[weights > 0].mean()
+    counted = {
+        "cases": truth,
+        "missed_before": truth & ~before,
+        "missed_after": truth & ~after,
+        "others": ~truth,
+        "false_alarms_before": ~truth & before,
+        "false_alarms_after": ~truth & after,
+    }
+    everyone = Grouping(OVERALL, ("all",), np.zeros(len(truth), np.int64))
+    tables = []
+    for grouping in [everyone, *sample.groupings]:
+        size = len(grouping.labels) + 1
+        sums = {
+            name: np.bincount(grouping.codes + 1, weights * rows, size)[1:]
+            for name, rows in counted.items()
+        }
+        index = pd.MultiIndex.from_product(
+            [[grouping.name], grouping.labels], names=["attribute", "group"]
+        )
+        table = pd.DataFrame(sums, index)
+        for when in ("before", "after"):
+            table[f"sensitivity_{when}"] = 1 - table[f"missed_{when}"] / table["cases"]
+        for error in ("missed", "false_alarms"):
+            table[f"{error}_change"] = table[f"{error}_after"] - table[f"{error}_before"]
+        if grouping is not everyone:
+            table = sample.withheld[grouping.name].apply(table, list(counted))
+        tables.append(table)
+    return pd.concat(tables)
+
+
+def part_costs(before: PredictedPart, after: PredictedPart) -> pd.DataFrame:
+    """`count_costs` from one model to another, where one class is the positive one."""
+    (old,), (new,) = before.questions, after.questions
+    return count_costs(old.truth, old.decided, new.decided, before.sample)
+
+
+def cost_statements(costs: pd.DataFrame) -> list[Statement]:
+    """The totals, then the groups that lose and gain the most cases, and get most new alarms."""
+    total, groups = costs.iloc[0], costs.iloc[1:].drop(JOINT, level="attribute", errors="ignore")
+    statements: list[Statement] = [msgspec.convert(total.to_dict(), TotalCost)]
+    named = groups.reset_index().assign(
+        more_missed=groups["missed_change"].round().to_numpy(),
+        more_alarms=groups["false_alarms_change"].round().to_numpy(),
+    )
+    for kind, change in (
+        (GroupCost, named["more_missed"]),
+        (GroupCost, -named["more_missed"]),
+        (GroupAlarms, named["more_alarms"]),
+    ):
+        if change.max() > 0:
+            statements.append(msgspec.convert(named.iloc[int(change.argmax())].to_dict(), kind))
+    return statements
+
+
+def costs_of_change(before: Predictions, after: Predictions) -> list[Statement]:
+    """`cost_statements` of each part. Of several findings, each gets the first two."""
+    statements: list[Statement] = []
+    for name, part in before.judged.items():
+        own = cost_statements(part_costs(part, after.parts[name]))
+        statements += [each.about(name) for each in (own if name is None else own[:2])]
+    return statements
 
 
 def group_costs(
