@@ -6,16 +6,16 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.names import quoted
-from fairreg.auditing.sample import ModelOutputs, Sample
 from fairreg.data.groups import MISSING, Codes, Flags, Grouping
+from fairreg.data.predictions import PredictedPart
+from fairreg.data.sample import Sample
 from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import Question
 from fairreg.metrics import definitions
+from fairreg.report.statements import Statement, audit_cautions as says
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.cells import Cells, everyone
-from fairreg.stats.contrasts import Contrast
-from fairreg.stats.prevalence import clearest_in_prevalence
+from fairreg.stats.contrasts import Contrast, clearest_in_prevalence
 from fairreg.stats.repeats import ties_exceed_chance
 
 # Fewer ties than this are not worth testing.
@@ -32,68 +32,57 @@ CLEARLY_BACKWARDS = 0.35
 POOLED_ALPHA = 0.005
 
 
-def find_cautions(model: ModelOutputs, sample: Sample) -> tuple[str, ...]:
-    """One sentence for each sign."""
-    repeats = _repeated_rows(model, sample) if model.has_scores else ()
-    return (*doubts_about_scores(model), *repeats, *_tiny_groups_fare_worse(model, sample))
+def find_cautions(part: PredictedPart) -> tuple[Statement, ...]:
+    """One statement for each sign."""
+    repeats = _repeated_rows(part) if part.has_scores else ()
+    return (*doubts_about_scores(part), *repeats, *_tiny_groups_fare_worse(part))
 
 
-def doubts_about_scores(model: ModelOutputs) -> tuple[str, ...]:
+def doubts_about_scores(part: PredictedPart) -> Iterator[Statement]:
     """The signs that need no groups."""
-    inverted = _decides_backwards(model) if model.decisions_given or not model.has_scores else ()
-    if not model.has_scores:
-        return tuple(inverted)
-    return (*_threshold_off_scale(model), *_ranks_backwards(model), *inverted)
+    if part.has_scores:
+        yield from _threshold_off_scale(part)
+        yield from _ranks_backwards(part)
+    if part.point.decisions_given or not part.has_scores:
+        yield from _decides_backwards(part)
 
 
-def one_decision(model: ModelOutputs, subject: str) -> Iterator[str]:
+def one_decision(part: PredictedPart, model: says.Which = None) -> Iterator[Statement]:
     """Flag a model whose gaps are small only because it decides nothing, or nearly."""
-    if not model.decides_alike:
+    if not part.decides_alike:
         return
-    asked, typed = model.questions[0], model.threshold is not None and model.rule.name == "fixed"
-    nearly = "nearly " * any(0 < q.decided.mean() < 1 for q in model.questions)
-    cost = ""
-    if len(model.questions) == 1:
-        missed = np.mean(~asked.decided[asked.truth])
-        cost = f": it flags {asked.decided.sum():,} of {len(asked.truth):,} rows"
-        if asked.decided.mean() < asked.truth.mean():
-            cost += f", and misses {'every case' if missed == 1 else f'{missed:.0%} of the cases'}"
-    advice = " Try another threshold, or leave it out to flag as many rows as there are cases."
-    yield (
-        f"{subject} gives {nearly}everyone the same decision{cost}. Small gaps in its errors say "
-        f"nothing about fairness.{advice * typed}"
-    )
+    nearly = any(0 < q.decided.mean() < 1 for q in part.questions)
+    fixed = part.point.threshold is not None and part.point.rule.name == "fixed"
+    if len(part.questions) > 1:
+        yield says.OneDecision(model, nearly, fixed)
+        return
+    truth, decided = part.questions[0].truth, part.questions[0].decided
+    missed = float(np.mean(~decided[truth])) if decided.sum() < truth.sum() else None
+    yield says.OneDecision(model, nearly, fixed, len(truth), int(decided.sum()), missed)
 
 
-def values_missing_unevenly(missing: Flags, sample: Sample) -> Iterator[str]:
+def values_missing_unevenly(missing: Flags, sample: Sample) -> tuple[Statement, ...]:
     """Values are often missing where a model fails, as a distance is for an empty mask."""
-    for contrast in (
-        differing_prevalence([Question(None, missing)], sample) if missing.any() else ()
-    ):
-        most, least = contrast.higher, contrast.lower
-        yield (
-            f"Rows with no value: {missing.sum():,}, left out of everything. By "
-            f"{contrast.attribute}, they are {most.value:.0%} of {quoted(most.group)} and "
-            f"{least.value:.0%} of {quoted(least.group)}. If a value is missing where the model "
-            "failed, the means hide that: give those rows the worst value."
-        )
+    contrasts = differing_prevalence([Question(None, missing)], sample) if missing.any() else ()
+    return tuple(says.ValuesMissing(int(missing.sum()), contrast) for contrast in contrasts)
 
 
 def differing_prevalence(questions: Sequence[Question], sample: Sample) -> tuple[Contrast, ...]:
     """The clearest difference in how often something holds, for each attribute that shows one."""
     attributes = sample.attributes.each()
     alpha = ALPHA / len(attributes)
-    found = (clearest_in_prevalence(questions, sample.compared(g), alpha) for g in attributes)
-    return tuple(filter(None, found))
+    cells = (Cells.compared(sample, attribute) for attribute in attributes)
+    return tuple(filter(None, (clearest_in_prevalence(questions, each, alpha) for each in cells)))
 
 
-def _tiny_groups_fare_worse(model: ModelOutputs, sample: Sample) -> Iterator[str]:
+def _tiny_groups_fare_worse(part: PredictedPart) -> Iterator[Statement]:
     """The gaps leave tiny groups out, so compare them together with everyone else."""
-    attributes, pooled = sample.attributes.each(), everyone(len(sample.patients))
-    alpha = POOLED_ALPHA / (len(attributes) * len(model.questions))
+    sample = part.sample
+    attributes, pooled = sample.attributes.each(), everyone(len(sample))
+    alpha = POOLED_ALPHA / (len(attributes) * len(part.questions))
     for attribute in attributes:
-        tiny = sample.without_tiny(attribute).codes < 0
-        for question, of_cases in product(model.questions if tiny.any() else (), (True, False)):
+        tiny = sample.compared(attribute).codes < 0
+        for question, of_cases in product(part.questions if tiny.any() else (), (True, False)):
             counted, wrong = question.truth == of_cases, question.decided != question.truth
             if np.count_nonzero(tiny & counted & wrong) < sample.min_group_size:
                 continue
@@ -101,75 +90,53 @@ def _tiny_groups_fare_worse(model: ModelOutputs, sample: Sample) -> Iterator[str
             cells = Cells.cross(sides, pooled, sample.patients).concealing(sample.min_group_size)
             contrast = clearest_in_prevalence([Question(None, wrong)], cells, alpha)
             if contrast and contrast.higher.group == "tiny":
-                errors = "cases are missed" if of_cases else "negatives raise a false alarm"
-                of_class = f", for {quoted(question.label)}" * (len(model.questions) > 1)
-                yield (
-                    f"By {attribute.name}, the groups that are too small to compare "
-                    f"fare worse when taken together{of_class}: "
-                    f"{contrast.higher.value:.0%} of their {errors}, against "
-                    f"{contrast.lower.value:.0%} in the rest. The gaps leave them out. Give them "
-                    "one label to compare them as a group."
-                )
+                label = question.label if len(part.questions) > 1 else None
+                rates = contrast.higher.value, contrast.lower.value
+                yield says.TinyGroupsFareWorse(attribute.name, label, of_cases, *rates)
 
 
-def _decides_backwards(model: ModelOutputs) -> Iterator[str]:
-    for question in model.questions:
+def _decides_backwards(part: PredictedPart) -> Iterator[Statement]:
+    for question in part.questions:
         truth, decided = question.truth, question.decided
         varies = 0 < truth.mean() < 1 and 0 < decided.mean() < 1
         if varies and np.corrcoef(truth, decided)[0, 1] * np.sqrt(len(truth)) < -BACKWARDS_Z:
-            yield (
-                f"The decisions for {question.label} run backwards: they flag "
-                f"{decided[truth].mean():.0%} of the cases, and {decided[~truth].mean():.0%} of "
-                "the others. Check that they are coded as the labels are."
-            )
+            rates = decided[truth].mean(), decided[~truth].mean()
+            yield says.DecidesBackwards(question.label, *rates)
 
 
-def _threshold_off_scale(model: ModelOutputs) -> Iterator[str]:
-    asked, cut = model.questions[0], model.threshold
-    scores = asked.scores
-    typed = model.rule.name == "fixed" and not model.origin
-    if cut is None or not typed or not 0 < cut < 1 or are_probabilities(scores):
-        return
-    if scores.min() < 0:
-        same_cut = f"logits, that probability is a threshold of {np.log(cut / (1 - cut)):.3g}"
-    else:
-        same_cut = f"percentages, that probability is a threshold of {100 * cut:g}"
-    yield (
-        f"The threshold {cut:g} suits probabilities, but the scores run from {scores.min():.3g} "
-        f"to {scores.max():.3g}, and {asked.decided.mean():.0%} of the rows reach it. If "
-        f"they are {same_cut}. Set the threshold on their scale, or leave it out."
-    )
+def _threshold_off_scale(part: PredictedPart) -> Iterator[Statement]:
+    scores, decided, cut = part.questions[0].scores, part.questions[0].decided, part.point.threshold
+    typed = part.point.rule.name == "fixed" and not part.point.origin
+    if typed and cut is not None and 0 < cut < 1 and not are_probabilities(scores):
+        yield says.ThresholdOffScale(cut, scores.min(), scores.max(), decided.mean())
 
 
-def _ranks_backwards(model: ModelOutputs) -> Iterator[str]:
+def _ranks_backwards(part: PredictedPart) -> Iterator[Statement]:
     """The usual cause is the other class's column, which swaps misses and false alarms."""
-    for question in model.questions:
+    for question in part.questions:
         n_cases, n_others = float(question.truth.sum()), float((~question.truth).sum())
         # The Mann-Whitney standard error of the AUC of scores that know nothing.
         error = np.sqrt((n_cases + n_others + 1) / max(12 * n_cases * n_others, 1))
         if n_cases and question.scores[question.truth].mean() < question.scores.mean():
             auc = definitions.auc(question.truth, question.scores)
             if auc < 0.5 - BACKWARDS_Z * error * (0.6 if auc < CLEARLY_BACKWARDS else 1):
-                yield (
-                    f"The scores rank {question.label} backwards: the AUC is {auc:.2f}, below the "
-                    "0.5 of guessing. Check that they are this class's scores, and not another's."
-                )
+                yield says.RanksBackwards(question.label, auc)
 
 
-def _repeated_rows(model: ModelOutputs, sample: Sample) -> Iterator[str]:
+def _repeated_rows(part: PredictedPart) -> Iterator[Statement]:
     """Look for copies, unless the patients are named, which allows for them."""
-    n_rows = len(sample.patients)
+    sample, n_rows = part.sample, len(part.sample)
     # The class nearest to half of the rows says most about whether tied rows agree.
-    question = min(model.questions, key=lambda q: abs(q.truth.mean() - 0.5))
-    if sample.patients.max() < n_rows - 1 or np.sum(np.bincount(question.ranks) > 1) < FEWEST_TIES:
+    question = min(part.questions, key=lambda q: abs(q.truth.mean() - 0.5))
+    n_tied_scores = np.sum(np.bincount(question.ranks) > 1)
+    if sample.n_patients < n_rows or n_tied_scores < FEWEST_TIES:
         return
     groups = _number_distinct_rows(sample.attributes.codes.T + 1)
-    outputs = [column for q in model.questions for column in (q.ranks, q.truth)]
+    outputs = [column for q in part.questions for column in (q.ranks, q.truth)]
     copies = np.bincount(_number_distinct_rows([groups, *outputs]))
     n_repeats = n_rows - len(copies)
     whole_table_repeats = len(copies) >= FEWEST_DISTINCT_ROWS and np.gcd.reduce(copies) > 1
     n_ties = n_rows - (question.ranks.max() + 1)
-    n_tied_scores = np.sum(np.bincount(question.ranks) > 1)
     ties_are_copies = (
         n_repeats == n_ties and _neighbours_agree(question, groups) ** n_tied_scores < CHANCE
     )
@@ -178,11 +145,7 @@ def _repeated_rows(model: ModelOutputs, sample: Sample) -> Iterator[str]:
         or ties_are_copies
         or (n_repeats >= FEWEST_TIES and ties_exceed_chance(question, groups))
     ):
-        yield (
-            f"{n_repeats:,} of {n_rows:,} rows repeat another's score, class and groups, which is "
-            "more than chance explains. If they are duplicates, or one patient's, the intervals "
-            "are too narrow and a gap can pass for real. Drop the duplicates, or name the patients."
-        )
+        yield says.RepeatedRows(n_repeats, n_rows)
 
 
 def _neighbours_agree(question: Question, groups: Codes) -> float:

@@ -6,15 +6,13 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.results import OVERALL, PairedResults
-from fairreg.auditing.sample import ModelOutputs, Sample, audited_groupings
+from fairreg.auditing.results import OVERALL
+from fairreg.auditing.sample import audited_groupings
 from fairreg.data.disclosure import MIN_GROUP_SIZE, withheld
 from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.report.statements import Statement
 from fairreg.report.statements.costs import GroupAlarms, GroupCost, TotalCost
-from fairreg.stats.bounds import TAIL
-from fairreg.stats.group_table import SIZES, describe_changes, join_classes
 
 EVERYONE = (OVERALL, "all")
 
@@ -172,37 +170,3 @@ def _name(row: "pd.Series[float]") -> str:
 
 def _sensitivities(row: "pd.Series[float]") -> str:
     return f"sensitivity {row['sensitivity_before']:.2f} to {row['sensitivity_after']:.2f}"
-
-
-def paired_costs(found: PairedResults) -> pd.DataFrame:
-    """`group_costs` from the first model to the second, where one class is the positive one."""
-    (before,), (after,) = found.before.model.questions, found.after.model.questions
-    sample = found.before.sample
-    return group_costs(
-        before.truth,
-        before.decided,
-        after.decided,
-        sample.attributes,
-        patients=sample.patients,
-        min_group_size=sample.min_group_size,
-    )
-
-
-def tabulate_changes_in_errors(
-    before: ModelOutputs, after: ModelOutputs, sample: Sample, n_findings: int = 1
-) -> pd.DataFrame:
-    """The change in errors on all rows, and then in each group."""
-    n_questions = n_findings * len(before.questions)
-    n_looks = n_questions * sum(len(grouping.labels) for grouping in sample.groupings)
-
-    def table(grouping: Grouping | None, tail: float) -> pd.DataFrame:
-        pairs, cells = zip(before.questions, after.questions, strict=True), sample.cells(grouping)
-        by_class = [describe_changes(old, new, cells, tail) for old, new in pairs]
-        if grouping:
-            hidden = sample.withheld[grouping.name]
-            by_class = [hidden.apply(each, ["positives"], SIZES) for each in by_class]
-        return join_classes(by_class, before.questions)
-
-    overall = {OVERALL: table(None, TAIL / n_questions)}
-    groups = {g.name: table(g, TAIL / n_looks) for g in sample.groupings}
-    return pd.concat([pd.concat(overall, names=["attribute"]), sample.stack(groups)])

@@ -1,139 +1,147 @@
-"""Measures one model on checked arguments, and lays out its tables."""
+"""Turns what `stats` measures into the tables of one model, and of the change between two."""
 
-import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairreg.auditing.cautions import differing_prevalence, find_cautions
-from fairreg.auditing.findings import describe_contrast
-from fairreg.auditing.reports import Audit
-from fairreg.auditing.sample import ModelOutputs, Sample
+from fairreg.auditing.results import OVERALL, AuditResults, PartChanges, PartResults
 from fairreg.data.groups import Grouping
-from fairreg.data.targets import true_classes
-from fairreg.errors import FairregWarning, InputError
-from fairreg.metrics.metric import Metric
-from fairreg.stats.bounds import Estimate
-from fairreg.stats.extra_metrics import ExtraMetric, extra_metric_row
-from fairreg.stats.family import Family
-from fairreg.stats.gaps import OF_DECISIONS, Row, permute_groups
-from fairreg.stats.group_table import SIZES, describe_groups, join_classes
-from fairreg.stats.quantities import measure, to_compare
-from fairreg.stats.summaries import auc_summaries
+from fairreg.data.predictions import PredictedPart
+from fairreg.data.sample import Sample
+from fairreg.report.statements.audit_verdicts import describe_contrast
+from fairreg.stats.bounds import TAIL
+from fairreg.stats.cells import Cells
+from fairreg.stats.changes import ChangeLimits, PairedEstimates, bootstrap_limits
+from fairreg.stats.extra_metrics import ExtraMetric
+from fairreg.stats.gap_tests import GapTests
+from fairreg.stats.group_table import SIZES, describe_changes, describe_part, join_classes
 
 INTERVAL_COLUMNS = ["value", "low", "high"]
 TEST_COLUMNS = ["noise_floor", "p_value", "p_adjusted", "exceeds_noise"]
 
 
-def run_audit(
-    model: ModelOutputs, sample: Sample, metrics: dict[str, Metric], n_boot: int, seed: int | None
-) -> Audit:
-    """Audit arguments that are already checked, and warn of any cautions."""
-    found, _ = measure_model(model, sample, metrics, n_boot, seed)
-    for caution in found.cautions:
-        warnings.warn(caution, FairregWarning, stacklevel=3)
-    return found
-
-
-def measure_model(
-    model: ModelOutputs, sample: Sample, metrics: dict[str, Metric], n_boot: int, seed: int | None
-) -> tuple[Audit, Family]:
-    """The audit, and its tests, which can be judged again among others."""
-    sample.check_draws(n_boot, seed, len(model.questions))
-    sample = replace(sample, classes=true_classes(model.questions))
-    on_scores = [name for name, metric in metrics.items() if metric.takes == "scores"]
-    if on_scores and not model.has_scores:
-        raise InputError(
-            f"The metric {on_scores[0]!r} takes scores, and only decisions were given. Pass the "
-            "model's scores as y_score."
-        )
-    # Separate streams, so that asking for another metric leaves the bundled ones as they were.
-    rng, extra_rng = np.random.default_rng(seed).spawn(2)
-    family, groups, summaries = Family(), {}, {}
-    overall, pooled_aucs = _measure_grouping(model, sample, None, family, n_boot, rng)
-    for grouping in sample.groupings:
-        name = grouping.name
-        groups[name], aucs = _measure_grouping(model, sample, grouping, family, n_boot, rng)
-        summaries[name] = auc_summaries(pooled_aucs, aucs) if model.has_scores else {}
-        for key, metric in metrics.items():
-            cells = sample.compared(grouping, by_level=metric.gap)
-            extra = ExtraMetric(key, metric, model.questions, cells)
-            row = extra_metric_row(extra, sample.patients, n_boot, extra_rng)
-            if metric.gap:
-                family.add_metric(name, key, row)
-            else:
-                summaries[name][key] = row
-                family.leave_out(name, key)
-    if model.decides_alike:
-        family.undefine_zeros([*OF_DECISIONS, *(name for name in metrics if name not in on_scores)])
-    disparities = family.judge()
-    found = Audit(
-        gaps=tabulate_gaps(family, sample, several_classes=len(model.questions) > 1),
-        summary=tabulate(sample, summaries, INTERVAL_COLUMNS).astype(float),
-        groups=sample.stack(groups),
-        overall=overall,
-        model=model,
+def measure_part(part: PredictedPart, tests: GapTests, metrics: Iterable[str]) -> PartResults:
+    """One part's tables and cautions. `metrics` names the user's own."""
+    sample, tables = part.sample, describe_part(part, tests)
+    return PartResults(
+        predicted=part,
         sample=sample,
-        n_boot=n_boot,
-        n_tests=family.n_tests,
-        disparities=disparities,
-        cautions=find_cautions(model, sample),
+        gaps=tabulate_gaps(tests, sample, several_classes=len(part.questions) > 1),
+        summary=_tabulate(sample, tables.summaries, INTERVAL_COLUMNS).astype(float),
+        groups=sample.stack(tables.groups),
+        overall=tables.overall,
+        n_tests=tests.n_tests,
+        disparities=tests.disparities,
+        doubts=find_cautions(part),
+        prevalences=differing_prevalence(part.questions, sample),
         extra_metrics=tuple(metrics),
-        prevalences=differing_prevalence(model.questions, sample),
-    )
-    return found, family
-
-
-def tabulate(sample: Sample, rows: dict[str, dict[str, Row]], columns: list[str]) -> pd.DataFrame:
-    """Turn each grouping's rows into one table, indexed by attribute and metric."""
-    return sample.stack(
-        {
-            name: pd.DataFrame(list(found.values()), pd.Index(list(found), name="metric"), columns)
-            for name, found in rows.items()
-        }
     )
 
 
-def tabulate_gaps(family: Family, sample: Sample, *, several_classes: bool) -> pd.DataFrame:
-    """The table of a family that has been judged."""
-    where = ["class"] * several_classes + ["level"] * (sample.within is not None)
-    source_columns = ["higher_group", "lower_group", "quantity", *where, "clearest"]
-    table = tabulate(sample, family.rows, INTERVAL_COLUMNS + TEST_COLUMNS + source_columns)
+def judged_by(tests: GapTests, part: PartResults) -> PartResults:
+    """The same figures of a finding, with the verdicts of these tests."""
+    return replace(part, gaps=tabulate_gaps(tests, part.sample), disparities=tests.disparities)
+
+
+def tabulate_gaps(tests: GapTests, sample: Sample, several_classes: bool = False) -> pd.DataFrame:
+    columns = [*INTERVAL_COLUMNS, *TEST_COLUMNS, "higher_group", "lower_group", "quantity"]
+    if several_classes:
+        columns.append("class")
+    if sample.within:
+        columns.append("level")
+    rows = {
+        attribute: {metric: gap.as_row() for metric, gap in gaps.items()}
+        for attribute, gaps in tests.gaps.items()
+    }
+    table = _tabulate(sample, rows, [*columns, "clearest"])
     return table.assign(clearest=table["clearest"].map(describe_contrast, na_action="ignore"))
 
 
-def _measure_grouping(
-    model: ModelOutputs,
-    sample: Sample,
-    grouping: Grouping | None,
-    family: Family,
-    n_boot: int,
-    rng: np.random.Generator,
-) -> tuple[pd.DataFrame, list[Estimate]]:
-    """A grouping's table and each class's AUCs; its gaps join `family`. None is all rows as one.
+def measure_changes(before: AuditResults, after: AuditResults) -> dict[Any, PartChanges]:
+    """A change is clear if it stays so among all that are looked at, in all the parts."""
+    changes = {}
+    for name, old in before.parts.items():
+        new = after.parts[name]
+        errors = _changes_in_errors(old.predicted, new.predicted, len(before.parts))
+        changes[name] = PartChanges(old, new, _changes_in_metrics(old, new, before), errors)
+    return changes
 
-    One loop does all three, so that only one class's row-sized arrays live at a time.
-    """
-    cells, tables, classes = sample.cells(grouping), [], []
-    # The table pools the confounder's levels, and the gaps compare within them.
-    compared = cells
-    left_out = sample.left_out(grouping) if grouping else np.zeros(1, bool)
-    if grouping and (sample.within or left_out.any()):
-        compared = sample.compared(grouping)
-    aucs: list[Estimate] = []
-    for question in model.questions:
-        quantities = measure(question, cells)
-        table, auc = describe_groups(question, cells, quantities), quantities["auc"].estimate
+
+def _changes_in_errors(before: PredictedPart, after: PredictedPart, n_parts: int) -> pd.DataFrame:
+    """On all rows, and then in each group."""
+    sample, n_questions = before.sample, n_parts * len(before.questions)
+    n_looks = n_questions * sum(len(grouping.labels) for grouping in sample.groupings)
+
+    def table(grouping: Grouping | None, tail: float) -> pd.DataFrame:
+        cells = Cells.shown(sample, grouping)
+        pairs = zip(before.questions, after.questions, strict=True)
+        by_class = [describe_changes(old, new, cells, tail) for old, new in pairs]
         if grouping:
-            table = sample.withheld[grouping.name].apply(table, ["positives"], SIZES)
-            auc = replace(auc, value=np.where(left_out, np.nan, auc.value))
-            known = quantities if compared is cells else None
-            quantities = to_compare(question, compared, known, risks=model.has_risks)
-            crossed = sample.crossed(grouping)
-            classes.append(permute_groups(question.label, quantities, crossed, n_boot, rng))
-        tables.append(table)
-        aucs.append(auc)
-    if grouping:
-        family.add(classes, compared)
-    return join_classes(tables, model.questions), aucs
+            hidden = sample.withheld[grouping.name]
+            by_class = [hidden.apply(each, ["positives"], SIZES) for each in by_class]
+        return join_classes(by_class, before.questions)
+
+    overall = {OVERALL: table(None, TAIL / n_questions)}
+    groups = {g.name: table(g, TAIL / n_looks) for g in sample.groupings}
+    return pd.concat([pd.concat(overall, names=["attribute"]), sample.stack(groups)])
+
+
+def _changes_in_metrics(
+    before: PartResults, after: PartResults, audit: AuditResults
+) -> pd.DataFrame:
+    """The change in AUC, in each gap and in each of the user's metrics, by attribute."""
+    sample, first, second = before.sample, before.predicted, after.predicted
+    questions, risks = (first.questions, second.questions), first.has_risks and second.has_risks
+    seed, pooled = int(np.random.default_rng(audit.seed).integers(2**32)), {}
+    if first.has_scores and second.has_scores:
+        pooled["auc"] = PairedEstimates.measure(*questions, Cells.shown(sample)).auc_limits
+    rows, tables = {}, (before.results, after.results)
+    for grouping in sample.groupings:
+        old, new = (table.xs(grouping.name) for table in tables)
+        compared = Cells.compared(sample, grouping)
+        limits = PairedEstimates.measure(*questions, compared, risks=risks).gap_limits()
+        for name, metric in audit.metrics.items():
+            cells = Cells.compared(sample, grouping, by_level=metric.gap)
+            extra_old, extra_new = (ExtraMetric(name, metric, asked, cells) for asked in questions)
+            floors = old["noise_floor"][name], new["noise_floor"][name]
+            limits[name] = bootstrap_limits(
+                (extra_old, extra_new), floors, sample.patients, audit.n_boot, seed
+            )
+        # The pooled AUC counts once, and the gap in sensitivity is a part of delta_ed.
+        n_changes = len(audit.parts) * (1 + (len(limits) - 1) * len(sample.groupings))
+        rows[grouping.name] = {
+            name: _change_row(old["value"][name], new["value"][name], limits_at, n_changes)
+            for name, limits_at in {**pooled, **limits}.items()
+        }
+    return _tabulate(sample, rows, ["before", "after", *INTERVAL_COLUMNS, "clear"])
+
+
+def _change_row(
+    before: float, after: float, limits: ChangeLimits, n_changes: int
+) -> dict[str, float]:
+    """A change is clear if its interval excludes 0 even after Bonferroni's adjustment."""
+    row = {"before": before, "after": after, "value": after - before, "clear": False}
+    if np.isnan(row["value"]):
+        return row
+    low, high = limits(TAIL)
+    clear = _excludes_zero(low, high) and _excludes_zero(*limits(TAIL / n_changes))
+    return row | {"low": low, "high": high, "clear": clear}
+
+
+def _excludes_zero(low: float, high: float) -> bool:
+    return bool(low > 0 or high < 0)
+
+
+def _tabulate(
+    sample: Sample, rows: Mapping[str, Mapping[str, Any]], columns: list[str]
+) -> pd.DataFrame:
+    """Turn each grouping's rows into one table, indexed by attribute and metric."""
+    tables = {
+        name: pd.DataFrame(list(own.values()), pd.Index(list(own), name="metric"), columns)
+        for name, own in rows.items()
+    }
+    return sample.stack(tables)

@@ -1,14 +1,22 @@
-"""What an audit found, as plain data. `reports` adds the findings, figures and pages."""
+"""What an audit found, as plain data. `reports` adds the statements, figures and pages.
 
-from dataclasses import dataclass, field
+A single label is the one part None. Tables of findings stand under an index level ``target``.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from fairreg.auditing.sample import ModelOutputs, Sample
 from fairreg.data.groups import JOINT, NOT_RECORDED
-from fairreg.stats.contrasts import Contrast
-from fairreg.stats.family import Disparity
+from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.sample import Sample
+from fairreg.data.targets import too_rare
+from fairreg.metrics.metric import Metric
+from fairreg.report.statements import Statement
+from fairreg.stats.contrasts import Contrast, Disparity
 
 OVERALL = "overall"  # The attribute under which a table holds all rows.
 
@@ -23,60 +31,34 @@ class Subject:
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class GroupResults:
-    """What an audit of scores and one of values share. `Audit` describes each field."""
+    """The groups of one part, or of a number per case. `Audit` describes the tables.
 
+    `doubts` are the signs that the arguments are not what the audit takes them for.
+    """
+
+    sample: Sample
     gaps: pd.DataFrame
     groups: pd.DataFrame
     overall: pd.DataFrame
-    sample: Sample
-    n_boot: int
     n_tests: int
-    disparities: tuple[Disparity, ...] = ()
-    subject: Subject = Subject()
+    disparities: tuple[Disparity, ...]
+    doubts: tuple[Statement, ...]
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class ValueResults(GroupResults):
+    """The tables of a number per case, and how many rows had none."""
+
+    greater_is_better: bool | None
+    n_without_value: int
+    n_boot: int
+    subject: Subject
     notes: tuple[str, ...] = ()
 
     @property
     def missing(self) -> "pd.Series[int]":
         """How many rows are in a group "not recorded", by attribute."""
-        unknown = self.sample.attributes.to_frame() == NOT_RECORDED
-        unknown[JOINT] = unknown.any(axis=1)
-        return unknown.sum().rename("missing").rename_axis("attribute")
-
-
-@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class AuditResults(GroupResults):
-    """One model's tables, and the checked arguments behind them."""
-
-    summary: pd.DataFrame
-    model: ModelOutputs
-    cautions: tuple[str, ...] = ()
-    extra_metrics: tuple[str, ...] = ()
-    prevalences: tuple[Contrast, ...] = ()  # For each attribute by which prevalence differs.
-    n_findings: int = 1  # How many findings share the verdict's chance of a false alarm.
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle without `disparities` has its verdicts in `gaps` alone, as users' metrics do."""
-        vars(self).update({"extra_metrics": tuple(state["gaps"].index.unique("metric"))} | state)
-
-    @property
-    def threshold(self) -> float | None:
-        """The threshold in use, or None where the top class is decided or decisions are given."""
-        return self.model.threshold
-
-    @property
-    def results(self) -> pd.DataFrame:
-        """`gaps` and `summary` in one table, with each attribute's rows together."""
-        both = pd.concat([self.gaps.drop(columns="clearest"), self.summary])
-        return both.iloc[pd.factorize(both.index.get_level_values(0))[0].argsort(kind="stable")]
-
-
-@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class ValueResults(GroupResults):
-    """The tables of a number per case, and the rows that had none."""
-
-    greater_is_better: bool | None
-    n_without_value: int
-    cautions: tuple[str, ...] = ()
+        return _count_unknown(self.sample)
 
     @property
     def results(self) -> pd.DataFrame:
@@ -84,16 +66,149 @@ class ValueResults(GroupResults):
         return self.gaps.drop(columns="clearest")
 
 
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class PartResults(GroupResults):
+    """One label or finding. `prevalences` has each attribute by which prevalence differs."""
+
+    predicted: PredictedPart
+    summary: pd.DataFrame
+    prevalences: tuple[Contrast, ...]
+    extra_metrics: tuple[str, ...]
+
+    @property
+    def results(self) -> pd.DataFrame:
+        both = pd.concat([self.gaps.drop(columns="clearest"), self.summary])
+        return both.iloc[pd.factorize(both.index.get_level_values(0))[0].argsort(kind="stable")]
+
+    @property
+    def n_cases(self) -> int:
+        return sum(int(q.truth.sum()) for q in self.predicted.questions)
+
+    @property
+    def n_missed(self) -> int:
+        return sum(int((q.truth & ~q.decided).sum()) for q in self.predicted.questions)
+
+    @property
+    def n_false_alarms(self) -> int:
+        return sum(int((~q.truth & q.decided).sum()) for q in self.predicted.questions)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class AuditResults:
+    """One model's `parts`, whose verdicts allow for them all, and what they were made from."""
+
+    predictions: Predictions
+    parts: dict[Any, PartResults]
+    metrics: dict[str, Metric]
+    n_boot: int
+    seed: int | None
+    subject: Subject
+    notes: tuple[str, ...] = ()
+
+    @property
+    def several(self) -> bool:
+        """Whether the parts are findings."""
+        return self.predictions.target.findings
+
+    @property
+    def sample(self) -> Sample:
+        return self.predictions.sample if self.several else self.parts[None].sample
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        return under_targets({name: part.gaps for name, part in self.parts.items()})
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return under_targets({name: part.summary for name, part in self.parts.items()})
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        return under_targets({name: part.groups for name, part in self.parts.items()})
+
+    @cached_property
+    def overall(self) -> pd.DataFrame:
+        table = under_targets({name: part.overall for name, part in self.parts.items()})
+        return table.droplevel(1) if self.several else table
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """`gaps` and `summary` in one table, with each attribute's rows together."""
+        return under_targets({name: part.results for name, part in self.parts.items()})
+
+    @property
+    def n_tests(self) -> int:
+        return sum(part.n_tests for part in self.parts.values())
+
+    @property
+    def threshold(self) -> Any:
+        """The threshold in use, or a Series with each finding's. None if there is none."""
+        each = {name: part.predicted.point.threshold for name, part in self.parts.items()}
+        if self.several and any(value is not None for value in each.values()):
+            return pd.Series(each, dtype=float).rename_axis("target")
+        return each.get(None)
+
+    @property
+    def too_rare(self) -> tuple[Any, ...]:
+        """The findings with under 20 cases, or under 20 others."""
+        return tuple(labels.name for labels in self.predictions.labels if too_rare(labels))
+
+    @property
+    def missing(self) -> "pd.Series[int]":
+        """How many rows are in a group "not recorded", by attribute."""
+        return _count_unknown(self.sample)
+
+
 @dataclass(frozen=True, repr=False, eq=False)
+class PartChanges:
+    """One label or finding under two models. `PairedAudit` describes the tables."""
+
+    before: PartResults
+    after: PartResults
+    changes: pd.DataFrame
+    groups: pd.DataFrame
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class PairedResults:
     """Two models' results on the same rows, and the changes from the first to the second."""
 
-    changes: pd.DataFrame
     before: AuditResults
     after: AuditResults
-    groups: pd.DataFrame = field(kw_only=True)
+    parts: dict[Any, PartChanges]
+
+    @cached_property
+    def changes(self) -> pd.DataFrame:
+        return under_targets({name: part.changes for name, part in self.parts.items()})
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        return under_targets({name: part.groups for name, part in self.parts.items()})
 
     @property
     def results(self) -> pd.DataFrame:
         """The same table as `changes`."""
         return self.changes
+
+
+def under_targets(tables: Mapping[Any, pd.DataFrame], level: str = "target") -> pd.DataFrame:
+    """The parts' tables as one. Findings get a first index level."""
+    joined: pd.DataFrame = tables[None] if None in tables else pd.concat(tables, names=[level])
+    return joined
+
+
+def distinct(table: pd.DataFrame, sample: Sample) -> pd.DataFrame:
+    """Leave out the intersection of a single attribute, which repeats it."""
+    return table if len(sample.groupings) > 1 else table.drop(JOINT, level="attribute")
+
+
+def name_of(column: object) -> str | None:
+    """The name of a Series, if it has one in words."""
+    name = getattr(column, "name", None)
+    return name if isinstance(name, str) and name else None
+
+
+def _count_unknown(sample: Sample) -> "pd.Series[int]":
+    unknown = sample.attributes.to_frame() == NOT_RECORDED
+    unknown[JOINT] = unknown.any(axis=1)
+    return unknown.sum().rename("missing").rename_axis("attribute")

@@ -9,28 +9,24 @@ import numpy as np
 import pandas as pd
 import scipy  # It loads scipy.stats, which is slow to import, on first use.
 
-from fairreg.auditing import names
 from fairreg.auditing.cautions import doubts_about_scores, one_decision
-from fairreg.auditing.description import decision_rule
-from fairreg.auditing.reportable import FirstScreen, Reportable
-from fairreg.auditing.sample import ModelOutputs, check_seed
+from fairreg.auditing.reports import FirstScreen, Reportable
 from fairreg.data.containers import as_frame, check_aligned, unwrap
-from fairreg.data.disclosure import MIN_GROUP_SIZE
-from fairreg.data.findings import holds_findings
-from fairreg.data.groups import Codes, Flags, Grouping, check_length, encode_patients
-from fairreg.data.targets import Question
-from fairreg.errors import FairregWarning, InputError, preview, unknown_name
+from fairreg.data.decisions import OperatingPoint
+from fairreg.data.groups import Flags, Grouping, check_length
+from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.targets import read_target
+from fairreg.errors import FairregWarning, InputError, unknown_name
+from fairreg.report.statements import Statement, in_words
+from fairreg.report.statements.audit_facts import DecisionRule, Facts
+from fairreg.report.statements.phrases import QUANTITIES
+from fairreg.report.statements.subgroups import NotSearched, SearchVerdict, WorseSubgroup
 from fairreg.stats.bounds import ALPHA
-from fairreg.stats.cells import Cells, everyone
+from fairreg.stats.cells import Cells
+from fairreg.stats.limits import check_seed
 from fairreg.stats.means import Means
 from fairreg.stats.quantities import Rate
-from fairreg.stats.rules import (
-    FEWEST_ROWS,
-    Conditions,
-    best_rules,
-    soft_errors,
-    without_repeats,
-)
+from fairreg.stats.subgroup_search import Conditions, best_rules, soft_errors, without_repeats
 
 if TYPE_CHECKING:
     from fairreg.report.page import Section
@@ -66,8 +62,13 @@ class Subgroups(Reportable):
     columns: tuple[str, ...]
     skipped: tuple[str, ...]
     members: dict[str, Flags]
-    cautions: tuple[str, ...]
-    decision: str = "Not named"
+    doubts: tuple[Statement, ...]
+    point: OperatingPoint
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        """Signs that the arguments are not what the search takes them for."""
+        return tuple(in_words(self.doubts))
 
     @property
     def results(self) -> pd.DataFrame:
@@ -80,44 +81,24 @@ class Subgroups(Reportable):
             raise unknown_name("rule", rule, self.members)
         return self.members[rule]
 
-    def findings(self) -> list[str]:
-        """The verdict, each subgroup that exceeds noise, and how the decisions were made."""
-        return [*self.cautions, *self.verdict(), f"Decision: {self.decision}."]
-
     def first_screen(self) -> FirstScreen:
-        """What the page opens with."""
-        return FirstScreen(self.title, self.verdict(), {"Decision": self.decision}, self.cautions)
+        rows = self.table.loc[self.table["exceeds_noise"], list(WorseSubgroup.__match_args__)]
+        worse = [WorseSubgroup(*row) for row in rows.itertuples(index=False)]
+        verdict = SearchVerdict(len(self.columns), len(self.table), len(worse), bool(self.doubts))
+        skipped = [NotSearched(self.skipped)] if self.skipped else []
+        facts = Facts({"Decision": DecisionRule((self.point,))})
+        return FirstScreen(self.title, [verdict, *worse, *skipped], facts, self.doubts)
 
-    def verdict(self) -> list[str]:
-        """The findings that an audit of the same decisions does not have already."""
-        found = [_describe(row) for row in self.table[self.table["exceeds_noise"]].itertuples()]
-        searched = f"A search of {len(self.columns)} column{'s' * (len(self.columns) != 1)} finds"
-        if found:
-            verdict = f"{searched} subgroups with more errors than sampling noise explains."
-        elif self.cautions:
-            verdict = f"{searched} no subgroup, which clears nothing until that is checked."
-        elif len(self.table):
-            verdict = f"{searched} no subgroup with more errors than sampling noise explains."
-        else:
-            verdict = f"{searched} no rule to test: too few rows, or errors that do not vary."
-        if self.skipped:
-            found.append(
-                "Not searched, since they identify patients, hold lists, or have no value that "
-                f"{FEWEST_ROWS} patients share and {FEWEST_ROWS} lack: {preview(self.skipped)}."
-            )
-        return [verdict, *found]
-
-    def sections(self) -> list["Section"]:
-        """What the page shows below the findings."""
+    def sections(self) -> Iterator["Section"]:
         from fairreg.report.page import Section
 
-        table = self.table[COLUMNS].replace({"quantity": names.QUANTITIES})
+        table = self.table[COLUMNS].replace({"quantity": QUANTITIES})
         headers = ["rule", "rows", "measure", "inside", "in the rest", "adjusted p", "beyond noise"]
         searched = (
             f"Columns searched: {', '.join(self.columns)}. One that follows from the label or the "
             "score finds errors trivially, and should be left out."
         )
-        return [Section("Subgroups tested", [table.set_axis(headers, axis=1), METHOD, searched])]
+        yield Section("Subgroups tested", [table.set_axis(headers, axis=1), METHOD, searched])
 
 
 def find_subgroups(
@@ -149,32 +130,41 @@ def find_subgroups(
     Subgroups
     """
     check_aligned(y=y, y_score=y_score, y_pred=y_pred, candidates=candidates, patients=patients)
-    if holds_findings(unwrap(y, "y")):
+    target, labels = read_target(y)
+    if target.findings:
         raise InputError("The search takes one finding at a time. Pass that finding's column as y.")
-    model = ModelOutputs.check(y, y_score, threshold, pos_label, y_pred, threshold_origin)
-    if len(model.questions) > 1:
+    part = Predictions.check(
+        y,
+        y_score,
+        y_pred=y_pred,
+        threshold=threshold,
+        threshold_origin=threshold_origin,
+        pos_label=pos_label,
+        sensitive_features=np.zeros(len(labels), bool),  # The search has no groups to start from.
+        patients=patients,
+    ).parts[None]
+    if len(part.questions) > 1:
         raise InputError(
             "The search needs one positive class. Name it with pos_label=, or --positive."
         )
     check_seed(random_state)
-    n_rows = len(model.questions[0].truth)
-    table, ids = _as_table(candidates, n_rows), encode_patients(patients, n_rows)
-    cautions = (*doubts_about_scores(model), *one_decision(model, "The model"))
-    for caution in cautions:
+    table, ids = _as_table(candidates, len(labels)), part.sample.patients
+    doubts = (*doubts_about_scores(part), *one_decision(part))
+    for caution in in_words(doubts):
         warnings.warn(caution, FairregWarning, stacklevel=2)
     conditions = Conditions.of(table, ids)
     first_half = np.random.default_rng(random_state).permutation(ids.max() + 1)[ids] % 2 == 0
     tested = [
-        found
+        row
         for quantity in RATE_SHARES
         for half in (first_half, ~first_half)
-        for found in _search_and_test(model, conditions, quantity, half, ids)
+        for row in _search_and_test(part, conditions, quantity, half)
     ]
     ranked = _rank(tested, conditions)
     members = {conditions.describe(rule): conditions.rows(rule) for rule in ranked["rule"]}
     ranked["rule"] = ranked["rule"].map(conditions.describe)
     skipped = tuple(str(name) for name in table.columns if str(name) not in conditions.columns)
-    return Subgroups(ranked, conditions.columns, skipped, members, cautions, decision_rule(model))
+    return Subgroups(ranked, conditions.columns, skipped, members, doubts, part.point)
 
 
 def _as_table(candidates: Any, n_rows: int) -> pd.DataFrame:
@@ -199,32 +189,30 @@ def _as_table(candidates: Any, n_rows: int) -> pd.DataFrame:
 
 
 def _search_and_test(
-    model: ModelOutputs, conditions: Conditions, quantity: str, half: Flags, patients: Codes
+    part: PredictedPart, conditions: Conditions, quantity: str, half: Flags
 ) -> Iterator[dict[str, Any]]:
     """Search this half for one error rate, and test its best rules on the other half."""
-    question, of_cases = model.questions[0], quantity == "tpr"
+    question, patients, of_cases = part.questions[0], part.sample.patients, quantity == "tpr"
     counted = question.truth == of_cases
     rows = np.flatnonzero(counted & half)
-    scores = np.empty(0) if model.decisions_given or not model.has_scores else question.scores[rows]
+    by_threshold = part.has_scores and not part.point.decisions_given
+    scores = question.scores[rows] if by_threshold else np.empty(0)
     wrong = soft_errors(question.decided[rows] != of_cases, -scores if of_cases else scores)
     rules = best_rules(conditions, rows, wrong, len(RANK_SHARES))
     for rule, share in zip(rules, RANK_SHARES, strict=False):
         inside, tested = conditions.rows(rule), counted & ~half
         # The rate of a few patients, inside or outside, would be their own diagnoses.
-        if (
-            min(len(np.unique(patients[tested & side])) for side in (inside, ~inside))
-            < MIN_GROUP_SIZE
-        ):
-            continue
-        found = _test(question, inside, tested, patients)
-        log_p = found.pop("log_p") - np.log(share * RATE_SHARES[quantity] / 2)
-        yield {"rule": rule, "quantity": quantity, "log_p": log_p, **found}
+        fewest = min(len(np.unique(patients[tested & side])) for side in (inside, ~inside))
+        if fewest >= part.sample.min_group_size:
+            row = _test(part, inside, tested)
+            row["log_p"] -= np.log(share * RATE_SHARES[quantity] / 2)
+            yield {"rule": rule, "quantity": quantity, **row}
 
 
-def _test(question: Question, inside: Flags, counted: Flags, patients: Codes) -> dict[str, Any]:
+def _test(part: PredictedPart, inside: Flags, counted: Flags) -> dict[str, Any]:
     """Compare the `counted` rows inside with the others, allowing for patients."""
-    sides = Grouping("rule", ("rest", "inside"), 1 * inside)
-    cells = Cells.cross(sides, everyone(len(inside)), patients)
+    question, sides = part.questions[0], Grouping("rule", ("rest", "inside"), 1 * inside)
+    cells = Cells.shown(part.sample, sides)
     rate = Rate(Means(cells, question.decided, counted)).estimate
     errors = Rate(Means(cells, question.decided != question.truth, counted)).estimate
     # Fisher's test is valid on effective counts that are rounded against the rule.
@@ -260,16 +248,3 @@ def _rank(tested: Sequence[dict[str, Any]], conditions: Conditions) -> pd.DataFr
     }
     new = [rule in kept[quantity] for rule, quantity in table[["rule", "quantity"]].to_numpy()]
     return table.loc[new, shown].reset_index(drop=True)
-
-
-def _describe(row: Any) -> str:
-    inside, rest, *limits = 1000 * np.array([row.value, row.rest, row.value_low, row.value_high])
-    what = "negative rows raise a false alarm"
-    if row.quantity == "tpr":
-        inside, rest, limits = 1000 - inside, 1000 - rest, [1000 - limits[1], 1000 - limits[0]]
-        what = "cases are missed"
-    return (
-        f"Where {row.rule} ({row.n:,} rows), {inside:.0f} per 1,000 {what} "
-        f"({names.interval(limits[0], limits[1], '.0f')}), against {rest:.0f} in the rest; "
-        f"{names.adjusted(row.p_adjusted)}."
-    )

@@ -8,14 +8,14 @@ import pandas as pd
 from fairreg.auditing.cautions import values_missing_unevenly
 from fairreg.auditing.measurement import tabulate_gaps
 from fairreg.auditing.reports import ValueAudit
-from fairreg.auditing.results import Subject
-from fairreg.auditing.sample import Sample, name_of
+from fairreg.auditing.results import Subject, name_of
 from fairreg.data.containers import check_aligned
 from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.groups import Floats, as_vector
+from fairreg.data.sample import Sample
 from fairreg.errors import InputError, preview
-from fairreg.stats.family import Family
-from fairreg.stats.gaps import permute_groups
+from fairreg.stats.cells import Cells
+from fairreg.stats.gap_tests import measure_value_gaps
 from fairreg.stats.group_table import SIZES, describe_values
 from fairreg.stats.values import Mean
 
@@ -65,28 +65,23 @@ def audit_values(
     numbers = _as_numbers(values)
     known = ~np.isnan(numbers)
     everyone = Sample.check(len(numbers), **who, min_group_size=min_group_size)
-    sample, numbers = everyone.take(np.flatnonzero(known)), numbers[known]
-    sample.check_draws(n_boot, random_state)
-    rng, family, groups = np.random.default_rng(random_state), Family(), {}
+    sample, numbers = everyone.take(known).without_empty_groups(), numbers[known]
+    tests, groups = measure_value_gaps(numbers, sample, n_boot=n_boot, seed=random_state), {}
     for grouping in sample.groupings:
-        table = describe_values(Mean.of(numbers, sample.cells(grouping)))
+        table = describe_values(Mean.of(numbers, Cells.shown(sample, grouping)))
         groups[grouping.name] = sample.withheld[grouping.name].apply(table, kept=SIZES)
-        compared, crossed = sample.compared(grouping), sample.crossed(grouping)
-        means = {"mean": Mean.of(numbers, compared)}
-        family.add([permute_groups(None, means, crossed, n_boot, rng)], compared)
-    disparities = family.judge()
     return ValueAudit(
-        gaps=tabulate_gaps(family, sample, several_classes=False),
+        gaps=tabulate_gaps(tests, sample),
         groups=sample.stack(groups),
-        overall=describe_values(Mean.of(numbers, sample.cells())),
+        overall=describe_values(Mean.of(numbers, Cells.shown(sample))),
         sample=sample,
         n_boot=n_boot,
-        n_tests=family.n_tests,
-        disparities=disparities,
+        n_tests=tests.n_tests,
+        disparities=tests.disparities,
         subject=Subject(model_name, value_name or name_of(values)),
         greater_is_better=None if greater_is_better is None else bool(greater_is_better),
         n_without_value=int(np.sum(~known)),
-        cautions=tuple(values_missing_unevenly(~known, everyone)),
+        doubts=values_missing_unevenly(~known, everyone),
     )
 
 

@@ -1,24 +1,23 @@
 """The audit of a repair, on patients that it was not fitted on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing import pair_findings
-from fairreg.auditing.costs import paired_costs
-from fairreg.auditing.multilabel.reports import PairedFindingsAudit
-from fairreg.auditing.multilabel.results import under_targets
-from fairreg.auditing.multilabel.wording import rarity
-from fairreg.auditing.pair import audit_pair
-from fairreg.auditing.reportable import FirstScreen
-from fairreg.auditing.reports import PairedAudit
-from fairreg.auditing.sample import Sample
+from fairreg.auditing import audit_pair, caveats, changes
+from fairreg.auditing.costs import part_costs
+from fairreg.auditing.reports import FirstScreen, PairedAudit, PairedFindingsAudit
+from fairreg.auditing.results import PartChanges, under_targets
 from fairreg.data.groups import JOINT, Floats, positive_class
+from fairreg.data.sample import Sample
 from fairreg.data.targets import reaches
 from fairreg.metrics.constraints import Constraint
+from fairreg.report.statements import Statement, Text
 from fairreg.stats.extra_metrics import BUNDLED
+from fairreg.stats.limits import check_draws
 
 if TYPE_CHECKING:
     from fairreg.datasets import Dataset
@@ -65,35 +64,36 @@ class RepairAudit(PairedAudit):
 
     @property
     def costs(self) -> pd.DataFrame:
-        return paired_costs(self)
+        return part_costs(self.before.parts[None].predicted, self.after.parts[None].predicted)
 
-    def findings(self) -> list[str]:
+    def statements(self) -> list[Statement]:
         """The cost in missed cases comes first, and then the gap before and after."""
         if not self.repair.changed_:
-            return list(self.repair.findings_)
-        alerts, others = pair_findings.alerts(self), pair_findings.details(self, n_shown=0)
-        return list(dict.fromkeys([*alerts, *self._headline(), *others]))
+            return list(map(Text, self.repair.findings_))
+        others = changes.details(self.parts[None], n_shown=0)
+        return [*changes.alerts(self), *self._headline(), *others]
 
     def first_screen(self) -> FirstScreen:
         if self.repair.changed_:
-            return replace(super().first_screen(), findings=self._headline())
-        return replace(self.before.first_screen(), findings=self.findings())
+            return replace(super().first_screen(), statements=self._headline())
+        return replace(self.before.first_screen(), statements=self.statements())
 
-    def sections(self) -> list["Section"]:
-        from fairreg.auditing.pair_layout import pair_sections
+    def sections(self) -> Iterator["Section"]:
+        from fairreg.auditing.layout import pair_sections
 
         if not self.repair.changed_:
             return self.before.sections()
-        sections = pair_sections(self, self.stages, n_shown=0)
-        return [*sections[:2], *_repair_sections(self.repair), *sections[2:]]
+        sections = list(pair_sections(self, self.stages, n_shown=0))
+        return iter([*sections[:2], *_repair_sections(self.repair), *sections[2:]])
 
-    def _headline(self) -> list[str]:
-        lost = self.changes[self.changes.index.isin(["calibration_gap"], level="metric")]
+    def _headline(self) -> list[Statement]:
+        part = self.parts[None]
+        widened = [gap for gap in changes.clear_changes(part) if gap.change.value > 0]
         return [
-            *pair_findings.harm(self),
-            _gap_change(self, self.repair),
-            *pair_findings.clear_changes(replace(self, changes=lost[lost["value"] > 0]))[:1],
-            *_limits(self.repair, held_out=self.held_out),
+            *changes.harm(part),
+            Text(_gap_change(part, self.repair)),
+            *[gap for gap in widened if gap.metric == "calibration_gap"][:1],
+            *map(Text, _limits(self.repair, held_out=self.held_out)),
         ]
 
 
@@ -109,25 +109,31 @@ class FindingsRepairAudit(PairedFindingsAudit):
 
     @property
     def costs(self) -> pd.DataFrame:
-        each = {name: paired_costs(own) for name, own in self.judged.items()}
+        each = {
+            name: part_costs(own.before.predicted, own.after.predicted)
+            for name, own in self.parts.items()
+        }
         return under_targets(each)
 
     def first_screen(self) -> FirstScreen:
         if not self.repair.changed_:
-            return replace(self.before.first_screen(), findings=self.repair.findings_)
+            return replace(
+                self.before.first_screen(), statements=list(map(Text, self.repair.findings_))
+            )
         changed = [name for name, own in self.repair.by_target_.items() if own.changed_]
         said = [self.repair.findings_[0]]
         for name in changed:
-            own = self.judged[name]
-            said.append(f"{name}: {_gap_change(own, self.repair)} {pair_findings.harm(own)[0]}")
+            own = self.parts[name]
+            said.append(f"{name}: {_gap_change(own, self.repair)} {changes.harm(own)[0]}")
         limits = _limits(self.repair, held_out=self.held_out)
-        return replace(super().first_screen(), findings=[*said, *limits, *rarity(self.before)])
+        stated = [*map(Text, said + limits), *caveats.rarity(self.before)]
+        return replace(super().first_screen(), statements=stated)
 
-    def sections(self) -> list["Section"]:
+    def sections(self) -> Iterator["Section"]:
         if not self.repair.changed_:
             return self.before.sections()
-        sections = super().sections()
-        return [sections[0], *_repair_sections(self.repair), *sections[1:]]
+        sections = list(super().sections())
+        return iter([sections[0], *_repair_sections(self.repair), *sections[1:]])
 
 
 def _repair_sections(repair: Any) -> list["Section"]:
@@ -146,7 +152,7 @@ def _limits(repair: Any, *, held_out: bool) -> list[str]:
     return [*said, ESTIMATED] if repair.takes_features_ else said
 
 
-def _gap_change(found: PairedAudit, repair: Any) -> str:
+def _gap_change(found: PartChanges, repair: Any) -> str:
     constraint = Constraint.named(repair.constraints)
     before, after = (
         audit.gaps.xs(_AUDITED_AS.get(constraint.metric, constraint.metric), level="metric")
@@ -170,7 +176,7 @@ def audit_repair(
         "sensitive_features": dataset.sensitive_features,
         "patients": dataset.patients,
     }
-    Sample.check(len(scores), **who, within=None).check_draws(n_boot, repair.random_state)
+    check_draws(Sample.check(len(scores), **who), n_boot, repair.random_state)
     repaired = repair.cross_fit(scores, dataset.y, **who, features=features, folds=folds)
     saved = repair.predict_proba(
         scores, sensitive_features=dataset.sensitive_features, features=features
@@ -194,13 +200,9 @@ def audit_repair(
         model_names=(model_name, "Those scores, shifted"),
     )
     before = replace(found.before, notes=dataset.notes)
-    if dataset.findings:
-        return FindingsRepairAudit(
-            by_target=found.by_target, judged=found.judged, before=before, after=found.after,
-            repair=repair, held_out=held_out,
-        )  # fmt: skip
-    return RepairAudit(
-        found.changes, before, found.after, repair, groups=found.groups, held_out=held_out
+    kind = FindingsRepairAudit if dataset.findings else RepairAudit
+    return kind(
+        before=before, after=found.after, parts=found.parts, repair=repair, held_out=held_out
     )
 
 

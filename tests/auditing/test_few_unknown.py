@@ -64,26 +64,6 @@ def test_one_blank_case_does_not_set_a_repairs_gap():
     assert before["gap"].iloc[0] == pytest.approx(expected)
 
 
-def study_of(score, sex):
-    return fairreg.compare(
-        score[:, None], Y, sensitive_features=sex, methods=[LogisticRegression()], cv=2, n_jobs=1
-    )
-
-
-def test_a_resample_keeps_one_that_is_just_large_enough():
-    study = study_of(*with_blanks(20, 35))
-    gaps = study.predictions[study.baseline][0].jackknife(get_metric("delta_ed"))[1]
-    assert gaps == pytest.approx(gaps[0], abs=0.05)
-
-
-def test_a_study_says_why_it_is_left_out_and_leaves_it_out_of_the_like_cohort():
-    few, many = (study_of(*with_blanks(n_cases, 35)) for n_cases in (3, 30))
-    assert not any("fewer than 5 patients" in note for note in few.notes)
-    assert any(note.endswith("in the gaps: sex: not recorded.") for note in few.notes)
-    few, many = (study.predictions[study.baseline][0] for study in (few, many))
-    assert set(many.like(few).attributes.codes[:, 0]) == {-1, 0, 1}
-
-
 def test_a_metric_that_is_no_gap_gets_the_compared_groups():
     score, sex = with_blanks(3, 35)
     count = fairreg.Metric(lambda y, decided, sensitive_features: len(set(sensitive_features)))

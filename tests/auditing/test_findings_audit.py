@@ -4,6 +4,8 @@ import pytest
 from scipy.special import expit
 
 import fairreg
+from fairreg.report.statements.audit_caveats import FewOfAClass
+from fairreg.report.statements.audit_verdicts import Difference
 
 N = 3000
 RNG = np.random.default_rng(0)
@@ -56,6 +58,30 @@ def test_the_verdict_names_the_biased_finding_and_the_rare_one(found):
     assert "in 1 of 4 findings: Mass" in said and "Too rare" in said and "Hernia" in said
 
 
+def test_one_finding_is_worded_as_a_single_label_is(found):
+    alone = found.by_target["Mass"]
+    together, single = (
+        next(s for s in audit.statements() if isinstance(s, Difference)) for audit in (found, alone)
+    )
+    assert together.parts == ("Mass",) and single.parts == ()
+    assert together.disparity.contrast == single.disparity.contrast
+    assert str(together) == f"Mass: {together.words()}" and str(together) in found.findings()
+    assert type(alone) is fairreg.auditing.Audit and alone.threshold == found.threshold["Mass"]
+    with pytest.raises(fairreg.InputError, match="by_target"):
+        found.figures("sex")
+
+
+def test_findings_share_a_caveat_only_if_it_names_the_same_groups():
+    age = np.repeat(["50-59", "60-69", "70-79"], 200)
+    labels = pd.DataFrame(dict.fromkeys(["Mass", "Nodule", "Edema"], np.arange(600) % 2))
+    labels.loc[220:399, ["Mass", "Nodule"]] = 0
+    labels.loc[420:, "Edema"] = 0
+    said = fairreg.audit(labels, y_pred=labels, sensitive_features={"age": age}, n_boot=20)
+    few = {s.parts: s.groups for s in said.statements() if isinstance(s, FewOfAClass)}
+    assert few == {("Mass", "Nodule"): ("60-69",), ("Edema",): ("70-79",)}
+    assert "could show there. Likewise for Nodule." in str(said)
+
+
 def test_the_page_opens_with_the_map_and_keeps_names_as_text(found):
     page = found.to_html()
     assert page.index("Findings by attributes") < page.index("Each finding, on all rows")
@@ -84,3 +110,6 @@ def test_a_pair_names_the_finding_in_which_cases_are_lost():
     said = " ".join(pair.findings())
     assert after - before == lost > 0 and f"missed cases go from {before} to {after}" in said
     assert "overall or in a group, of Mass." in said
+    alone = pair.by_target["Mass"]
+    pd.testing.assert_frame_equal(alone.changes.iloc[:, :-1], pair.changes.loc["Mass"].iloc[:, :-1])
+    assert alone.findings()[0].startswith("Missed cases rise")

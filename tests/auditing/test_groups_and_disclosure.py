@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 from fairreg import FairregWarning, InputError, audit, audit_pair, audit_values, find_subgroups
-from fairreg.auditing.costs import describe_costs, paired_costs
+from fairreg.auditing.costs import cost_statements, part_costs
 
 rng = np.random.default_rng(0)
 N = 1200
@@ -51,7 +51,7 @@ def test_a_tiny_group_shows_only_its_size_and_counts_overall():
 def test_no_subtraction_gives_a_tiny_groups_cases():
     worse = np.where(S["race"] == "b", score / 3, score)
     pair = audit_pair(y, score, worse, **WHO)
-    costs = paired_costs(pair)
+    costs = part_costs(pair.before.parts[None].predicted, pair.after.parts[None].predicted)
     for cases in (pair.after.groups["positives"], pair.groups["positives"], costs["cases"]):
         assert cases["race"].isna().tolist() == [False, True, True]
         assert cases["joint"].isna().all() and cases["sex"].sum() == y.sum()
@@ -59,7 +59,7 @@ def test_no_subtraction_gives_a_tiny_groups_cases():
     # The cost to the group whose count is withheld is still told.
     lost = np.sum((y == 1) & (score >= pair.before.threshold) & (worse < pair.before.threshold))
     assert f"“b” pays most: {lost} more of its cases are missed" in repr(pair)
-    assert f"“b” of race pays most, with {lost} more of its cases" in describe_costs(costs)[1]
+    assert f"“b” of race pays most, with {lost} more of its cases" in str(cost_statements(costs)[1])
     assert re.fullmatch(r"By race, more cases are missed in “b”.*\)\.", pair.after.findings()[1])
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit, logit
 
 from fairreg import InputError, audit, audit_pair, audit_values, find_subgroups
+from fairreg.report.statements.audit_verdicts import Calibration
 
 rng = np.random.default_rng(0)
 N = 2000
@@ -20,7 +21,7 @@ Y, RISKS = pd.DataFrame({"Mass": y, "Edema": y}), pd.DataFrame({"Mass": risk, "E
 
 
 def flagged(found):
-    return found.model.questions[0].decided
+    return found.predictions.parts[None].questions[0].decided
 
 
 @pytest.mark.parametrize("scores", [risk, risk / 1000, 100 * risk, logit(risk)])
@@ -93,7 +94,7 @@ def test_every_output_says_where_the_threshold_came_from():
     words = "0.3 or more, set on the validation patients"
     assert all(words in found.methods() for found in reports)
     for found in [*reports, find_subgroups(y, risk, candidates=sex, **given)]:
-        assert words in repr(found) and words in str(found.first_screen().facts)
+        assert words in repr(found) and words in str(found.first_screen().facts.table())
 
 
 def test_a_pair_shares_a_threshold_only_on_one_scale():
@@ -119,10 +120,11 @@ def test_the_first_screen_says_that_prevalence_differs_and_whether_calibration_h
     assert f"prevalence differs: {y[~women].mean():.0%} in “M”" in top
     assert "Calibration holds" in top
     distorted = np.where(women, risk**0.3, risk)
-    assert "Calibration does not hold" in " ".join(audit(y, distorted, **WHO).findings()[:3])
+    stated = audit(y, distorted, **WHO).statements()[2]
+    assert stated.calibration is Calibration.FAILS and "Calibration does not hold" in str(stated)
     top = " ".join(audit(Y, RISKS.assign(Edema=distorted), **WHO).findings()[:3])
     assert "holds for Mass. Calibration does not hold for Edema" in top
-    assert not audit(y, risk, sensitive_features=np.arange(N) % 2, n_boot=20).prevalences
+    assert "prevalence" not in str(audit(y, risk, sensitive_features=np.arange(N) % 2, n_boot=20))
 
 
 def test_each_entry_point_refuses_rows_in_another_order():

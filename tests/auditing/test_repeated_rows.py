@@ -13,7 +13,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fairreg import FairregWarning, audit
 from fairreg.auditing.cautions import find_cautions
-from fairreg.auditing.sample import ModelOutputs, Sample
+from fairreg.data.predictions import Predictions
+from fairreg.report.statements.audit_cautions import RepeatedRows
 
 IMPLAUSIBLE = 1e-3
 MOST_FALSE_ALARMS = 0.01
@@ -91,11 +92,8 @@ NO_COPIES = {
 
 
 def noticed(y, score, group):
-    model, sample = (
-        ModelOutputs.check(y, score, None, None),
-        Sample.check(len(y), group, None, None),
-    )
-    return any("rows repeat" in caution for caution in find_cautions(model, sample))
+    part = Predictions.check(y, score, sensitive_features=group).parts[None]
+    return any(isinstance(caution, RepeatedRows) for caution in find_cautions(part))
 
 
 def count_noticed(name, draw, n_datasets):

@@ -1,17 +1,13 @@
 """What a review board asks: missed cases, calibration, decisions, costs and sample sizes."""
 
-import pickle
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from scipy.special import expit, logit, softmax
 
 from fairreg import InputError, Metric, audit, audit_pair, metrics
-from fairreg.stats.ranges import _tukey_tail
-from fairreg.stats.significance import step_down
 from fairreg.stats.sweep import sweep_thresholds
 
 rng = np.random.default_rng(0)
@@ -60,13 +56,6 @@ def test_a_users_metric_keeps_a_name_that_is_now_ours():
     found = audited(metrics=[Metric(tpr_gap, gap=True)], n_boot=20)
     assert found.results.index.is_unique and found.gaps.loc[("sex", "tpr_gap"), "value"] == 0.25
     assert "tpr_gap" in found.to_csv() and found.to_html()
-
-
-def test_the_step_down_holds_its_level_and_follows_its_weights():
-    draws = np.random.default_rng(0).chisquare([[1], [3], [8], [2]], (600, 4, 200))
-    alarms = np.array([step_down(d, np.array([4, 1, 1, 1])) <= 0.05 for d in draws])
-    assert 0.025 < alarms.any(axis=1).mean() < 0.075
-    assert alarms[:, 0].mean() > 2 * alarms[:, 1:].mean()
 
 
 def test_decisions_stand_in_for_a_threshold_with_or_without_scores():
@@ -134,8 +123,6 @@ def test_moved_false_alarms_and_a_small_groups_steep_loss_are_named():
     said = " ".join(pair.findings())
     assert "“A” pays most: 30 more" in said and "“B” pays too: 14 more of its 34" in said
     assert "“B” gets more false alarms" in said
-    vars(pair).pop("groups")  # As the first release pickled it.
-    assert " ".join(pickle.loads(pickle.dumps(pair)).findings()) == said
 
 
 @pytest.mark.parametrize(
@@ -169,11 +156,13 @@ def test_a_finding_among_many_classes_names_its_class():
     assert "more cases of “b” are missed in “F”" in found.findings()[1]
     assert any("fewer than 20 patients of “d” in" in said for said in found.findings())
     assert found.patients_needed().index.equals(found.groups.index)
+    assert "The figures show the class “b”" in found.to_html()
 
 
 def test_the_sweep_agrees_with_an_audit_at_each_threshold():
     found = audited(harmed)
-    errors, gaps = sweep_thresholds(found.model.questions[0], found.sample.groupings, 0.5)
+    (question,) = found.predictions.parts[None].questions
+    errors, gaps = sweep_thresholds(question, found.sample.groupings, 0.5)
     for threshold in (0.5, errors.index[30]):
         decided = harmed >= threshold
         assert errors.loc[threshold, "missed"] == pytest.approx(1000 * np.mean(y & ~decided))
@@ -198,10 +187,3 @@ def test_a_group_of_one_cannot_push_the_calibration_gap_beyond_what_risks_allow(
     found = audit(y, score, sensitive_features={"g": group}, min_group_size=1)
     gap = found.gaps.loc["g", "calibration_gap"]
     assert gap["value"] <= gap["high"] == 1
-
-
-@pytest.mark.parametrize("n_groups", [2, 3, 12, 500])
-@pytest.mark.parametrize("alpha", [0.05, 1e-4])
-def test_tukeys_tail_is_scipys(n_groups, alpha):
-    width = stats.studentized_range.isf(alpha, n_groups, np.inf)
-    assert _tukey_tail(n_groups, alpha) == pytest.approx(stats.norm.sf(width / 2**0.5), rel=1e-5)

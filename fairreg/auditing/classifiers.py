@@ -1,0 +1,281 @@
+"""The audit of one classifier, and the paired comparison of two."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fairreg.auditing.measurement import judged_by, measure_changes, measure_part
+from fairreg.auditing.reports import Audit, FindingsAudit, PairedAudit, PairedFindingsAudit
+from fairreg.auditing.results import Subject, name_of
+from fairreg.data.containers import check_aligned
+from fairreg.data.disclosure import MIN_GROUP_SIZE
+from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.errors import FairregWarning, InputError
+from fairreg.metrics.metric import Metric, Metrics, name_metrics
+from fairreg.stats.extra_metrics import BUNDLED
+from fairreg.stats.gap_tests import in_threads, measure_gaps
+from fairreg.stats.group_table import FEWEST_PATIENTS
+
+UNNAMED = Subject()
+SHARED_THRESHOLD = "as for the first model, since some groups' scores are the same in both"
+
+
+def audit(
+    y: Any,
+    y_score: Any = None,
+    *,
+    sensitive_features: Any,
+    threshold: Any = None,
+    pos_label: Any = None,
+    patients: Any = None,
+    within: Any = None,
+    metrics: Metrics = None,
+    n_boot: int = 1000,
+    random_state: int | None = 0,
+    y_pred: Any = None,
+    model_name: str | None = None,
+    target_name: str | None = None,
+    threshold_origin: str | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
+) -> Audit | Any:
+    """Measure a model in every group, and tell the gaps between groups from sampling noise.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,) or (n, findings)
+        The true classes; or for each finding 1, 0, or missing for unknown.
+    y_score : array-like of shape (n,) or (n, classes), optional
+        The positive class's scores, or one column for each class in sorted order. Findings' columns
+        are matched by name, or else by position.
+    sensitive_features : array-like, Series, DataFrame or dict
+        One attribute or several. Each is audited, and so is their intersection, ``"joint"``.
+        Rows without a value are the group "not recorded".
+    threshold : float, str or mapping, optional
+        A number, ``"prevalence"`` or ``"sensitivity:0.9"``. A score at or above it is positive.
+        By default, as many rows are flagged as there are cases, and scores of only 0 and 1 are
+        decisions. With more than two classes and no `pos_label`, the top class is decided. Of
+        several findings, each gets the rule, or its own from a mapping.
+    pos_label : optional
+        The positive class; needed for two labels other than 0/1 or booleans.
+    patients : array-like of shape (n,), optional
+        Ids that make patients, not rows, the independent units.
+    within : array-like, Series or DataFrame, optional
+        A confounder such as the site. Groups are then compared only inside its levels, and a gap
+        is that of the worst level.
+    metrics : sequence or dict of str or Metric, optional
+        More metrics. Each is called up to ``2 * n_boot`` times for each attribute.
+    n_boot : int
+        The number of shuffles and resamples.
+    random_state : int or None
+        Their seed.
+    y_pred : array-like of shape (n,), optional
+        The classes that the model decided, in place of a threshold. Scores are then optional.
+    model_name, target_name : str, optional
+        What the report calls the model and the finding. By default, the names of the Series.
+    threshold_origin : str, optional
+        For the report: where the threshold or `y_pred` came from, such as ``"set on the
+        validation patients"``.
+    min_group_size : int
+        A group with fewer patients would show their diagnoses. Only its size is given, and it takes
+        no part in the gaps. Its rows count in the overall figures.
+
+    Returns
+    -------
+    Audit, or for several findings a FindingsAudit
+
+    Examples
+    --------
+    >>> y, score = [0, 1] * 100, [0.2, 0.8] * 50 + [0.2, 0.4] * 50
+    >>> found = audit(y, score, sensitive_features={"sex": ["M"] * 100 + ["F"] * 100})
+    >>> gap = found.gaps.loc[("sex", "delta_ed")]
+    >>> print(gap["value"], gap["lower_group"], gap["exceeds_noise"])
+    1.0 F True
+    """
+    who = {"sensitive_features": sensitive_features, "patients": patients, "within": within}
+    check_aligned(y=y, y_score=y_score, y_pred=y_pred, **who)
+    named = name_metrics(metrics, BUNDLED)
+    predictions = Predictions.check(
+        y,
+        y_score,
+        y_pred=y_pred,
+        threshold=threshold,
+        threshold_origin=threshold_origin,
+        pos_label=pos_label,
+        min_group_size=min_group_size,
+        **who,
+    )
+    subject = Subject(model_name or name_of(y_score) or name_of(y_pred), target_name or name_of(y))
+    return audit_predictions(predictions, subject, metrics=named, n_boot=n_boot, seed=random_state)
+
+
+def audit_pair(
+    y: Any,
+    y_score_before: Any = None,
+    y_score_after: Any = None,
+    *,
+    sensitive_features: Any,
+    threshold: Any = None,
+    pos_label: Any = None,
+    patients: Any = None,
+    within: Any = None,
+    metrics: Metrics = None,
+    n_boot: int = 1000,
+    random_state: int | None = 0,
+    y_pred: tuple[Any, Any] | None = None,
+    model_names: tuple[str, str] | None = None,
+    target_name: str | None = None,
+    threshold_origin: str | tuple[str | None, str | None] | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
+) -> PairedAudit | Any:
+    """Compare two models on the same rows: the change in errors, AUC and gaps, with intervals.
+
+    Parameters
+    ----------
+    y_score_before, y_score_after : array-like
+        The two models' scores. A change is the second's value minus the first's.
+    threshold : float, str, mapping or a pair of them, optional
+        One for both models, or one for each, where None is the default of `audit`. A rule is
+        applied to each model's own scores. If none is given and the second model leaves a whole
+        group's scores as they were, the two share a scale, and both get the first's threshold.
+        A list is always a pair, so give findings their own in a mapping.
+    y_pred, model_names, threshold_origin : pair, optional
+        Each model's own decisions, or None; its name; and where its decisions came from.
+    y, sensitive_features, pos_label, patients, within, metrics, n_boot, random_state
+        As in `audit`, and so are `target_name` and `min_group_size`.
+
+    Returns
+    -------
+    PairedAudit, or for several findings a PairedFindingsAudit
+    """
+    for name, pair in {"y_pred": y_pred, "model_names": model_names}.items():
+        if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise InputError(f"{name} must be a pair: the first model's, and the second's.")
+    scores, decisions = (y_score_before, y_score_after), y_pred or (None, None)
+    who = {"sensitive_features": sensitive_features, "patients": patients, "within": within}
+    check_aligned(y=y, y_score_before=scores[0], y_score_after=scores[1], y_pred=y_pred, **who)
+    rules = _for_each_model(threshold, "threshold")
+    if not isinstance(threshold, tuple | list) and any(given is None for given in decisions):
+        rules = [threshold if given is None else None for given in decisions]
+    origins = _for_each_model(threshold_origin, "threshold_origin")
+    old, new = (
+        Subject(name or name_of(scores[k]) or name_of(decisions[k]), target_name or name_of(y))
+        for k, name in enumerate(model_names or (None, None))
+    )
+    named = name_metrics(metrics, BUNDLED)
+    before, after = (
+        Predictions.check(
+            y,
+            scores[k],
+            y_pred=decisions[k],
+            threshold=rules[k],
+            threshold_origin=origins[k],
+            pos_label=pos_label,
+            min_group_size=min_group_size,
+            **who,
+        )
+        for k in range(2)
+    )
+    if y_pred is not None:
+        before, after = before.map(_without_other_answers), after.map(_without_other_answers)
+    if all(rule is None for rule in rules):
+        after = after.map(lambda part: _on_one_scale(before.parts[part.name], part))
+    return audit_change(before, after, (old, new), metrics=named, n_boot=n_boot, seed=random_state)
+
+
+def audit_predictions(
+    predictions: Predictions,
+    subject: Subject = UNNAMED,
+    *,
+    metrics: dict[str, Metric] | None = None,
+    n_boot: int = 1000,
+    seed: int | None = 0,
+) -> Audit:
+    """`audit`, of arguments that are already checked."""
+    metrics = metrics or {}
+    tests = measure_gaps(predictions, metrics=metrics, n_boot=n_boot, seed=seed)
+    if not tests:
+        raise InputError("y has one class. An audit needs two or more.")
+    names = list(tests)
+    measured = in_threads(lambda n: measure_part(predictions.parts[n], tests[n], metrics), names)
+    parts = dict(zip(names, measured, strict=True))
+    shared: dict[str, Any] = {"metrics": metrics, "n_boot": n_boot, "seed": seed}
+    if predictions.target.findings:
+        by_target = {
+            name: Audit(
+                predictions=predictions.only(name),
+                parts={None: judged_by(tests[name].alone(), part)},
+                subject=replace(subject, target=str(name)),
+                **shared,
+            )
+            for name, part in parts.items()
+        }
+        result: Audit = FindingsAudit(
+            predictions=predictions,
+            parts=parts,
+            by_target=by_target,
+            subject=Subject(subject.model),
+            **shared,
+        )
+    else:
+        result = Audit(predictions=predictions, parts=parts, subject=subject, **shared)
+    for caution in result.cautions:
+        warnings.warn(caution, FairregWarning, stacklevel=3)
+    return result
+
+
+def audit_change(
+    before: Predictions,
+    after: Predictions,
+    subjects: tuple[Subject, Subject] = (UNNAMED, UNNAMED),
+    *,
+    metrics: dict[str, Metric] | None = None,
+    n_boot: int = 1000,
+    seed: int | None = 0,
+) -> PairedAudit:
+    """`audit_pair`, of two models' checked predictions for the same rows."""
+    for name, part in before.parts.items():
+        if (n_old := len(part.questions)) != (n_new := len(after.parts[name].questions)):
+            raise InputError(
+                f"y_score_before has scores for {n_old} classes and y_score_after for {n_new}. "
+                "Pass scores of the same classes for both."
+            )
+    old, new = (
+        audit_predictions(predictions, subject, metrics=metrics, n_boot=n_boot, seed=seed)
+        for predictions, subject in zip((before, after), subjects, strict=True)
+    )
+    kind = PairedFindingsAudit if old.several else PairedAudit
+    return kind(before=old, after=new, parts=measure_changes(old, new))
+
+
+def _for_each_model(given: Any, argument: str) -> list[Any]:
+    both = list(given) if isinstance(given, tuple | list) else [given, given]
+    if len(both) != 2:
+        raise InputError(
+            f"{argument}={given!r} must be one for both models, or one for each. For several "
+            "findings, pass a mapping from finding to threshold."
+        )
+    return both
+
+
+def _without_other_answers(part: PredictedPart) -> PredictedPart:
+    """Either model may decide something that is no class, such as "unsure". That is a miss."""
+    if len(part.questions) == 1:
+        return part
+    return replace(part, questions=[q for q in part.questions if q.truth.any()])
+
+
+def _on_one_scale(first: PredictedPart, second: PredictedPart) -> PredictedPart:
+    """The second model at the first's threshold, if it leaves a whole group's scores unchanged.
+
+    A threshold of its own would change that group's decisions, and blame the second model for it.
+    """
+    if first.point.threshold is None or second.point.threshold is None:
+        return second
+    old, new = first.questions[0].scores, second.questions[0].scores
+    codes, changed = first.sample.groupings[-1].codes, ~np.isclose(old, new, rtol=1e-5, atol=0)
+    unchanged = (np.bincount(codes, changed) == 0) & (np.bincount(codes) >= FEWEST_PATIENTS)
+    if not unchanged.any() or not np.ptp(old[unchanged[codes]]):
+        return second
+    return second.at_threshold(first.point.threshold, SHARED_THRESHOLD)

@@ -1,0 +1,199 @@
+"""An audit's tables in plain names, as a page or a terminal shows them."""
+
+from typing import Any
+
+import pandas as pd
+
+from fairreg.auditing import verdicts
+from fairreg.auditing.planning import patients_needed
+from fairreg.auditing.results import (
+    AuditResults,
+    GroupResults,
+    PairedResults,
+    PartChanges,
+    PartResults,
+    ValueResults,
+    distinct,
+)
+from fairreg.data.groups import JOINT
+from fairreg.report.statements.phrases import GAPS, QUANTITIES, attribute_name
+from fairreg.report.tables import with_interval
+from fairreg.stats.gaps import TERMS, tests_of
+
+SUMMARIES = {
+    "auc": "pooled AUC",
+    "worst_group_auc": "worst group's AUC",
+    "mean_group_auc": "mean AUC within groups",
+    "es_auc": "equity-scaled AUC",
+}
+HARMS = {"tpr": "missed cases", "risk": "calibration", "fpr": "false alarms", "auc": "AUC"}
+# One wide table of all these would fit neither a screen nor a sheet of paper.
+NARROW_TABLES = ("tpr", "fpr", "decision_rate"), ("auc", "ppv", "npv", "calibration_error")
+CHANGED_RATES = {
+    "missed_per_1000": ("missed cases per 1,000", 0),
+    "false_alarms_per_1000": ("false alarms per 1,000", 0),
+    "sensitivity": ("sensitivity", 2),
+    "specificity": ("specificity", 2),
+}
+
+
+def in_plain_names(table: pd.DataFrame, results: GroupResults) -> pd.DataFrame:
+    """Rename the distinct rows of a table that is indexed by attribute, and perhaps by metric."""
+    table = distinct(table, results.sample).rename(index={JOINT: "intersection"}, level="attribute")
+    if "metric" not in table.index.names:
+        return table
+    table = table.rename(index=SUMMARIES | GAPS, level="metric")
+    return table.rename_axis(index={"metric": "measure"})
+
+
+def errors(part: PartResults, n_parts: int) -> pd.DataFrame:
+    """Counts and rates per 1,000, as a clinician reads them."""
+    groups = part.groups
+    table = groups[[*_counts(groups), "positives"]]
+    table = pd.concat([table, _error_rates(groups)], axis=1)
+    table["patients needed"] = patients_needed(part, n_parts, gap=0.1, power=0.8)["needed"]
+    return in_plain_names(table.rename(columns={"n": "rows", "positives": "cases"}), part)
+
+
+def means(audit: ValueResults) -> pd.DataFrame:
+    groups = in_plain_names(audit.groups, audit)
+    return groups[_counts(groups)].assign(mean=_with_intervals(groups, "mean"))
+
+
+def rates(groups: pd.DataFrame) -> list[pd.DataFrame]:
+    return [
+        pd.DataFrame(
+            {QUANTITIES[q]: _with_intervals(groups, q, 2) for q in names if groups[q].notna().any()}
+        )
+        for names in NARROW_TABLES
+    ]
+
+
+def summaries(part: PartResults) -> pd.DataFrame:
+    return _with_intervals(in_plain_names(part.summary, part), "value").unstack(sort=False)
+
+
+def gaps(results: GroupResults) -> pd.DataFrame:
+    own = in_plain_names(results.gaps, results)
+    table = pd.DataFrame({"gap": [_gap_with_limits(row) for row in own.itertuples()]}, own.index)
+    table[["noise floor", "adjusted p"]] = own[["noise_floor", "p_adjusted"]]
+    table["beyond noise"] = own["exceeds_noise"]
+    return table
+
+
+def gaps_with_sources(results: GroupResults) -> pd.DataFrame:
+    """`gaps`, with the quantities and the groups behind each."""
+    own = distinct(results.gaps, results.sample)
+    differing = {(d.contrast.attribute, d.test): d.contrast.quantity for d in results.disparities}
+
+    def evidence(attribute: str, metric: str, beyond_noise: bool) -> str:
+        tests = tests_of(metric) if beyond_noise and metric in TERMS else []
+        return ", ".join(
+            QUANTITIES[differing[attribute, t]] for t in tests if (attribute, t) in differing
+        )
+
+    sources = {
+        "evidence in": own.reset_index()[["attribute", "metric", "exceeds_noise"]].apply(
+            lambda row: evidence(*row), axis=1
+        ),
+        "widest in": own["quantity"].map(QUANTITIES),
+        **{name: own[name] for name in ("class", "level") if name in own},
+        "lowest group": own["lower_group"],
+        "highest group": own["higher_group"],
+    }
+    return gaps(results).assign(**{name: column.to_numpy() for name, column in sources.items()})
+
+
+def harms(part: PartResults) -> dict[str, list[str]]:
+    """By attribute, what differs beyond noise."""
+    named: dict[str, list[str]] = {}
+    for disparity in verdicts.harmful(part):
+        named.setdefault(disparity.contrast.attribute, []).append(HARMS[disparity.test])
+    for gap in verdicts.own_gaps(part):
+        named.setdefault(gap.attribute, []).append(gap.metric)
+    return named
+
+
+def each_finding(audit: AuditResults) -> pd.DataFrame:
+    """Each finding's cases, errors and AUC, and where its groups differ."""
+    overall = audit.overall
+    table = overall[["n", "positives"]].set_axis(["rows", "cases"], axis=1)
+    if audit.threshold is not None:
+        table["threshold"] = audit.threshold
+    table = table.join(_error_rates(overall))
+    if overall["auc"].notna().any():
+        table["AUC"] = _with_intervals(overall, "auc", 2)
+    table["groups differ by"] = [
+        ", ".join(map(attribute_name, harms(part))) for part in audit.parts.values()
+    ]
+    return table.rename_axis("finding")
+
+
+def each_finding_changes(pair: PairedResults) -> pd.DataFrame:
+    """Each finding's errors, AUC and gap under both models."""
+
+    def figures(part: PartResults) -> dict[str, str]:
+        gap = part.gaps.xs("delta_ed", level="metric").drop(JOINT)["value"].mean()
+        shares = {"AUC": part.overall["auc"].item(), "gap": gap}
+        return {
+            "missed": f"{part.n_missed:,}",
+            "false alarms": f"{part.n_false_alarms:,}",
+            **{title: f"{value:.3f}" for title, value in shares.items() if pd.notna(value)},
+        }
+
+    rows = {}
+    for name, part in pair.parts.items():
+        old, new = figures(part.before), figures(part.after)
+        moves = {title: f"{old[title]} → {new[title]}" for title in old if title in new}
+        rows[name] = {"cases": part.before.n_cases, **moves}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("finding")
+
+
+def group_changes(part: PartChanges) -> pd.DataFrame:
+    groups = in_plain_names(part.groups, part.before)
+    table = groups[["positives"]].rename(columns={"positives": "cases"})
+    for name, (title, digits) in CHANGED_RATES.items():
+        columns = groups[[f"{name}_{column}" for column in ("before", "after", "low", "high")]]
+        table[title] = [
+            f"{old:.{digits}f} → {new:.{digits}f} [{low:+.{digits}f}, {high:+.{digits}f}]"
+            if pd.notna(old)
+            else ""
+            for old, new, low, high in columns.to_numpy()
+        ]
+    return table
+
+
+def metric_changes(part: PartChanges) -> pd.DataFrame:
+    changes = in_plain_names(part.changes, part.before)
+    change = _with_intervals(changes, "value")
+    return changes[["before", "after"]].assign(change=change, clear=changes["clear"])
+
+
+def _error_rates(groups: pd.DataFrame) -> pd.DataFrame:
+    """The missed cases, and both error rates with their intervals."""
+    per_1000 = 1000 * groups.filter(regex="^[tf]pr")
+    missed = 1000 - per_1000[["tpr", "tpr_high", "tpr_low"]]
+    missed.columns = pd.Index(["value", "low", "high"])
+    return pd.DataFrame({
+        "missed": (groups["positives"] * (1 - groups["tpr"].fillna(0))).round().astype("Int64"),
+        "missed per 1,000 cases": _with_intervals(missed, "value", 0),
+        "false alarms per 1,000 negatives": _with_intervals(per_1000, "fpr", 0),
+    })  # fmt: skip
+
+
+def _counts(groups: pd.DataFrame) -> list[str]:
+    return ["n", "patients"] if (groups["patients"] < groups["n"]).any() else ["patients"]
+
+
+def _with_intervals(table: pd.DataFrame, name: str, digits: int = 3) -> "pd.Series[str]":
+    """A column as text, with its limits."""
+    limits = ["low", "high"] if name == "value" else [f"{name}_low", f"{name}_high"]
+    triples = table[[name, *limits]].to_numpy(dtype=float)
+    return pd.Series([with_interval(v, low, high, digits) for v, low, high in triples], table.index)
+
+
+def _gap_with_limits(row: Any) -> str:
+    """The lower limit concerns one pair of groups, and can be 0 where their pattern is clear."""
+    if row.exceeds_noise and row.low == 0:
+        return f"{row.value:.3f} [at most {row.high:.3f}]"
+    return with_interval(row.value, row.low, row.high)

@@ -1,0 +1,220 @@
+"""Which statements hold of one model: what voids its audit, the verdict, and who is worse off."""
+
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from fairreg.auditing import caveats
+from fairreg.auditing.cautions import one_decision
+from fairreg.auditing.results import AuditResults, PartResults, ValueResults, distinct
+from fairreg.data.groups import JOINT
+from fairreg.data.sample import Sample
+from fairreg.report.statements import Statement, audit_verdicts as says, gathered
+from fairreg.report.statements.audit_cautions import Which
+from fairreg.report.statements.audit_verdicts import Calibration
+from fairreg.stats.bounds import ALPHA
+from fairreg.stats.contrasts import Disparity
+
+T = TypeVar("T")
+
+N_LEADING = 3  # The differences that the first screen spells out.
+NO_HARM = "decision_rate"  # The share flagged follows prevalence.
+
+
+def alerts(audit: AuditResults) -> list[Statement]:
+    """Signs that the numbers do not mean what they seem to."""
+    return gathered(
+        alert.about(name) for name, part in audit.parts.items() for alert in part_alerts(part)
+    )
+
+
+def part_alerts(part: PartResults, model: Which = None) -> list[Statement]:
+    return [*part.doubts, *one_decision(part.predicted, model)]
+
+
+def headline(audit: AuditResults) -> list[Statement]:
+    """The verdict and the worst harms. Without any, how large a gap the data still allow."""
+    if not audit.n_tests and not any(p.predicted.decides_alike for p in audit.parts.values()):
+        return [nothing_to_compare(audit.sample)]
+    harms = _harms(audit)
+    top = [_groups_differ(audit, list(harms)), *_leading(harms)] if harms else _no_harm(audit)
+    if not top:
+        return [says.NoVerdict(), *caveats.rarity(audit)]
+    differing = _prevalences(audit) if audit.several else prevalence(audit.parts[None])
+    return [*top[:2], *differing, *top[2:], *caveats.rarity(audit)]
+
+
+def details(audit: AuditResults) -> list[Statement]:
+    """The harms that the headline leaves out, and what the audit could not see."""
+    harms = _harms(audit)
+    leading = _leading(harms)
+    further = [harm for own in harms.values() for harm in own if harm not in leading]
+    if not audit.several:  # Each finding's section of the page has its own.
+        further += shares_flagged(audit.parts[None])
+    unseen = (
+        caveat.about(name) for name, part in audit.parts.items() for caveat in caveats.of_part(part)
+    )
+    return further + gathered(unseen)
+
+
+def nothing_to_compare(sample: Sample) -> Statement:
+    any_two = any(len(grouping.labels) > 1 for grouping in sample.groupings)
+    return says.NothingToCompare(
+        sample.min_group_size if any_two else None, bool(sample.few_unknown)
+    )
+
+
+def shares_flagged(part: PartResults) -> list[Statement]:
+    """Differences that need not be harms."""
+    flagged = [_difference(d, part.sample) for d in part.disparities if d.test == NO_HARM]
+    return [*flagged, says.ShareFollowsPrevalence()] if flagged else []
+
+
+def prevalence(part: PartResults) -> list[Statement]:
+    """Where prevalence differs most clearly, and whether a score means the same there."""
+    if not part.prevalences:
+        return []
+    contrast = max(part.prevalences, key=lambda each: each.low)
+    others = tuple(each.attribute for each in part.prevalences if each is not contrast)
+    return [says.PrevalenceDiffers(contrast, others, _calibration(part, contrast.attribute))]
+
+
+def harmful(part: PartResults) -> list[Disparity]:
+    return [disparity for disparity in part.disparities if disparity.test != NO_HARM]
+
+
+def own_gaps(part: PartResults) -> list[says.MetricBeyondNoise]:
+    """The user's own gaps that exceed noise."""
+    if not part.extra_metrics:
+        return []
+    gaps = distinct(part.gaps, part.sample).reset_index()
+    beyond = gaps[gaps["exceeds_noise"] & gaps["metric"].isin(part.extra_metrics)]
+    columns = ["attribute", "metric", "value", "low", "high", "noise_floor", "p_adjusted"]
+    return [says.MetricBeyondNoise(*row) for row in beyond[columns].itertuples(index=False)]
+
+
+def value_headline(audit: ValueResults) -> list[Statement]:
+    """The verdict on a number per case, and the groups behind it."""
+    sample, differences = audit.sample, audit.disparities
+    if not audit.n_tests:
+        return [nothing_to_compare(sample)]
+    attributes = tuple(d.contrast.attribute for d in differences)
+    verdict = says.MeanVerdict(
+        audit.subject.target, attributes, sample.within_name, bool(audit.doubts)
+    )
+    if differences or audit.doubts:
+        better = audit.greater_is_better
+        return [verdict, *(says.MeanDifference(d, sample.unit, better) for d in differences)]
+    limits = distinct(audit.gaps, sample)["high"].droplevel("metric")
+    return [verdict, says.MeanGapStillPossible(str(limits.idxmax()), limits.max())]
+
+
+def _harms(audit: AuditResults) -> dict[Any, list[Statement]]:
+    """By part: first those with more missed cases in some group, and then the commoner ones."""
+
+    def urgency(name: Any) -> tuple[bool, int]:
+        part = audit.parts[name]
+        return any(d.test == "tpr" for d in part.disparities), part.n_cases
+
+    ranked = sorted(audit.parts, key=urgency, reverse=True)
+    harms = {name: [h.about(name) for h in _part_harms(audit.parts[name])] for name in ranked}
+    return {name: own for name, own in harms.items() if own}
+
+
+def _part_harms(part: PartResults) -> list[Statement]:
+    """The clearest of each kind comes first, so that the first screen does not repeat itself."""
+    kinds: dict[str, list[Disparity]] = {}
+    for disparity in harmful(part):
+        kinds.setdefault(disparity.test, []).append(disparity)
+    ranked = _in_turn(sorted(own, key=_clarity, reverse=True) for own in kinds.values())
+    return [*(_difference(disparity, part.sample) for disparity in ranked), *own_gaps(part)]
+
+
+def _leading(harms: dict[Any, list[Statement]]) -> list[Statement]:
+    return _in_turn(harms.values())[:N_LEADING]
+
+
+def _in_turn(lists: Iterable[list[T]]) -> list[T]:
+    """The first of each list, then the second of each, and so on."""
+    return [item for turn in zip_longest(*lists) for item in turn if item is not None]
+
+
+def _clarity(disparity: Disparity) -> tuple[bool, float]:
+    """One attribute is easier to act on than an intersection, which shows its gap again."""
+    return disparity.contrast.attribute != JOINT, disparity.contrast.low
+
+
+def _difference(disparity: Disparity, sample: Sample) -> Statement:
+    contrast = disparity.contrast
+    worse = contrast.lower if disparity.test == "tpr" else contrast.higher
+    shown = sample.shows_counts(contrast.attribute, worse.group)
+    return says.Difference(disparity, sample.unit, shown)
+
+
+def _groups_differ(audit: AuditResults, harmed: list[Any]) -> Statement:
+    within = audit.sample.within_name
+    if audit.several:
+        return says.GroupsDifferInFindings(tuple(harmed), len(audit.parts), within)
+    tests: dict[str, list[str]] = {}
+    for disparity in harmful(audit.parts[None]):
+        tests.setdefault(disparity.test, []).append(disparity.contrast.attribute)
+    metrics: dict[str, list[str]] = {}
+    for gap in own_gaps(audit.parts[None]):
+        metrics.setdefault(gap.metric, []).append(gap.attribute)
+    return says.GroupsDiffer(tests, metrics, within)
+
+
+def _no_harm(audit: AuditResults) -> list[Statement]:
+    """The verdict on the parts that nothing voids, if there are any."""
+    parts, within = audit.parts, audit.sample.within_name
+    doubtful = tuple(name for name, part in parts.items() if part_alerts(part))
+    cleared = tuple(name for name, part in parts.items() if part.n_tests and name not in doubtful)
+    if not cleared:
+        return []
+    commonest = max(cleared, key=lambda name: parts[name].n_cases)
+    if audit.several:
+        verdict = says.NoDifference(within, cleared=cleared, doubtful=doubtful)
+    else:
+        verdict = says.NoDifference(within, tuple(q.label for q in parts[None].predicted.undecided))
+    return [verdict, *_gap_still_possible(parts[commonest], commonest)]
+
+
+def _gap_still_possible(part: PartResults, name: Any) -> Iterator[Statement]:
+    """The largest gap in missed cases that the data allow, by one attribute."""
+    gaps = part.gaps.reset_index().query("metric == 'tpr_gap'").dropna(subset="value")
+    gaps = gaps[gaps["attribute"] != JOINT]
+    if gaps.empty or "tpr_gap" in part.extra_metrics:
+        return
+    gap: Any = gaps.nlargest(1, "high").iloc[0]
+    yield says.GapStillPossible(
+        *gap[["attribute", "lower_group", "higher_group", "value", "high", "noise_floor"]],
+        label=gap.get("class"),
+        within=part.sample.within_name,
+        level=gap.get("level"),
+        commonest=name,
+    )
+
+
+def _prevalences(audit: AuditResults) -> list[Statement]:
+    worst = {
+        name: min(
+            (_calibration(part, each.attribute) for each in part.prevalences),
+            key=list(Calibration).index,
+        )
+        for name, part in audit.parts.items()
+        if part.prevalences
+    }
+    return [says.PrevalencesDiffer(worst)] if worst else []
+
+
+def _calibration(part: PartResults, attribute: str) -> Calibration:
+    if not part.predicted.has_risks or (attribute, "calibration_gap") not in part.gaps.index:
+        return Calibration.UNTESTED
+    gap: Any = part.gaps.xs(attribute).loc["calibration_gap"]
+    if pd.isna(gap["p_value"]):
+        return Calibration.UNTESTED
+    if gap["exceeds_noise"]:
+        return Calibration.FAILS
+    return Calibration.DOUBTFUL if gap["p_value"] <= ALPHA else Calibration.HOLDS
