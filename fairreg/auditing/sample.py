@@ -8,16 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.data import decisions, groups
-from fairreg.data.containers import unwrap
+from fairreg.data import groups
 from fairreg.data.disclosure import MIN_GROUP_SIZE, Withheld, withheld
-from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
-from fairreg.data.questions import score_questions
-from fairreg.data.targets import Question, reaches
-from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule
-from fairreg.errors import InputError, preview
+from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Grouping
+from fairreg.errors import InputError
 from fairreg.stats.cells import Cells, everyone
-from fairreg.stats.risk import has_risks
 
 MAX_CELLS = 3000
 # The smallest p-value is 1 / (draws + 1), which must lie below 0.05.
@@ -26,110 +21,6 @@ MIN_DRAWS = 20
 MAX_DRAWN_VALUES = 20_000_000
 # Cells times classes or findings: the rows of the largest table, which set the running time.
 MAX_TABLE_ROWS = 60_000
-
-
-@dataclass(frozen=True)
-class ModelOutputs:
-    """A model's scores and decisions, as one yes/no question for each class that is audited.
-
-    `threshold` is what `rule` chose, or None where the top class is decided or decisions are given.
-    `origin` says where the threshold or the decisions came from, unless the rule says it.
-    """
-
-    questions: list[Question]
-    rule: ThresholdRule
-    threshold: float | None
-    decisions_given: bool = False
-    origin: str | None = None
-    scores_are_decisions: bool = False
-
-    @property
-    def has_scores(self) -> bool:
-        return bool(len(self.questions[0].scores))
-
-    @cached_property
-    def has_risks(self) -> bool:
-        """Whether the scores are probabilities, so that calibration can be compared."""
-        return self.has_scores and all(map(has_risks, self.questions))
-
-    @cached_property
-    def undecided(self) -> list[Question]:
-        """The classes for which everyone or nobody is flagged, or nearly."""
-        return list(filter(decisions.decides_alike, self.questions))
-
-    @property
-    def decides_alike(self) -> bool:
-        """Whether nearly everyone gets one decision, so that small gaps in errors mean nothing."""
-        return len(self.undecided) >= max(sum(bool(q.truth.any()) for q in self.questions), 1)
-
-    @property
-    def tasks(self) -> list[Question]:
-        """The released name of `questions`."""
-        return self.questions
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Open an audit that was pickled with the released name."""
-        vars(self).update({"questions" if k == "tasks" else k: v for k, v in state.items()})
-
-    @classmethod
-    def check(
-        cls,
-        y: Any,
-        y_score: Any,
-        threshold: Any,
-        pos_label: Any,
-        y_pred: Any = None,
-        origin: str | None = None,
-        scale: Floats | None = None,
-    ) -> "ModelOutputs":
-        """Pair the scores with the labels, and turn them into decisions unless those are given.
-
-        `scale` holds all the model's scores, where these are just one finding's.
-        """
-        rule = ThresholdRule.parse(DEFAULT_RULE if threshold is None else threshold)
-        y, origin = unwrap(y, "y"), origin or rule.source or None
-        classes, _ = groups.encode_labels(y)
-        if len(classes) < 2:
-            raise InputError(f"y has one class, {preview(classes)}. An audit needs two or more.")
-        if y_score is None and y_pred is None:
-            raise InputError("Pass the model's scores as y_score, or its decisions as y_pred.")
-        if y_pred is not None and threshold is not None:
-            raise InputError(
-                f"threshold={rule.written!r} makes decisions from scores, and y_pred gives them. "
-                "Leave out one of the two."
-            )
-        scored = [] if y_score is None else score_questions(y, y_score, pos_label)
-        if pos_label is None and len(scored) == 1:
-            groups.positive_class(classes)
-        yes, cut = decisions.value_for_yes(scored) if scored else None, None
-        if y_pred is not None:
-            questions = decisions.with_decisions(y, scored, y_pred, pos_label)
-        elif len(scored) > 1:
-            if threshold is not None:
-                raise InputError(
-                    f"threshold={rule.written!r} needs one positive class, and there are "
-                    f"{len(scored)} classes. Name it with pos_label=, or leave threshold out to "
-                    "decide the top class."
-                )
-            top = np.argmax([q.scores for q in scored], axis=0)
-            questions = [replace(q, decided=top == k) for k, q in enumerate(scored)]
-        elif yes is not None and threshold is None:
-            questions = [replace(q, decided=q.scores == yes) for q in scored]
-        else:
-            cut = rule.choose(scored[0].truth, scored[0].scores)
-            if rule.name == "fixed" and not origin:
-                decisions.check_on_scale(cut, scored[0].scores if scale is None else scale)
-            questions = [replace(q, decided=reaches(q.scores, cut)) for q in scored]
-        if yes is not None:  # Two values rank nothing, and are no risks.
-            questions = [Question(q.label, q.truth, decided=q.decided) for q in questions]
-        return cls(questions, rule, cut, y_pred is not None, origin, yes is not None)
-
-    def at_threshold_of(self, other: "ModelOutputs", origin: str) -> "ModelOutputs":
-        """These scores, decided at another model's threshold."""
-        assert other.threshold is not None
-        questions = [replace(q, decided=reaches(q.scores, other.threshold)) for q in self.questions]
-        rule = ThresholdRule("fixed", other.threshold)
-        return replace(self, questions=questions, rule=rule, threshold=rule.value, origin=origin)
 
 
 @dataclass(frozen=True)
@@ -306,6 +197,3 @@ def _confounder_levels(within: Any, n_rows: int) -> Grouping:
     crossed = confounders.joint()
     name = " and ".join(confounders.names).replace("attribute_0", "the confounder")
     return Grouping(name, crossed.labels, crossed.codes)
-
-
-Model, Task = ModelOutputs, Question  # Their released names.
