@@ -14,9 +14,8 @@ from fairreg.data.targets import reaches
 from fairreg.data.thresholds import ThresholdRule
 from fairreg.errors import InputError, preview
 from fairreg.io.tables.dataset import Dataset
-from fairreg.io.tables.finding_outputs import match_columns
 from fairreg.io.tables.scored_table import read_decisions
-from fairreg.io.tables.scores import read_score_column, read_scores
+from fairreg.io.tables.scores import columns_of_findings, read_score_column, read_scores
 from fairreg.io.tables.table import Table
 from fairreg.io.tables.words import find_value, shell_quoted
 
@@ -44,7 +43,7 @@ def own_decisions(
     scores = list(map(table.header, scores))
     used = [*scores, *taken]
     if dataset.findings:
-        matched = match_columns(table, scores, dataset.findings)
+        matched = columns_of_findings(table, scores, dataset.findings)
         scores = list(matched.values())
         candidates = [_named(table, [f, _subject(s)], used) for f, s in matched.items()]
     else:

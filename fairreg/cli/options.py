@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from fairreg.data.spelling import fold
 from fairreg.errors import InputError
 
 Table = Annotated[Path, Argument(help="A CSV, TSV, Excel or Parquet file.", metavar="TABLE")]
@@ -132,8 +133,6 @@ def thresholds(text: str | None, findings: Iterable[str] = ()) -> Any:
 
     A name takes the spelling that it has in `findings`.
     """
-    from fairreg.io.tables.words import fold
-
     if text is None or "=" not in text:
         return text
     if _NAMED_RULE.sub("", text):
@@ -165,7 +164,7 @@ def row_filter(conditions: list[str], columns: list[str]) -> dict[str, list[str]
 
 def rules_for(recode: list[str] | None, columns: list[str]) -> list[str]:
     """The rules of ``--recode`` for the columns that new rows need. They may lack the others."""
-    from fairreg.io.tables.words import fold, split_spec
+    from fairreg.io.tables.words import split_spec
 
     folded = [fold(name) for name in columns]
     return [rule for rule in recode or [] if fold(split_spec(rule, folded)[0]) in folded]

@@ -1,4 +1,4 @@
-"""The one door for users' containers: whatever comes in leaves as NumPy, pandas or a list."""
+"""Converts users' containers to NumPy, pandas or a list."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence, ValuesView

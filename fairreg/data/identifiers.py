@@ -8,18 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairreg.data.groups import Codes
-from fairreg.data.id_names import (
-    PART_OF_A_PATIENT,
-    PART_OR_SITE,
-    PATIENT_ID,
-    PATIENT_NAME,
-    PATIENT_OR_OTHER,
-    PATIENT_OR_STATUS,
-    is_personal,
-    may_be_id,
-    may_name_patients,
-    name_words,
-)
+from fairreg.data.spelling import name_words
 from fairreg.data.tables import RARE, is_numeric
 from fairreg.errors import InputError, preview
 
@@ -34,6 +23,60 @@ MOST_ROWS_OF_A_PATIENT = 30  # On average. An id with more is a scanner's or a d
 # Rows are one person's if an attribute changes between them this rarely, against chance.
 FEWEST_CHANGES_BY_CHANCE, SHARE_OF_CHANCE = 10, 0.1
 _TOO_FEW = "The values of the column {!r} count for nothing: fewer than five patients have them."
+
+# These match a column's name as `name_words` spells it.
+_ID = r"(u?u?id|identifier|no|nr|nbr|num|number|(bar)?code|key|hash|sk)"
+_PERSON = r"(patient|subject|subj|participant|person|individual)"
+_DISGUISED = r"(anon\w*|de ?id\w*|hash(ed)?|masked|pseudo\w*)"
+_PATIENT_ID = re.compile(
+    rf"(\w+ |{_DISGUISED}|u)?"
+    rf"({_PERSON} ?{_ID}|(pat|pt|bene) ?(id|no|num|number)|member ?id|id ?{_PERSON}|"
+    rf"mrn( ?{_ID})?|(medical ?record|nhs) ?(no|number)|empi|unique ?pid)"
+    rf"( ({_DISGUISED}|[xy0-9]))?"  # Joins add _x, _y and .1.
+)
+# These may also be a status, as "patient" against "control" is.
+_PATIENT_OR_STATUS = re.compile(r"patient|subject|subj|participant|pseudonym")
+# And these a count or a diagnosis: PID is also pelvic inflammatory disease.
+_PATIENT_OR_OTHER = re.compile(r"person|individual|pid|eid|rid")
+_PATIENT_NAME = re.compile(rf"{_PERSON} ?name")
+_PART_OF_A_PATIENT = re.compile(
+    r"(lesion|record|case|encounter|visit|admission|hadm|(icu ?|patient\w*)?stay|exam|eye|nodule|"
+    r"slide) ?u?id|study ?instance ?uid|accession( ?(no|number))?|(case|record|chart) ?(no|number)|"
+    r"u?id"
+)
+_PART_OR_SITE = re.compile(r"study ?u?id|hospital ?(no|number)")
+_ID_NAME = re.compile(r"(.* )?(u?u?id|identifier|mrn|accession)( (no|number))?")
+_FAMILY_NAME = re.compile(r"(sur|(last|family|full) ?)?name")
+_PERSONAL_NAME = re.compile(
+    rf"({_PERSON} ?)?((sur|fore|(first|last|family|given|middle|maiden|full) ?)?name|initials|"
+    r"dob|birth ?(date|day)|date ?of ?birth|ssn|(tele)?phone ?(no|number)|(home|street) address)"
+)
+# With many values, these identify something. With few, "telephone" is yes or no.
+_ANY_ID = (
+    _PATIENT_OR_STATUS, _PATIENT_OR_OTHER, _PART_OF_A_PATIENT, _PART_OR_SITE, _ID_NAME,
+    re.compile(rf"({_PERSON} ?)?(tele)?phone"),
+)  # fmt: skip
+# Such as P0012, or a hash.
+_CODE = re.compile(r"[A-Za-z][A-Za-z_-]*[0-9][\w-]*|(?=.*[a-f].*[a-f])[0-9a-f-]{12,}")
+
+
+def is_personal(name: object) -> bool:
+    """Whether a column's name says that it holds patients' ids, names or birth dates."""
+    return any(pattern.fullmatch(name_words(name)) for pattern in (_PATIENT_ID, _PERSONAL_NAME))
+
+
+def _may_be_id(name: object) -> bool:
+    """Whether a column's name would suit ids, if it has many values."""
+    words = name_words(name)
+    return any(pattern.fullmatch(words) for pattern in _ANY_ID)
+
+
+def may_name_patients(name: object, first_cell: object) -> bool:
+    """Whether `patient_column` needs to see a column."""
+    is_code = isinstance(first_cell, str) and bool(_CODE.fullmatch(first_cell))
+    words = name_words(name)
+    is_own = any(pattern.fullmatch(words) for pattern in (_PATIENT_ID, _PATIENT_NAME, _FAMILY_NAME))
+    return is_code or is_own or _may_be_id(name)
 
 
 def recognise_patients(table: pd.DataFrame, attributes: Iterable[Any]) -> "pd.Series[Any] | None":
@@ -71,17 +114,17 @@ def patient_column(table: pd.DataFrame, attributes: Iterable[Any] = ()) -> str |
     def follow_people(columns: dict[str, Codes]) -> dict[str, Codes]:
         return {name: own for name, own in columns.items() if any(_follows(t, own) for t in traits)}
 
-    own = matching(PATIENT_ID, 1)
-    own |= matching(PATIENT_OR_STATUS, MOST_PLAIN_CATEGORIES if own else 2)
-    own |= matching(PATIENT_OR_OTHER, MOST_PLAIN_CATEGORIES)
-    if own := own or follow_people(matching(PATIENT_OR_OTHER, 2)) or matching(PATIENT_NAME, 2):
+    own = matching(_PATIENT_ID, 1)
+    own |= matching(_PATIENT_OR_STATUS, MOST_PLAIN_CATEGORIES if own else 2)
+    own |= matching(_PATIENT_OR_OTHER, MOST_PLAIN_CATEGORIES)
+    if own := own or follow_people(matching(_PATIENT_OR_OTHER, 2)) or matching(_PATIENT_NAME, 2):
         name = _coarsest(own, must_agree=True)
-        if not PATIENT_ID.fullmatch(name_words(name)) and _are_few_words(table[name]):
+        if not _PATIENT_ID.fullmatch(name_words(name)) and _are_few_words(table[name]):
             raise _unclear([name], "may hold patient ids")
         # Rows with no id do no harm where nothing shows that any patient repeats.
         return name if _repeats(own[name]) or own[name].min() >= 0 else None
     fewest = max(MOST_PLAIN_CATEGORIES, len(table) / MOST_ROWS_OF_A_PATIENT)
-    parts = matching(PART_OF_A_PATIENT, MOST_PLAIN_CATEGORIES) | matching(PART_OR_SITE, fewest)
+    parts = matching(_PART_OF_A_PATIENT, MOST_PLAIN_CATEGORIES) | matching(_PART_OR_SITE, fewest)
     if repeated := {name: codes for name, codes in parts.items() if _repeats(codes)}:
         return _coarsest(repeated, must_agree=False)
     if suspects := list(follow_people({n: own for n, own in ids.items() if own.max() >= fewest})):
@@ -198,11 +241,11 @@ def without_ids(table: pd.DataFrame, patients: Codes | None) -> tuple[pd.DataFra
 def is_named_id(column: "pd.Series[Any]") -> bool:
     """Whether a column's name and its number of values show ids or personal details."""
     name = column.name
-    if not isinstance(name, str) or not (is_personal(name) or may_be_id(name)):
+    if not isinstance(name, str) or not (is_personal(name) or _may_be_id(name)):
         return False
     if is_personal(name):
         most = 2
-    elif column.is_unique or PATIENT_OR_STATUS.fullmatch(name_words(name)):
+    elif column.is_unique or _PATIENT_OR_STATUS.fullmatch(name_words(name)):
         most = MOST_PLAIN_CATEGORIES
     else:
         most = MOST_NAMED_CATEGORIES

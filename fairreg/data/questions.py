@@ -34,7 +34,7 @@ def score_questions(
         if not symmetric:
             positive_class(classes, pos_label)
         return target.questions(codes, pos_label, scores=scores)
-    labels = column_classes(y_true, classes, scores.shape[1], names)
+    labels = column_classes(y_true, classes, scores.shape[1], names, (codes, scores))
     columns = np.array([labels.index(label) for label in classes.tolist()])
     if len(labels) == len(classes):  # Whatever the columns' order, the classes keep theirs.
         return target.questions(codes, pos_label, scores=class_scores(scores[:, columns]))

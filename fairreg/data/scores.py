@@ -1,5 +1,6 @@
 """Checks scores, and finds out which class each of their columns is for."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fairreg.data.class_columns import (
-    count_positions,
-    mentioned_classes,
-    spelling_key,
-    strip_shared,
-)
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
-from fairreg.data.findings import findings_table, in_order_of, places_of
-from fairreg.data.groups import Floats, check_length
+from fairreg.data.findings import findings_table, in_order_of
+from fairreg.data.groups import Codes, Floats, check_length
+from fairreg.data.score_columns import match_columns
 from fairreg.errors import InputError, preview
 
 # A float32 softmax can overshoot 1 by this much.
@@ -48,9 +44,9 @@ def read_scores(y_score: Any, n_rows: int | None) -> tuple[Floats, list[Any] | N
         )
     if scores.shape[1:] in ((), (1,)):
         return scores.reshape(n_rows), None
-    names: list[Any] = list(given.columns) if isinstance(given, pd.DataFrame) else []
-    named = len(names) == scores.shape[1] and names != list(range(len(names)))
-    return scores, names if named else None
+    names = given.columns if isinstance(given, pd.DataFrame) else pd.RangeIndex(0)
+    named = len(names) == scores.shape[1] and not names.identical(pd.RangeIndex(len(names)))
+    return scores, list(names) if named else None
 
 
 def read_finding_scores(
@@ -83,26 +79,21 @@ def read_finding_scores(
 
 
 def column_classes(
-    y_true: Any, present: NDArray[Any], n_columns: int, names: list[Any] | None
+    y_true: Any,
+    present: NDArray[Any],
+    n_columns: int,
+    names: list[Any] | None,
+    rows: tuple[Codes, Floats] | None = None,
 ) -> list[Any]:
-    """The class of each column, where `present` are the classes that occur in these rows."""
-    listed = present.tolist()
-    if names is not None and (by_name := _match_names(listed, names)):
-        return by_name
-    if n_columns == len(listed):
-        return list(listed)
-    if len(declared := declared_classes(y_true)) == n_columns:
-        return declared
-    numbered = present.dtype.kind in "iuf"
-    starts = [k for k in (0, 1) if numbered and k <= listed[0] and listed[-1] < k + n_columns]
-    if starts == listed[:1]:
-        return list(range(starts[0], starts[0] + n_columns))
-    doubt = "They could be numbered from 0 or from 1. " if len(starts) > 1 else ""
-    raise InputError(
-        f"y_score has {n_columns} columns but y_true has {len(listed)} classes: {preview(listed)}. "
-        f"{doubt}Say which column is whose, as in pd.DataFrame(y_score, columns=model.classes_), "
-        "or pass y_true as a pd.Categorical of all the classes."
-    )
+    """The class of each column, where `present` are the classes that occur in these rows.
+
+    `rows` are each row's class and scores. Names that leave a doubt must agree with them.
+    """
+    headers = range(n_columns) if names is None else names
+    if len(present) < len(declared := declared_classes(y_true)) == n_columns:
+        with suppress(InputError):  # The spare columns may have other names than the categories.
+            return match_columns(headers, declared, "class", "y_score").labels
+    return match_columns(headers, present.tolist(), "class", "y_score", rows).labels
 
 
 def declared_classes(y_true: Any) -> list[Any]:
@@ -126,27 +117,3 @@ def class_scores(scores: Floats) -> Floats:
 def are_probabilities(scores: Floats) -> bool:
     """Whether the scores lie between 0 and 1."""
     return bool(scores.min() >= -ROUNDING and scores.max() <= 1 + ROUNDING)
-
-
-def _match_names(classes: list[Any], names: list[Any]) -> list[Any] | None:
-    """Match names such as ``malignant`` or ``score_malignant``, if each class has one."""
-    spelt, by_key = list(map(str, names)), {spelling_key(label): label for label in classes}
-    stripped = strip_shared(spelt, by_key, spelling_key)
-    # Columns p_0 to p_2 may count positions, and not name the classes 1 and 2.
-    if stripped != spelt and stripped == list(map(str, range(len(names)))):
-        return None
-    found = [
-        by_key.get(spelling_key(name), mentioned)
-        for name, mentioned in zip(stripped, mentioned_classes(spelt, classes), strict=True)
-    ]
-    if places_of(classes, found) is not None:
-        return [
-            name if label is None else label for name, label in zip(stripped, found, strict=True)
-        ]
-    # Classes that are mere numbers have no names for the columns to miss.
-    if any(isinstance(label, str) for label in classes) and not count_positions(names):
-        raise InputError(
-            f"y_score has the columns {preview(names)}, which name none or only some of the "
-            f"classes {preview(classes)}. Name one column after each class."
-        )
-    return None

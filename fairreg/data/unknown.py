@@ -1,8 +1,10 @@
-"""The words that stand in a cell for a label or an attribute that nobody knows."""
+"""The words and codes that stand in a cell for a label or an attribute that nobody knows."""
 
 import re
 from collections.abc import Collection
 from typing import Any
+
+from fairreg.data.spelling import answer, meaning
 
 _DOING = (
     r"(answer|respond|say|state|specify|disclose|report|provide|obtain|collect|assess|determine)"
@@ -41,11 +43,13 @@ _OPPOSITES = {
     "undiagnosed": r"\bdiagnosed",
     "unable": r"\bable",
 }
-_ANSWER = re.compile(r"[\d. ]+|y(es)?|no?|true|false|pos(itive)?|neg(ative)?|present|absent")
 _UNCERTAIN_WORD = re.compile(_UNCERTAIN)
 _UNKNOWN_WORD = re.compile(f"{_NOT_RECORDED}|{_UNCERTAIN}")
 # Stata and SAS write these for missing values.
 STATISTICAL_CODES = (".", "._", *(f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"))
+UNCERTAIN_CODE = -1  # CheXpert's and MIMIC-CXR's.
+NEGATIVE_CODES = (-1, -3, -7, -8, -9, -77, -88, -99, -999, -9999)
+HIGH_CODES = (99, 999, 9999)
 
 
 def means_unknown(value: object) -> bool:
@@ -69,7 +73,7 @@ def unknown_among(values: Collection[Any]) -> list[Any]:
         return found
     others = [_plain(str(value)) for value in values if value not in found]
     # "Retained" or "lost to follow-up" is an outcome. Yes or "not done" is a finding with gaps.
-    if len(outcomes) == len(others) == 1 and not _ANSWER.fullmatch(others[0]):
+    if len(outcomes) == len(others) == 1 and not _is_number_or_answer(others[0]):
         return [value for value in found if value not in outcomes]
     beside = " ".join(others)
     real = [word for word, opposite in _OPPOSITES.items() if re.search(opposite, beside)]
@@ -79,6 +83,15 @@ def unknown_among(values: Collection[Any]) -> list[Any]:
 def means_uncertain(value: object) -> bool:
     """Whether a value is a result that decides nothing. That may be one class among several."""
     return isinstance(value, str) and bool(_UNCERTAIN_WORD.fullmatch(_plain(value)))
+
+
+def is_unknown_code(value: object) -> bool:
+    """Whether a label beside yes and no is a number that registries write for unknown."""
+    return meaning(value) in (9, *HIGH_CODES, *NEGATIVE_CODES)
+
+
+def _is_number_or_answer(word: str) -> bool:
+    return isinstance(answer(word.replace(" ", "")), float)
 
 
 def _plain(text: str) -> str:

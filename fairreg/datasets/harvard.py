@@ -9,13 +9,14 @@ from typing import Any
 
 import pandas as pd
 
+from fairreg.data.spelling import meaning
 from fairreg.datasets.archives import ArchivedImage, read_arrays
 from fairreg.errors import InputError, preview, unknown_name
 from fairreg.io.tables.attributes import read_attributes
 from fairreg.io.tables.dataset import Dataset
 from fairreg.io.tables.split_column import SPLIT_NAMES, read_split
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.words import as_list, meaning, split_spec
+from fairreg.io.tables.words import as_list, split_spec
 
 
 @dataclass(frozen=True)

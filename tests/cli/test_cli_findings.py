@@ -92,8 +92,8 @@ def test_another_findings_column_is_not_matched(run, rows, tmp_path, header, mat
     ("flags", "message"),
     [
         ([*LISTS, "--score", "x0,x1,x2"], "score_NAME"),
-        ([*TARGETS, "--score", "x0,x1"], "do not pair up"),
-        ([*TARGETS, "--score", "score_Effusion,x0,x1"], "do not pair up"),
+        ([*TARGETS, "--score", "x0,x1"], "or give 3 columns"),
+        ([*TARGETS, "--score", "score_Effusion,x0,x1"], "none is named after 'Mass', 'Pleural thickening'"),
         ([*TARGETS, "--score", "score_*", "--explore"], "one finding at a time"),
         ([*TARGETS, "--score", "score_*", "--threshold", "Mass=0.3"], "Effusion"),
         ([*TARGETS, "--decision", "Mass,x0,x1"], "also among the decisions"),

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import fairreg
-from fairreg.cli import models
+from fairreg.cli import prediction
 from samples import manifest
 
 AUDIT = ["--target", "dx", "--sensitive", "sex", "--resamples", "20"]
@@ -78,7 +78,7 @@ def test_columns_without_class_names_go_in_order_with_a_note(cli):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--score score_a,score_b", "the class 'c' has no column"),
+        ("--score score_a,score_b", "none is named after 'c'"),
         ("--score score_a --positive b", "'score_a' is named after the class 'a'"),
         ("--score score_a,score_a", "twice"),
         (
@@ -183,7 +183,7 @@ def test_many_classes_give_no_warning(tmp_path):
     rows[:3].to_csv("new.csv", index=False)
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.PerformanceWarning)
-        models.predict(tmp_path / "m.fairreg", tmp_path / "new.csv")
+        prediction.predict(tmp_path / "m.fairreg", tmp_path / "new.csv")
     assert pd.read_csv("scores.csv").shape == (3, 122)
 
 

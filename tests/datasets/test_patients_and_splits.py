@@ -93,6 +93,7 @@ def test_unclear_ids_are_asked_about(save, columns, message):
         ("subset", ["train", "test"]),
         ("Cohort", ["Training set", "Hold-out"]),
         ("is_train", [True, False]),
+        ("is_train", ["T", "F"]),
         ("isTest", [0, 1]),
     ],
 )

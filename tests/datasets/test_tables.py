@@ -1,6 +1,7 @@
 """Reading files: the clean file's result, or a message that names the cause."""
 
 import io
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -156,6 +157,17 @@ def test_a_compressed_table_reads_alike(read, tmp_path, suffix):
         read((tmp_path / f"t.csv{suffix}").read_bytes()[:40], f"cut.csv{suffix}")
 
 
+def test_an_archive_holds_one_table_beside_what_macos_adds(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("t.csv", CLEAN)
+        archive.writestr("__MACOSX/._t.csv", "attributes")
+    assert_frame_equal(read_table(tmp_path / "t.zip"), EXPECTED)
+    with zipfile.ZipFile(tmp_path / "t.zip", "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    with pytest.raises(InputError, match=r"must hold one file, and holds t\.csv, other\.csv"):
+        read_table(tmp_path / "t.zip")
+
+
 @pytest.mark.parametrize("title", ["Study 2024\n\n", "Study,,\nBy,me,\n", '"Big" study; a; b\n\n'])
 def test_the_header_row_skips_a_title(read, title):
     with pytest.raises(InputError, match=r"--header-row [3N]"):
@@ -205,10 +217,10 @@ def test_other_formats_are_named(read, content, message):
 def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, most):
     write = {"gz": EXPECTED.to_csv, "parquet": EXPECTED.to_parquet, "xlsx": EXPECTED.to_excel}
     write[name.rpartition(".")[2]](tmp_path / name, index=False)
-    monkeypatch.setattr(f"fairreg.io.tables.limits.MAX_{limit}", most)
+    monkeypatch.setattr(f"fairreg.io.tables.grid.MAX_{limit}", most)
     with pytest.raises(InputError, match=f"too large: the limit is {most} {limit.lower()}"):
         read_table(tmp_path / name)
-    monkeypatch.setattr(f"fairreg.io.tables.limits.MAX_{limit}", 10**6 if most == 40 else most + 1)
+    monkeypatch.setattr(f"fairreg.io.tables.grid.MAX_{limit}", 10**6 if most == 40 else most + 1)
     assert_frame_equal(read_table(tmp_path / name), EXPECTED)
 
 

@@ -24,6 +24,7 @@ def test_labels_that_could_count_from_0_or_1_are_not_guessed():
     with pytest.raises(InputError, match="from 0 or from 1"):
         metrics.auc(y + 1, PERFECT)
     assert metrics.auc(y + 1, pd.DataFrame(PERFECT, columns=[1, 2, 3])) == 1
+    assert metrics.auc(y + 1, pd.DataFrame(np.roll(PERFECT, 1, 1), columns=np.arange(3))) == 1
     assert metrics.auc(pd.Categorical(y + 1, [3, 2, 1]), PERFECT) == 1
     assert metrics.auc(y, PERFECT) == 1
     assert metrics.auc(2 * y + 1, PERFECT[:, [0, 2, 1]]) == 1
@@ -48,7 +49,7 @@ def test_named_columns_count_by_name():
     words = np.array(["well", "ill"])[y]
     named = pd.DataFrame(PERFECT, columns=["score_well", "score_ill", "score_other"])
     assert metrics.auc(words, named) == metrics.auc(words, named.iloc[:, :2]) == 1
-    with pytest.raises(InputError, match="only some of the classes"):
+    with pytest.raises(InputError, match="none is named after 'ill'"):
         metrics.auc(words, named.iloc[:, [0, 2]])
     absent = fairreg.audit(words, named, sensitive_features=sex, n_boot=99).findings()
     assert "No row has the class other, so it has no sensitivity and no AUC." in absent

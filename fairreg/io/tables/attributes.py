@@ -7,10 +7,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from fairreg.data.spelling import fold, meaning
 from fairreg.data.tables import spell
+from fairreg.data.unknown import HIGH_CODES, NEGATIVE_CODES, UNCERTAIN_CODE
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.intervals import named_as_ages
-from fairreg.io.tables.synonyms import (
+from fairreg.io.tables.ranges import named_as_ages
+from fairreg.io.tables.recoding import (
     left_out_notes,
     lookalike_notes,
     merge_synonyms,
@@ -18,8 +20,7 @@ from fairreg.io.tables.synonyms import (
     synonyms_of,
 )
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.unknown_cells import may_hold_codes, unknown_codes, unknown_words
-from fairreg.io.tables.words import Column, as_list, find_value, fold, meaning, split_spec
+from fairreg.io.tables.words import Column, as_list, find_value, split_spec
 
 # As in "White - Irish", "White: Irish" and "White (Irish)". "White/Asian" may be mixed.
 _BEFORE_SUBCATEGORY = re.compile(r"\s[-\u2013\u2014]\s|:\s|\s?\(")
@@ -36,6 +37,11 @@ def read_attributes(table: Table, specs: Iterable[str]) -> pd.DataFrame:
     if not attributes:
         raise InputError("No sensitive attribute is named. Name one or more, such as 'sex'.")
     return pd.DataFrame(attributes).reset_index(drop=True)
+
+
+def attribute_columns(table: Table, specs: Iterable[str]) -> list[str]:
+    """The column that each spec reads."""
+    return [split_spec(spec, table.cells.columns)[0] for spec in as_list(specs)]
 
 
 def parse_cuts(name: str, listed: str) -> list[float]:
@@ -81,25 +87,38 @@ def _unrecorded(
 ) -> tuple[list[object], list[str]]:
     """The words and codes that mean not recorded in this column, and notes on the doubtful."""
     cells = table.text(name)
-    found: list[object] = [*unknown_words(cells, but=[argument])]
+    found: list[object] = [*table.unknown_words(name, but=[argument])]
     if argument != "NA" and (cells == "NA").any():
         others = set(cells.dropna().unique()) - {"NA", *found}
         # Beside "W", "B" and "AA", it may be Native American. Elsewhere, R wrote it.
         found += ["NA"] * (sum(word.isalpha() and len(word) <= 3 for word in others) < 3)
     # With no operator, a code is a group of its own, and joins no other.
-    if not (operator and may_hold_codes(cells)):
+    if not (operator and cells.str.match("[-\N{MINUS SIGN}]|99").any()):
         return found, []
     own = table.with_missing([*table.missing, *found])
     own.keep(~cells.duplicated())
     numbers = own.bounds(name)[0] if operator == ":" else own.codes(name)
     if numbers.dtype == "str":
         return found, []
-    codes, doubtful = unknown_codes(numbers[np.isfinite(numbers)])
+    codes, doubtful = _unknown_codes(numbers[np.isfinite(numbers)])
     notes = [
         f"In {name!r}, {code:g} is read as a value. If it means unknown, pass --missing={code:g}."
         for code in doubtful
     ]
     return found + [code for code in codes if code != meaning(argument)], notes
+
+
+def _unknown_codes(numbers: Column) -> tuple[list[float], list[float]]:
+    """The codes that lie far outside a column's scale, and those that may be its lowest value."""
+    values = numbers.dropna().drop_duplicates()
+    low, high = values[values < 0], values[values.isin(HIGH_CODES)]
+    scale = values[(values >= 0) & ~values.isin(HIGH_CODES)]
+    ages = named_as_ages(numbers.name)
+    if len(scale) < 2 or not (ages or low.isin(NEGATIVE_CODES).all()):
+        return [], []
+    adjoins = (low == UNCERTAIN_CODE) & (scale.min() < 1) & (not ages)
+    far_above = high[(high > 5 * scale.max()) & ((high > 99) | (not ages))]
+    return sorted([*low[~adjoins], *far_above]), low[adjoins].tolist()
 
 
 def _bands(table: Table, name: str, cuts: list[float]) -> Column:
@@ -187,7 +206,7 @@ def read_attributes_like(table: Table, described: Mapping[str, Mapping[str, str]
     for spec, known in described.items():
         name, operator, argument = split_spec(spec, table.cells.columns)
         groups = {raw: group for raw, group in known.items() if group}
-        unrecorded = [*(known.keys() - groups), *unknown_words(table.text(name), but=groups)]
+        unrecorded = [*(known.keys() - groups), *table.unknown_words(name, but=groups)]
         own = table.with_missing([*table.missing, *unrecorded])
         if operator == ":":
             attributes[name] = _bands(own, name, parse_cuts(name, argument))

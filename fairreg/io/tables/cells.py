@@ -1,28 +1,31 @@
 """From a file to its cells under their header, with nothing interpreted yet."""
 
-import csv
+import bz2
+import gzip
 import io
-import re
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+import lzma
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from pandas.io.common import get_handle, infer_compression  # type: ignore[import-not-found]
 
-from fairreg.errors import InputError, preview
-from fairreg.io.tables.header import check_header, column_names, header_row_advice, under_header
-from fairreg.io.tables.limits import SMALLER, check_size
-from fairreg.io.tables.words import Column
-from fairreg.io.tables.workbooks import sheet_rows
+from fairreg.data.tables import spell
+from fairreg.errors import InputError, preview, unknown_name
+from fairreg.io.tables.delimited import read_delimited
+from fairreg.io.tables.grid import SMALLER, NumberedRows, check_size, column_names, under_header
 
-_SEPARATORS = ",;\t|"
-_ROWS_TO_SNIFF = 50
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_PACKED = (*_DECOMPRESSORS, ".zip", ".tar")
 _BLOCK_BYTES = 2**24
 
 
@@ -52,180 +55,109 @@ def read_cells(path: Path, sheet: str | None = None, header_row: int | None = No
     return cells
 
 
-def cell_error(path: Path, cells: Column, problem: str) -> InputError:
-    """Build the error for faulty cells of one column, pointing at the first."""
-    more = f" (also row {preview(cells.index[1:], 3)})" if len(cells) > 1 else ""
-    value: str = "the empty cell" if cells.isna().iloc[0] else repr(str(cells.iloc[0]))
-    return InputError(
-        f"{path}, row {cells.index[0]}{more}, column {cells.name!r}: {value} {problem}"
-    )
-
-
 def _read_by_suffix(path: Path, sheet: str | None, first_row: int) -> pd.DataFrame:
-    suffix = (Path(path.stem) if infer_compression(path, "infer") else path).suffix.lower()
+    suffix = (Path(path.stem) if path.suffix.lower() in _PACKED else path).suffix.lower()
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path} is a {suffix} workbook. Save it as .xlsx or as CSV.")
-    is_parquet, is_workbook = suffix in (".parquet", ".pq"), suffix in (".xlsx", ".xlsm")
-    content = _read_bytes(path, is_text=not (is_parquet or is_workbook))
-    if is_parquet:
+    content = _read_bytes(path, is_text=suffix not in (*PARQUET, *WORKBOOKS))
+    if suffix in PARQUET:
         if first_row > 1:
             raise InputError(f"{path} is Parquet, which has no header row. Leave --header-row out.")
         return _read_parquet(content, path)
-    if is_workbook:
-        rows = (row for row in sheet_rows(content, path, sheet) if row[0] >= first_row)
-        return under_header(_Rows(rows).as_grid(path), path)
+    if suffix in WORKBOOKS:
+        rows = _read_workbook(content, path, sheet, first_row)
+    else:
+        rows = read_delimited(content, path, first_row)
+    return under_header(rows.as_grid(path), path)
+
+
+@contextmanager
+def _failing_as(problem: str, fix: str) -> Iterator[None]:
+    """A damaged file fails in its compression, its XML or its contents, each with its own error."""
     try:
-        return under_header(_read_delimited(content, path, first_row), path)
-    except UnicodeDecodeError as error:
-        # The decoder saw only the last block that was read.
-        end = content.tell() - len(error.object) + error.start
-        line = content.getvalue().count(b"\n", 0, max(0, end)) + 1
-        raise InputError(
-            f'{path} is not UTF-8 text (see row {line}). Save it with the encoding "CSV UTF-8", '
-            "or as .xlsx. A compressed table needs the suffix .gz, .bz2, .xz or .zip."
-        ) from error
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{problem} ({error}). {fix}.") from error
 
 
 def _read_bytes(path: Path, *, is_text: bool) -> io.BytesIO:
     check_size(path, n_bytes=path.stat().st_size)
     content, n_rows = io.BytesIO(), 0
-    try:
-        with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as opened:
-            while block := opened.handle.read(_BLOCK_BYTES):
-                content.write(block)
-                n_rows += block.count(b"\n") if is_text else 0
-                check_size(path, n_bytes=content.tell(), n_rows=n_rows - 1)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Each decompressor has errors of its own.
-        fix = "Unpack it yourself" if infer_compression(path, "infer") else "Check the file"
-        raise InputError(f"{path} cannot be read ({error}). {fix}.") from error
+    fix = "Unpack it yourself" if path.suffix.lower() in _PACKED else "Check the file"
+    with _failing_as(f"{path} cannot be read", fix), _unpacked(path) as file:
+        while block := file.read(_BLOCK_BYTES):
+            content.write(block)
+            n_rows += block.count(b"\n") if is_text else 0
+            check_size(path, n_bytes=content.tell(), n_rows=n_rows - 1)
     content.seek(0)
     return content
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
+    suffixes = [suffix.lower() for suffix in path.suffixes]
+    if path.suffix.lower() in _PACKED and ".tar" in suffixes[-2:]:
+        with tarfile.open(path) as tar:
+            yield tar.extractfile(_only_file([each.name for each in tar if each.isfile()]))
+    elif suffixes[-1:] == [".zip"]:
+        with zipfile.ZipFile(path) as archive:
+            yield archive.open(_only_file([n for n in archive.namelist() if not n.endswith("/")]))
+    else:
+        with _DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rb") as file:
+            yield file
+
+
+def _only_file(names: list[str]) -> str:
+    files = [name for name in names if not Path(name).name.startswith("._")]  # macOS adds these.
+    if len(files) != 1:
+        raise ValueError(f"it must hold one file, and holds {preview(files) or 'none'}")
+    return files[0]
 
 
 def _read_parquet(content: io.BytesIO, path: Path) -> pd.DataFrame:
     from pyarrow.parquet import read_metadata
 
-    try:
+    with _failing_as(f"{path} is not valid Parquet", "Export it again"):
         stored = read_metadata(content)
         check_size(path, n_rows=stored.num_rows, n_columns=stored.num_columns)
         cells = pd.read_parquet(content)
-    except InputError:
-        raise
-    except (ValueError, OSError) as error:
-        raise InputError(f"{path} is not valid Parquet ({error}). Export it again.") from error
     named_levels = [name for name in cells.index.names if name and name not in cells]
     cells = cells.reset_index(level=named_levels) if named_levels else cells
     cells.columns = column_names(list(cells.columns), path)
     return cells.set_axis(range(1, len(cells) + 1))
 
 
-class _Rows:
-    """Numbered rows, with all their cells in one list: a list for each would double the memory."""
+def _read_workbook(
+    content: io.BytesIO, path: Path, sheet: str | None, first_row: int
+) -> NumberedRows:
+    """The rows of one sheet. No other sheet is read through."""
+    import openpyxl  # type: ignore[import-untyped]
 
-    def __init__(self, rows: Iterable[tuple[int, list[str]]]) -> None:
-        self.cells: list[str] = []
-        numbers, widths = array("q"), array("q")
-        for number, row in rows:
-            self.cells += row
-            numbers.append(number)
-            widths.append(len(row))
-        self.numbers, self.widths = np.asarray(numbers), np.asarray(widths)
-
-    def __getitem__(self, position: int) -> list[str]:
-        start = self.widths[:position].sum()
-        return self.cells[start : start + self.widths[position]]
-
-    def as_grid(self, path: Path) -> pd.DataFrame:
-        """One block of objects, since thousands of typed columns are slow to make and to select."""
-        width = int(self.widths.max(initial=0))
-        check_size(path, n_rows=len(self.widths) - 1, n_columns=width)
-        grid = np.full((len(self.widths), width), "", object)
-        grid[np.arange(width) < self.widths[:, None]] = np.array(self.cells, object)
-        return pd.DataFrame(grid, self.numbers, dtype=object, copy=False)
-
-
-def _read_delimited(content: io.BytesIO, path: Path, first_row: int) -> pd.DataFrame:
-    lines = io.TextIOWrapper(content, encoding="utf-8-sig")
-    try:
-        if first_row == 1 and re.fullmatch(r"sep=.\n", lines.readline()):  # This is for Excel.
-            first_row = 2
-        lines.seek(0)
-        # Titles go unparsed: they may hold other separators and stray quotation marks.
-        for _ in islice(lines, first_row - 1):
-            pass
-        start = lines.read(csv.field_size_limit())
-        _check_format(start, path)
-        separator = max(_SEPARATORS, key=lambda candidate: _separator_score(start, candidate))
-        all_lines = chain(io.StringIO(start + lines.readline()), lines)
-        rows = _Rows(_split_rows(all_lines, separator, path, first_row))
-    finally:
-        lines.detach()  # The caller still needs `content`, to say where decoding failed.
-    _check_widths(rows, separator, path)
-    return rows.as_grid(path)
+    fix = "Save it as .xlsx, with no password"
+    with _failing_as(f"{path} cannot be opened as a workbook", fix):
+        check_size(path, n_bytes=sum(part.file_size for part in zipfile.ZipFile(content).filelist))
+        book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
+        sheets = {each.title: each for each in book.worksheets}
+        if sheet is None:
+            filled = [name for name, each in sheets.items() if any(_filled_rows(each))]
+            if len(filled) > 1:
+                raise InputError(
+                    f"{path} has several sheets: {preview(map(repr, filled))}. Name the one with "
+                    "the data with --sheet (sheet=)."
+                )
+            sheet = (filled or list(sheets))[0]
+        if sheet not in sheets:
+            raise unknown_name(f"sheet of {path}:", sheet, sheets)
+        return NumberedRows(row for row in _filled_rows(sheets[sheet]) if row[0] >= first_row)
 
 
-def _check_format(start: str, path: Path) -> None:
-    if re.match(r'\s*(\[\s*)*\{\s*"', start):
-        raise InputError(
-            f"{path} is JSON, not a table. Save its records as CSV, with one row for each sample; "
-            "pandas.json_normalize makes such a table."
-        )
-    if re.match(r'"[^"\n]*"( "[^"\n]*")+\n', start):
-        raise InputError(
-            f"{path} has spaces between its cells, as R's write.table puts them. Save it with "
-            "write.csv(table, row.names = FALSE)."
-        )
-
-
-def _split_rows(
-    lines: Iterable[str], separator: str, path: Path, first_row: int
-) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each row that is not blank, with the line on which it starts."""
-    # pandas pads a short row in silence, which would shift its values into the wrong columns.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    start, title = first_row, f" If it is a title, {header_row_advice()}."
-    try:
-        for row in reader:
-            if any(map(str.strip, row)):
-                yield start, row
-                title = ""
-            start = first_row + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, row {start}: a quotation mark is out of place or never closed ({error}). "
-            f'Close it, and write a mark inside a quoted value twice ("").{title}'
-        ) from error
-
-
-def _separator_score(text: str, separator: str) -> tuple[int, int]:
-    """How many of the first rows this separator splits alike, and into how many cells."""
-    rows = csv.reader(io.StringIO(text), delimiter=separator)
-    widths = Counter(map(len, islice(filter(None, rows), _ROWS_TO_SNIFF)))
-    width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
-    return (count, width) if width > 1 else (0, 0)
-
-
-def _check_widths(rows: _Rows, separator: str, path: Path) -> None:
-    if len(rows.widths) < 2:
-        return
-    header, body = rows[0], rows.widths[1:]
-    width = Counter(body.tolist()).most_common(1)[0][0]
-    if len(header) == 1 and width > 1:
-        first_rows = range(min(len(rows.widths), _ROWS_TO_SNIFF))
-        check_header(
-            _Rows((rows.numbers[k], rows[k][:width]) for k in first_rows).as_grid(path), path
-        )
-    # A separator at the end of every row, or of the header alone, shifts nothing.
-    if any(header[width:]):
-        width = len(header)
-    if (body != width).any():
-        position = int((body != width).argmax()) + 1
-        row = rows[position]
-        raise InputError(
-            f"{path}, row {rows.numbers[position]} has {len(row)} cells where {width} are "
-            f"expected: {separator.join(row)[:60]!r}. Give every row all its cells, put quotes "
-            f"around values that contain {separator!r}, and delete comments and totals. Under a "
-            f"title, {header_row_advice()}."
-        )
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    sheet.reset_dimensions()  # One stray cell would pad every row to its column.
+    for number, cells in enumerate(sheet.rows, 1):
+        row = ["" if c.value is None or c.data_type == "e" else spell(c.value) for c in cells]
+        while row and not row[-1].strip():
+            row.pop()
+        if row:
+            yield number, row

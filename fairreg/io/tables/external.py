@@ -6,21 +6,23 @@ from typing import Any
 
 import pandas as pd
 
+from fairreg.data.spelling import fold
 from fairreg.data.tables import is_numeric
 from fairreg.io.tables.dataset import Dataset
 from fairreg.io.tables.manifest import load_table
+from fairreg.io.tables.recoding import rules_for
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.words import as_list, fold, split_spec
+from fairreg.io.tables.words import as_list
 
 # These choose or divide the training table's own rows and columns.
-TRAINING_ONLY = ("site", "split", "drop", "text")
+_TRAINING_ONLY = ("site", "split", "drop", "text")
 
 
 def load_like(
     training: Dataset, shared: dict[str, Any], path: str | PathLike[str], **own: Any
 ) -> Dataset:
     """Load with the arguments that `training` was loaded with, except where it has its `own`."""
-    options = {name: value for name, value in shared.items() if name not in TRAINING_ONLY}
+    options = {name: value for name, value in shared.items() if name not in _TRAINING_ONLY}
     options["split"] = "none"  # The study's models have seen none of these rows.
     if options.get("image") is None and isinstance(training.X, pd.DataFrame):
         words = {
@@ -41,9 +43,7 @@ def load_like(
     cells = Table.open(path, (), options.get("sheet"), options.get("header_row")).cells
     present = [fold(name) for name in cells.columns]
     if rules:
-        options["recode"] = [
-            rule for rule in rules if fold(split_spec(rule, present)[0]) in present
-        ]
+        options["recode"] = rules_for(rules, cells.columns)
     if filters:
         options["where"] = {name: kept for name, kept in filters.items() if fold(name) in present}
     loaded, lacking = load_table(path, **options), [n for n in filters if fold(n) not in present]

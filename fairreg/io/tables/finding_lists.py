@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from fairreg.data.groups import MAX_CLASSES
+from fairreg.data.spelling import fold, meaning
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.labels import NO_LABEL, findings_in, without_brackets
-from fairreg.io.tables.synonyms import lookalike_notes
+from fairreg.io.tables.labels import NO_LABEL, doubted_finding, findings_in, without_brackets
+from fairreg.io.tables.recoding import lookalike_notes
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.unknown_cells import doubted_finding, unknown_words
-from fairreg.io.tables.words import Column, fold, meaning, shell_quoted, spelled_as
+from fairreg.io.tables.words import Column, shell_quoted, spelled_as
 
 _NO_FINDING = ("no finding", "no findings", "no_finding", "no_findings", "nofinding", "none")
 # These may be an output that the user wants, so they only get a note.
@@ -24,7 +24,7 @@ def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -
     mark = _separator(table, name, separator)
     words = [word for word in table.missing if isinstance(meaning(word), str)]
     items, rows = table.split_cells(name, lambda cell: _items(cell, mark))
-    items.missing = [*NO_LABEL, *words, *unknown_words(items.text(name), [negative])]
+    items.missing = [*NO_LABEL, *words, *items.unknown_words(name, [negative])]
     listed = items.words(name).set_axis(rows)
     table.notes += items.notes
     if negative not in (None, "") and not spelled_as(listed, [negative]).any():
@@ -48,14 +48,23 @@ def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -
     if len(doubted):
         hedged = preview((repr(item) for item, meant in doubts.items() if meant), 3)
         table.notes.append(f"In {name!r}, {hedged} leaves that finding unknown.")
-    table.notes += _unknown_word_notes(name, listed, present)
+    if len(open_rows := listed.index[listed.isna()].intersection(present.index)):
+        table.notes.append(
+            f"In {name!r}, {len(open_rows)} cells list a word for unknown, so the findings that "
+            f"they do not list are unknown (row {preview(open_rows, 5)})."
+        )
     table.notes += _no_finding_notes(name, listed[means_none], present)
     table.notes += lookalike_notes(present)
     if (empty := table.empty_cells(name)).any():
         # Where a word says that nothing was found, an empty cell says something else.
         unknown = negative != "" and (bool(means_none.any()) or "" in words)
         flags[empty.to_numpy()] = np.nan if unknown else 0
-        table.notes.append(_empty_cell_note(name, int(empty.sum()), unknown=unknown))
+        reading = (
+            "unknown. If they mean no finding, pass --negative ''"
+            if unknown
+            else "no finding. If they mean unknown, pass --missing ''"
+        )
+        table.notes.append(f"In {name!r}, {empty.sum()} empty cells were read as {reading}.")
     return pd.DataFrame(flags, index, names)
 
 
@@ -82,13 +91,10 @@ def _separator(table: Table, name: str, typed: str) -> str:
 
 
 def _items(cell: str, mark: str) -> list[str]:
-    items = (item.strip().strip("'\"\u2018\u2019\u201c\u201d") for item in _split(cell, mark))
-    return [item for item in items if item]
-
-
-def _split(cell: str, mark: str) -> list[str]:
     # "N/A" is one word even where slashes part the findings.
-    return [cell] if fold(cell) in ("n/a", "#n/a") else without_brackets(cell).split(mark)
+    parts = [cell] if fold(cell) in ("n/a", "#n/a") else without_brackets(cell).split(mark)
+    items = (part.strip().strip("'\"\u2018\u2019\u201c\u201d") for part in parts)
+    return [item for item in items if item]
 
 
 def _check_names(table: Table, name: str, mark: str, present: Column) -> None:
@@ -109,15 +115,6 @@ def _check_names(table: Table, name: str, mark: str, present: Column) -> None:
             )
 
 
-def _unknown_word_notes(name: str, listed: Column, present: Column) -> list[str]:
-    rows = listed.index[listed.isna()].intersection(present.index)
-    note = (
-        f"In {name!r}, {len(rows)} cells list a word for unknown, so the findings that they do not "
-        f"list are unknown (row {preview(rows, 5)})."
-    )
-    return [note] if len(rows) else []
-
-
 def _no_finding_notes(name: str, nothing: Column, present: Column) -> list[str]:
     notes = [
         f"In {name!r}, {word!r} is not a finding: its {count} rows have none."
@@ -134,15 +131,3 @@ def _no_finding_notes(name: str, nothing: Column, present: Column) -> list[str]:
         for word in present.unique()
         if fold(word) in _MAYBE_NO_FINDING
     ]
-
-
-def _empty_cell_note(name: str, count: int, *, unknown: bool) -> str:
-    if unknown:
-        return (
-            f"In {name!r}, {count} empty cells were read as unknown. If they mean no finding, "
-            "pass --negative ''."
-        )
-    return (
-        f"In {name!r}, {count} empty cells were read as no finding. If they mean unknown, pass "
-        "--missing ''."
-    )

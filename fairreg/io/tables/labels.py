@@ -1,4 +1,4 @@
-"""The target column, whose cells may each list several findings."""
+"""A column of labels: its classes, and the rules that all labels of yes and no share."""
 
 import re
 from collections.abc import Iterable
@@ -6,26 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from fairreg.data.unknown import means_uncertain, means_unknown
+from fairreg.data.spelling import answer, fold, meaning
+from fairreg.data.unknown import UNCERTAIN_CODE, is_unknown_code, means_uncertain, means_unknown
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.answers import answer, neither_error, only_yes_error
-from fairreg.io.tables.synonyms import (
+from fairreg.io.tables.recoding import (
     left_out_notes,
     lookalike_notes,
     merge_synonyms,
     recode_advice,
 )
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.unknown_cells import (
-    UNCERTAIN_CODE,
-    doubted_finding,
-    is_unknown_code,
-    unknown_words,
-)
-from fairreg.io.tables.words import Column, by_frequency, find_value, fold, meaning, spelled_as
+from fairreg.io.tables.words import Column, by_frequency, find_value, shell_quoted, spelled_as
 
 # A plus sign parts two findings in "Edema+Mass", and belongs to one in "ER+".
 _FINDING_SEPARATOR = re.compile(r"[|;,/\\&\n\t]|\s+and\s+|(?<=\w)\s*\+\s*(?=[^\W\d])|['\"]\s+['\"]")
+_HEDGE = r"(?:possibl[ey]|probabl[ey]|suspected|questionable|uncertain|likely|query|\?)"
+_HEDGED = re.compile(rf"{_HEDGE}[ _]*(.+)|(.+?)[ _,(-]*{_HEDGE}\)?")
 NO_LABEL = ("NA", "?")
 
 
@@ -65,7 +61,7 @@ def read_labels(
 def _no_labels(table: Table, name: str, positive: Any, negative: Any) -> list[object]:
     """The words and codes that stand for no label in this column."""
     cells, named = table.text(name), [word for word in (positive, negative) if word is not None]
-    values, unknown = cells.dropna().unique(), unknown_words(cells, but=named)
+    values, unknown = cells.dropna().unique(), table.unknown_words(name, but=named)
     others = {answer(value) for value in values if value not in unknown and value not in NO_LABEL}
     # Among classes that nothing is set against, "indeterminate" is one more, and no negative.
     if not named and any(isinstance(other, str) for other in others):
@@ -89,6 +85,12 @@ def _leaves_open(label: str, finding: object) -> bool:
     return any(doubted) and fold(finding) not in map(fold, items)
 
 
+def doubted_finding(label: str) -> str | None:
+    """The finding in "possible effusion" or "effusion?", folded; None for any other label."""
+    found = _HEDGED.fullmatch(fold(label))
+    return found and (found[1] or found[2])
+
+
 def _check_codes(table: Table, name: str, cells: Column, *, chosen: bool) -> None:
     """Refuse yes and no beside a code for unknown, or yes with nothing but empty cells."""
     answers = {value: answer(value) for value in cells.dropna().unique().tolist()}
@@ -103,6 +105,32 @@ def _check_codes(table: Table, name: str, cells: Column, *, chosen: bool) -> Non
             )
         else:
             raise neither_error(table, name, cells.isin(codes))
+
+
+def neither_error(table: Table, name: str, unread: Column) -> InputError:
+    """Build the error for the flagged cells, which are neither yes nor no."""
+    cells = table.text(name)[unread]
+    first = cells.iloc[0]
+    if meaning(first.replace(",", ".")) == UNCERTAIN_CODE:
+        return table.fault(
+            cells,
+            "may mean uncertain, as in CheXpert, or absent. To keep such labels unknown, pass "
+            "--missing=-1. To count them as no, pass --positive 1; as yes, --negative 0.",
+        )
+    return table.fault(
+        cells,
+        "is neither yes nor no, and this column is read as one finding. If it means unknown, pass "
+        f"--missing={shell_quoted(first)}; if yes, {recode_advice(name, first, '1')}. A column of "
+        "classes must be the only --target, with words for them or named in --text-columns.",
+    )
+
+
+def only_yes_error(table: Table, names: Iterable[str]) -> InputError:
+    """Build the error for columns that mark the cases, and leave the other cells empty."""
+    return InputError(
+        f"In {table.path}, the labels of {preview(map(repr, names))} hold only yes and empty "
+        "cells, and an empty cell is unknown. If it means no, pass --negative ''."
+    )
 
 
 def keep_labelled_rows(table: Table, known: Column, names: str, words: Iterable[str] = ()) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import is_string_dtype
 
-from fairreg.errors import InputError, unknown_name
-from fairreg.io.tables.attributes import read_attributes
+from fairreg.data.spelling import fold
+from fairreg.errors import InputError
+from fairreg.io.tables.attributes import attribute_columns, read_attributes
 from fairreg.io.tables.dataset import Dataset
 from fairreg.io.tables.image_paths import Root, keep_readable, read_image_paths
 from fairreg.io.tables.patient_column import choose_patients, read_patients
 from fairreg.io.tables.split_column import (
-    SPLIT_NAMES as SPLIT_NAMES,  # It was released in this module.
     check_patients_apart,
     choose_split,
     read_split,
@@ -21,7 +21,7 @@ from fairreg.io.tables.split_column import (
 )
 from fairreg.io.tables.table import Table
 from fairreg.io.tables.target import read_targets, target_names
-from fairreg.io.tables.words import Column, as_list, find_value, fold, spelled_as, split_spec
+from fairreg.io.tables.words import Column, as_list
 
 # What pandas and R leave behind when they save their row numbers.
 _ROW_NUMBERS = ("", "Unnamed: 0")
@@ -112,24 +112,24 @@ def load_table(
     """
     table = Table.open(path, missing, sheet, header_row, recode)
     specs, where = as_list(sensitive), where or {}
-    attribute_names = [split_spec(spec, table.cells.columns)[0] for spec in specs]
+    attribute_names = attribute_columns(table, specs)
     targets = target_names(table, target)
     taken = [*targets, image, text, site, *attribute_names]
     named = [name for name in (patient, split) if not table.is_declined(name)]
-    unassigned = _other_columns(table, [*taken, *named, *where, *as_list(drop)])
+    unassigned = table.other_columns([*taken, *named, *where, *as_list(drop)])
     if image is not None and features is not None:
         raise InputError(f"Both image={image!r} and features are given. Use one or the other.")
     _check_root(image, image_root)
 
-    keep_matching_rows(table, where)
+    table.keep_matching(where)
     if image is not None and skip_unreadable:
         keep_readable(table, image, image_root)
     as_text = fold(targets[0]) in map(fold, as_list(text_columns))
     y, pos_label = read_targets(
         table, targets, separator, positive=positive, negative=negative, as_text=as_text
     )
-    patient = choose_patients(table, patient, _other_columns(table, taken), attribute_names)
-    free = _other_columns(table, [*taken, patient, *as_list(drop)])
+    patient = choose_patients(table, patient, table.other_columns(taken), attribute_names)
+    free = table.other_columns([*taken, patient, *as_list(drop)])
     splits = split_columns(table, free, as_list(features or ()))
     split = choose_split(table, split, splits)
     if image is None:
@@ -214,18 +214,6 @@ def read_inputs(
     return table.frame(table.cells.columns if columns is None else as_list(columns), text_columns)
 
 
-def keep_matching_rows(table: Table, where: Mapping[str, Any]) -> None:
-    """Go on with the rows where each column has the given value, or one of a list."""
-    for name, given in where.items():
-        column, wanted = table.text(name), as_list(given)
-        for value in wanted or [""]:
-            if find_value(value, column) is None:
-                raise unknown_name(
-                    f"value of {name!r} in {table.path}:", value, column.dropna().unique()
-                )
-        table.keep(spelled_as(column, wanted))
-
-
 def _read_sites(table: Table, name: str) -> Column:
     sites = table.words(name)
     if sites.isna().any():
@@ -239,12 +227,6 @@ def _read_sites(table: Table, name: str) -> Column:
 def _check_root(image: str | None, image_root: Root) -> None:
     if image is None and image_root is not None:
         raise InputError("--image-root is given, but no column of paths. Name it with --image.")
-
-
-def _other_columns(table: Table, names: Iterable[str | None]) -> list[str]:
-    """The columns besides these, each of which must exist."""
-    assigned = {table.header(name) for name in names if name is not None}
-    return [name for name in table.cells.columns if name not in assigned]
 
 
 def _feature_names(

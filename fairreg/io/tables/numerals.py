@@ -1,24 +1,68 @@
-"""Turns a column's text into numbers, and refuses what can be read in two ways."""
+"""Turns text into numbers, and refuses what can be read in two ways."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from fairreg.errors import InputError, preview
-from fairreg.io.tables.cells import cell_error
-from fairreg.io.tables.intervals import Interval, as_number, holds_ages, read_interval
-from fairreg.io.tables.synonyms import recode_advice
-from fairreg.io.tables.words import Column, shell_quoted, spelled_as
+from fairreg.errors import preview
+from fairreg.io.tables.ranges import Range, as_number, holds_ages, read_range
+from fairreg.io.tables.recoding import recode_advice
+from fairreg.io.tables.words import Column, cell_error, shell_quoted
 
 NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?"
-_MOST_BOXES = 20
-_INTEGER = r"[+-]?[0-9]{1,18}"
 _MAYBE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 # A number with something around it, as in "<0.1", "$1,200.50", "12%" or "1 200".
 _FORMATTED_NUMBER = r"[<>≤≥~$€£(]? ?[+-]?[0-9][0-9.,'’\s" "\u00a0\u202f" r"]*[%€)]?"  # noqa: RUF001
+_MOST_BOXES = 20
+_CELLS_AT_ONCE = 2_000_000
+_LARGEST_INTEGER, _LARGEST_EXACT_FLOAT = 10**18, 2**53
+
+
+class _Parsed:
+    """Columns of text, parsed in one pass. The cells come row by row, as they lie in memory.
+
+    Attributes
+    ----------
+    values : ndarray of shape (columns, rows)
+        NaN where a cell is no plain number.
+    commas, points : ndarray of shape (columns, rows)
+        Which numbers have that mark.
+    may_be_thousands : ndarray of shape (columns,)
+        Whether there are marks, and each could separate thousands, as in "1.234".
+    """
+
+    def __init__(self, cells: pa.Array, n_columns: int = 1) -> None:
+        def flags(found: pa.Array) -> NDArray[np.bool_]:
+            return np.asarray(found.fill_null(False)).reshape(-1, n_columns).T
+
+        is_number = pc.match_substring_regex(cells, f"^{NUMBER}$")
+        self._text = text = pc.ascii_ltrim(pc.if_else(is_number, cells, None), "+")
+        self.commas, self.points = (flags(pc.match_substring(text, mark)) for mark in ",.")
+        pointed = pc.replace_substring(text, ",", ".") if self.commas.any() else text
+        self.values = np.asarray(pointed.cast(pa.float64())).reshape(-1, n_columns).T
+        self._whole = flags(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).all(axis=1)
+        marked = self.commas | self.points
+        grouped = flags(pc.match_substring_regex(text, f"^{_MAYBE_THOUSANDS}$"))
+        self.may_be_thousands = marked.any(axis=1) & (grouped == marked).all(axis=1)
+
+    def column(self, position: int, missing: list[float]) -> NDArray[Any]:
+        """Integers if every cell is one, and else floats, with NaN for the `missing` codes."""
+        values = self.values[position].copy()
+        if missing:
+            values[np.isin(values, missing)] = np.nan
+        largest = np.abs(values).max(initial=0) if self._whole[position] else np.nan
+        if largest < _LARGEST_EXACT_FLOAT:
+            return values.astype(np.int64)
+        if largest <= _LARGEST_INTEGER:
+            return np.array(self._text[position :: len(self.values)].cast(pa.int64()))
+        return values
 
 
 def holds_numbers(filled: Column) -> bool:
@@ -66,61 +110,91 @@ class NumberReader:
     """
 
     path: Path
-    missing: list[object]
+    missing: list[float]
     notes: list[str]
     decimal_mark: Callable[[], str]
     may_be_ages: bool
 
+    def plain_columns(
+        self, cells: pd.DataFrame, markers: Collection[str]
+    ) -> Iterator[tuple[str, NDArray[Any]]]:
+        """The columns that hold only numbers and `markers` of unknown, and raise no doubt.
+
+        They are read many at a time, since a table of embeddings has thousands.
+        """
+        width, kinds = max(1, _CELLS_AT_ONCE // max(1, len(cells))), cells.dtypes.map(str)
+        for kind in ("object", "float32", "float64", "int64") if len(cells) else ():
+            names = cells.columns[kinds == kind]
+            for start in range(0, len(names), width):
+                yield from self._plain_block(cells[names[start : start + width]], markers)
+
     def numbers(self, written: Column, other_fix: str = "", fix: str = "") -> Column:
         """One number for each cell. An error's advice ends with `other_fix`, or is `fix` alone."""
-        plain, others, intervals = self._parse(written, other_fix, fix)
+        plain, others, ranges = self._parse(written, other_fix, fix)
         if others.empty:
             return plain
         ages = self.may_be_ages and holds_ages(written)
-        read = {cell: as_number(interval, ages=ages) for cell, interval in intervals.items()}
+        read = {cell: as_number(bounds, ages=ages) for cell, bounds in ranges.items()}
         converted = others.map(read).astype(np.float64)
         if converted.isna().any():
             censored = others[converted.isna()]
             advice = recode_advice(written.name, censored.iloc[0], "NUMBER")
             fix = fix or f"To say which number stands for it, {advice}.{other_fix}"
             raise cell_error(self.path, censored, f"is not a plain number but a range. {fix}")
-        self._note_ages(others, converted)
-        return plain.fillna(self._mask_missing_codes(converted))
+        return self._with_ages(plain, others, converted)
 
     def bounds(self, written: Column) -> tuple[Column, Column]:
         """The least and the greatest number that each cell allows."""
-        plain, others, intervals = self._parse(written)
-        low = others.map({cell: found.low for cell, found in intervals.items()}).astype(float)
-        high = others.map({cell: found.high for cell, found in intervals.items()}).astype(float)
+        plain, others, ranges = self._parse(written)
+        low = others.map({cell: found.low for cell, found in ranges.items()}).astype(float)
+        high = others.map({cell: found.high for cell, found in ranges.items()}).astype(float)
         censored = low != high
-        self._note_ages(others[~censored], low[~censored])
-        exact = plain.fillna(self._mask_missing_codes(low[~censored]))
+        exact = self._with_ages(plain, others[~censored], low[~censored])
         return exact.fillna(low[censored]), exact.fillna(high[censored])
+
+    def _plain_block(
+        self, cells: pd.DataFrame, markers: Collection[str]
+    ) -> Iterator[tuple[str, NDArray[Any]]]:
+        flat = cells.to_numpy().ravel()
+        try:
+            text = pa.array(flat, pa.string() if flat.dtype == object else None, from_pandas=True)
+        except pa.ArrowException:  # Parquet may hold lists, dates or decimals.
+            return
+        text = text.cast(pa.string()).fill_null("")
+        parsed = _Parsed(text, cells.shape[1])
+        known = ~np.isnan(parsed.values)
+        readable = known.T.flatten()
+        others = pc.utf8_lower(text.filter(~readable))
+        readable[~readable] = np.asarray(pc.is_in(others, pa.array(["", *markers])))
+        commas, points = parsed.commas.any(axis=1), parsed.points.any(axis=1)
+        plain = readable.reshape(cells.shape).all(axis=0) & known.any(axis=1) & ~(commas & points)
+        for k in np.flatnonzero(plain).tolist():
+            in_doubt = commas[k] or parsed.may_be_thousands[k]
+            if not in_doubt or self.decimal_mark() == ("," if commas[k] else "."):
+                yield cells.columns[k], parsed.column(k, self.missing)
 
     def _parse(
         self, written: Column, other_fix: str = "", fix: str = ""
-    ) -> tuple[Column, Column, dict[str, Interval]]:
-        """The plain numbers, the other filled cells, and the interval that each of those means."""
+    ) -> tuple[Column, Column, dict[str, Range]]:
+        """The plain numbers, the other filled cells, and the range that each of those means."""
         written = written.str.replace("\N{MINUS SIGN}", "-")
-        is_plain = written.str.fullmatch(NUMBER)
+        parsed = _Parsed(pa.array(written))
+        is_plain = ~np.isnan(parsed.values[0])
         others = written[written.notna() & ~is_plain]
         ages = self.may_be_ages and len(others) > 0 and holds_ages(written)
-        read = {cell: read_interval(cell, ages=ages) for cell in others.unique()}
-        intervals = {cell: interval for cell, interval in read.items() if interval}
-        if len(intervals) < len(read):
-            raise self._not_a_number(others[~others.isin(intervals)], other_fix, fix)
-        return self._parse_plain(written.where(is_plain)), others, intervals
+        read = {cell: read_range(cell, ages=ages) for cell in others.unique()}
+        ranges = {cell: bounds for cell, bounds in read.items() if bounds}
+        if len(unread := others[~others.isin(ranges)]):
+            advice = f"Write it with no unit or thousands separator, or {_advice(unread)}."
+            raise cell_error(
+                self.path, unread, f"is not a plain number. {fix or advice + other_fix}"
+            )
+        self._check_decimal_marks(written, parsed)
+        plain = pd.Series(parsed.column(0, self.missing), written.index, name=written.name)
+        return plain, others, ranges
 
-    def _parse_plain(self, written: Column) -> Column:
-        filled = written.dropna()
-        if len(filled) == len(written) and filled.str.fullmatch(_INTEGER).all():
-            return filled.astype(object).astype(np.int64)
-        self._check_decimal_marks(filled)
-        return self._mask_missing_codes(
-            written.str.replace(",", ".").astype(object).astype(np.float64)
-        )
-
-    def _note_ages(self, cells: Column, years: Column) -> None:
+    def _with_ages(self, plain: Column, cells: Column, years: Column) -> Column:
+        """Fill in the `years` that `cells` such as "018M" stand for, and say so."""
         if len(cells):
             pairs = dict(sorted(zip(cells, years, strict=True)))
             # The youngest and the oldest show the units and the censoring.
@@ -129,24 +203,10 @@ class NumberReader:
             self.notes.append(
                 f"In {cells.name!r}, {len(cells)} cells were read as ages in years: {examples}."
             )
+        return plain.fillna(years.mask(years.isin(self.missing)))
 
-    def _mask_missing_codes(self, numbers: Column) -> Column:
-        # A code such as -99 may be written "-99,0".
-        return numbers.mask(spelled_as(numbers, self.missing)) if self.missing else numbers
-
-    def _not_a_number(self, cells: Column, other_fix: str, fix: str) -> InputError:
-        first = cells.iloc[0]
-        # A cell with a digit says something, and calling it unknown would bias the results.
-        advice = (
-            recode_advice(cells.name, first, "NUMBER")
-            if any(map(str.isdigit, first))
-            else f"pass --missing {shell_quoted(first)} if it means unknown"
-        )
-        fix = fix or f"Write it with no unit or thousands separator, or {advice}.{other_fix}"
-        return cell_error(self.path, cells, f"is not a plain number. {fix}")
-
-    def _check_decimal_marks(self, numbers: Column) -> None:
-        commas, points = (numbers[numbers.str.contains(mark, regex=False)] for mark in ",.")
+    def _check_decimal_marks(self, written: Column, parsed: _Parsed) -> None:
+        commas, points = written[parsed.commas[0]], written[parsed.points[0]]
         if len(commas) and len(points):
             rarer, usual = sorted([commas, points], key=len)
             raise cell_error(
@@ -155,21 +215,27 @@ class NumberReader:
                 f"stands beside {usual.iloc[0]!r} in row {usual.index[0]}. Use one decimal mark, "
                 "and no thousands separator.",
             )
-        if len(commas) and len(ticked_boxes(numbers)) and self.decimal_mark() != ",":
+        boxes = len(commas) and len(ticked_boxes(written[~np.isnan(parsed.values[0])]))
+        if boxes and self.decimal_mark() != ",":
             raise cell_error(
                 self.path,
                 commas,
                 "may list two codes, or have a decimal comma. Name the column in --text-columns "
                 "(text_columns=), or save the file with decimal points.",
             )
-        marked = commas if len(commas) else points
-        if marked.empty or not marked.str.fullmatch(_MAYBE_THOUSANDS).all():
-            return
-        if ("," if len(commas) else ".") != self.decimal_mark():
-            whole, fraction = marked.iloc[0].replace(",", ".").split(".")
+        marked, mark = (commas, ",") if len(commas) else (points, ".")
+        if parsed.may_be_thousands[0] and mark != self.decimal_mark():
             raise cell_error(
                 self.path,
                 marked,
-                f"could be {whole}{fraction} or a number between whole ones. Save the file with "
-                "no thousands separators, and with decimal points throughout.",
+                f"could be {marked.iloc[0].replace(mark, '')} or a number between whole ones. Save "
+                "the file with no thousands separators, and with decimal points throughout.",
             )
+
+
+def _advice(unread: Column) -> str:
+    """A cell with a digit says something, and calling it unknown would bias the results."""
+    first = unread.iloc[0]
+    if any(map(str.isdigit, first)):
+        return recode_advice(unread.name, first, "NUMBER")
+    return f"pass --missing {shell_quoted(first)} if it means unknown"

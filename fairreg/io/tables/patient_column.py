@@ -4,11 +4,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from fairreg.data.id_names import may_name_patients
-from fairreg.data.identifiers import patient_column
+from fairreg.data.identifiers import may_name_patients, patient_column
 from fairreg.errors import InputError
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.unknown_cells import unknown_words
 from fairreg.io.tables.words import Column
 
 _ROUNDED = r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+"
@@ -63,5 +61,5 @@ def read_patients(table: Table, name: str | None) -> "Column | None":
 def _ids(table: Table, name: str) -> Column:
     """A word such as "unknown" would make one patient of many."""
     ids = table.text(name)
-    unknown = ids.isin(["NA", *unknown_words(ids)])
+    unknown = ids.isin(["NA", *table.unknown_words(name)])
     return ids.mask(unknown) if unknown.any() else ids

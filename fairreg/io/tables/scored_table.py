@@ -1,30 +1,28 @@
 """A table of labels and a model's scores, as an audit needs it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import pandas as pd
 
+from fairreg.data.spelling import answer
 from fairreg.data.tables import spell
 from fairreg.errors import InputError, preview
-from fairreg.io.tables.answers import answer
-from fairreg.io.tables.attributes import read_attributes
+from fairreg.io.tables.attributes import attribute_columns, read_attributes
 from fairreg.io.tables.dataset import Dataset
-from fairreg.io.tables.finding_outputs import (
+from fairreg.io.tables.labels import has_finding
+from fairreg.io.tables.patient_column import choose_patients, read_patients
+from fairreg.io.tables.scores import (
+    columns_of_findings,
     named_findings,
-    read_decisions_by_finding,
+    read_scores,
     read_scores_by_finding,
 )
-from fairreg.io.tables.labels import has_finding
-from fairreg.io.tables.manifest import keep_matching_rows
-from fairreg.io.tables.patient_column import choose_patients, read_patients
-from fairreg.io.tables.scores import read_scores
 from fairreg.io.tables.split_column import keep_unseen_patients, training_rows
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.target import read_targets, target_names
-from fairreg.io.tables.unknown_cells import unknown_words
-from fairreg.io.tables.words import Column, find_value, split_spec
+from fairreg.io.tables.target import read_targets, read_yes_no_columns, target_names
+from fairreg.io.tables.words import Column, find_value
 
 
 def load_scores(
@@ -83,11 +81,10 @@ def keep_audited_rows(
     Training rows are refused unless `where` chooses among the parts. `taken` are the columns of
     labels and outputs.
     """
-    attributes = [split_spec(spec, table.cells.columns)[0] for spec in sensitive]
-    used = set(map(table.header, [*taken, *attributes]))
-    free = [name for name in table.cells.columns if name not in used]
+    attributes = attribute_columns(table, sensitive)
+    free = table.other_columns([*taken, *attributes])
     whole = table.with_missing(table.missing)
-    keep_matching_rows(table, where)
+    table.keep_matching(where)
     found = choose_patients(table, patient, free, attributes)
     # An audit by part, with --sensitive split or --within split, keeps the parts apart.
     trained = training_rows(whole, table, free, list(where))
@@ -100,10 +97,22 @@ def keep_audited_rows(
 def read_decisions(table: Table, names: list[str], dataset: Dataset) -> Any:
     """A model's decisions: one column, or one for each of several findings."""
     if dataset.findings:
-        return read_decisions_by_finding(table, names, dataset.findings)
+        headers = list(columns_of_findings(table, names, dataset.findings).values())
+        for header in headers:
+            _decided(table, header)
+        decisions = read_yes_no_columns(table, headers, None, None)
+        return decisions.set_axis(dataset.findings, axis=1).reset_index(drop=True)
     if len(names) > 1:
         raise InputError(f"One target has one column of decisions, not {preview(names)}.")
     return _read_classes(table, names[0], dataset)
+
+
+def _decided(table: Table, name: str, classes: Iterable[object] = ()) -> Column:
+    """A column's cells, none of which may be unknown."""
+    cells, written = table.codes(name), table.text(name)
+    if (unknown := cells.isna() | written.isin(table.unknown_words(name, but=classes))).any():
+        raise table.fault(written[unknown], "is no decision. Add one, or delete the row.")
+    return cells
 
 
 def _read_classes(table: Table, name: str, dataset: Dataset) -> Column:
@@ -112,12 +121,7 @@ def _read_classes(table: Table, name: str, dataset: Dataset) -> Column:
     With one positive class, yes and no will do as well. The rest is then one other class.
     """
     y, positive = dataset.y, dataset.pos_label
-    undecided = unknown_words(table.text(name), but=y.unique())
-    cells = table.codes(name).mask(table.text(name).isin(undecided))
-    if cells.isna().any():
-        raise table.fault(
-            table.text(name)[cells.isna()], "is no decision. Add one, or delete the row."
-        )
+    cells = _decided(table, name, y.unique())
     if positive is None and set(y) == {0, 1}:
         positive = y.max()
     others = [label for label in y.unique() if label != positive]
@@ -151,10 +155,9 @@ def holds_decisions(table: Table, name: str) -> bool:
 
 def read_values(table: Table, name: str) -> Column:
     """A number for each row. Empty cells stay missing."""
-    values = table.values(name, may_be_ages=False, fix="Values must be numbers.")
-    if values.dtype.kind not in "biuf":
-        words = values[values.notna() & pd.to_numeric(values, errors="coerce").isna()]
-        raise table.fault(words if len(words) else values, "is no number. Name it with --missing.")
+    values = table.measurements(
+        name, "Values must be numbers.", "is no number. Name it with --missing."
+    )
     return values.reset_index(drop=True)
 
 

@@ -1,112 +1,123 @@
-"""A table's columns of scores, matched to the classes by name."""
+"""A table's columns of scores, one for each class or finding."""
 
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy  # It loads scipy.optimize, which is slow to import, on first use.
 
-from fairreg.data.class_columns import count_positions, mentioned_classes, negates, strip_shared
-from fairreg.data.findings import places_of
+from fairreg.data import score_columns
+from fairreg.data.score_columns import Kind, Match
 from fairreg.errors import InputError, preview
 from fairreg.io.tables.labels import has_finding
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.words import Column, find_value, meaning
-
-# As `fairreg predict` names its columns.
-_PREDICT_PREFIX = re.compile(r"(new_)*score[_ ]", re.IGNORECASE)
+from fairreg.io.tables.words import Column, find_value
 
 
 def read_scores(
     table: Table, names: list[str], y: Column, positive: Any
 ) -> tuple[pd.DataFrame, list[Any] | None]:
-    """Return the scores and, where there are several and their names tell, each one's class.
+    """Return the scores and, where there are several, each one's class.
 
     The classes of `y` come first, in sorted order, and then those that no row has.
     """
-    headers = [table.header(name) for name in names]
-    if len(set(headers)) < len(headers):
-        raise InputError(f"--score names a column twice: {preview(map(repr, names))}.")
+    headers = _headers(table, names)
     scores = pd.DataFrame({name: read_score_column(table, name) for name in headers})
-    classes = sorted(y.unique().tolist())
     if len(headers) == 1:
         _check_single_column(table, headers[0], y, positive)
         return scores, None
-    named = _class_names(headers, classes)
-    by_meaning = {meaning(label): label for label in classes}
-    found = [by_meaning.get(meaning(name)) for name in named]
-    mentioned = mentioned_classes(headers, classes)
-    if places_of(classes, found) is None and places_of(classes, mentioned) is not None:
-        found = mentioned
-    unscored = [label for label in classes if label not in found]
-    if not unscored:
-        order = [found.index(label) for label in classes]
-        absent = [place for place in range(len(headers)) if place not in order]
-        if positive is not None:
-            return scores[[headers[found.index(positive)]]], None
-        if absent:
-            listed = preview(repr(named[place]) for place in absent)
-            table.notes.append(f"No row has the class {listed}. Deciding it counts as an error.")
-        return scores.iloc[:, order + absent], classes + [named[place] for place in absent]
-    if positive is not None and classes == sorted([positive, f"not {positive}"], key=str):
-        # The model took each list of findings as a class, and their probabilities add up.
-        listing = [has_finding(name, positive) for name in named]
-        if any(listing):
+    codes, present = pd.factorize(y, sort=True)
+    classes = present.tolist()
+    if set(classes) == {positive, f"not {positive}"}:
+        # A model may have taken each list of findings as a class. Their probabilities add up.
+        own = score_columns.own_names(headers, classes)
+        listing = [has_finding(name, positive) for name in own]
+        if any(listing) and f"not {positive}" not in own:
             return scores.loc[:, listing].sum(axis=1).to_frame(), None
-    if _names_forbid_order(headers, found, classes):
-        raise InputError(
-            f"{table.path}: the class {unscored[0]!r} has no column among "
-            f"{preview(map(repr, headers))}. Name one column for each class, as score_CLASS."
-        )
-    if len(headers) == len(classes):
-        _check_order(table, scores, y)
-        pairs = preview(f"{h!r} for {c!r}" for h, c in zip(headers, classes, strict=True))
-        table.notes.append(
-            f"The score columns are not named after the classes, so they are taken in order: "
-            f"{pairs}."
-        )
-    return scores, None
+    match = _match(table, headers, classes, "class", (codes, scores.to_numpy(float)))
+    if positive is not None and match.by_name:
+        return scores.iloc[:, [match.labels.index(positive)]], None
+    absent = [place for place in range(len(headers)) if place not in match.places]
+    others = [match.labels[place] for place in absent]
+    if absent:
+        listed = preview(map(repr, others))
+        table.notes.append(f"No row has the class {listed}. Deciding it counts as an error.")
+    return scores.iloc[:, match.places + absent], classes + others
 
 
-def _check_order(table: Table, scores: pd.DataFrame, y: Column) -> None:
-    """Refuse to take p_ill and p_well for the codes 0 and 1, if the labels contradict that."""
-    if count_positions(list(scores)):
-        return
-    means = scores.groupby(y.to_numpy()).mean().to_numpy()
-    best = means[scipy.optimize.linear_sum_assignment(means, maximize=True)].sum()
-    if best > means.trace() and not np.isclose(best, means.trace()):
+def read_scores_by_finding(table: Table, names: list[str], findings: list[Any]) -> pd.DataFrame:
+    """A column of scores under each finding's name."""
+    matched = columns_of_findings(table, names, findings)
+    scores = {finding: read_score_column(table, header) for finding, header in matched.items()}
+    return pd.DataFrame(scores).reset_index(drop=True)
+
+
+def columns_of_findings(table: Table, names: list[str], findings: list[Any]) -> dict[Any, str]:
+    """Each finding's column of scores or decisions."""
+    headers = _headers(table, names)
+    places = _match(table, headers, findings, "finding").places
+    matched = {finding: headers[place] for finding, place in zip(findings, places, strict=True)}
+    if unused := [repr(header) for header in headers if header not in matched.values()]:
+        table.notes.append(f"No finding has the name of {preview(unused, 20)}: not used.")
+    return matched
+
+
+def named_findings(table: Table, names: list[str], findings: list[Any]) -> list[Any]:
+    """Of the findings that a column lists, those that the model has an output for.
+
+    They come in alphabetical order, which says nothing of the model's, so only names can match.
+    """
+    headers = _headers(table, names)
+    named = set(score_columns.named_labels(headers, findings, "finding"))
+    covered = [finding for finding in findings if finding in named]
+    if len(covered) < 2:
         raise InputError(
-            f"{table.path}: the columns {preview(map(repr, scores))} do not name the classes "
-            f"{preview(sorted(y.unique().tolist()))}, and fit them better in another order than "
-            "this. Name one column for each class, as score_CLASS."
+            f"{table.path} lists the findings {preview(findings)}, and the columns "
+            f"{preview(map(repr, headers))} do not name two of them. Name each column after its "
+            "finding, as score_NAME, or choose one finding with --positive."
         )
+    if left_out := [finding for finding in findings if finding not in named]:
+        table.notes.append(f"No column is named after {preview(left_out, 20)}: these are left out.")
+    return covered
 
 
 def read_score_column(table: Table, name: str) -> Column:
     """One column of scores, each a finite number."""
     fix = "Scores must be numbers."
-    scores = table.values(name, may_be_ages=False, fix=fix)
-    if scores.dtype.kind not in "biuf":
-        words = scores[pd.to_numeric(scores, errors="coerce").isna()]
-        raise table.fault(words if len(words) else scores, f"is no score. {fix}")
-    faulty = ~np.isfinite(scores)
-    if faulty.any():
+    scores = table.measurements(name, fix, f"is no score. {fix}")
+    if (faulty := ~np.isfinite(scores)).any():
         raise table.fault(table.text(name)[faulty], "is no score. Add one, or delete the row.")
     return scores
 
 
+def _headers(table: Table, names: list[str]) -> list[str]:
+    headers = list(map(table.header, names))
+    if len(set(headers)) < len(headers):
+        raise InputError(f"A column is named twice: {preview(map(repr, names))}.")
+    return headers
+
+
+def _match(
+    table: Table, headers: list[str], labels: list[Any], kind: Kind, rows: Any = None
+) -> Match:
+    match = score_columns.match_columns(headers, labels, kind, table.path, rows)
+    if not match.by_name:
+        pairs = (f"{h!r} for {label!r}" for h, label in zip(headers, match.labels, strict=True))
+        table.notes.append(f"The model's columns are taken in order: {preview(pairs, 20)}.")
+    return match
+
+
 def _check_single_column(table: Table, header: str, y: Column, positive: Any) -> None:
     """Another class's column would turn every ranking upside down."""
-    prefix = _PREDICT_PREFIX.match(header)
-    named = find_value(header[prefix.end() :], y) if prefix else None
+    classes = y.unique().tolist()
+    (own,) = score_columns.own_names([header], classes)
+    named = find_value(own, y) if own != header else None
     # The other columns may show a pattern, as resnet_benign does beside resnet_malignant.
     for headers in ([header], list(table.cells.columns)):
         if named is None:
-            named = mentioned_classes(headers, y.unique().tolist())[headers.index(header)]
-    if positive is None and set(y) == {0, 1}:
+            named = score_columns.mentioned_labels(headers, classes)[headers.index(header)]
+    if positive is None and set(classes) == {0, 1}:
         positive = 1
-    if named is None and negates(header, positive):
+    if named is None and score_columns.negates(header, positive):
         named = f"not {positive}"
     if named is None or positive is None or named == positive:
         return
@@ -123,22 +134,3 @@ def _has_complement(table: Table, header: str, named: Any, positive: Any) -> boo
     return other in table.cells and np.allclose(
         read_score_column(table, header) + read_score_column(table, other), 1, atol=0.01
     )
-
-
-def _class_names(headers: list[str], classes: list[Any]) -> list[str]:
-    """Strip what the headers share, as in "p(a)" and "p(b)", so that most classes are matched."""
-    wanted = set(map(meaning, classes))
-    readings = [strip_shared(headers, wanted, meaning)]
-    if all(map(_PREDICT_PREFIX.match, headers)):
-        readings.insert(0, [_PREDICT_PREFIX.sub("", header, count=1) for header in headers])
-    return max(readings, key=lambda names: len(wanted & set(map(meaning, names))))
-
-
-def _names_forbid_order(headers: list[str], found: list[Any], classes: list[Any]) -> bool:
-    """Whether columns that do not name every class cannot be taken by position either.
-
-    They can if they only count positions, or if the classes are codes that they do not name.
-    """
-    if all(label is None for label in found):
-        return isinstance(classes[0], str) and not count_positions(headers)
-    return len(headers) != len(classes) or not count_positions(headers)

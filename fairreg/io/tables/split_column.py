@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from fairreg.data.id_names import name_words
+from fairreg.data.spelling import name_words, yes_or_no
 from fairreg.errors import InputError, preview
 from fairreg.io.tables.numerals import NUMBER
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.words import Column, meaning, shell_quoted
+from fairreg.io.tables.words import Column, shell_quoted
 
 SPLIT_NAMES = {
     **dict.fromkeys(
@@ -176,14 +176,9 @@ def _readings(table: Table, name: str) -> dict[str, str | None]:
 
 def _read_parts(name: str, values: Iterable[str]) -> dict[str, str | None]:
     flagged = _flagged_part(name)
-    flags = (
-        {} if flagged is None else {"yes": flagged, "no": "test" if flagged == "train" else "train"}
-    )
-    answers = {1.0: "yes", 0.0: "no", "y": "yes", "n": "no"}
-    return {
-        value: _part(value) or flags.get(str(answers.get(meaning(value), meaning(value))))
-        for value in values
-    }
+    other = "test" if flagged == "train" else "train"
+    flags: dict[object, str] = {} if flagged is None else {1: flagged, 0: other}
+    return {value: _part(value) or flags.get(yes_or_no(value)) for value in values}
 
 
 def _part(text: str) -> str | None:

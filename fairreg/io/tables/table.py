@@ -1,7 +1,7 @@
 """A user's table, read column by column as numbers, categories or ids."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,13 +12,13 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
 from fairreg._utils.permissions import add_source
-from fairreg.data.id_names import is_personal
-from fairreg.data.identifiers import MOST_PLAIN_CATEGORIES
-from fairreg.data.unknown import STATISTICAL_CODES
+from fairreg.data.groups import MAX_VALUES
+from fairreg.data.identifiers import MOST_PLAIN_CATEGORIES, is_personal
+from fairreg.data.spelling import BOOLEANS, fold, meaning, unescaped
+from fairreg.data.unknown import STATISTICAL_CODES, unknown_among
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.cells import cell_error, read_cells
-from fairreg.io.tables.header import header_row_advice
-from fairreg.io.tables.intervals import all_are_ages
+from fairreg.io.tables.cells import read_cells
+from fairreg.io.tables.grid import header_row_advice
 from fairreg.io.tables.numerals import (
     NUMBER,
     NumberReader,
@@ -26,17 +26,15 @@ from fairreg.io.tables.numerals import (
     holds_numbers,
     ticked_boxes,
 )
-from fairreg.io.tables.plain_numbers import read_plain_numbers
+from fairreg.io.tables.ranges import all_are_ages
 from fairreg.io.tables.recoding import covers, parse_rule, recoded
 from fairreg.io.tables.words import (
-    BOOLEANS,
     Column,
     as_list,
-    fold,
-    meaning,
+    cell_error,
+    find_value,
     one_spelling,
     spelled_as,
-    unescaped,
 )
 
 # Programs write these for an empty cell, and nobody names a category so.
@@ -123,15 +121,25 @@ class Table:
                 raise InputError(f"{error} If row {number}, which has it, is the header, {advice}.")
         raise error
 
-    def require(self, names: Iterable[str]) -> None:
-        """Refuse a name that is not in the header."""
-        for name in names:
-            self.header(name)
+    def other_columns(self, names: Iterable[str | None]) -> list[str]:
+        """The columns besides these, each of which must exist."""
+        taken = {self.header(name) for name in names if name is not None}
+        return [name for name in self.cells.columns if name not in taken]
 
     def keep(self, rows: Column) -> None:
         """Go on with the flagged rows only."""
         if not rows.all():
             self.cells = self.cells.loc[rows]
+
+    def keep_matching(self, where: Mapping[str, Any]) -> None:
+        """Go on with the rows where each column has the given value, or one of a list."""
+        for name, given in where.items():
+            column, wanted = self.text(name), as_list(given)
+            for value in wanted or [""]:
+                if find_value(value, column) is None:
+                    known = column.dropna().unique()
+                    raise unknown_name(f"value of {name!r} in {self.path}:", value, known)
+            self.keep(spelled_as(column, wanted))
 
     def fault(self, cells: Column, problem: str) -> InputError:
         """Build the error for faulty cells of one column, pointing at the first."""
@@ -148,6 +156,14 @@ class Table:
             text = _masked(recoded(text, rules) if rules else text, [""])
             self._texts[name] = self.cells, text
         return text.copy(deep=False)
+
+    def unknown_words(self, name: str, but: Iterable[object] = ()) -> list[str]:
+        """A column's words for unknown, `but` those that the user named as a class or a group."""
+        named = {meaning(word) for word in but if word is not None}
+        values = self.text(name).drop_duplicates().dropna()
+        if len(values) > MAX_VALUES:  # Most are ids or measurements.
+            values = values[~values.str.contains("[0-9]")]
+        return sorted(word for word in unknown_among(values.tolist()) if meaning(word) not in named)
 
     def few_values(self, name: str, most: int) -> list[str] | None:
         """A column's distinct cells as text, with "" for empty. None if there are over `most`."""
@@ -169,7 +185,7 @@ class Table:
     def words(self, name: str, known: Iterable[str] = ()) -> Column:
         """A column as categories, each with one spelling: that of `known`, if it is there."""
         written, known = self._masked_text(name), list(known)
-        # An older model may know "'+ve" and "+ve" as two categories.
+        # A model may know "'+ve" and "+ve" as two categories.
         if escaped := [word for word in known if word != unescaped(str(word))]:
             written = written.mask(self._raw_text(name).isin(escaped), self._raw_text(name))
         words = one_spelling(written, known)
@@ -200,6 +216,14 @@ class Table:
             return flags if complete else flags.astype(np.float64).reindex(self.cells.index)
         return self.words(name)
 
+    def measurements(self, name: str, fix: str, if_words: str) -> Column:
+        """A column that a program wrote, as numbers or booleans. It has no ages, and no words."""
+        values = self.values(name, may_be_ages=False, fix=fix)
+        if values.dtype.kind not in "biuf":
+            words = values[values.notna() & pd.to_numeric(values, errors="coerce").isna()]
+            raise self.fault(words if len(words) else values, if_words)
+        return values
+
     def codes(self, name: str) -> Column:
         """A column that names groups: numbers if all of it is numbers, or else categories."""
         filled = self._numeric_text(name).dropna()
@@ -208,26 +232,17 @@ class Table:
 
     def frame(self, names: Iterable[str], text_columns: Any = ()) -> pd.DataFrame:
         """Several columns. `text_columns` stay categories, and may map to their known values."""
-        known = (
-            text_columns
-            if isinstance(text_columns, dict)
-            else dict.fromkeys(as_list(text_columns), ())
-        )
-        self.require(known)
-        known = {fold(name): values for name, values in known.items()}
+        if not isinstance(text_columns, dict):
+            text_columns = dict.fromkeys(as_list(text_columns), ())
+        known = {self.header(name): values for name, values in text_columns.items()}
         headers = {name: self.header(name) for name in names}
-        as_text = {name: known[fold(name)] for name in headers if fold(name) in known}
-        untouched = {h for name, h in headers.items() if name not in as_text} - set(self._recodings)
-        plain = read_plain_numbers(
-            self.cells.loc[:, self.cells.columns.isin(untouched)],
-            [*_NA_MARKERS, *_NUMERIC_NA_MARKERS],
-            [code for code in map(meaning, self.missing) if isinstance(code, float)],
-            lambda: self._decimal_mark,
-        )
+        untouched = self.cells.columns.isin(headers.values() - known.keys() - set(self._recodings))
+        markers = [*_NA_MARKERS, *_NUMERIC_NA_MARKERS]
+        plain = dict(self._number_reader().plain_columns(self.cells.loc[:, untouched], markers))
         columns: dict[str, Any] = {}
         for name, header in headers.items():
-            if name in as_text:
-                columns[name] = self.words(name, as_text[name])
+            if header in known:
+                columns[name] = self.words(name, known[header])
             else:
                 columns[name] = plain[header] if header in plain else self.values(name)
         return pd.DataFrame(columns, index=self.cells.index).reset_index(drop=True)
@@ -256,17 +271,15 @@ class Table:
 
     def _masked_text(self, name: str, more_markers: Iterable[str] = ()) -> Column:
         """A column's text, with every marker of a missing value masked."""
-        text = self.text(name)
-        text = _masked(text, [*_NA_MARKERS, *more_markers])
+        text = _masked(self.text(name), [*_NA_MARKERS, *more_markers])
         return text.mask(spelled_as(text, self.missing)) if self.missing else text
 
     def _numeric_text(self, name: str) -> Column:
         return self._masked_text(name, more_markers=_NUMERIC_NA_MARKERS)
 
     def _number_reader(self, may_be_ages: bool = True) -> NumberReader:
-        return NumberReader(
-            self.path, self.missing, self.notes, lambda: self._decimal_mark, may_be_ages
-        )
+        codes = [code for code in map(meaning, self.missing) if isinstance(code, float)]
+        return NumberReader(self.path, codes, self.notes, lambda: self._decimal_mark, may_be_ages)
 
     @cached_property
     def _decimal_mark(self) -> str:
@@ -314,31 +327,8 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Excel or Parquet file as numbers, booleans and categories.
 
-    Parameters
-    ----------
-    path : str or Path
-        The file. Its suffix selects Excel or Parquet; anything else is delimited UTF-8 text.
-        A further .gz, .bz2, .xz or .zip is unpacked.
-    missing : list of str
-        Words or codes that mean unknown, in any case.
-    text_columns : list of str
-        Columns that stay text even if they look like numbers, such as ids.
-    sheet : str, optional
-        The sheet to read, in a workbook that has several.
-    header_row : int, optional
-        The header's row, counted from 1. The rows above it are skipped.
-    recode : list of str
-        Rules that rename values, such as "sex:M=Male".
-
-    Returns
-    -------
-    DataFrame
-        The rows in order, without the blank ones.
-
-    Raises
-    ------
-    InputError
-        If the file can be read in more than one way. The message names the row and the fix.
+    The arguments are those of `load_table`. The rows come in order, without the blank ones. If the
+    file can be read in more than one way, an `InputError` names the row and the fix.
     """
     table = Table.open(path, missing, sheet, header_row, recode)
     return table.frame(table.cells.columns, text_columns)

@@ -1,39 +1,15 @@
-"""Normalises the spellings of values and names, so that they can be compared."""
+"""Finds what a user typed among a table's values and names, and quotes it in messages."""
 
-import re
-import unicodedata
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
+from fairreg.data.spelling import fold, meaning
+from fairreg.errors import InputError, preview
+
 Column: TypeAlias = "pd.Series[Any]"
-
-BOOLEANS = {"true": True, "false": False}
-# What word processors put in place of quotes and hyphens, and two invisible characters.
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013", "''\"\"-", "\u200b\0")
-# The apostrophe that keeps a spreadsheet from running "+ve" or "=A1" as a formula.
-_FORMULA_ESCAPE = re.compile(r"^'(\s*[=+\-@]|[\t\r])")
-
-
-def unescaped(text: str) -> str:
-    """Take off the apostrophe that guards against formulas."""
-    return _FORMULA_ESCAPE.sub(r"\1", text)
-
-
-def fold(value: object) -> str:
-    """Case-fold a value, and normalise its Unicode, spacing, quotes and final full stop."""
-    plain = unicodedata.normalize("NFKC", unescaped(str(value))).translate(_TYPOGRAPHY)
-    return " ".join(plain.split()).casefold().removesuffix(".")
-
-
-def meaning(value: object) -> str | float:
-    """A key under which "1", "1.0", 1 and True are equal, as are "Male" and "male "."""
-    word = fold(value)
-    try:
-        return float(BOOLEANS.get(word, word))
-    except ValueError:
-        return word
 
 
 def find_value(typed: object, column: Column) -> Any:
@@ -84,3 +60,12 @@ def as_list(given: Any) -> list[Any]:
     """Accept one name or value where several may be given."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
     return list(given) if several else [given]
+
+
+def cell_error(path: Path, cells: Column, problem: str) -> InputError:
+    """Build the error for faulty cells of one column, pointing at the first."""
+    more = f" (also row {preview(cells.index[1:], 3)})" if len(cells) > 1 else ""
+    value: str = "the empty cell" if cells.isna().iloc[0] else repr(str(cells.iloc[0]))
+    return InputError(
+        f"{path}, row {cells.index[0]}{more}, column {cells.name!r}: {value} {problem}"
+    )

@@ -1,11 +1,57 @@
-"""Puts a grid of cells under its header, and refuses rows that are not samples."""
+"""Puts rows of cells under their header, and refuses rows that are not samples or are too many."""
 
+from array import array
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from fairreg.data.spelling import unescaped
 from fairreg.errors import InputError, preview
-from fairreg.io.tables.words import unescaped
+
+# Past these, a file is refused before it fills the memory.
+MAX_ROWS = 50_000_000
+MAX_CELLS = 1_000_000_000
+MAX_BYTES = 8_000_000_000  # Once unpacked.
+SMALLER = "Keep only the rows and columns that you need"
+
+
+def check_size(path: Path, *, n_bytes: int = 0, n_rows: int = 0, n_columns: int = 0) -> None:
+    """Refuse a table that is past a limit by what has been seen of it so far."""
+    sizes = {
+        "bytes, unpacked": (n_bytes, MAX_BYTES),
+        "rows": (n_rows, MAX_ROWS),
+        "cells": (n_rows * n_columns, MAX_CELLS),
+    }
+    for unit, (size, limit) in sizes.items():
+        if size > limit:
+            raise InputError(f"{path} is too large: the limit is {limit:,} {unit}. {SMALLER}.")
+
+
+class NumberedRows:
+    """Numbered rows, with all their cells in one list: a list for each would double the memory."""
+
+    def __init__(self, rows: Iterable[tuple[int, list[str]]]) -> None:
+        self.cells: list[str] = []
+        numbers, widths = array("q"), array("q")
+        for number, row in rows:
+            self.cells += row
+            numbers.append(number)
+            widths.append(len(row))
+        self.numbers, self.widths = np.asarray(numbers), np.asarray(widths)
+
+    def __getitem__(self, position: int) -> list[str]:
+        start = self.widths[:position].sum()
+        return self.cells[start : start + self.widths[position]]
+
+    def as_grid(self, path: Path) -> pd.DataFrame:
+        """One block of objects, since thousands of typed columns are slow to make and to select."""
+        width = int(self.widths.max(initial=0))
+        check_size(path, n_rows=len(self.widths) - 1, n_columns=width)
+        grid = np.full((len(self.widths), width), "", object)
+        grid[np.arange(width) < self.widths[:, None]] = np.array(self.cells, object)
+        return pd.DataFrame(grid, self.numbers, dtype=object, copy=False)
 
 
 def under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
