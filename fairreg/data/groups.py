@@ -44,6 +44,11 @@ class Attributes:
     values: tuple[tuple[str, ...], ...]
     codes: Codes
 
+    @classmethod
+    def none(cls, n_rows: int) -> "Attributes":
+        """Of rows that came without any."""
+        return cls((), (), np.empty((n_rows, 0), np.int64))
+
     def each(self) -> list[Grouping]:
         """One grouping for each attribute."""
         return [

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fairreg.data.findings import holds_findings
 from fairreg.data.groups import (
     Attributes,
     Codes,
-    Floats,
+    Flags,
     Grouping,
     as_vector,
     as_weights,
@@ -19,28 +19,18 @@ from fairreg.data.groups import (
     encode_labels,
     positive_class,
 )
+from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.sample import Sample
 from fairreg.data.scores import read_finding_scores
-from fairreg.data.targets import SingleLabel, read_findings
+from fairreg.data.targets import SingleLabel, Target, read_findings
 from fairreg.errors import FairregWarning, InputError, UndefinedMetricWarning, preview, unknown_name
-from fairreg.metrics.by_finding import combine
-from fairreg.metrics.metric import Metric, compared_attributes, named_groups
-from fairreg.metrics.selection import judged_parts
-from fairreg.metrics.statistics import defined_mean
+from fairreg.metrics.metric import Metric, compared_attributes
+from fairreg.metrics.statistics import defined_mean, largest
 
 # With fewer, a group's rates are near 0 or 1 by chance, and every model has the same large gap.
 FEWEST_ROWS, FEWEST_OF_A_CLASS = 10, 5
 # The score of a model that treats everyone alike. No bundled gap exceeds 2.
 WORST_SCORE = -2.0
-
-
-@dataclass(frozen=True)
-class _Problem:
-    """One label or finding on the `rows` where it is known. Of two classes, 1 is positive."""
-
-    rows: Codes
-    y: Any
-    predicted: Any
-    two_classes: bool = True
 
 
 class FoldMetric:
@@ -81,29 +71,26 @@ class FoldMetric:
     ) -> float:
         """`classes` are the estimator's, since a fold's own labels may lack some."""
         self.check_attributes(sensitive_features)
-        n_rows, attributes = len(y_pred), None
+        n_rows = len(y_pred)
+        attributes = Attributes.none(n_rows)
         if sensitive_features is not None:
             attributes = compared_attributes(sensitive_features, n_rows)
         weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
-
-        def value_of(problems: list[_Problem]) -> float:
-            return self._mean_over_attributes(problems, attributes, weights, options)
-
+        # A scorer knows no patients and shows no group's figures. `_large_enough` is its rule.
+        sample = Sample(attributes, np.arange(n_rows), weights, min_group_size=1)
         if holds_findings(y_true):
-            value = value_of(_finding_problems(y_true, y_pred, pos_label))
+            value = self._score(self._findings(y_true, y_pred, pos_label, sample), options)
         else:
             target, y, predicted = self._coded(y_true, y_pred, classes)
-            if pos_label is None and target.n_outputs > 2:
-                labels = target.for_metric(y, predicted)[0]
-                value = value_of([_Problem(np.arange(n_rows), labels, predicted, False)])
-            else:
-                values = [
-                    value_of([_against_rest(k, y, predicted)])
-                    for k in _positives(target, pos_label)
-                ]
-                if not np.allclose(values, values[0], equal_nan=True):
-                    positive_class(target.classes)  # It matters which, so this asks for it.
-                value = values[0]
+            views = [(target, y, predicted)]
+            if pos_label is not None or target.n_outputs <= 2:
+                views = [_against_rest(k, y, predicted) for k in _positives(target, pos_label)]
+            value, *others = (
+                self._score(self._predictions(*view, sample).parts.values(), options)
+                for view in views
+            )
+            if not np.allclose(others, value, equal_nan=True):
+                positive_class(target.classes)  # It matters which, so this asks for it.
         if np.isnan(value):
             raise InputError(
                 f"{self.__name__} is undefined on this fold, where too few groups have the classes "
@@ -124,15 +111,30 @@ class FoldMetric:
         scores[:, target.encode(classes, "classes_")] = y_pred
         return target, target.encode(truth, "y"), scores
 
-    def _mean_over_attributes(
-        self,
-        problems: list[_Problem],
-        attributes: Attributes | None,
-        weights: Floats | None,
-        options: dict[str, Any],
-    ) -> float:
-        alike = all((p.predicted == p.predicted[0]).all() for p in problems)
-        if alike and self.compares_groups:
+    def _predictions(self, target: Target, y: Codes, predicted: Any, sample: Sample) -> Predictions:
+        """Only what the metric takes was asked of the model."""
+        if self.metric.takes == "scores":
+            return Predictions.of(target, y, predicted, np.zeros_like(y), sample)
+        return Predictions.of(target, y, None, predicted, sample)
+
+    def _findings(self, y_true: Any, y_pred: Any, only: Any, sample: Sample) -> list[PredictedPart]:
+        target, y = read_findings(y_true)
+        predicted = read_finding_scores(y_pred, target.classes, len(y))
+        if self.metric.takes == "decisions" and not np.isin(predicted, (0, 1)).all():
+            raise InputError(f"{self.__name__} takes decisions: 0 or 1 for each finding.")
+        predictions = self._predictions(target, y, predicted, sample)
+        if only is None:
+            return list(predictions.judged.values())
+        if only not in target.classes.tolist():
+            raise unknown_name("finding", only, target.classes.tolist())
+        return [part for name, part in predictions.parts.items() if name == only]
+
+    def _score(self, parts: Collection[PredictedPart], options: dict[str, Any]) -> float:
+        """The mean over the attributes, of the worst part's gap or else of the parts' mean."""
+        if not parts:
+            return np.nan
+        outputs = (q.scores if p.has_scores else q.decided for p in parts for q in p.questions)
+        if self.compares_groups and all((each == each[0]).all() for each in outputs):
             warnings.warn(
                 f"A model gives every row of a fold the same prediction. That is no fairness, so "
                 f"its {self.__name__} score is {WORST_SCORE:g}.",
@@ -140,56 +142,35 @@ class FoldMetric:
                 stacklevel=2,
             )
             return self.sign * WORST_SCORE
-        by_problem = [
-            [self._call(p, grouping, weights, options) for grouping in self._groups(p, attributes)]
-            for p in problems
-        ]
-        by_attribute = zip(*by_problem, strict=True)
-        values = [combine(dict(enumerate(each)), gap=self.metric.gap) for each in by_attribute]
-        return float(defined_mean(np.array(values)))
-
-    def _groups(self, problem: _Problem, attributes: Attributes | None) -> list[Grouping | None]:
-        """The groupings of the problem's own rows."""
-        if attributes is None:
-            return [None]
-        own = attributes.take(problem.rows).without_few_unknown(np.asarray(problem.y))
-        return [own.joint()] if self.joint else [*own.each()]
-
-    def _call(
-        self,
-        problem: _Problem,
-        grouping: Grouping | None,
-        weights: Floats | None,
-        options: dict[str, Any],
-    ) -> float:
-        kept, given = np.ones(len(problem.rows), bool), dict(options)
-        if grouping is not None and (self.compares_groups or self.takes("sensitive_features")):
-            codes = grouping.codes
-            if self.compares_groups and not self.joint:
-                kept = ~np.isin(codes, self._too_small(problem, grouping))
-            kept &= codes >= 0
-            given["sensitive_features"] = named_groups(grouping.labels, codes[kept])
-        if weights is not None:
-            given["sample_weight"] = weights[problem.rows][kept]
-        if problem.two_classes and "pos_label" in inspect.signature(self.metric.fn).parameters:
-            given["pos_label"] = 1
-        if not kept.any() or not np.any(given.get("sample_weight", 1)):
-            return np.nan
-        value = self.metric(problem.y[kept], problem.predicted[kept], **given)
+        values = np.array([self._by_attribute(part, options) for part in parts]).T
         # A signed gap is as unfair below 0 as above.
-        return float(abs(value) if self.metric.gap else value)
+        by_attribute = largest(abs(values)) if self.metric.gap else defined_mean(values)
+        return float(defined_mean(by_attribute))
 
-    def _too_small(self, problem: _Problem, grouping: Grouping) -> Codes:
-        """The groups to leave out, which are none if that would leave nothing to compare."""
-        codes = grouping.codes
+    def _by_attribute(self, part: PredictedPart, options: dict[str, Any]) -> list[float]:
+        sample, questions = part.sample, part.questions
+        if len(questions) == 1 and "pos_label" in inspect.signature(self.metric.fn).parameters:
+            options = options | {"pos_label": 1}
+        grouped = self.compares_groups or self.takes("sensitive_features")
+        if not (grouped and sample.attributes.names):
+            return [self.metric.measure(questions, None, None, sample.weights, **options)]
+        groupings = sample.groupings[-1:] if self.joint else sample.attributes.each()
+        drops_small, values = self.compares_groups and not self.joint, []
+        for groups in map(sample.compared, groupings):
+            rows = self._large_enough(part, groups) if drops_small else None
+            values.append(self.metric.measure(questions, groups, rows, sample.weights, **options))
+        return values
+
+    def _large_enough(self, part: PredictedPart, grouping: Grouping) -> Flags:
+        """The rows of the groups to keep, which are all if else nothing could be compared."""
 
         def count(rows: Any) -> Codes:
-            return np.bincount(codes[rows] + 1, minlength=len(grouping.labels) + 1)[1:]
+            return np.bincount(grouping.codes[rows] + 1, minlength=len(grouping.labels) + 1)[1:]
 
-        sizes = count(slice(None))
+        sizes, truth = count(slice(None)), part.questions[0].truth
         enough = sizes >= FEWEST_ROWS
-        if problem.two_classes and (self.metric.given_label or self.metric.takes == "scores"):
-            enough &= np.minimum(count(problem.y == 0), count(problem.y == 1)) >= FEWEST_OF_A_CLASS
+        if len(part.questions) == 1 and (self.metric.given_label or part.has_scores):
+            enough &= np.minimum(count(truth), count(~truth)) >= FEWEST_OF_A_CLASS
         small = np.flatnonzero(~enough & (sizes > 0) & (enough.sum() >= 2))
         if len(small):
             warnings.warn(
@@ -198,7 +179,7 @@ class FoldMetric:
                 UndefinedMetricWarning,
                 stacklevel=2,
             )
-        return small
+        return ~np.isin(grouping.codes, small)
 
 
 def _positives(target: SingleLabel, pos_label: Any) -> list[int]:
@@ -211,16 +192,7 @@ def _positives(target: SingleLabel, pos_label: Any) -> list[int]:
         return list(range(target.n_outputs))
 
 
-def _against_rest(k: int, y: Codes, predicted: Any) -> _Problem:
+def _against_rest(k: int, y: Codes, predicted: Any) -> tuple[SingleLabel, Codes, Any]:
+    """Two classes, of which class `k` is the second."""
     own = predicted[:, k] if predicted.ndim == 2 else 1 * (predicted == k)
-    return _Problem(np.arange(len(y)), 1 * (y == k), own)
-
-
-def _finding_problems(y_true: Any, y_pred: Any, only: Any) -> list[_Problem]:
-    target, codes = read_findings(y_true)
-    predicted = read_finding_scores(y_pred, target.classes, len(codes))
-    if only is None:
-        parts = judged_parts(target, codes)
-    elif not (parts := [part for part in target.parts(codes) if part.name == only]):
-        raise unknown_name("finding", only, target.classes.tolist())
-    return [_Problem(p.rows, p.y, predicted[p.rows, p.column]) for p in parts if len(p.rows)]
+    return SingleLabel(np.arange(2)), 1 * (y == k), own

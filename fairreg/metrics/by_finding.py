@@ -21,7 +21,7 @@ from fairreg.metrics.metric import compared_attributes
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def each_finding(
+def _each_finding(
     metric: Callable[..., Any], y_true: Any, y_pred: Any, **options: Any
 ) -> dict[Any, Any]:
     """A metric's value on each finding's known rows; given ``pos_label``, on that one's alone."""
@@ -57,7 +57,7 @@ def each_finding(
     return values
 
 
-def combine(values: dict[Any, Any], *, gap: bool) -> Any:
+def _combine(values: dict[Any, Any], *, gap: bool) -> Any:
     """A gap takes the worst finding, and any other figure the mean."""
     if any(isinstance(value, pd.Series) for value in values.values()):
         return pd.DataFrame(values).mean(axis=1).rename("auc")
@@ -78,7 +78,7 @@ def over_findings(*, gap: bool) -> Callable[[Function], Function]:
             y_true, y_pred = unwrap(bound.args[0], "y_true"), bound.args[1]
             if not holds_findings(y_true, "y_true"):
                 return metric(y_true, y_pred, **bound.kwargs)
-            return combine(each_finding(metric, y_true, y_pred, **bound.kwargs), gap=gap)
+            return _combine(_each_finding(metric, y_true, y_pred, **bound.kwargs), gap=gap)
 
         return cast("Function", of_any_target)
 

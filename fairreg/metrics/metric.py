@@ -57,20 +57,24 @@ class Metric:
     def measure(
         self,
         questions: Sequence[Question],
-        groups: Grouping,
+        groups: Grouping | None,
         rows: Flags | None = None,
         weights: Floats | None = None,
+        **options: Any,
     ) -> float:
-        """Its value on those of `rows` that have a group.
+        """Its value on those of `rows` that have a group, or NaN if there are none.
 
         Several questions are the classes of one label. Without scores, the decisions stand in.
         """
-        known = groups.codes >= 0 if rows is None else rows & (groups.codes >= 0)
-        if not known.any():
+        kept = np.ones(len(questions[0].truth), bool) if rows is None else rows
+        if groups is not None:
+            kept = kept & (groups.codes >= 0)
+            options["sensitive_features"] = named_groups(groups.labels, groups.codes[kept])
+        if weights is not None:
+            options["sample_weight"] = weights[kept]
+        if not kept.any() or not np.any(options.get("sample_weight", 1)):
             return np.nan
-        options: dict[str, Any] = {} if weights is None else {"sample_weight": weights[known]}
-        options["sensitive_features"] = named_groups(groups.labels, groups.codes[known])
-        return float(self(*_columns(questions, known, self.takes == "scores"), **options))
+        return float(self(*_columns(questions, kept, self.takes == "scores"), **options))
 
 
 def _columns(questions: Sequence[Question], rows: Flags, scored: bool) -> tuple[Any, Any]:

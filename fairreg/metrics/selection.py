@@ -9,6 +9,7 @@ import numpy as np
 from fairreg import registry
 from fairreg.data.groups import Attributes, Codes, Flags, Floats, Grouping
 from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.sample import Sample
 from fairreg.data.targets import Part, Target, too_rare
 from fairreg.errors import InputError, UndefinedMetricWarning, unknown_name
 from fairreg.metrics import definitions
@@ -166,17 +167,23 @@ class SelectionRule:
 
     def check(self, target: Target, y: Codes, attributes: Attributes | None) -> None:
         """Refuse validation rows on which no model can be scored, so that the rule has no say."""
-        perfect = score_candidate(target, y, target.certain(y), y.clip(0), attributes, self)
+        attributes = attributes or Attributes.none(len(y))
+        sample = Sample(attributes, np.arange(len(y)), min_group_size=1)
+
+        def deciding(decisions: Codes) -> Candidate:
+            sure = target.certain(decisions)
+            return Candidate.of(Predictions.of(target, y, sure, decisions, sample), self)
+
+        perfect = deciding(y.clip(0))
         if self.metric and np.isnan(perfect.gap):  # A ratio of error rates needs some errors.
-            guess = np.random.default_rng(0).permutation(y).clip(0)
-            guessed = score_candidate(target, y, target.certain(guess), guess, attributes, self)
+            guessed = deciding(np.random.default_rng(0).permutation(y).clip(0))
             perfect = replace(perfect, gap=guessed.gap)
         needed = {"auc": perfect.auc, "worst-group-auc": perfect.worst_group_auc}
         if np.isnan(perfect.auc):
             reason = "the validation rows hold one class only. Hold out more rows."
         elif not np.isnan(needed.get(self.name, perfect.gap)):
             return
-        elif attributes is None:
+        elif not attributes.names:
             reason = "it needs the validation rows' sensitive_features. Pass them, or use 'auc'."
         else:
             reason = (

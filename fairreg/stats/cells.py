@@ -112,7 +112,7 @@ class Cells:
     def to_units(self, cell_values: Floats) -> Floats:
         """Give each unit its cell's value, or 0 where that is undefined."""
         defined = np.nan_to_num(np.broadcast_to(cell_values, self.shape))
-        return defined.ravel()[self.unit_cells]
+        return defined.take(self.unit_cells)
 
 
 def everyone(n_rows: int) -> Grouping:

@@ -71,7 +71,9 @@ class Means:
         """The variance of each unit's total, in multiples of one row's."""
         if self.simple:
             return self.unit_sizes
-        squares = self.cells.by_unit(self._row_weights**2)
+        squares = self.unit_sizes
+        if self.cells.weights is not None:
+            squares = self.cells.by_unit(self._row_weights**2)
         pairs = self.unit_sizes**2 - squares
         return squares + self._correlation(pairs) * pairs
 
@@ -125,8 +127,12 @@ class Means:
         if_identical = pairs @ cells.to_units(self.level_variance)
         if if_identical <= 0:
             return 1.0
-        residuals = (self.values - cells.to_units(self.level_mean)[cells.units]) * self._row_weights
-        products = self.unit_residuals @ self.unit_residuals - residuals @ residuals
+        if cells.weights is None:
+            squares = np.nansum(self.count * self.level_variance)
+        else:
+            errors = self.values - cells.to_units(self.level_mean)[cells.units]
+            squares = np.sum((errors * self._row_weights) ** 2)
+        products = self.unit_residuals @ self.unit_residuals - squares
         return float(np.clip(products / if_identical, 0, 1))
 
     def _pool(self, means: Floats) -> Floats:

@@ -105,7 +105,7 @@ def _term_bounds(term: str, estimates: Mapping[str, Estimate], tail: float) -> B
 def _tukey_tail(n_groups: int, alpha: float) -> float:
     """The tail at which all pairs' intervals hold together with probability 1 - `alpha`.
 
-    This inverts the studentised range. Importing scipy.stats for it takes longer than an audit.
+    This inverts the studentised range, since importing scipy.stats takes longer than an audit.
     """
     top, low, high = np.linspace(-9, 9, 721), 0.0, 20.0
     density = n_groups * np.exp(-(top**2) / 2) / np.sqrt(2 * np.pi)

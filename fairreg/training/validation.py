@@ -5,12 +5,13 @@ from typing import Any
 
 from torch import nn
 
-from fairreg.auditing.compared_groups import without_tiny_groups
-from fairreg.data.groups import Floats
+from fairreg.data.groups import Attributes, Floats
+from fairreg.data.predictions import Predictions
 from fairreg.data.rows import Rows
+from fairreg.data.sample import Sample
 from fairreg.data.targets import Threshold
 from fairreg.data.thresholds import ThresholdRules
-from fairreg.metrics.selection import Candidate, SelectionRule, score_candidate
+from fairreg.metrics.selection import Candidate, SelectionRule
 from fairreg.nn.runtime import Runtime
 from fairreg.training.feeds import Feed
 from fairreg.training.inference import infer
@@ -35,12 +36,10 @@ class Validator:
         probabilities = rows.target.activate(infer(model, self.feed, batch_size, runtime))
         threshold = self.choose_threshold(probabilities)
         decisions = rows.target.decide(probabilities, self.positive, threshold)
-        groups = rows.attributes and without_tiny_groups(
-            rows.attributes.with_unknown(), rows.patients
-        )
-        return asdict(
-            score_candidate(rows.target, rows.y, probabilities, decisions, groups, self.selection)
-        )
+        attributes = rows.attributes or Attributes.none(len(rows))
+        sample = Sample(attributes.with_unknown(), rows.patients)
+        predictions = Predictions.of(rows.target, rows.y, probabilities, decisions, sample)
+        return asdict(Candidate.of(predictions, self.selection))
 
     def choose_threshold(self, probabilities: Floats) -> Threshold:
         if self.threshold is None or self.positive is None:
