@@ -157,7 +157,3 @@ def _unit_square(title: str, across: str, up: str, lines: Curves, marker: str) -
     name_panel(axes, title, across, up)
     add_legend(figure, curves, list(lines))
     return figure
-
-
-def draw(figure: Figure) -> Figure:
-    return figure

@@ -1,1 +1,0 @@
-from fairreg.report.figures import *  # noqa: F403
