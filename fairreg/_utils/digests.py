@@ -4,13 +4,15 @@
 is extended here: a library's code counts by name and version, and a user's by value.
 """
 
+import argparse
 import contextlib
+import copyreg
 import dis
 import functools
 import os
 from collections.abc import Callable, Container, Iterator, Mapping
 from numbers import Number
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +23,10 @@ from fairreg._utils.sources import is_library, package_version, source_digest
 
 StandIn = Callable[[Any], Any]
 
+MAX_DEPTH = 80
 _CONSTANTS = (type(None), Number, str, bytes, np.generic, os.PathLike)
 _CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
+_DATA = (list, tuple, dict, set, slice, SimpleNamespace, argparse.Namespace)
 _MUTATORS = ("append", "extend", "update", "setdefault")
 
 
@@ -36,7 +40,7 @@ def digest(
     """Hash a value and all that it holds. `stand_in` may replace any part by another value.
 
     `with_sources` adds the files of fairreg, and of the user's modules that the value has code
-    from. `with_outer_data` adds the lists, arrays and other objects that this code reads.
+    from. `with_outer_data` adds the lists, arrays and other data that this code reads.
     """
     hasher = _Hasher(stand_in, with_outer_data)
     hashed: str = hasher.hash(value)
@@ -59,7 +63,7 @@ class _Hasher(NumpyHasher):
         self.enclosing: set[int] = set()
 
     def save(self, value: Any) -> None:
-        if id(value) in self.enclosing:
+        if id(value) in self.enclosing or len(self.enclosing) > MAX_DEPTH:
             super().save("cycle")
             return
         self.enclosing.add(id(value))
@@ -110,8 +114,18 @@ class _Hasher(NumpyHasher):
             name: value
             for name, value in values.items()
             if isinstance(value, _CODE)
-            or (name not in but and (self.with_outer_data or is_constant(value)))
+            or (
+                name not in but
+                and (is_constant(value) or (self.with_outer_data and _is_data(value)))
+            )
         }
+
+
+def _is_data(value: Any) -> bool:
+    """A library's other objects, such as a progress bar or a figure, differ in every run."""
+    is_users = not is_library(type(value).__module__)
+    is_wrapped_code = hasattr(value, "__wrapped__")
+    return is_users or is_wrapped_code or isinstance(value, _DATA) or hasattr(value, "__array__")
 
 
 def _data_by_value(value: Any) -> Any:
@@ -131,7 +145,8 @@ def _data_by_value(value: Any) -> Any:
         tensor = value.detach().cpu().to_dense()
         return (tensor.double() if tensor.is_floating_point() else tensor).contiguous().numpy()
     try:
-        reduced = value.__reduce_ex__(3)
+        registered = copyreg.dispatch_table.get(type(value))
+        reduced = registered(value) if registered else value.__reduce_ex__(3)
     except Exception:  # Such as a lock or an open file.
         reduced = ""
     if not isinstance(reduced, str):

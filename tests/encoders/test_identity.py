@@ -1,6 +1,7 @@
 """Whatever changes a result changes the key of the cache, of a trial and of a checkpoint."""
 
 import os
+import re
 import tempfile
 import threading
 from pathlib import Path
@@ -117,16 +118,16 @@ def test_the_same_inputs_give_the_same_keys_in_another_process():
 
 
 NOTEBOOK = """
-import functools, types
+import functools, random, types
 from sklearn.base import BaseEstimator
 GAIN, COLUMNS, CONFIG = 1, [0], types.SimpleNamespace(offset=1)
-CALLS, COUNTS = [], {"fits": 0}
+CALLS, COUNTS, NOISE = [], {"fits": 0}, random.Random()
 
 @functools.cache
 def cached(): return 1
 
 def scaled(x):
-    CALLS.append(x)
+    CALLS.append(NOISE.random())
     COUNTS["fits"] += 1
     x[:, COLUMNS] = 0
     return [GAIN * row + CONFIG.offset + cached() for row in x if row in {"a", "b", "c"}]
@@ -181,6 +182,7 @@ def test_equal_values_have_one_digest_however_they_are_held():
     assert digest(matrix) == digest(np.asfortranarray(matrix)) != digest(matrix.reshape(3, 2))
     assert digest(torch.ones(2)) == digest(torch.ones(2)) != digest(torch.zeros(2))
     assert digest([threading.Lock(), 1]) == digest([threading.Lock(), 1])
+    assert digest(re.compile("a")) != digest(re.compile("b"))
     assert len({digest(v) for v in (torch.float16, torch.float32, np.sin, np.cos, torch.sin)}) == 5
 
 
