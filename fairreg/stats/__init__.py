@@ -1,4 +1,7 @@
-"""An audit's arithmetic, on arrays that are already checked. It writes no findings or pages.
+"""Estimates and tests, on rows that are already checked. It writes no sentences or pages.
+
+`gap_tests.measure_gaps` is the one test of whether a gap exceeds noise, and `noise.NoiseCheck` its
+short answer for one metric. Rows may have survey weights.
 
 The modules share these terms:
 

@@ -1,9 +1,10 @@
 """The metrics of `metrics=`, which are called on every resample and every permutation."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -35,44 +36,7 @@ class ExtraMetric:
     questions: list[Question]
     cells: Cells
 
-    def summary(self, patients: Codes, n_draws: int, rng: np.random.Generator) -> Summary:
-        """The value with its bootstrap interval."""
-        return self._resampled(patients, n_draws, rng)[0]
-
-    def gap(
-        self, patients: Codes, n_draws: int, rng: np.random.Generator
-    ) -> tuple[Gap, dict[str, Floats]]:
-        """The gap, and its own test's statistics if it is defined."""
-        (value, low, high), resampled = self._resampled(patients, n_draws, rng)
-        if np.isnan(value):
-            return Gap(), {}
-        null = self.permuted(n_draws, rng)
-        noise = percentiles(np.abs(null), 2 * TAIL)[1]
-        if not (np.r_[value, resampled, null] < 0).any():
-            # An unsigned gap is biased upwards, and its resamples never reach 0. The bias is at
-            # most what a fair model shows, so the lower limit subtracts the null's 95th percentile.
-            low = float(np.clip(value - noise, 0, low))
-        elif self.cells.shape != (1, 2) or len(self.questions) > 1:
-            # A signed gap is the most extreme of several, and so is biased away from 0 as well.
-            low, high = min(low, value - noise), max(high, value + noise)
-        test, statistics = f"metric {self.name}", np.abs(np.r_[value, null])
-        floor = float(defined_mean(statistics[1:]))
-        return Gap(value, low, high, floor, p_value(statistics), tests=(test,)), {test: statistics}
-
-    def noise_floor(self, n_draws: int, rng: np.random.Generator) -> float:
-        """The mean size of a fair model's gap."""
-        return float(defined_mean(np.abs(self.permuted(n_draws, rng))))
-
-    def _resampled(
-        self, patients: Codes, n_draws: int, rng: np.random.Generator
-    ) -> tuple[Summary, Floats]:
-        if np.isnan(value := self._observed()):
-            return Summary(), np.empty(0)
-        resampled = self.bootstrap(patients, n_draws, int(rng.integers(2**32)))
-        low, high = percentiles(resampled)
-        return Summary(value, min(low, value), max(high, value)), resampled
-
-    def _observed(self) -> float:
+    def observed(self) -> float:
         """The metric on the rows as they are; NaN, with a warning, if it refuses them."""
         try:
             value, reason = self._evaluate(self._everyone, self.cells.codes), "it is undefined."
@@ -116,6 +80,10 @@ class ExtraMetric:
                 yield self._everyone, new_cells[cells.units]
 
         return self._evaluate_all(draws())
+
+    def noise_floor(self, n_draws: int, rng: np.random.Generator) -> float:
+        """The mean size of a fair model's gap."""
+        return float(defined_mean(np.abs(self.permuted(n_draws, rng))))
 
     @property
     def _everyone(self) -> Codes:
@@ -162,7 +130,56 @@ def percentiles(draws: Floats, tail: float = TAIL) -> tuple[float, float]:
     return low, high
 
 
-def extra_metric_row(
-    extra: ExtraMetric, patients: Codes, n_draws: int, rng: np.random.Generator
-) -> Any:
-    return (extra.gap if extra.metric.gap else extra.summary)(patients, n_draws, rng)
+@dataclass(frozen=True)
+class ExtraDraws:
+    """A metric's value and, for a gap, its permutations. The bootstrap waits until it is needed."""
+
+    extra: ExtraMetric
+    value: float
+    null: Floats
+    resample: Callable[[], Floats]
+
+    @classmethod
+    def of(
+        cls, extra: ExtraMetric, patients: Codes, n_draws: int, rng: np.random.Generator
+    ) -> Self:
+        value = extra.observed()
+        if np.isnan(value):
+            return cls(extra, value, np.empty(0), partial(np.empty, 0))
+        resample = partial(extra.bootstrap, patients, n_draws, int(rng.integers(2**32)))
+        null = extra.permuted(n_draws, rng) if extra.metric.gap else np.empty(0)
+        return cls(extra, value, null, resample)
+
+    @property
+    def statistic(self) -> Floats:
+        """The gap's size as observed, and then in each permutation."""
+        return np.abs(np.r_[self.value, self.null])
+
+    def gap(self) -> Gap:
+        """The value, noise floor and p-value. A user's gap is a test of its own."""
+        if np.isnan(self.value):
+            return Gap()
+        return Gap(
+            self.value,
+            noise_floor=float(defined_mean(self.statistic[1:])),
+            p_value=p_value(self.statistic),
+            tests=(f"metric {self.extra.name}",),
+        )
+
+    @cached_property
+    def summary(self) -> Summary:
+        """The value with its bootstrap interval, which for a gap allows for the bias."""
+        value, resampled = self.value, self.resample()
+        low, high = percentiles(resampled)
+        low, high = min(low, value), max(high, value)
+        if not len(self.null):
+            return Summary(value, low, high)
+        noise = percentiles(np.abs(self.null), 2 * TAIL)[1]
+        if not (np.r_[value, resampled, self.null] < 0).any():
+            # An unsigned gap is biased upwards, and its resamples never reach 0. The bias is at
+            # most what a fair model shows, so the lower limit subtracts the null's 95th percentile.
+            low = float(np.clip(value - noise, 0, low))
+        elif self.extra.cells.shape != (1, 2) or len(self.extra.questions) > 1:
+            # A signed gap is the most extreme of several, and so is biased away from 0 as well.
+            low, high = min(low, value - noise), max(high, value + noise)
+        return Summary(value, low, high)

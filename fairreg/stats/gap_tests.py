@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from fairreg.data.groups import Codes, Floats
+from fairreg.data.groups import Floats
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.sample import Sample
 from fairreg.errors import InputError
@@ -16,7 +16,7 @@ from fairreg.stats import significance
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.cells import Cells
 from fairreg.stats.contrasts import Disparity
-from fairreg.stats.extra_metrics import ExtraMetric
+from fairreg.stats.extra_metrics import ExtraDraws, ExtraMetric
 from fairreg.stats.gaps import (
     OF_DECISIONS,
     OTHER_WEIGHT,
@@ -29,7 +29,7 @@ from fairreg.stats.gaps import (
     permute_groups,
 )
 from fairreg.stats.limits import check_draws
-from fairreg.stats.quantities import compared_quantities, measure
+from fairreg.stats.quantities import compared_quantities
 from fairreg.stats.summaries import Summary
 from fairreg.stats.values import Mean
 
@@ -47,7 +47,7 @@ class GroupingTests:
     draws: GroupingDraws
     gaps: dict[str, Gap]
     statistics: dict[str, Floats]
-    summaries: dict[str, Summary] = field(default_factory=dict)
+    extras: dict[str, ExtraDraws] = field(default_factory=dict)
 
     @classmethod
     def of(cls, draws: GroupingDraws) -> Self:
@@ -55,25 +55,26 @@ class GroupingTests:
         gaps = {name: draws.gap(name) for name in made_of(TERMS, draws.classes[0].estimates)}
         return cls(draws, gaps, {t: draws.statistic(t) for gap in gaps.values() for t in gap.tests})
 
-    def add(
-        self, extra: ExtraMetric, patients: Codes, n_draws: int, rng: np.random.Generator
-    ) -> None:
-        """Add a user's metric, which replaces ours of that name. A gap is a test of its own."""
-        self.gaps.pop(extra.name, None)
-        if extra.metric.gap:
-            self.gaps[extra.name], statistics = extra.gap(patients, n_draws, rng)
-            self.statistics |= statistics
-        else:
-            self.summaries[extra.name] = extra.summary(patients, n_draws, rng)
+    def add(self, name: str, drawn: ExtraDraws) -> None:
+        """Add a user's metric, which replaces ours of that name."""
+        self.extras[name] = drawn
+        self.gaps.pop(name, None)
+        if drawn.extra.metric.gap:
+            self.gaps[name] = drawn.gap()
+            self.statistics |= dict.fromkeys(self.gaps[name].tests, drawn.statistic)
 
     def undefine_zeros(self, metrics: Iterable[str]) -> None:
         """Make these gaps undefined where they are 0, for a model that cannot show any."""
         self.gaps |= {name: Gap() for name in metrics if self.gaps.get(name, Gap()).value == 0}
 
     def described(self, metric: str) -> Gap:
-        """A user's gap has its interval from the start, and a bundled one gets it here."""
+        """A gap with its interval."""
         gap = self.gaps[metric]
-        return self.draws.described(metric) if TESTS.keys() & gap.tests else gap
+        if not gap.tests:
+            return gap
+        if metric in self.extras:
+            return replace(gap, **self.extras[metric].summary._asdict())
+        return self.draws.described(metric)
 
     @cached_property
     def evidence(self) -> dict[str, Floats]:
@@ -121,7 +122,10 @@ class GapTests:
     @property
     def summaries(self) -> dict[str, dict[str, Summary]]:
         """By attribute, the user's metrics that are no gaps."""
-        return {name: tests.summaries for name, tests in self.groupings.items()}
+        return {
+            name: {key: own.summary for key, own in tests.extras.items() if key not in tests.gaps}
+            for name, tests in self.groupings.items()
+        }
 
     @property
     def n_tests(self) -> int:
@@ -239,20 +243,15 @@ def _draw_part(
     # Separate streams, so that asking for another metric leaves the bundled ones as they were.
     rng, extra_rng = np.random.default_rng(seed).spawn(2)
     sample, groupings = part.sample, {}
+    quantities = compared_quantities(part.has_scores, part.has_risks)
     of_decisions = [name for name, metric in metrics.items() if metric.takes == "decisions"]
     for grouping in sample.groupings:
-        cells, crossed = Cells.compared(sample, grouping), sample.crossed(grouping)
-        names = compared_quantities(part.has_scores, part.has_risks)
-        classes = [
-            permute_groups(q.label, measure(q, cells, names), crossed, n_boot, rng)
-            for q in part.questions
-        ]
-        tests = groupings[grouping.name] = GroupingTests.of(GroupingDraws(classes, cells))
+        draws = GroupingDraws.of(part, grouping, quantities, n_boot, rng)
+        tests = groupings[grouping.name] = GroupingTests.of(draws)
         for name, metric in metrics.items():
-            own = Cells.compared(sample, grouping, by_level=metric.gap)
-            tests.add(
-                ExtraMetric(name, metric, part.questions, own), sample.patients, n_boot, extra_rng
-            )
+            cells = Cells.compared(sample, grouping, by_level=metric.gap)
+            extra = ExtraMetric(name, metric, part.questions, cells)
+            tests.add(name, ExtraDraws.of(extra, sample.patients, n_boot, extra_rng))
         if part.decides_alike:
             tests.undefine_zeros([*OF_DECISIONS, *of_decisions])
     return groupings

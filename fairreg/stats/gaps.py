@@ -2,20 +2,19 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fairreg.data.groups import Codes, Floats
+from fairreg.data.groups import Codes, Floats, Grouping
+from fairreg.data.predictions import PredictedPart
 from fairreg.metrics.statistics import largest, spread
 from fairreg.stats import significance
 from fairreg.stats.bounds import ALPHA, Proportion
 from fairreg.stats.cells import Cells
 from fairreg.stats.contrasts import ClassEstimates, Comparison, Contrast
-from fairreg.stats.quantities import Quantity
+from fairreg.stats.quantities import Quantity, measure
 from fairreg.stats.risk import BANDS
-
-Row = dict[str, Any]
 
 # A term is a quantity, or a sum or difference of two. Each gap is the widest range among its
 # terms, over all classes and levels. For deodds, |a| + |b| = max(|a + b|, |a - b|); its single
@@ -153,6 +152,23 @@ class GroupingDraws:
     classes: Sequence[ClassDraws]
     cells: Cells
     _described: dict[str, Gap] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        part: PredictedPart,
+        grouping: Grouping,
+        quantities: Sequence[str],
+        n_draws: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Only one class's row-sized arrays live at a time."""
+        cells, crossed = Cells.compared(part.sample, grouping), part.sample.crossed(grouping)
+        classes = [
+            permute_groups(q.label, measure(q, cells, quantities), crossed, n_draws, rng)
+            for q in part.questions
+        ]
+        return cls(classes, cells)
 
     def statistic(self, test: str) -> Floats:
         """A test's statistic in each draw, for the class where it is largest."""

@@ -14,7 +14,7 @@ from fairreg.stats.calibration import calibration_error
 from fairreg.stats.cells import Cells
 from fairreg.stats.gap_tests import GapTests
 from fairreg.stats.means import Means
-from fairreg.stats.quantities import Quantity, Rate, measure
+from fairreg.stats.quantities import Rate, measure
 from fairreg.stats.summaries import Summary, auc_summaries
 from fairreg.stats.values import Mean
 
@@ -65,12 +65,6 @@ def _estimate(
     """Each of `SHOWN`, measured unless it is `known`."""
     rest = measure(question, cells, [name for name in SHOWN if name not in known])
     return {name: cast("Proportion", known.get(name) or rest[name].estimate) for name in SHOWN}
-
-
-def describe_groups(
-    question: Question, cells: Cells, quantities: Mapping[str, Quantity]
-) -> pd.DataFrame:
-    return _describe_class(question, cells, {name: q.estimate for name, q in quantities.items()})
 
 
 def _describe_class(

@@ -12,7 +12,6 @@ from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.metrics.statistics import defined_mean
 from fairreg.stats.bounds import ALPHA
-from fairreg.stats.cells import Cells
 from fairreg.stats.gap_tests import (
     N_BOOT,
     GapTests,
@@ -21,8 +20,7 @@ from fairreg.stats.gap_tests import (
     judge,
     measure_parts,
 )
-from fairreg.stats.gaps import ALL_TERMS, TESTS, WEIGHTS, GroupingDraws, permute_groups, tests_of
-from fairreg.stats.quantities import measure
+from fairreg.stats.gaps import ALL_TERMS, TESTS, WEIGHTS, GroupingDraws, tests_of
 
 # A pilot of this many draws, of the gap's own quantities alone, settles the clear cases.
 PILOT_DRAWS = 149
@@ -113,16 +111,10 @@ class NoiseCheck:
     def _pilot(
         self, part: PredictedPart, grouping: Grouping, rng: np.random.Generator
     ) -> GroupingTests:
-        cells, crossed = Cells.compared(part.sample, grouping), part.sample.crossed(grouping)
-        names = [quantity for test in tests_of(self._name) for quantity in TESTS[test]]
-        classes = [
-            permute_groups(q.label, measure(q, cells, names), crossed, PILOT_DRAWS, rng)
-            for q in part.questions
-        ]
-        draws = GroupingDraws(classes, cells)
-        return GroupingTests(
-            draws, {}, {t: draws.statistic(t) for t in draws.gap(self._name).tests}
-        )
+        quantities = [quantity for test in tests_of(self._name) for quantity in TESTS[test]]
+        draws = GroupingDraws.of(part, grouping, quantities, PILOT_DRAWS, rng)
+        tests = draws.gap(self._name).tests
+        return GroupingTests(draws, {}, {test: draws.statistic(test) for test in tests})
 
     def _is_clearly_beyond(self, pilot: GroupingTests) -> bool:
         """Both by the tail of the draws and by exact limits, since a tiny group fools the tail."""

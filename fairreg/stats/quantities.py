@@ -143,11 +143,7 @@ class Auc:
 Quantity = Rate | Auc | Risk | Mean
 
 
-def measure(
-    question: Question,
-    cells: Cells,
-    names: Sequence[str] = ("auc", "tpr", "fpr", "ppv", "npv", "decision_rate"),
-) -> dict[str, Quantity]:
+def measure(question: Question, cells: Cells, names: Sequence[str]) -> dict[str, Quantity]:
     """Set up these quantities of one class, in this order."""
     truth, decided = question.truth[cells.rows], question.decided[cells.rows]
     quantities: dict[str, Quantity] = {
@@ -169,12 +165,6 @@ def compared_quantities(has_scores: bool, has_risks: bool) -> list[str]:
     """The quantities that gaps are made of, as far as a model's outputs give them."""
     names = ["auc"] if has_scores else []
     return [*names, "decision_rate", "tpr", "fpr", *(BANDS if has_risks else ())]
-
-
-def to_compare(
-    question: Question, cells: Cells, measured: dict[str, Quantity] | None = None, *, risks: bool
-) -> dict[str, Quantity]:
-    return measure(question, cells, compared_quantities(bool(len(question.scores)), risks))
 
 
 def _change(before: Means, after: Means) -> Means:

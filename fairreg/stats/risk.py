@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from fairreg.data.groups import Codes, Flags, Floats
-from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import Question
 from fairreg.metrics.statistics import ratio
 from fairreg.stats.bounds import NormalEstimate
@@ -88,11 +87,6 @@ class Risk:
     @property
     def _pseudo_variance(self) -> Floats:
         return self._effective_size**-2
-
-
-def has_risks(question: Question) -> bool:
-    """Whether the scores are probabilities, and not just decisions."""
-    return question.ranks.max(initial=0) > 1 and are_probabilities(question.scores)
 
 
 def measure_risks(question: Question, cells: Cells) -> dict[str, Risk]:

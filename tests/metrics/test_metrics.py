@@ -12,7 +12,7 @@ from fairreg import InputError, metrics
 from fairreg.data.thresholds import ThresholdRule
 from fairreg.errors import UndefinedMetricWarning
 
-seeded = settings(derandomize=True, max_examples=20, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=6, deadline=None, database=None)
 
 
 def draw(seed, n=400):

@@ -1,1 +1,0 @@
-from fairreg.stats.contrasts import clearest_in_prevalence as clearest_in_prevalence

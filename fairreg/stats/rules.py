@@ -1,1 +1,0 @@
-from fairreg.stats.subgroup_search import *  # noqa: F403
