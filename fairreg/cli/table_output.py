@@ -7,10 +7,11 @@ import pandas as pd
 
 from fairreg._utils.files import atomic_path
 from fairreg.errors import InputError
-from fairreg.report.tables import to_csv
+from fairreg.io.tables.cells import PARQUET
+from fairreg.report.tables import write_csv
 
 MOST_ROWS_OF_A_SHEET = 1_048_575
-_PARQUET, _WORKBOOK = (".parquet", ".pq"), ".xlsx"
+_WORKBOOK = ".xlsx"
 _NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".feather", ".dta", ".sav", ".rds")
 # A leading zero or a sixteenth digit would be lost, as in an id.
 _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[-+]\d\d)?"
@@ -31,8 +32,8 @@ def check_format(path: Path, n_rows: int) -> None:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     suffix = path.suffix.lower()
-    if suffix not in (*_PARQUET, _WORKBOOK):
-        to_csv(table, path)
+    if suffix not in (*PARQUET, _WORKBOOK):
+        write_csv(table, path)
         return
     typed = table.apply(_with_numbers)
     with atomic_path(path) as temporary:

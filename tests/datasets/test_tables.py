@@ -39,6 +39,7 @@ SAME_TABLE = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "spellings": CLEAN.replace("Male,38", "male ,38"),
     "NA among numbers": CLEAN.replace("38,", "38,NA"),
+    "failed formula": CLEAN.replace("38,", "38,#DIV/0!"),
     "exponent": CLEAN.replace("0.5", "5E-01"),
 }
 

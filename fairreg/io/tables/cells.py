@@ -19,7 +19,7 @@ from fairreg.errors import InputError, preview, unknown_name
 from fairreg.io.tables.delimited import read_delimited
 from fairreg.io.tables.grid import SMALLER, NumberedRows, check_size, column_names, under_header
 
-PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
+PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -59,12 +59,12 @@ def _read_by_suffix(path: Path, sheet: str | None, first_row: int) -> pd.DataFra
     suffix = (Path(path.stem) if path.suffix.lower() in _PACKED else path).suffix.lower()
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path} is a {suffix} workbook. Save it as .xlsx or as CSV.")
-    content = _read_bytes(path, is_text=suffix not in (*PARQUET, *WORKBOOKS))
+    content = _read_bytes(path, is_text=suffix not in (*PARQUET, *_WORKBOOKS))
     if suffix in PARQUET:
         if first_row > 1:
             raise InputError(f"{path} is Parquet, which has no header row. Leave --header-row out.")
         return _read_parquet(content, path)
-    if suffix in WORKBOOKS:
+    if suffix in _WORKBOOKS:
         rows = _read_workbook(content, path, sheet, first_row)
     else:
         rows = read_delimited(content, path, first_row)

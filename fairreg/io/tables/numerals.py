@@ -49,8 +49,11 @@ class _Parsed:
         self.values = np.asarray(pointed.cast(pa.float64())).reshape(-1, n_columns).T
         self._whole = flags(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).all(axis=1)
         marked = self.commas | self.points
-        grouped = flags(pc.match_substring_regex(text, f"^{_MAYBE_THOUSANDS}$"))
-        self.may_be_thousands = marked.any(axis=1) & (grouped == marked).all(axis=1)
+        # One marked number below 1 settles a column, and spares most tables the second pattern.
+        self.may_be_thousands = marked.any(axis=1) & ~(marked & (abs(self.values) < 1)).any(axis=1)
+        if self.may_be_thousands.any():
+            grouped = flags(pc.match_substring_regex(text, f"^{_MAYBE_THOUSANDS}$"))
+            self.may_be_thousands &= (grouped == marked).all(axis=1)
 
     def column(self, position: int, missing: list[float]) -> NDArray[Any]:
         """Integers if every cell is one, and else floats, with NaN for the `missing` codes."""

@@ -39,8 +39,10 @@ from fairreg.io.tables.words import (
 
 # Programs write these for an empty cell, and nobody names a category so.
 _NA_MARKERS = ["nan", "null", "n/a", "#n/a", "<na>", "\\n"]
+# A workbook's failed formulas are read as empty cells, and these are the same once saved as CSV.
+_FORMULA_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 # Among words, "NA" may be Native American. Among numbers, "None" and "-" may mean 0.
-_NUMERIC_NA_MARKERS = ["na", "?", *STATISTICAL_CODES]
+_NUMERIC_NA_MARKERS = ["na", "?", *STATISTICAL_CODES, *_FORMULA_ERRORS]
 _HEADER_SEARCH_ROWS = 20
 
 
