@@ -1,6 +1,6 @@
 """Which statements hold about a change of model. Harm comes first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -28,7 +28,7 @@ def headline(pair: PairedResults) -> list[Statement]:
     """The change in missed cases and who bears it, and then the gaps that change."""
     if not pair.before.several:
         part = pair.parts[None]
-        return [*harm(part), *(clear_changes(part)[:N_LEADING] or [_no_change(pair)])]
+        return [*harm(part), *_or_no_change(clear_changes(part)[:N_LEADING], pair)]
     lost = {name: _most_lost(part) for name, part in pair.parts.items()}
     harmed = sorted(filter(lost.get, lost), key=lost.__getitem__, reverse=True)
     gaps = [gap.about(name) for name, part in pair.parts.items() for gap in clear_changes(part)[:1]]
@@ -36,7 +36,7 @@ def headline(pair: PairedResults) -> list[Statement]:
         _totals(pair),
         says.HarmedFindings(tuple(harmed)),
         *(harm(pair.parts[name])[0].about(name) for name in harmed[:N_LEADING]),
-        *(gaps or [_no_change(pair)]),
+        *_or_no_change(gaps, pair),
         *caveats.rarity(pair.before),
     ]
 
@@ -84,8 +84,10 @@ def clear_changes(part: PartChanges, *, secondary: bool = False) -> list[MetricC
     return [MetricChange(row.attribute, row.metric, _change(row)) for row in rows]
 
 
-def _no_change(pair: PairedResults) -> Statement:
-    """What to say where no gap clearly changes."""
+def _or_no_change(changed: Sequence[Statement], pair: PairedResults) -> Sequence[Statement]:
+    """The gaps that clearly change, or else why there are none."""
+    if changed:
+        return changed
     undecided = tuple(
         name
         for name, part in pair.parts.items()
@@ -93,8 +95,8 @@ def _no_change(pair: PairedResults) -> Statement:
     )
     if undecided:
         findings = undecided if pair.before.several else ()
-        return says.GapsNotComparable(findings, len(undecided) < len(pair.parts))
-    return says.GapsSteady() if pair.before.n_tests else nothing_to_compare(pair.before.sample)
+        return [says.GapsNotComparable(findings, len(undecided) < len(pair.parts))]
+    return [says.GapsSteady() if pair.before.n_tests else nothing_to_compare(pair.before.sample)]
 
 
 def _totals(pair: PairedResults) -> Statement:

@@ -245,7 +245,7 @@ def audit_change(
         audit_predictions(predictions, subject, metrics=metrics, n_boot=n_boot, seed=seed)
         for predictions, subject in zip((before, after), subjects, strict=True)
     )
-    kind = PairedFindingsAudit if old.several else PairedAudit
+    kind: type[PairedAudit] = PairedFindingsAudit if old.several else PairedAudit
     return kind(before=old, after=new, parts=measure_changes(old, new))
 
 

@@ -91,7 +91,7 @@ def audit_sections(audit: AuditResults) -> Iterator[Section]:
     further, notes = _bullets(verdicts.details(audit)), Section(NOTES, _bullets(audit.notes))
     if audit.several:
         yield Section("Findings by attributes", [findings_map(audit), READING_MAP])
-        overview = [tables.each_finding(audit), "Brackets hold 95% intervals."]
+        overview: list[Block] = [tables.each_finding(audit), "Brackets hold 95% intervals."]
         yield Section("Each finding, on all rows", overview)
         yield Section("Further differences, and limits", further)
         yield notes
@@ -149,8 +149,8 @@ def pair_sections(
 def value_sections(audit: ValueResults) -> Iterator[Section]:
     """Each group's mean and the limits of the audit, and then the statistics."""
     caption = "Lines are 95% intervals, and the dashed line is the mean of all rows."
-    blocks = [value_figure(audit), caption, tables.means(audit), *_pooling(audit.sample)]
-    yield Section("Each group's mean", blocks)
+    blocks: list[Block] = [value_figure(audit), caption, tables.means(audit)]
+    yield Section("Each group's mean", [*blocks, *_pooling(audit.sample)])
     yield Section("Limits", _bullets(caveats.of_values(audit)))
     yield Section(NOTES, _bullets(audit.notes))
     yield Section("Statistics: the gaps", _gap_blocks(audit))
@@ -273,7 +273,7 @@ def _metric_changes_section(part: PartChanges) -> Section:
     drawn = tables.in_plain_names(part.changes, part.before)
     drawn = drawn.rename(columns={"low": "value_low", "high": "value_high"})
     figure = figures.intervals(drawn, {"value": "Change"}, {"value": 0}, panel_width=6)
-    blocks = [READING_METRIC_CHANGES, figure, tables.metric_changes(part)]
+    blocks: list[Block] = [READING_METRIC_CHANGES, figure, tables.metric_changes(part)]
     return Section("Statistics: the changes", blocks)
 
 

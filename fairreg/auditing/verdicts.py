@@ -183,13 +183,13 @@ def _no_harm(audit: AuditResults) -> list[Statement]:
 
 def _gap_still_possible(part: PartResults, name: Any) -> Iterator[Statement]:
     """The largest gap in missed cases that the data allow, by one attribute."""
-    gaps = part.gaps.reset_index().query("metric == 'tpr_gap'").dropna(subset="value")
-    gaps = gaps[gaps["attribute"] != JOINT]
+    gaps = part.gaps.reset_index().dropna(subset="value")
+    gaps = gaps[(gaps["metric"] == "tpr_gap") & (gaps["attribute"] != JOINT)]
     if gaps.empty or "tpr_gap" in part.extra_metrics:
         return
     gap: Any = gaps.nlargest(1, "high").iloc[0]
     yield says.GapStillPossible(
-        *gap[["attribute", "lower_group", "higher_group", "value", "high", "noise_floor"]],
+        **gap[["attribute", "lower_group", "higher_group", "value", "high", "noise_floor"]],
         label=gap.get("class"),
         within=part.sample.within_name,
         level=gap.get("level"),

@@ -304,7 +304,7 @@ def test_pair_finds_a_closed_gap_and_mirrors_when_swapped():
         roc_auc_score(y, fair) - roc_auc_score(y, biased)
     )
     assert changes.loc[["delta_ed", "delta_auc", "tpr_range"], "high"].lt(0).all()
-    assert "The gap in equalised odds by sex falls from" in pair.to_html()
+    assert "The gap in equalised odds by sex falls from" in said(pair)
     swapped = audit_pair(y, fair, biased, **options).changes.loc["sex"]
     np.testing.assert_allclose(swapped["low"], -changes.loc[swapped.index, "high"])
 

@@ -79,10 +79,8 @@ def test_correlated_rows_raise_false_alarms_unless_patients_are_named():
         data = Case(0.25, 4).draw(2000, np.random.default_rng(seed))
         who = data["who"]
         joint = who["sensitive_features"].groupby(["sex", "age", "race"]).ngroup()
-        audits = (
-            audit(data["y"], data["fair"], sensitive_features=joint, patients=ids, n_boot=99)
-            for ids in (who["patients"], None)
-        )
+        decided = {"y_pred": 1 * (data["fair"] >= 0.5), "sensitive_features": joint, "n_boot": 99}
+        audits = (audit(data["y"], patients=ids, **decided) for ids in (who["patients"], None))
         alarms.append([found.gaps["p_value"]["joint", "delta_ed"] <= 0.05 for found in audits])
     by_patient, by_row = np.mean(alarms, axis=0)
     assert by_patient <= most_failures(0.05, len(alarms)) < by_row

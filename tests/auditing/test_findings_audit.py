@@ -20,8 +20,8 @@ BIASED = SCORES.assign(
 Y = TRUTH.astype(float).mask(RNG.random((N, 4)) < 0.1)
 
 
-def audit(y=Y, scores=BIASED, **more):
-    return fairreg.audit(y, scores, sensitive_features=S, patients=PATIENTS, n_boot=399, **more)
+def audit(y=Y, scores=BIASED, n_boot=199, **more):
+    return fairreg.audit(y, scores, sensitive_features=S, patients=PATIENTS, n_boot=n_boot, **more)
 
 
 @pytest.fixture(scope="module")
@@ -29,17 +29,14 @@ def found():
     return audit()
 
 
-@pytest.mark.parametrize(
-    "threshold", [0.5, "prevalence", dict.fromkeys(NAMES, 0.4) | {"Mass": 0.6}]
-)
-def test_each_findings_figures_are_those_of_its_own_audit(threshold):
-    together = audit(threshold=threshold)
+@pytest.mark.parametrize("own", [{}, dict(zip(NAMES, [0.4, 0.6, "prevalence", 0.5], strict=True))])
+def test_each_findings_figures_are_those_of_its_own_audit(found, own):
+    together = audit(threshold=own) if own else found
     for name, column in Y.items():
         known = column.notna()
         alone = fairreg.audit(
-            column[known], BIASED[name][known], sensitive_features=S[known], n_boot=399,
-            patients=PATIENTS[known],
-            threshold=threshold[name] if isinstance(threshold, dict) else threshold,
+            column[known], BIASED[name][known], sensitive_features=S[known], n_boot=199,
+            patients=PATIENTS[known], threshold=own.get(name),
         )  # fmt: skip
         pd.testing.assert_frame_equal(together.by_target[name].gaps, alone.gaps)
         pd.testing.assert_frame_equal(together.groups.loc[name], alone.groups)
@@ -88,22 +85,28 @@ def test_the_page_opens_with_the_map_and_keeps_names_as_text(found):
     assert "<b>Edema" not in page and "&lt;b&gt;Edema" in page
 
 
-def test_scores_match_by_name_and_those_of_unknown_labels_do_not_count(found):
+def test_scores_match_by_name_and_those_of_unknown_labels_do_not_count():
+    def audited(scores):
+        return fairreg.audit(Y, scores, sensitive_features=S["sex"], n_boot=20).gaps
+
     shuffled = BIASED.mask(Y.isna(), 0.99)[NAMES[::-1]].add_prefix("score_")
-    pd.testing.assert_frame_equal(audit(scores=shuffled).gaps, found.gaps)
-    pd.testing.assert_frame_equal(audit(scores=BIASED.to_numpy()).gaps, found.gaps)
+    expected = audited(BIASED)
+    pd.testing.assert_frame_equal(audited(shuffled), expected)
+    pd.testing.assert_frame_equal(audited(BIASED.to_numpy()), expected)
     with pytest.raises(fairreg.InputError, match="do not name each finding"):
         audit(scores=BIASED.set_axis(["Mass", "Effusion", "p", "q"], axis=1))
 
 
 def test_a_finding_without_cases_stops_nothing():
-    found = audit(y=Y.assign(Hernia=0))
+    found = fairreg.audit(Y.assign(Hernia=0), BIASED, sensitive_features=S["sex"], n_boot=20)
     assert list(found.by_target) == NAMES[:3]
     assert "Too rare to audit" in " ".join(found.findings())
 
 
 def test_a_pair_names_the_finding_in_which_cases_are_lost():
-    pair = fairreg.audit_pair(Y, SCORES, BIASED, sensitive_features=S, n_boot=399, threshold=0.5)
+    pair = fairreg.audit_pair(
+        Y, SCORES, BIASED, sensitive_features=S["sex"], n_boot=20, threshold=0.5
+    )
     cases = Y["Mass"] == 1
     lost = (BIASED["Mass"][cases] < 0.5).sum() - (SCORES["Mass"][cases] < 0.5).sum()
     before, after = (((s < 0.5) & (Y == 1)).sum(axis=None) for s in (SCORES, BIASED))

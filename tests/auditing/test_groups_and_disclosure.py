@@ -43,7 +43,7 @@ def test_a_tiny_group_shows_only_its_size_and_counts_overall():
     rates = found.groups.loc["race", "tpr"]
     assert found.gaps.loc[("race", "tpr_gap"), "value"] == pytest.approx(rates.max() - rates.min())
     assert not re.search(r"\blone", found.to_csv() + repr(found))
-    assert re.search(r"lone +12 +1 {8}", re.sub("<[^>]+>", " ", found.to_html()))
+    assert re.search(r"lone +12 +1 {8}", re.sub("<[^>]+>", " ", found._repr_html_()))
     legend = found.figures("race")["calibration"].legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["a", "b"]
 

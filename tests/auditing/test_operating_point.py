@@ -103,7 +103,7 @@ def test_a_pair_shares_a_threshold_only_on_one_scale():
     raised = np.where(women, np.sqrt(risk), risk)
     levelled = audit_pair(y, risk, raised, **WHO)
     assert (flagged(levelled.after) == (raised >= CUT)).all()
-    assert "as for the first model" in levelled.to_html()
+    assert "as for the first model" in levelled.methods()
     by_finding = audit_pair(Y, RISKS, RISKS.assign(Mass=raised, Edema=risk / 2), **WHO)
     assert by_finding.after.threshold.tolist() == [CUT, CUT / 2]
 

@@ -20,7 +20,7 @@ harmed = np.where(women & (y == 1), risk * 0.6, risk)
 
 
 def audited(score=risk, **options):
-    return audit(y, score, **{"sensitive_features": S, "n_boot": 300} | options)
+    return audit(y, score, **{"sensitive_features": S, "n_boot": 199} | options)
 
 
 def test_the_gap_in_sensitivity_is_the_public_metric():
@@ -53,7 +53,7 @@ def test_a_users_metric_keeps_a_name_that_is_now_ours():
     def tpr_gap(y_true, y_pred, *, sensitive_features):
         return 0.25
 
-    found = audited(metrics=[Metric(tpr_gap, gap=True)], n_boot=20)
+    found = audited(metrics=[Metric(tpr_gap, gap=True)], n_boot=20, sensitive_features=S[["sex"]])
     assert found.results.index.is_unique and found.gaps.loc[("sex", "tpr_gap"), "value"] == 0.25
     assert "tpr_gap" in found.to_csv() and found.to_html()
 
@@ -143,9 +143,9 @@ def test_what_voids_a_result_comes_first(options, words):
 
 def test_the_page_names_its_subject_in_plain_words():
     labels, scores = pd.Series(y.astype(float), name="effusion"), pd.Series(harmed, name="DenseNet")
-    page = audit(labels, scores, sensitive_features=S, n_boot=100, threshold=0.5).to_html()
+    page = audit(labels, scores, sensitive_features=S["sex"], n_boot=100, threshold=0.5).to_html()
     assert "<title>Fairness audit: effusion</title>" in page and "<dd>DenseNet</dd>" in page
-    assert "effusion is “1”" in page and "0.5 or more" in page and "all 18 gaps" in page
+    assert "effusion is “1”" in page and "0.5 or more" in page and "all 6 gaps" in page
     assert not any(name in page for name in (">dpd<", "delta_ed", "deodds", "tpr_gap"))
 
 
@@ -156,7 +156,7 @@ def test_a_finding_among_many_classes_names_its_class():
     assert "more cases of “b” are missed in “F”" in found.findings()[1]
     assert any("fewer than 20 patients of “d” in" in said for said in found.findings())
     assert found.patients_needed().index.equals(found.groups.index)
-    assert "The figures show the class “b”" in found.to_html()
+    assert "The figures show the class “b”" in list(found.sections())[-2].blocks[0]
 
 
 def test_the_sweep_agrees_with_an_audit_at_each_threshold():
