@@ -53,9 +53,9 @@ def check_writable(path: str | os.PathLike[str], *, folder: bool = False) -> Non
 
 
 @contextlib.contextmanager
-def staging_folder(parent: Path | None) -> Iterator[Path]:
+def staging_folder(parent: Path) -> Iterator[Path]:
     """A hidden folder for unfinished files. If its process is killed, the next one clears it."""
-    _clear_abandoned(parent or Path(tempfile.gettempdir()))
+    _clear_abandoned(parent)
     prefix = f"{_STAGING}{os.getpid()}."
     with tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as name:
         yield Path(name)
@@ -109,7 +109,3 @@ def _replace(temporary: Path, target: Path, withheld: int) -> None:
 def _flush(path: Path) -> None:
     with path.open("rb+") as written:
         os.fsync(written.fileno())
-
-
-def is_stream(path: Path) -> bool:
-    return path.exists() and not (path.is_file() or path.is_dir())

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+import fairreg
 from fairreg import registry
 from fairreg.cli import held_out, options
 from fairreg.cli.destinations import check_file, taken
 from fairreg.cli.output import print_notes, say
-from fairreg.cli.prediction import operating_point, predict as predict
+from fairreg.cli.prediction import operating_point
 from fairreg.errors import InputError, ModelFileError
 
 if TYPE_CHECKING:
@@ -70,11 +71,10 @@ def fit(
     out = out or DEFAULT_FILE
     check_file(out, table)
     audit_folder = None if test_size is None else held_out.check_audit_folder(out, table)
-    import fairreg
     from fairreg.data.targets import read_target
     from fairreg.datasets import load_table
 
-    chosen = options.hyperparameters(
+    params = options.hyperparameters(
         settings, encoder=encoder, threshold=threshold, random_state=seed, pos_label=positive
     )
     dataset = load_table(
@@ -85,44 +85,40 @@ def fit(
         skip_unreadable=skip_unreadable, separator=separator, negative=negative,
         image_root=image_root,
     )  # fmt: skip
-    made = None if method == SEARCH else registry.resolve("debiaser", method)
-    cross_fits = made is None or "validation" not in inspect.signature(made.fit).parameters
+    cross_fits = _cross_fits(method)
+    if cross_fits and validation:
+        raise InputError(f"The {method} holds out folds of its own, so leave --validation out.")
     labels, _ = read_target(dataset.y)
     if labels.shape[1] == 2:
         labels.positive(dataset.pos_label)
     if test_size is not None:
         dataset, test = held_out.split_off(dataset, test_size, seed or 0)
     dataset, held = _follow_split(dataset, pool=cross_fits or validation is not None)
+    from fairreg.io.model_file import TableOptions
     from fairreg.io.tables.attributes import describe_attributes
+    from fairreg.io.tables.recoding import rules_for
     from fairreg.io.tables.table import Table
     from fairreg.methods import protocol, storage
 
-    params = {"pos_label": dataset.pos_label, "random_state": seed or 0} | chosen
-    params["encoder"] = options.encoder_for(chosen.get("encoder", encoder), slices, pooling, window)
+    params = {"pos_label": dataset.pos_label, "random_state": seed or 0} | params
+    params["encoder"] = options.encoder_for(params.get("encoder", encoder), slices, pooling, window)
     if isinstance(rule := params.get("threshold", threshold), str):
         params["threshold"] = options.thresholds(rule, dataset.findings)
     arguments: dict[str, Any] = {"patients": held_out.patients_of(dataset), "text": dataset.text}
-    if cross_fits and validation:
-        raise InputError(f"The {method} holds out folds of its own, so leave --validation out.")
-    if made is None:
-        model: Any = registry.configure(fairreg.FairSearch(), SEARCH, params)
-    else:
-        storage.check_saveable(made())
-        model = registry.create(method, **params)
-        storage.check_saveable(model)
     if not cross_fits:
         arguments["validation"] = (held.X, held.y, held.sensitive_features) if held else validation
+    model = _saveable_model(method, params)
     model.fit(dataset.X, dataset.y, sensitive_features=dataset.sensitive_features, **arguments)
     fitted, record = (
         (model.best_estimator_, model.to_record()) if method == SEARCH else (model, None)
     )
+
     reopened = partial(Table.open, table, missing or (), sheet, header_row, recode or ())
-    reading: dict[str, Any] = {"image": image, "missing": missing or []}
-    used = list(getattr(dataset.X, "columns", []))
+    used, attributes = list(getattr(dataset.X, "columns", [])), None
     if protocol.needs_of(fitted).attributes_at_predict:
-        reading["attributes"] = describe_attributes(reopened(), sensitive)
+        attributes = describe_attributes(reopened(), sensitive)
         used += list(dataset.sensitive_features.columns)
-    reading["recode"] = options.rules_for(recode, used)
+    reading = TableOptions("fit", image, missing or [], rules_for(recode, used), attributes)
     held_out.withdraw_audit(out)
     storage.save(fitted, out, embed_backbone=embed_backbone, search=record, table=reading)
     say(*getattr(model, "findings_", []))
@@ -132,11 +128,32 @@ def fit(
         held_out.audit_model(fitted, test, reopened().cells, audit_folder, out.name, seed or 0)
 
 
+def _cross_fits(method: str) -> bool:
+    """Whether the method holds out folds of its own, and takes no validation rows."""
+    if method == SEARCH:
+        return True
+    return (
+        "validation" not in inspect.signature(registry.resolve("debiaser", method).fit).parameters
+    )
+
+
+def _saveable_model(method: str, params: dict[str, Any]) -> Any:
+    from fairreg.methods.storage import check_saveable
+
+    if method == SEARCH:
+        return registry.configure(fairreg.FairSearch(), SEARCH, params)
+    # A classifier that cannot be saved may also lack the parameters, which would hide the cause.
+    check_saveable(registry.resolve("debiaser", method)())
+    model = registry.create(method, **params)
+    check_saveable(model)
+    return model
+
+
 def _written_by_fit(path: Path) -> bool:
-    from fairreg.io.model_file import table_options
+    from fairreg.io.model_file import read_table_options
 
     try:
-        return "image" in table_options(path)
+        return read_table_options(path).command == "fit"
     except ModelFileError:
         return False
 
