@@ -14,7 +14,7 @@ from scipy.special import expit
 import fairreg
 from fairreg.cli import main
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
+pytestmark = pytest.mark.usefixtures("short_pages")
 
 LABELS = ["--target", "y", "--sensitive", "sex"]
 QUICK = ["--resamples", 20]
