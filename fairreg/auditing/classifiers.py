@@ -193,6 +193,8 @@ def audit_predictions(
     seed: int | None = 0,
 ) -> Audit:
     """`audit`, of arguments that are already checked."""
+    if predictions.sample.weights is not None:
+        raise InputError("An audit counts patients and cases, so it takes no sample_weight.")
     metrics = metrics or {}
     tests = measure_gaps(predictions, metrics=metrics, n_boot=n_boot, seed=seed)
     if not tests:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from fairreg.auditing.results import OVERALL, AuditResults, PartChanges, PartRes
 from fairreg.data.groups import Grouping
 from fairreg.data.predictions import PredictedPart
 from fairreg.data.sample import Sample
+from fairreg.errors import InputError
 from fairreg.report.statements.audit_verdicts import describe_contrast
-from fairreg.stats.bounds import TAIL
+from fairreg.stats.bounds import ALPHA, TAIL
 from fairreg.stats.cells import Cells
 from fairreg.stats.changes import ChangeLimits, PairedEstimates, bootstrap_limits
 from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import GapTests
+from fairreg.stats.gaps import TERMS, WEIGHTS, tests_of
 from fairreg.stats.group_table import SIZES, describe_changes, describe_part, join_classes
+from fairreg.stats.power import cost_of_levels, patients_to_find
 
 INTERVAL_COLUMNS = ["value", "low", "high"]
 TEST_COLUMNS = ["noise_floor", "p_value", "p_adjusted", "exceeds_noise"]
@@ -59,6 +63,32 @@ def tabulate_gaps(tests: GapTests, sample: Sample, several_classes: bool = False
     }
     table = _tabulate(sample, rows, [*columns, "clearest"])
     return table.assign(clearest=table["clearest"].map(describe_contrast, na_action="ignore"))
+
+
+def patients_needed(part: PartResults, n_parts: int, gap: float, power: float) -> pd.DataFrame:
+    """The table of `Audit.patients_needed`, for one of the parts that share a verdict."""
+    for name, value, least in (("gap", gap, 0), ("power", power, 0.5)):
+        if not (isinstance(value, Real) and value > 0 and least <= float(value) < 1):
+            raise InputError(f"{name}={value!r} must be a fraction between {least} and 1.")
+    sample, questions = part.sample, part.predicted.questions
+    tests = {t for m in part.gaps.index.unique("metric") if m in TERMS for t in tests_of(m)}
+    total = sum(WEIGHTS[test] for test in tests) * len(sample.groupings) * len(questions)
+    alpha, tables = ALPHA * WEIGHTS["tpr"] / (total * n_parts), {}
+    if sample.within:  # The test then looks twice: at each level, and over all of them.
+        alpha /= 2
+    for grouping in sample.groupings:
+        cells = Cells.compared(sample, grouping, by_level=False)
+        needed = [patients_to_find(q, cells, gap=gap, power=power, alpha=alpha) for q in questions]
+        if sample.within:
+            by_level = Cells.cross(grouping, sample.within, sample.patients)
+            needed = [
+                np.ceil(pooled * cost_of_levels(question, by_level))
+                for pooled, question in zip(needed, questions, strict=True)
+            ]
+        index = pd.Index(grouping.labels, name="group")
+        by_class = [pd.DataFrame({"needed": each}, index) for each in needed]
+        tables[grouping.name] = join_classes(by_class, questions)
+    return part.groups[["patients"]].assign(needed=sample.stack(tables)["needed"].astype("Int64"))
 
 
 def measure_changes(before: AuditResults, after: AuditResults) -> dict[Any, PartChanges]:

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from fairreg.auditing import caveats, changes, description, verdicts
-from fairreg.auditing.measurement import measure_changes
-from fairreg.auditing.planning import patients_needed
+from fairreg.auditing.measurement import measure_changes, patients_needed
 from fairreg.auditing.results import (
     AuditResults,
     PairedResults,

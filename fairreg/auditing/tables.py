@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from fairreg.auditing import verdicts
-from fairreg.auditing.planning import patients_needed
+from fairreg.auditing.measurement import patients_needed
 from fairreg.auditing.results import (
     AuditResults,
     GroupResults,
@@ -86,16 +86,15 @@ def gaps_with_sources(results: GroupResults) -> pd.DataFrame:
     own = distinct(results.gaps, results.sample)
     differing = {(d.contrast.attribute, d.test): d.contrast.quantity for d in results.disparities}
 
-    def evidence(attribute: str, metric: str, beyond_noise: bool) -> str:
-        tests = tests_of(metric) if beyond_noise and metric in TERMS else []
+    def evidence(row: Any) -> str:
+        attribute, metric = row.Index
+        tests = tests_of(metric) if row.exceeds_noise and metric in TERMS else []
         return ", ".join(
             QUANTITIES[differing[attribute, t]] for t in tests if (attribute, t) in differing
         )
 
     sources = {
-        "evidence in": own.reset_index()[["attribute", "metric", "exceeds_noise"]].apply(
-            lambda row: evidence(*row), axis=1
-        ),
+        "evidence in": pd.Series(map(evidence, own.itertuples())),
         "widest in": own["quantity"].map(QUANTITIES),
         **{name: own[name] for name in ("class", "level") if name in own},
         "lowest group": own["lower_group"],

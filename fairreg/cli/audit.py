@@ -76,15 +76,16 @@ def audit(
         "--threshold": threshold, "--separator": separator,
         "--negative": negative is not None,
     }  # fmt: skip
-    conflicts = [
-        *(("--value", flag) for flag, given in of_a_classifier.items() if value and given),
-        *[("--decision", "--threshold")] * bool(decision and threshold),
-        *[("--decision", "--against-threshold")] * bool(decision and against_threshold),
-        *[("--explore", "--against")] * bool(explore and against),
-        *[("--score with --decision", "--against")] * bool(score and decision and against),
-    ]
-    if conflicts:
-        raise InputError("{} does not go with {}. Leave out one of them.".format(*conflicts[0]))
+    conflicts = {
+        **{("--value", flag): value and given for flag, given in of_a_classifier.items()},
+        ("--decision", "--threshold"): decision and threshold,
+        ("--decision", "--against-threshold"): decision and against_threshold,
+        ("--explore", "--against"): explore and against,
+        ("--score with --decision", "--against"): score and decision and against,
+    }
+    for (one, other), both in conflicts.items():
+        if both:
+            raise InputError(f"{one} does not go with {other}. Leave out one of them.")
     lacking = {
         "--sensitive": not sensitive,
         "--target": not (value or target),

@@ -8,13 +8,12 @@ from typing import Any
 import pandas as pd
 
 from fairreg import auditing
-from fairreg.auditing import Subgroups, ValueAudit
+from fairreg.auditing import Audit, PairedAudit, Subgroups, ValueAudit
 from fairreg.cli import options
 from fairreg.cli.decisions import OwnDecisions, columns_in_words, flagging_as_many, own_decisions
 from fairreg.errors import InputError, preview
 from fairreg.io.tables.attributes import read_attributes
 from fairreg.io.tables.dataset import Dataset
-from fairreg.io.tables.finding_outputs import read_scores_by_finding
 from fairreg.io.tables.patient_column import read_patients
 from fairreg.io.tables.scored_table import (
     audit_notes,
@@ -24,7 +23,7 @@ from fairreg.io.tables.scored_table import (
     read_decisions,
     read_values,
 )
-from fairreg.io.tables.scores import read_scores
+from fairreg.io.tables.scores import read_scores, read_scores_by_finding
 from fairreg.io.tables.table import Table
 from fairreg.io.tables.target import target_names
 
@@ -102,8 +101,8 @@ class TableAudit:
             return replace(read, threshold=own.threshold, own=own)
         return replace(read, decisions=own.decisions, origin=self._in_columns(own.columns), own=own)
 
-    def of_one(self, read: Outputs, metrics: list[str] | None) -> Any:
-        found = auditing.audit(
+    def of_one(self, read: Outputs, metrics: list[str] | None) -> Audit:
+        audit = auditing.audit(
             read.dataset.y,
             read.scores,
             y_pred=read.decisions,
@@ -112,13 +111,13 @@ class TableAudit:
             model_name=self.model_name or self._name(read.columns),
             **self._of_a_classifier(read, metrics),
         )
-        return replace(found, notes=audit_notes(self.table))
+        return replace(audit, notes=audit_notes(self.table))
 
-    def of_two(self, old: Outputs, new: Outputs, metrics: list[str] | None) -> Any:
+    def of_two(self, old: Outputs, new: Outputs, metrics: list[str] | None) -> PairedAudit:
         # Else the change in errors would come from the threshold, and not from the model.
         if old.own and old.own.threshold and new.threshold is None and new.decisions is None:
             new = replace(new, threshold=flagging_as_many(old.own, new.scores, old.dataset))
-        found = auditing.audit_pair(
+        pair = auditing.audit_pair(
             old.dataset.y,
             old.scores,
             new.scores,
@@ -128,21 +127,21 @@ class TableAudit:
             model_names=(self.model_name or self._name(old.columns), self._name(new.columns)),
             **self._of_a_classifier(old, metrics),
         )
-        return replace(found, before=replace(found.before, notes=audit_notes(self.table)))
+        return replace(pair, before=replace(pair.before, notes=audit_notes(self.table)))
 
     def of_values(self, column: str, greater_is_better: bool | None) -> ValueAudit:
         ids = keep_audited_rows(
             self.table, self.where, self.patient, self._grouping_columns, [column]
         )
         patients = read_patients(self.table, ids)
-        found = auditing.audit_values(
+        audit = auditing.audit_values(
             read_values(self.table, column),
             greater_is_better=greater_is_better,
             model_name=self.model_name,
             value_name=self.table.header(column),
             **self._shared(read_attributes(self.table, self._grouping_columns), patients),
         )
-        return replace(found, notes=audit_notes(self.table))
+        return replace(audit, notes=audit_notes(self.table))
 
     def subgroups(self, read: Outputs, named: list[str]) -> Subgroups:
         table, dataset = self.table, read.dataset

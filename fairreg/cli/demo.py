@@ -53,6 +53,7 @@ def _audit_repair_check(
     training: "Dataset", validation: "Dataset", new: "Dataset", out: Path
 ) -> None:
     from fairreg.auditing import audit, audit_pair
+    from fairreg.repair.score_repair import ScoreRepair
 
     model = registry.create("erm", encoder="cnn", verbose=False, random_state=0, **QUICK)
     model.fit(training.X, training.y)
@@ -60,29 +61,21 @@ def _audit_repair_check(
     who: dict[str, Any] = {"sensitive_features": validation.sensitive_features}
     new_who: dict[str, Any] = {"sensitive_features": new.sensitive_features}
 
-    found = audit(
-        validation.y,
-        scores,
-        **who,
-        model_name="A small CNN",
-        target_name="lesion",
-    )
-    found.to_html(out / "audit.html")
-    _tell("1. Audit the model", found.findings())
+    first = audit(validation.y, scores, **who, model_name="A small CNN", target_name="lesion")
+    first.to_html(out / "audit.html")
+    _tell("1. Audit the model", first.findings())
 
-    repair = registry.resolve("postprocessor", "score-repair")().fit(scores, validation.y, **who)
+    repair = ScoreRepair().fit(scores, validation.y, **who)
     repair.save(out / "repair.fairreg")
     _tell("2. Repair its scores", repair.findings_)
 
     repaired = repair.predict_proba(new_scores, **new_who)[:, 1]
-    assert found.threshold is not None
-    thresholds = (found.threshold, repair.threshold_)
     change = audit_pair(
         new.y,
         new_scores,
         repaired,
         **new_who,
-        threshold=thresholds,
+        threshold=(first.threshold, repair.threshold_),
         threshold_origin="set on the earlier patients, to flag as many as have the finding",
         model_names=("A small CNN", "The same, repaired"),
         target_name="lesion",

@@ -80,7 +80,7 @@ def audit_model(
     probabilities = protocol.call(fitted, "predict_proba", test.X, sensitive_features=attributes)
     written = cells.loc[test.row_numbers].reset_index(drop=True)
     scored = beside(written, predictions(fitted, probabilities), written.index)
-    found = audit(
+    held_out = audit(
         test.y,
         pd.DataFrame(probabilities, columns=fitted.classes_),
         y_pred=fitted.decide(probabilities),
@@ -93,5 +93,5 @@ def audit_model(
     )
     with publishing(folder, "fit") as staging:
         to_csv(scored, staging / "scores.csv")
-        findings = write_files(found, staging)
-    print_audit(found, findings, folder)
+        findings = write_files(held_out, staging)
+    print_audit(held_out, findings, folder)

@@ -4,6 +4,8 @@ import pytest
 from scipy.special import expit
 
 import fairreg
+from fairreg.auditing.classifiers import audit_predictions
+from fairreg.data.predictions import Predictions
 from fairreg.report.statements.audit_caveats import FewOfAClass
 from fairreg.report.statements.audit_verdicts import Difference
 
@@ -95,6 +97,12 @@ def test_scores_match_by_name_and_those_of_unknown_labels_do_not_count():
     pd.testing.assert_frame_equal(audited(BIASED.to_numpy()), expected)
     with pytest.raises(fairreg.InputError, match="do not name each finding"):
         audit(scores=BIASED.set_axis(["Mass", "Effusion", "p", "q"], axis=1))
+
+
+def test_weighted_predictions_are_refused():
+    weighted = Predictions.check(Y, SCORES, sensitive_features=S, sample_weight=np.arange(N) % 3)
+    with pytest.raises(fairreg.InputError, match="no sample_weight"):
+        audit_predictions(weighted)
 
 
 def test_a_finding_without_cases_stops_nothing():
