@@ -3,8 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import threading
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.managers import SyncManager
@@ -13,6 +11,7 @@ from typing import Any
 import joblib
 import torch
 
+from fairreg._utils.workers import start_worker
 from fairreg.benchmark.backends.jobs import Finished, Job, fill_cache
 from fairreg.benchmark.trials import Bench
 from fairreg.data.items import Items
@@ -55,7 +54,7 @@ def _in_processes(bench: Bench, jobs: Sequence[Job], n_jobs: int | None) -> Iter
         gpus = None
         if n_gpus and n_jobs != 1:
             manager = SyncManager(ctx=multiprocessing.get_context("spawn"))
-            manager.start(_exit_with, (os.getpid(),))
+            manager.start(start_worker, (os.getpid(),))
             gpus = stack.enter_context(manager).Queue()
             for index in range(n_gpus):
                 gpus.put(f"cuda:{index}")
@@ -63,19 +62,7 @@ def _in_processes(bench: Bench, jobs: Sequence[Job], n_jobs: int | None) -> Iter
             n_jobs,
             return_as="generator_unordered",
             batch_size=1,
-            initializer=_exit_with,
-            initargs=(os.getpid(),),
+            initializer=start_worker,
+            initargs=(os.getpid(), __name__),
         )
         yield from parallel(joblib.delayed(_work)(job, bench, gpus) for job in jobs)
-
-
-def _exit_with(parent: int) -> None:
-    """End this worker when its parent ends. One that is killed cannot stop its workers."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    if os.getpid() != parent:
-        threading.Thread(target=watch, daemon=True).start()
