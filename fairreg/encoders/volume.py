@@ -158,7 +158,7 @@ class VolumeEncoder(Encoder):
         if (clip := self.of_slices.as_vision_language()) is None:
             return None
         pooled: Any = copy.copy(clip)
-        pooled.__dict__["_shared"] = clip.shared
+        pooled.__dict__["_shared"] = self.shared
         pooled.prompted_vision = lambda: PooledVision(
             clip.prompted_vision(), self.pooling, self.slices
         )

@@ -41,7 +41,7 @@ def upgrade(record: Record) -> Record:
 
 
 def _upgrade_table(table: Record | None) -> Record:
-    unused = {
+    unused: Record = {
         "command": None,
         "image": None,
         "missing": [],

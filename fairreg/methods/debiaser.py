@@ -1,19 +1,17 @@
 """The Debiaser interface: a method's class is its scikit-learn estimator."""
 
 import dataclasses
-import inspect
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from fairreg._utils.hyperparameters import Hyperparameters
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats
 from fairreg.data.inputs import as_inputs
@@ -43,40 +41,7 @@ from fairreg.training.trainer import Trainer
 Settings = TypeVar("Settings")
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class _Hyperparameters(ClassifierMixin, BaseEstimator):
-    """Turns annotated class attributes into a keyword-only constructor."""
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        inherited = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-        for field in inherited:
-            if field.name in vars(cls) and field.name not in inspect.get_annotations(cls):
-                raise TypeError(
-                    f"{cls.__name__}.{field.name} overrides a hyperparameter with no annotation, "
-                    f"and would be ignored. Write `{field.name}: TYPE = ...`."
-                )
-        dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
-
-    def _check_hyperparameters(self) -> None:
-        """Hold numbers and switches to their annotations: "false" would count as true."""
-        wanted: dict[Any, Any] = {
-            float: (Real, "a number"),
-            float | None: (Real | None, "a number"),
-            int: (Integral, "a whole number"),
-            int | None: (Integral | None, "a whole number"),
-            bool: (Integral | np.bool_, "True or False"),
-            bool | None: (Integral | np.bool_ | None, "True or False"),
-        }
-        for field in dataclasses.fields(self):
-            accepted, words = wanted.get(field.type, (object, ""))
-            if field.name != "random_state" and not isinstance(getattr(self, field.name), accepted):
-                raise InputError(
-                    f"{field.name} must be {words}, not {getattr(self, field.name)!r}."
-                )
-
-
-class Debiaser(_Hyperparameters):
+class Debiaser(ClassifierMixin, Hyperparameters):
     """The base of every method. A subclass overrides `loss`, `build` or `train`.
 
     Parameters

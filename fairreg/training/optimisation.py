@@ -1,5 +1,6 @@
 """The state of one `Trainer.run`: its modules and optimisers, and how a batch updates them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,7 +67,8 @@ class Optimisation:
         return total
 
     def is_finite(self) -> bool:
-        return all(bool(parameter.isfinite().all()) for parameter in self.parameters)
+        # One sum, since each value that is read makes a GPU wait.
+        return math.isfinite(sum(parameter.detach().sum() for parameter in self.parameters))
 
     def state(self) -> dict[str, Any]:
         return {

@@ -120,7 +120,7 @@ class PretrainedEncoder(ImageEncoder):
     def prepare(self, X: Sequence[Any]) -> dict[str, Any]:
         if self.shared.get("untrained"):
             self.set_params()  # Forget the empty network that a fine-tuned model was read into.
-        state = {"interpolation": "bicubic", "fill": None, "layers": {}} | super().prepare(X)
+        state = {"interpolation": "bicubic", "fill": None, "layers": {}, **super().prepare(X)}
         if self.stretch is None:
             state["stretch"] = self.preprocessing(X).get("stretch") or None
         else:
