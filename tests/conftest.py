@@ -1,7 +1,20 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make a million objects that never die, so the garbage collector is spared them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +53,16 @@ def clip(clip_folder):
     import fairreg
 
     return fairreg.CLIPEncoder(str(clip_folder))
+
+
+@pytest.fixture(scope="session")
+def shallow_clip(tmp_path_factory):
+    """Two layers in each tower, for the tests that fit every method."""
+    import fairreg
+    from samples import TINY_CLIP, save_clip
+
+    towers = {name: TINY_CLIP[name] | {"layers": 2} for name in ("vision_cfg", "text_cfg")}
+    return fairreg.CLIPEncoder(str(save_clip(tmp_path_factory.mktemp("clip"), TINY_CLIP | towers)))
 
 
 @pytest.fixture

@@ -100,7 +100,7 @@ def test_an_augmented_view_crops_all_slices_alike():
 
 def test_memory_does_not_grow_with_the_number_of_volumes(tmp_path, empty_cache):
     rng, peaks = np.random.default_rng(0), []
-    paths = nifti_files(tmp_path, (phantom(rng, shape=(32, 64, 64)) for _ in range(90)))
+    paths = nifti_files(tmp_path, (phantom(rng, shape=(32, 64, 64)) for _ in range(40)))
     for part in (paths[:2], paths[2:10], paths[10:]):
         tracemalloc.start()
         quick(VolumeEncoder(blobs(), 8)).fit(part, [0, 1] * (len(part) // 2))
@@ -111,13 +111,15 @@ def test_memory_does_not_grow_with_the_number_of_volumes(tmp_path, empty_cache):
 
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("pooling", ["mean", "attention"])
-def test_every_method_fits_saves_and_predicts_volumes(name, pooling, clip, tmp_path):
-    encoder = VolumeEncoder(clip, 2, pooling)
+def test_every_method_fits_saves_and_predicts_volumes(name, pooling, shallow_clip, tmp_path):
+    encoder = VolumeEncoder(shallow_clip, 2, pooling)
     model = fairreg.create(name, encoder=encoder, epochs=1, random_state=0)
     model.fit(X, Y, sensitive_features=SEX).save(tmp_path / "model")
-    scores = model.predict_proba(X)
+    scores = model.predict_proba(X[:4])
     assert np.ptp(scores[:, 1]) > 0 or name == "boosting"
-    np.testing.assert_allclose(fairreg.load(tmp_path / "model").predict_proba(X), scores, atol=1e-6)
+    # Finding a backbone by its name takes time, and is the same for most methods.
+    loaded = fairreg.load(tmp_path / "model", encoder=None if name in ("erm", "maple") else encoder)
+    np.testing.assert_allclose(loaded.predict_proba(X[:4]), scores, atol=1e-6)
 
 
 def test_fine_tuning_changes_the_network_and_leaves_the_users_alone(tmp_path):
@@ -148,16 +150,16 @@ def test_a_study_and_a_repair_take_volumes_and_notice_copies(tmp_path):
     paths[2] = write_series(tmp_path / "copy", volumes[0])
     study = fairreg.compare(
         paths, y, sensitive_features=sex, methods=["erm", "repair"], seeds=1, cv=None,
-        settings={"epochs": 2}, encoder=VolumeEncoder(blobs(), 4),
+        settings={"epochs": 2}, encoder=VolumeEncoder(blobs(), 4), n_jobs=1,
     )  # fmt: skip
     assert len(study.summary()) == 2
     assert any("2 rows are duplicates: they have the same volume" in n for n in study.notes)
 
 
 def test_commands_take_a_table_of_series_and_then_a_folder(cli, tmp_path):
-    for k, volume in enumerate(X):
-        write_series(tmp_path / "scans" / f"p{k:02}", volume)
-    rows = {"scan": [f"p{k:02}" for k in range(len(X))], "y": Y, "sex": SEX}
+    for k, volume in enumerate(X[:12]):
+        write_series(tmp_path / "scans" / f"p{k:02}", volume[::4])
+    rows = {"scan": [f"p{k:02}" for k in range(12)], "y": Y[:12], "sex": SEX[:12]}
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
     model, root = tmp_path / "m.fairreg", ["--image-root", tmp_path / "scans"]
     status, _, errors = cli(

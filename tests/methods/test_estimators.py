@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import fairreg
 from fairreg import ERMClassifier, FCROClassifier, FRPClassifier, InputError
 from fairreg.errors import TrainingError
-from samples import Counting, Interrupted, images, table
+from samples import Counting, Interrupted, images, small_mlp, table
 
 LEADING = [ERMClassifier, FRPClassifier, FCROClassifier]
 MINIBATCH = "Repeating a row changes the batches and their number; a weight does not."
@@ -37,9 +37,8 @@ def test_scikit_learn_checks(method):
     expected = {
         f"check_sample_weight_equivalence_on_{k}_data": MINIBATCH for k in ("dense", "sparse")
     }
-    results = check_estimator(
-        method(epochs=6, lr=0.01), expected_failed_checks=expected, on_skip=None
-    )
+    quick = method(encoder=small_mlp(), epochs=3, lr=0.05)
+    results = check_estimator(quick, expected_failed_checks=expected, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, cross_val_score
 import fairreg
 from fairreg.datasets import make_shortcut_findings
 from fairreg.testing.running import sample_findings
-from samples import BUNDLED, CLIP_ONLY
+from samples import BUNDLED, CLIP_ONLY, METHODS
 
 DATA = make_shortcut_findings(900, unknown=0.1)
 X, Y, S = DATA.X, DATA.y, DATA.sensitive_features
@@ -35,7 +35,7 @@ def aucs(scores, truth=Y):
 
 
 @pytest.mark.parametrize("name", BUNDLED)
-def test_every_method_takes_findings_or_refuses_before_any_work(name, clip, tmp_path):
+def test_every_method_takes_findings_or_refuses_before_any_work(name, shallow_clip, tmp_path):
     inputs, truth, groups = sample_findings("images") if name in CLIP_ONLY else (X, Y, S)
     model = fairreg.create(name)
     if name in SINGLE_LABEL_ONLY:
@@ -44,7 +44,11 @@ def test_every_method_takes_findings_or_refuses_before_any_work(name, clip, tmp_
                 inputs, truth, sensitive_features=groups
             )
         return
-    model.set_params(random_state=0, **{"encoder": clip, "epochs": 1} if name in CLIP_ONLY else {})
+    model.set_params(random_state=0)
+    if name in CLIP_ONLY:
+        model.set_params(encoder=shallow_clip, epochs=1)
+    elif name in METHODS:
+        model.set_params(epochs=8, lr="5x")
     scores = model.fit(inputs, truth, sensitive_features=groups).predict_proba(inputs)
     assert scores.shape == model.predict(inputs).shape == truth.shape
     assert model.classes_.tolist() == list(truth)
@@ -89,7 +93,8 @@ def test_every_container_gives_the_same_model():
 
 def test_a_threshold_is_a_rule_for_each_finding_or_a_mapping():
     fixed = dict.fromkeys(Y, 0.5) | {"finding_1": 0.1, "finding_2": "sensitivity:0.9"}
-    model = fairreg.ERMClassifier(threshold=fixed, random_state=0).fit(X, Y, validation=(X, Y))
+    model = fairreg.ERMClassifier(threshold=fixed, epochs=3, random_state=0)
+    model.fit(X, Y, validation=(X, Y))
     decided = model.predict(X)
     np.testing.assert_array_equal(decided[:, 1], model.predict_proba(X)[:, 1] >= 0.1)
     assert decided[Y["finding_2"] == 1, 2].mean() == pytest.approx(0.9, abs=0.02)
@@ -145,8 +150,9 @@ def test_a_repair_shifts_only_the_findings_with_a_gap(tmp_path):
 def test_a_study_reports_each_finding_and_resumes(tmp_path):
     methods = ["erm", LogisticRegression(), "fairlearn-eg"]
     labels = Y.assign(rare=np.arange(len(Y)) < 9)
+    quick = {"seeds": 2, "cv": 2, "settings": {"epochs": 6, "lr": "10x"}, "n_jobs": 1}
     first, second = (
-        fairreg.compare(X, labels, sensitive_features=S, methods=methods, seeds=2, out=tmp_path)
+        fairreg.compare(X, labels, sensitive_features=S, methods=methods, out=tmp_path, **quick)
         for _ in range(2)
     )
     pd.testing.assert_frame_equal(first.by_target, second.by_target)

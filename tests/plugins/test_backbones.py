@@ -17,6 +17,7 @@ from PIL import Image
 
 import fairreg
 from fairreg.errors import FairregWarning, WeightsError
+from fairreg.io.upgrades import _upgrade_encoder
 from samples import DINO, RESNET, TINY_CLIP, images, save_clip
 
 X, y, _ = images(12)
@@ -643,7 +644,8 @@ def as_first_saved(encoder):
     """A clone with the keys that the first version wrote, which never squeezed unasked."""
     older = copy.copy(encoder)
     later = {"interpolation", "fill", "layers", "measured_prompts", "tag"}
-    older.state = {k: v for k, v in encoder.state.items() if k not in later} | {"stretch": False}
+    state = {k: v for k, v in encoder.state.items() if k not in later} | {"stretch": False}
+    older.state = _upgrade_encoder({"state": state, "pretrained": True})["state"]
     return older
 
 

@@ -91,6 +91,20 @@ def test_every_parameter_is_trained(monkeypatch, clip, on_clip, options):
     assert [name for name, (now, before) in watched.items() if torch.equal(now, before)] == []
 
 
+def scores_on_clip(clip, **options):
+    X, y, S = images()
+    text = [None, "", *(f"note {i}" for i in range(58))]
+    clf = FRPClassifier(
+        encoder=clip, epochs=3, optimizer="adamw", lr=0.01, dropout=0, random_state=0, **options
+    )
+    return clf.fit(X, y, sensitive_features=S, text=text).predict_proba(X)
+
+
+@pytest.fixture(scope="module")
+def default_scores(clip):
+    return scores_on_clip(clip)
+
+
 @pytest.mark.parametrize(
     "switch",
     [
@@ -107,17 +121,8 @@ def test_every_parameter_is_trained(monkeypatch, clip, on_clip, options):
     ],
     ids=str,
 )
-def test_each_switch_changes_the_model(clip, switch):
-    X, y, S = images()
-    text = [None, "", *(f"note {i}" for i in range(58))]
-
-    def fit(**options):
-        clf = FRPClassifier(
-            encoder=clip, epochs=3, optimizer="adamw", lr=0.01, dropout=0, random_state=0, **options
-        )
-        return clf.fit(X, y, sensitive_features=S, text=text).predict_proba(X)
-
-    assert (fit(**switch) != fit()).any()
+def test_each_switch_changes_the_model(clip, default_scores, switch):
+    assert (scores_on_clip(clip, **switch) != default_scores).any()
 
 
 def test_prediction_runs_no_tower(clip):

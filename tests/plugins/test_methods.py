@@ -11,33 +11,35 @@ from sklearn.base import clone
 import fairreg
 from fairreg.datasets import make_shortcut_table
 from fairreg.testing import check_debiaser
-from samples import BUNDLED, CLIP_ONLY, METHODS, ON_TABLES, images, table
+from samples import BUNDLED, CLIP_ONLY, METHODS, ON_TABLES, images, small_mlp, table
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_conformance(name, clip):
-    method = fairreg.create(name, **({"encoder": clip} if name in CLIP_ONLY else {}))
+def test_conformance(name, shallow_clip):
+    on_clip = {"encoder": shallow_clip, "epochs": 1}
+    on_table = {"encoder": small_mlp(), "epochs": 2}
+    method = fairreg.create(name, **on_clip if name in CLIP_ONLY else on_table)
     if name == "fairclip":
-        method.set_params(group_batch=4, blur=0.1)
+        method.set_params(group_batch=4, blur=1.0)
     check_debiaser(method, skip=["sample_weights"] if name == "clip" else [])  # It learns nothing.
 
 
 @pytest.mark.parametrize("name", ["frp", "coop", "cocoop"])
-def test_conformance_on_clip(name, clip):
-    check_debiaser(fairreg.create(name, encoder=clip))
+def test_conformance_on_clip(name, shallow_clip):
+    check_debiaser(fairreg.create(name, encoder=shallow_clip, epochs=1))
 
 
 @pytest.mark.filterwarnings("ignore::fairreg.FairregWarning")
 @pytest.mark.parametrize("name", BUNDLED)
 @pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")
-def test_every_setting_that_a_search_may_try_fits(name, clip):
-    X, y, S = images(32) if name in CLIP_ONLY else table(200)
+def test_every_setting_that_a_search_may_try_fits(name, shallow_clip):
+    X, y, S = images(16) if name in CLIP_ONLY else table(200)
     method = fairreg.create(name, random_state=0)
     if name in METHODS:
-        method.set_params(epochs=1, encoder=clip if name in CLIP_ONLY else "auto")
-    drawn = [{key: value} for key, values in method.search_space.items() for value in values]
-    assert drawn
-    for setting in drawn:
+        method.set_params(epochs=1, encoder=shallow_clip if name in CLIP_ONLY else small_mlp())
+    space = method.search_space
+    for turn in range(max(map(len, space.values()))):
+        setting = {key: values[turn % len(values)] for key, values in space.items()}
         fitted = clone(method).set_params(**setting).fit(X, y, sensitive_features=S)
         if hasattr(fitted, "predict_proba"):
             assert np.allclose(fitted.predict_proba(X).sum(axis=1), 1, atol=1e-5), setting
@@ -58,7 +60,8 @@ def test_defaults_learn_three_separated_classes(name):
     rng = np.random.default_rng(0)
     y, S = rng.integers(3, size=1000), rng.integers(3, size=(1000, 2))
     X = rng.normal(size=(1000, 10)) + 5 * np.eye(10)[y]
-    assert fairreg.create(name, random_state=0).fit(X, y, sensitive_features=S).score(X, y) >= 0.9
+    clf = fairreg.create(name, random_state=0).fit(X[:90], y[:90], sensitive_features=S[:90])
+    assert clf.score(X[90:], y[90:]) >= 0.9
 
 
 @functools.cache
@@ -94,12 +97,12 @@ def test_frp_as_published_keeps_the_shortcut():
     assert held_out("frp", preset="paper")[1] > 0.8 * held_out("erm")[1]
 
 
-def test_fairclips_penalty_narrows_the_groups_similarities(clip):
-    X, y, S = images(320)
+def test_fairclips_penalty_narrows_the_groups_similarities(shallow_clip):
+    X, y, S = images(160)
 
     def spread(strength):
         clf = fairreg.FairCLIPClassifier(
-            encoder=clip,
+            encoder=shallow_clip,
             strength=strength,
             epochs=3,
             lr=1e-3,

@@ -25,8 +25,15 @@ ON_TABLES = [name for name in METHODS if name not in CLIP_ONLY]
 TINY_CLIP = {
     "embed_dim": 32,
     "vision_cfg": {"image_size": 16, "layers": 3, "width": 32, "head_width": 16, "patch_size": 4},
-    "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 3},
+    "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 3},
 }
+# The garbage collector would take a third of a short process's time, in imports and at its exit.
+QUICK_START = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)"
+
+
+def small_mlp():
+    """In place of the default network for tables, where its width is beside the point."""
+    return fairreg.MLPEncoder(hidden=(16, 16))
 
 
 def table(n=300, seed=0, **options):
@@ -111,7 +118,7 @@ def command(code, *arguments):
     folders = [
         str(folder) for folder in (here, here.parent / "benchmark", here.parent / "encoders")
     ]
-    prelude = f"import sys; sys.path[:0] = {folders!r}\n"
+    prelude = f"{QUICK_START}; import sys; sys.path[:0] = {folders!r}\n"
     return [sys.executable, "-c", prelude + code, *map(str, arguments)]
 
 

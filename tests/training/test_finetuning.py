@@ -16,6 +16,12 @@ from samples import Interrupted, images
 X, y, S = images(64)
 
 
+@pytest.fixture(autouse=True)
+def short_helper_stages(monkeypatch):
+    """FCRO's stages on stored features ignore `epochs`, and would take 100 on so few rows."""
+    monkeypatch.setattr("fairreg.training.recipe.epochs_for", lambda *_, **__: 10)
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
