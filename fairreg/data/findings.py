@@ -72,12 +72,13 @@ def encode_findings(table: pd.DataFrame, argument: str) -> Codes:
 def in_order_of(findings: NDArray[Any], table: pd.DataFrame, argument: str) -> pd.DataFrame:
     """Match columns to findings by name, such as ``score_Mass``. Unnamed ones go by order."""
     wanted, headers = findings.tolist(), table.columns.tolist()
-    positions = range(len(headers))
-    unnamed = set(wanted) != set(headers) and (
-        headers == list(positions) or wanted == list(range(len(wanted)))
-    )
-    match = match_columns(positions if unnamed else headers, wanted, "finding", argument)
+    by_name = set(wanted) == set(headers) or (_are_names(wanted) and _are_names(headers))
+    match = match_columns(headers if by_name else range(len(headers)), wanted, "finding", argument)
     return table.iloc[:, match.places].set_axis(wanted, axis=1)
+
+
+def _are_names(columns: list[Any]) -> bool:
+    return columns != list(range(len(columns)))
 
 
 def findings_named(findings: list[Any], headers: list[Any]) -> list[Any]:

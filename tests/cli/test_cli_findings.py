@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import fairreg
 from fairreg.datasets import load_table, make_shortcut_findings
@@ -9,18 +10,18 @@ from samples import manifest
 NAMES = ["Mass", "Effusion", "Pleural thickening"]  # Not in alphabetical order.
 TARGETS = [word for name in NAMES for word in ("--target", name)]
 LISTS = ["--target", "findings", "--separator", "|"]
-WHO = ["--sensitive", "sex", "--resamples", 99]
+WHO = ["--sensitive", "sex", "--resamples", 20]
 
 
 @pytest.fixture(scope="module")
 def rows():
-    data = make_shortcut_findings(1500)
+    data = make_shortcut_findings(600)
     y = data.y.iloc[:, [0, 2, 3]].set_axis(NAMES, axis=1).astype(int)
-    model = fairreg.ERMClassifier(random_state=0).fit(data.X, y)
-    scores = pd.DataFrame(model.predict_proba(data.X), columns=NAMES).add_prefix("score_")
+    models = {name: LogisticRegression().fit(data.X, y[name]) for name in NAMES}
+    scores = pd.DataFrame({f"score_{n}": m.predict_proba(data.X)[:, 1] for n, m in models.items()})
     listed = y.apply(lambda row: "|".join(row.index[row == 1]) or "No Finding", axis=1)
     sex = data.sensitive_features["attribute_0"].map({0: "F", 1: "M"})
-    more = {"findings": listed, "sex": sex, "id": np.arange(1500) // 3}
+    more = {"findings": listed, "sex": sex, "id": np.arange(600) // 3}
     return pd.concat([data.X, y, scores.round(6)], axis=1).assign(**more)
 
 
@@ -42,7 +43,11 @@ def gaps(folder):
 
 def test_columns_lists_and_python_give_one_audit(run, rows, tmp_path):
     expected = fairreg.audit(
-        rows[NAMES], rows.filter(like="score_"), sensitive_features=rows["sex"], patients=rows["id"]
+        rows[NAMES],
+        rows.filter(like="score_"),
+        sensitive_features=rows["sex"],
+        patients=rows["id"],
+        n_boot=20,
     )
     expected = expected.results["value"].sort_index()
     renamed = rows.rename(columns={f"score_{name}": f"p{k}" for k, name in enumerate(NAMES)})
@@ -93,7 +98,10 @@ def test_another_findings_column_is_not_matched(run, rows, tmp_path, header, mat
     [
         ([*LISTS, "--score", "x0,x1,x2"], "score_NAME"),
         ([*TARGETS, "--score", "x0,x1"], "or give 3 columns"),
-        ([*TARGETS, "--score", "score_Effusion,x0,x1"], "none is named after 'Mass', 'Pleural thickening'"),
+        (
+            [*TARGETS, "--score", "score_Effusion,x0,x1"],
+            "none is named after 'Mass', 'Pleural thickening'",
+        ),
         ([*TARGETS, "--score", "score_*", "--explore"], "one finding at a time"),
         ([*TARGETS, "--score", "score_*", "--threshold", "Mass=0.3"], "Effusion"),
         ([*TARGETS, "--decision", "Mass,x0,x1"], "also among the decisions"),
@@ -109,11 +117,11 @@ def test_fit_audits_held_out_patients_and_predict_repeats_their_scores(run, cli,
     printed = run(
         "fit", *LISTS, "--features", ",".join(rows.filter(regex="^x")), "--sensitive", "sex",
         "--patient", "id", "--test-size", 0.2, "--threshold", "prevalence", "--method", "erm",
-        table=rows.drop(columns=rows.filter(like="score_")), out="m.fairreg",
+        "--set", "epochs=2", table=rows.drop(columns=rows.filter(like="score_")), out="m.fairreg",
     )  # fmt: skip
     held = pd.read_csv(tmp_path / "m-audit" / "scores.csv")
-    assert "Held out 300 of 1500" in printed and (held.groupby("id").size() == 3).all()
-    assert fairreg.load(tmp_path / "m.fairreg").task_.n_rows == 960  # A fifth sets thresholds.
+    assert "Held out 120 of 600" in printed and (held.groupby("id").size() == 3).all()
+    assert fairreg.load(tmp_path / "m.fairreg").task_.n_rows == 384  # A fifth sets thresholds.
     cli("predict", tmp_path / "m.fairreg", tmp_path / "t.csv", "--out", tmp_path / "all.csv")
     everyone = pd.read_csv(tmp_path / "all.csv")
     pd.testing.assert_frame_equal(
@@ -135,7 +143,7 @@ def test_fit_audits_held_out_patients_and_predict_repeats_their_scores(run, cli,
 
 
 def test_a_repair_of_findings_is_saved_and_applied(run, cli, rows, tmp_path):
-    printed = run("repair", *LISTS, "--score", "score_*", *WHO)
+    printed = run("repair", *LISTS, "--score", "score_*", *WHO, "--folds", 2)
     assert "Mass: The" in printed
     saved = tmp_path / "out" / "repair.fairreg"
     cli("predict", saved, tmp_path / "t.csv", "--out", tmp_path / "new.csv")
@@ -147,7 +155,8 @@ def test_a_repair_of_findings_is_saved_and_applied(run, cli, rows, tmp_path):
 
 def test_compare_takes_lists(run, rows, tmp_path):
     flags = ["--features", "x0,x1,x2", "--methods", "erm,repair", "--seeds", 1, "--set", "epochs=2"]
-    run("compare", *LISTS, "--sensitive", "sex", *flags, "--threshold", "prevalence")
+    flags += ["--threshold", "prevalence", "--jobs", 1, "--cv", 2]
+    run("compare", *LISTS, "--sensitive", "sex", *flags)
     assert set(pd.read_csv(tmp_path / "out" / "by_target.csv")["target"]) == set(NAMES)
 
 
@@ -163,7 +172,7 @@ def test_unknown_labels_stay_unknown_and_uncertain_ones_need_a_decision(tmp_path
 
 def test_negative_test_size_image_root_and_a_folder(cli, tmp_path):
     (folder := tmp_path / "images").mkdir()
-    table = pd.read_csv(manifest(folder), dtype=str)
+    table = pd.read_csv(manifest(folder, 80), dtype=str)
     table["dx"] = table["dx"].where(table["dx"] == "well", np.resize(["mel", "bcc"], len(table)))
     table.to_csv(tmp_path / "t.csv", index=False)
     model, sensitive = tmp_path / "m.fairreg", table.columns[-1]

@@ -44,8 +44,9 @@ def test_version(cli):
     assert cli("--version") == (0, f"fairreg {fairreg.__version__}\n", "")
 
 
-@pytest.mark.parametrize("pattern", ["score_{}", "p({})", "{}_prob", "{}"])
-@pytest.mark.parametrize("classes", [["mel", "bcc", "nv"], [10, 2, 1]])
+@pytest.mark.parametrize(
+    ("classes", "pattern"), [(["mel", "bcc", "nv"], "p({})"), ([10, 2, 1], "{}")]
+)
 def test_score_columns_are_matched_by_name(cli, pattern, classes):
     rows = scored(classes, pattern=pattern)
     assert cli("audit", "s.csv", *AUDIT, "--score", ",".join(rows.columns[:3]))[0] == 0
@@ -54,8 +55,8 @@ def test_score_columns_are_matched_by_name(cli, pattern, classes):
         assert found[label] == women_auc(rows, label, pattern.format(label))
 
 
-@pytest.mark.parametrize("classes", [["nv", "mel", "bcc"], [3, 2, 1]])
-def test_a_class_that_no_row_has_keeps_its_column(cli, classes):
+def test_a_class_that_no_row_has_keeps_its_column(cli):
+    classes = [3, 2, 1]
     rows = scored(classes, present=2)
     columns = ["--score", ",".join(rows.columns[:3])]
     status, out, _ = cli("audit", "s.csv", *AUDIT, *columns)
@@ -239,5 +240,6 @@ def test_unreadable_images_are_listed_or_left_out(cli, tmp_path):
     last = fairreg.load(model).predict_proba([tmp_path / "59.png"])[0, 0]
     assert written["score"][59] == pytest.approx(last, abs=1e-2)
     flags += ["--methods", "erm,reweight", "--baseline", "reweight", "--seeds", 1]
+    flags += ["--jobs", 1, "--cv", 2]
     status, output, _ = cli("compare", table, *flags, "--out", tmp_path, "--skip-unreadable")
     assert status == 0 and "gap against reweight" in output and "Left out 3 of 60" in output

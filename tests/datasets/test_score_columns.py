@@ -55,6 +55,9 @@ def check(match, labels, headers, places, refusal=None):
         (NAMES, ["vit_mass", "threshold", "vit_effusion"], [2, 0]),
         (NAMES, ["p_Pericardial_Effusion", "p_Mass", "p_Effusion"], [2, 1]),
         (NAMES, ["p_Mass_risk", "p_Mass", "p_Effusion"], [2, 1]),
+        (NAMES, ["p(Mass)", "p(Effusion)"], [1, 0]),
+        (NAMES, ["Mass_prob", "Effusion_prob"], [1, 0]),
+        (NAMES, ["Mass", "Effusion"], [1, 0]),
         (NAMES, ["p1", "p2"], [0, 1]),
         (NAMES, ["score_Pericardial_Effusion", "score_Mass"], [], "none is named after 'Effusion'"),
         (NAMES, ["score_Mass", "new_score_Mass", "score_Effusion"], [], "each name 'Mass'"),
@@ -80,6 +83,10 @@ def test_columns_match_in_full_or_not_at_all(match, case):
         ([0, 1], ["p_well", "p_ill"], [0, 1]),
         ([0, 1], ["p_ill", "p_well"], [1, 0], "fit them better in another order"),
         ([0, 1], ["new_score_1", "score_0"], [1, 0]),
+        *(
+            ([1, 2, 10], [form.format(label) for label in (10, 2, 1)], [2, 1, 0])
+            for form in ("score_{}", "p({})", "{}_prob", "{}")
+        ),
         ([0, 1], ["p1", "p2"], [0, 1]),
         ([1, 2], ["p0", "p1"], [0, 1]),
         ([0, 2], ["p1", "p2", "p3"], [0, 2]),

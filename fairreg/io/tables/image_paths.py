@@ -20,8 +20,7 @@ def read_image_paths(table: Table, name: str, root: Root = None, *, must_exist: 
     A path may be a folder, as that of a DICOM series is.
     """
     written = table.text(name).str.strip('"')  # Windows' "Copy as path" adds quotes.
-    if written.isna().any():
-        raise table.fault(written[written.isna()], "names no image. Add one, or delete the row.")
+    table.complete(written, "names no image. Add one, or delete the row.")
     if os.name != "nt":
         on_drive = written[[bool(PureWindowsPath(path).drive) for path in written]]
         if len(on_drive):

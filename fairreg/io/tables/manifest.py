@@ -215,13 +215,10 @@ def read_inputs(
 
 
 def _read_sites(table: Table, name: str) -> Column:
-    sites = table.words(name)
-    if sites.isna().any():
-        raise table.fault(
-            table.text(name)[sites.isna()],
-            "names no site. It may be from the one that is left out, so give it one or delete it.",
-        )
-    return sites.reset_index(drop=True)
+    return table.complete(
+        table.words(name),
+        "names no site. It may be from the one that is left out, so give it one or delete it.",
+    )
 
 
 def _check_root(image: str | None, image_root: Root) -> None:

@@ -39,7 +39,7 @@ class _Parsed:
     """
 
     def __init__(self, cells: pa.Array, n_columns: int = 1) -> None:
-        def flags(found: pa.Array) -> NDArray[np.bool_]:
+        def flags(found: pa.Array) -> NDArray[Any]:
             return np.asarray(found.fill_null(False)).reshape(-1, n_columns).T
 
         is_number = pc.match_substring_regex(cells, f"^{NUMBER}$")
@@ -47,20 +47,21 @@ class _Parsed:
         self.commas, self.points = (flags(pc.match_substring(text, mark)) for mark in ",.")
         pointed = pc.replace_substring(text, ",", ".") if self.commas.any() else text
         self.values = np.asarray(pointed.cast(pa.float64())).reshape(-1, n_columns).T
-        self._whole = flags(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).all(axis=1)
+        self._is_whole = flags(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")))
         marked = self.commas | self.points
         # One marked number below 1 settles a column, and spares most tables the second pattern.
-        self.may_be_thousands = marked.any(axis=1) & ~(marked & (abs(self.values) < 1)).any(axis=1)
-        if self.may_be_thousands.any():
+        doubtful = marked.any(axis=1) & ~(marked & (abs(self.values) < 1)).any(axis=1)
+        if doubtful.any():
             grouped = flags(pc.match_substring_regex(text, f"^{_MAYBE_THOUSANDS}$"))
-            self.may_be_thousands &= (grouped == marked).all(axis=1)
+            doubtful &= (grouped == marked).all(axis=1)
+        self.may_be_thousands = np.asarray(doubtful)
 
     def column(self, position: int, missing: list[float]) -> NDArray[Any]:
         """Integers if every cell is one, and else floats, with NaN for the `missing` codes."""
-        values = self.values[position].copy()
+        values = np.array(self.values[position])
         if missing:
             values[np.isin(values, missing)] = np.nan
-        largest = np.abs(values).max(initial=0) if self._whole[position] else np.nan
+        largest = np.abs(values).max(initial=0) if self._is_whole[position].all() else np.nan
         if largest < _LARGEST_EXACT_FLOAT:
             return values.astype(np.int64)
         if largest <= _LARGEST_INTEGER:
@@ -169,11 +170,12 @@ class NumberReader:
         readable = known.T.flatten()
         others = pc.utf8_lower(text.filter(~readable))
         readable[~readable] = np.asarray(pc.is_in(others, pa.array(["", *markers])))
-        commas, points = parsed.commas.any(axis=1), parsed.points.any(axis=1)
-        plain = readable.reshape(cells.shape).all(axis=0) & known.any(axis=1) & ~(commas & points)
+        mixed = parsed.commas.any(axis=1) & parsed.points.any(axis=1)
+        plain = readable.reshape(cells.shape).all(axis=0) & known.any(axis=1) & ~mixed
         for k in np.flatnonzero(plain).tolist():
-            in_doubt = commas[k] or parsed.may_be_thousands[k]
-            if not in_doubt or self.decimal_mark() == ("," if commas[k] else "."):
+            mark = "," if parsed.commas[k].any() else "."
+            in_doubt = mark == "," or parsed.may_be_thousands[k]
+            if not in_doubt or mark == self.decimal_mark():
                 yield cells.columns[k], parsed.column(k, self.missing)
 
     def _parse(

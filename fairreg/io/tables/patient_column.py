@@ -42,12 +42,11 @@ def read_patients(table: Table, name: str | None) -> "Column | None":
     if name is None:
         return None
     ids = _ids(table, name)
-    if ids.isna().any():
-        raise table.fault(
-            table.text(name)[ids.isna()],
-            "names no patient. Give each row an id, so that no patient falls on both sides of a "
-            f"split. {_OR_DECLINE}",
-        )
+    patients = table.complete(
+        ids,
+        "names no patient. Give each row an id, so that no patient falls on both sides of a "
+        f"split. {_OR_DECLINE}",
+    )
     rounded = ids[ids.str.fullmatch(_ROUNDED)]
     if rounded.duplicated().any():
         raise table.fault(
@@ -55,7 +54,7 @@ def read_patients(table: Table, name: str | None) -> "Column | None":
             "is an id that a spreadsheet has rounded, which merges patients. Export the table "
             f"again, with this column formatted as text. {_OR_DECLINE}",
         )
-    return ids.reset_index(drop=True)
+    return patients
 
 
 def _ids(table: Table, name: str) -> Column:

@@ -109,9 +109,8 @@ def read_decisions(table: Table, names: list[str], dataset: Dataset) -> Any:
 
 def _decided(table: Table, name: str, classes: Iterable[object] = ()) -> Column:
     """A column's cells, none of which may be unknown."""
-    cells, written = table.codes(name), table.text(name)
-    if (unknown := cells.isna() | written.isin(table.unknown_words(name, but=classes))).any():
-        raise table.fault(written[unknown], "is no decision. Add one, or delete the row.")
+    cells = table.codes(name).mask(table.text(name).isin(table.unknown_words(name, but=classes)))
+    table.complete(cells, "is no decision. Add one, or delete the row.")
     return cells
 
 

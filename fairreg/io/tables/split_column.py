@@ -31,14 +31,11 @@ _MOST_PARTS = 20
 
 def read_split(table: Table, name: str) -> Column:
     """Read a column as "train", "validation" and "test"."""
-    parts = _parts(table, name)
-    if parts.isna().any():
-        raise table.fault(
-            table.text(name)[parts.isna()],
-            "names no split. Write train, validation or test, or use --recode. To ignore the "
-            f"column, pass --drop {shell_quoted(name)}.",
-        )
-    return parts.reset_index(drop=True)
+    return table.complete(
+        _parts(table, name),
+        "names no split. Write train, validation or test, or use --recode. To ignore the column, "
+        f"pass --drop {shell_quoted(name)}.",
+    )
 
 
 def split_columns(

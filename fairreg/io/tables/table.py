@@ -147,6 +147,12 @@ class Table:
         """Build the error for faulty cells of one column, pointing at the first."""
         return cell_error(self.path, cells, problem)
 
+    def complete(self, column: Column, problem: str) -> Column:
+        """A column as it was read, indexed from 0, or an error at its first missing value."""
+        if column.hasnans:
+            raise self.fault(self.text(str(column.name))[column.isna()], problem)
+        return column.reset_index(drop=True)
+
     def text(self, name: str) -> Column:
         """A column as written or recoded, without padding. Only an empty cell is missing."""
         cells, text = self._texts.get(name, (None, None))
