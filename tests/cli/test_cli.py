@@ -43,11 +43,15 @@ def test_compare_on_images(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "method", [["fcro", "--set", "epochs=20"], ["search", "--set", "budget=1", "--set", "n_jobs=1"]]
+    "method",
+    [
+        "fcro --set epochs=20",
+        "search --set budget=1 --set folds=2 --set n_jobs=1 --set settings={epochs=20}",
+    ],
 )
 def test_fit_then_predict_keeps_order_and_ids(cli, patients, tmp_path, method):
     model, new, scores = tmp_path / "m.fairreg", tmp_path / "new.csv", tmp_path / "scores.csv"
-    assert cli("fit", patients, *COLUMNS, "--method", *method, "--out", model)[0] == 0
+    assert cli("fit", patients, *COLUMNS, "--method", *method.split(), "--out", model)[0] == 0
     rows = (
         pd.read_csv(patients, dtype=str)
         .drop(columns=["sex", "age"])

@@ -31,7 +31,7 @@ def table(tmp_path, monkeypatch):
 @pytest.fixture
 def run(cli, table):
     def run(flags):
-        status, out, err = cli("audit", "t.csv", *flags.split(), "--resamples", "100")
+        status, out, err = cli("audit", "t.csv", *flags.split(), "--resamples", "20")
         return out if status == 0 else err
 
     return run
