@@ -91,9 +91,13 @@ from .registry import (
     list_debiasers as list_debiasers,
     list_encoders as list_encoders,
     list_metrics as list_metrics,
+    list_postprocessors as list_postprocessors,
     register as register,
     unregister as unregister,
 )
+from .repair.base import Postprocessor as Postprocessor
+from .repair.rates import Parity as Parity
+from .repair.rows import LabelledRows as LabelledRows, Learnt as Learnt, ScoredRows as ScoredRows
 from .repair.score_repair import ScoreRepair as ScoreRepair
 from .search.estimator import FairSearch as FairSearch
 from .training.batch import Batch as Batch

@@ -51,5 +51,5 @@ def fairreg_metrics() -> Iterable[Spec]:
 
 @hookspec
 def fairreg_postprocessors() -> Iterable[Spec]:
-    """Return entries whose targets take a model's scores and not X, as `ScoreRepair` does."""
+    """Return entries whose targets are `Postprocessor` subclasses, which take a model's scores."""
     raise NotImplementedError

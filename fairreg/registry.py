@@ -16,6 +16,7 @@ from fairreg.hookspecs import Spec
 
 Kind = Literal["debiaser", "encoder", "metric", "postprocessor"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+_IN_WORDS = {"debiaser": "method", "postprocessor": "post-processor"}
 
 
 @dataclass
@@ -79,9 +80,14 @@ def specs(kind: Kind) -> dict[str, Spec]:
 def resolve(kind: Kind, name: str) -> Any:
     """Import and return the class or record that is registered under a name."""
     known = specs(kind)
-    if name not in known:
-        raise unknown_name("method" if kind == "debiaser" else kind, name, known)
-    return load_target(known[name])
+    if name in known:
+        return load_target(known[name])
+    if kind == "debiaser" and name in specs("postprocessor"):
+        raise InputError(
+            f"{name!r} is a post-processor, which takes a model's scores and trains none. Use "
+            f"RepairClassifier(postprocessor={name!r}), or `fairreg repair --method {name}`."
+        )
+    raise unknown_name(_IN_WORDS.get(kind, kind), name, known)
 
 
 def load_target(spec: Spec) -> Any:
@@ -137,9 +143,22 @@ def list_metrics() -> list[Spec]:
     return list(specs("metric").values())
 
 
+def list_postprocessors() -> list[Spec]:
+    """List the registered post-processors."""
+    return list(specs("postprocessor").values())
+
+
+def is_postprocessor(name: object) -> bool:
+    """Whether this is a post-processor's registry name. One that a method has too means that."""
+    return isinstance(name, str) and name in specs("postprocessor").keys() - specs("debiaser")
+
+
 def create(name: str, **params: Any) -> Any:
-    """Make a method by its registry name, as in ``create("fcro", rank=3)``."""
-    return configure(resolve("debiaser", name)(), name, params)
+    """Make a method or a post-processor by its registry name, as in ``create("fcro", rank=3)``."""
+    if name not in (known := specs("postprocessor") | specs("debiaser")):
+        raise unknown_name("method", name, sorted(known))
+    made = load_target(known[name])()
+    return configure(made, name, params) if params else made
 
 
 def configure(estimator: Any, name: str, params: Mapping[str, Any]) -> Any:

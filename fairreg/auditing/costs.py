@@ -11,13 +11,14 @@ from fairreg.auditing.sample import audited_groupings
 from fairreg.data.disclosure import MIN_GROUP_SIZE, withheld
 from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
 from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.sample import Sample
 from fairreg.report.statements import Statement
 from fairreg.report.statements.costs import GroupAlarms, GroupCost, TotalCost
 
 EVERYONE = (OVERALL, "all")
 
 
-def count_costs(truth: Flags, before: Flags, after: Flags, sample: Any) -> pd.DataFrame:
+def count_costs(truth: Flags, before: Flags, after: Flags, sample: Sample) -> pd.DataFrame:
     """Count cases, misses and false alarms: for everyone, then by attribute and group.
 
     Weights are scaled to a mean of 1, so that the counts stay on the scale of rows. What would

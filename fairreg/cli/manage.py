@@ -10,10 +10,10 @@ from fairreg.encoders.cache import cache_files, cache_folder
 
 
 def list_entries() -> None:
-    """Show the methods, encoders and metrics, and the package that provides each."""
+    """Show the methods, post-processors, encoders and metrics, and the package of each."""
     sections = {
         "Methods": registry.list_debiasers(),
-        "Post-processors": list(registry.specs("postprocessor").values()),
+        "Post-processors": registry.list_postprocessors(),
         "Encoders": registry.list_encoders(),
         "Metrics": registry.list_metrics(),
     }

@@ -8,13 +8,15 @@ from typer import Argument, Option
 
 from fairreg.cli import options
 from fairreg.cli.destinations import check_file, is_remembered, remember, taken
-from fairreg.cli.output import beside_output, print_notes, say
+from fairreg.cli.output import print_notes, say
 from fairreg.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fairreg.io.model_file import TableOptions
     from fairreg.io.tables.table import Table
+    from fairreg.repair.base import Postprocessor
 
 DEFAULT_FILE = Path("scores.csv")
 
@@ -47,28 +49,25 @@ def predict(
     if out is None and destination.exists() and not is_remembered(destination):
         raise taken(destination)
     from fairreg.cli.table_output import check_format, write_table
-    from fairreg.io.model_file import table_options
+    from fairreg.io.model_file import read_table_options
     from fairreg.io.tables.attributes import read_attributes_like
     from fairreg.io.tables.folders import list_folder
     from fairreg.io.tables.table import Table
     from fairreg.loading import load
 
-    loaded, reading = load(model, encoder=encoder), table_options(model)
+    loaded, reading = load(model, encoder=encoder), read_table_options(model)
     fitted = getattr(loaded, "best_estimator_", loaded)
-    unknown, rules = (
-        [*reading.get("missing", []), *(missing or [])],
-        [*reading.get("recode", []), *(recode or [])],
-    )
     if table.is_dir():
         if image_root or not hasattr(fitted, "task_") or fitted.task_.kind == "table":
             raise InputError(
                 f"{table} is a folder, which suits a model of images or volumes, without "
                 "--image-root. Give the path of a CSV, TSV, Excel or Parquet file."
             )
-        image, image_root = image or reading.get("image") or "image", table
+        image, image_root = image or reading.image or "image", table
         cells = list_folder(table, image, volumes=fitted.task_.source.takes == "volumes")
         print_notes(cells.notes, file=sys.stderr)
     else:
+        unknown, rules = [*reading.missing, *(missing or [])], [*reading.recode, *(recode or [])]
         cells = Table.open(table, unknown, sheet, header_row, rules)
     written = cells.cells.reset_index(drop=True)
     check_format(destination, len(written))
@@ -76,13 +75,13 @@ def predict(
     if hasattr(fitted, "task_"):
         if score:
             raise InputError("--score is for a repair of scores, and this model makes its own.")
-        image = image or reading.get("image")
+        image = image or reading.image
         X = _read_inputs(cells, fitted.task_, image, image_root, skip_unreadable)
     else:
-        X, more = _read_scores(cells, reading, score, fitted.classes_.tolist())
-    if "attributes" in reading:
-        more["sensitive_features"] = read_attributes_like(cells, reading["attributes"]).loc[X.index]
-    elif getattr(fitted, "use_attributes", False):
+        X, more = _read_scores(cells, reading, score, fitted)
+    if reading.attributes is not None:
+        more["sensitive_features"] = read_attributes_like(cells, reading.attributes).loc[X.index]
+    elif hasattr(fitted, "task_") and fitted.needs.attributes_at_predict:
         raise InputError(f"{model} needs attributes, and was saved from Python. Apply it there.")
     added = predictions(fitted, fitted.predict_proba(X, **more))
     write_table(beside(written, added, X.index), destination)
@@ -91,7 +90,6 @@ def predict(
     say(
         f"The model decides {operating_point(fitted)}.",
         f"Wrote {len(written)} rows to {destination}",
-        file=beside_output(destination),
     )
 
 
@@ -142,28 +140,27 @@ def _read_inputs(
 
 
 def _read_scores(
-    cells: "Table", reading: dict[str, Any], score: list[str] | None, classes: list[Any]
+    cells: "Table", reading: "TableOptions", score: list[str] | None, fitted: "Postprocessor"
 ) -> tuple[Any, dict[str, Any]]:
     """The scores that a repair takes, and its features if it has any."""
-    from fairreg.io.tables.finding_outputs import read_scores_by_finding
-    from fairreg.io.tables.scores import read_score_column
+    from fairreg.io.tables.scores import read_score_column, read_scores_by_finding
 
-    if "score" not in reading:
+    if reading.score is None:
         raise InputError(
             "This repair was saved from Python, so it knows no columns. Apply it there, or make "
             "it with `fairreg repair`."
         )
-    names = options.columns_named(score or reading["score"], cells.cells.columns)
+    names = options.columns_named(score or reading.score, cells.cells.columns)
     scores: Any
-    if isinstance(reading["score"], list):
-        scores = read_scores_by_finding(cells, names, classes)
+    if isinstance(reading.score, list):
+        scores = read_scores_by_finding(cells, names, fitted.classes_.tolist())
     elif len(names) > 1:
         raise InputError("This repair takes one column of scores. Name one --score.")
     else:
         scores = read_score_column(cells, names[0]).reset_index(drop=True)
-    if "features" not in reading:
+    if reading.features is None:
         return scores, {}
-    return scores, {"features": cells.frame(reading["features"], reading["categories"])}
+    return scores, {"features": cells.frame(reading.features, reading.categories)}
 
 
 def predictions(fitted: Any, probabilities: Any) -> dict[str, Any]:
@@ -172,7 +169,8 @@ def predictions(fitted: Any, probabilities: Any) -> dict[str, Any]:
     columns = {f"score_{label}": probabilities[:, k] for k, label in enumerate(classes)}
     if decided.ndim == 2:
         return columns | {f"prediction_{name}": decided[:, k] for k, name in enumerate(classes)}
-    if fitted.pos_label in classes or classes in ([0, 1], [-1, 1]):
-        positive = classes.index(fitted.pos_label) if fitted.pos_label in classes else 1
+    label = getattr(fitted, "repair_", fitted).pos_label
+    if label in classes or classes in ([0, 1], [-1, 1]):
+        positive = classes.index(label) if label in classes else 1
         columns = {"score": probabilities[:, positive], **(columns if len(classes) > 2 else {})}
     return {**columns, "prediction": decided}

@@ -11,12 +11,14 @@ from fairreg.cli import options
 from fairreg.cli.destinations import REPAIR_FILE, claim_folder
 from fairreg.cli.output import print_notes, say
 from fairreg.errors import InputError, preview
+from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fairreg.datasets import Dataset
     from fairreg.io.tables.table import Table
+    from fairreg.repair.base import Postprocessor
 
 FILES = ("report.html", "results.csv", "groups.csv", REPAIR_FILE)
 
@@ -29,15 +31,23 @@ def repair(
         Option(help="The positive class's scores, or a column for each finding, as 'score_*'."),
     ],
     sensitive: Annotated[list[str], options.SENSITIVE],
+    method: Annotated[
+        str, Option(help="A post-processor from `fairreg list`.")
+    ] = DEFAULT_POSTPROCESSOR,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", help="Its parameter, as max_gap=0.05. Repeat for several."),
+    ] = None,
     positive: options.Positive = None,
     patient: options.Patient = None,
     threshold: options.ScoresThreshold = None,
     constraints: Annotated[
-        str,
+        str | None,
         Option(
-            help="Or true_positive_rate_parity, false_positive_rate_parity, demographic_parity."
+            help="equalized_odds by default; or true_positive_rate_parity, "
+            "false_positive_rate_parity, demographic_parity."
         ),
-    ] = "equalized_odds",
+    ] = None,
     max_auc_loss: Annotated[
         float | None, Option(help="0.02 with --features, else no limit.")
     ] = None,
@@ -60,7 +70,7 @@ def repair(
     recode: options.Recode = None,
     folds: Annotated[int, Option(help="For judging it on patients it was not fitted on.")] = 5,
     resamples: Annotated[int, Option(help="For intervals and the noise floor.")] = 1000,
-    seed: int = 0,
+    seed: Annotated[int | None, Option(help="0 by default.")] = None,
     out: Annotated[
         Path | None, Option(help="The folder for the report and the repair; out by default.")
     ] = None,
@@ -72,12 +82,23 @@ def repair(
     from fairreg._utils.outputs import publishing
     from fairreg.io import model_file
     from fairreg.io.tables.attributes import describe_attributes
-    from fairreg.io.tables.finding_outputs import match_columns
+    from fairreg.io.tables.recoding import rules_for
     from fairreg.io.tables.scored_table import load_scores
+    from fairreg.io.tables.scores import columns_of_findings
     from fairreg.io.tables.table import Table
     from fairreg.repair.audit import audit_repair
     from fairreg.report.tables import to_csv
 
+    flags = {
+        "constraints": constraints, "max_auc_loss": max_auc_loss,
+        "intersections": intersections or None, "level_up": level_up or None,
+    }  # fmt: skip
+    chosen = options.hyperparameters(
+        settings, **flags, threshold=threshold, random_state=seed, pos_label=positive
+    )
+    positive = str(chosen.pop("pos_label")) if "pos_label" in chosen else positive
+    threshold = str(chosen.pop("threshold")) if "threshold" in chosen else threshold
+    fix = _postprocessor(method, flags, {"random_state": seed or 0} | chosen, bool(features))
     cells = Table.open(table, missing or (), sheet, header_row, recode or ())
     rows = options.row_filter(where or [], list(cells.cells.columns))
     columns = options.columns_named(score, cells.cells.columns)
@@ -86,19 +107,15 @@ def repair(
         positive=positive, where=rows, separator=separator, negative=negative,
     )  # fmt: skip
     if dataset.findings:
-        columns = list(match_columns(cells, columns, dataset.findings).values())
+        columns = list(columns_of_findings(cells, columns, dataset.findings).values())
     elif len(columns) > 1:
         raise InputError("For one target, --score names one column: the positive class's scores.")
     inputs = _read_features(cells, features, target, dataset) if features else None
     n_notes = len(cells.notes)
     rule = options.thresholds(threshold, dataset.findings) or _own_rule(cells, columns, dataset)
     dataset = replace(dataset, notes=(*dataset.notes, *cells.notes[n_notes:]))
-    fix = registry.resolve("postprocessor", "score-repair")(
-        constraints=constraints, threshold=rule,
-        max_auc_loss=max_auc_loss, intersections=intersections, level_up=level_up,
-        pos_label=dataset.pos_label, random_state=seed,
-    )  # fmt: skip
-    found = audit_repair(
+    fix.set_params(threshold=rule, pos_label=dataset.pos_label)
+    audit = audit_repair(
         fix,
         dataset,
         features=inputs,
@@ -107,23 +124,49 @@ def repair(
         model_name=f"The column{'s' * (len(columns) > 1)} {preview(columns, 3)} of {table.name}",
     )
 
-    reading: dict[str, Any] = {"missing": missing or []}
-    reading["score"] = columns if dataset.findings else columns[0]
-    if inputs is None:
-        reading["attributes"] = describe_attributes(cells, sensitive)
-    else:
-        reading["features"] = list(inputs.columns)
-        reading["categories"] = _categories(inputs, dataset)
-    used = dataset.sensitive_features if inputs is None else inputs
-    reading["recode"] = options.rules_for(recode, [*columns, *used.columns])
+    reading = model_file.TableOptions(
+        command="repair", missing=missing or [], score=columns if dataset.findings else columns[0]
+    )
+    used = list(columns)
+    if inputs is not None:
+        used += list(inputs.columns)
+        reading = replace(
+            reading, features=list(inputs.columns), categories=_categories(inputs, dataset)
+        )
+    elif fix.needs_ == "attributes":
+        used += list(dataset.sensitive_features.columns)
+        reading = replace(reading, attributes=describe_attributes(cells, sensitive))
+    reading = replace(reading, recode=rules_for(recode, used))
     with publishing(folder, "repair") as staging:
         model_file.save_postprocessor(fix, staging / REPAIR_FILE, reading)
-        found.to_html(staging / "report.html")
-        found.to_csv(staging / "results.csv")
-        to_csv(found.costs, staging / "groups.csv")
-    say(*found.findings(), f"The threshold was {fix.threshold_origin_}.")
+        audit.to_html(staging / "report.html")
+        audit.to_csv(staging / "results.csv")
+        to_csv(audit.costs, staging / "groups.csv")
+    say(*audit.findings(), f"The threshold was {fix.threshold_origin_}.")
     print_notes(dataset.notes)
     say(f"Wrote {folder / 'report.html'}, {folder / 'results.csv'} and {folder / REPAIR_FILE}")
+
+
+def _postprocessor(
+    method: str, flags: dict[str, Any], settings: dict[str, Any], has_features: bool
+) -> "Postprocessor":
+    """The method, with the flags that are given, each of which it must take."""
+    from fairreg.repair.base import as_postprocessor
+
+    fix = as_postprocessor(method)
+    given = {name: value for name, value in flags.items() if value is not None}
+    refused = [name for name in given if name not in fix.get_params()]
+    if has_features and "features" not in fix.adjusts_by:
+        refused.append("features")
+    if refused:
+        raise InputError(
+            f"The method {method!r} takes no --{refused[0].replace('_', '-')}. Leave it out. Its "
+            f"parameters, for --set, are {preview(fix.get_params(), 40)}."
+        )
+    if not has_features and fix.input_for(prefer_attributes=True) == "features":
+        raise InputError(f"The method {method!r} needs --features.")
+    registry.configure(fix, method, given | settings).check_params()
+    return fix
 
 
 def _own_rule(table: "Table", scores: list[str], dataset: "Dataset") -> Any:

@@ -8,7 +8,7 @@ describe files that exist, and must not follow a later change of a default.
 import copy
 from typing import Any
 
-from fairreg.io.upgrade_repairs import upgrade_repair
+from fairreg.io.upgrade_repairs import upgrade_repair, upgrade_repair_classifier
 
 Record = dict[str, Any]
 
@@ -36,7 +36,7 @@ def upgrade(record: Record) -> Record:
     if "estimator" not in record:
         return _upgrade_debiaser(record)
     if record["method"] == "repair":
-        record["state"] = upgrade_repair(record["state"])
+        record["state"] = upgrade_repair_classifier(record["state"])
     return record | {"kind": "wrapper", "estimator": _upgrade_debiaser(record["estimator"])}
 
 

@@ -1,42 +1,52 @@
 """`RepairClassifier`: any classifier, with its held-out scores repaired."""
 
 import os
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fairreg import registry
 from fairreg.data.containers import check_aligned
-from fairreg.data.groups import Floats
+from fairreg.data.groups import Floats, encode_attributes
 from fairreg.data.rows import check_rows
-from fairreg.data.thresholds import AUTO, DEFAULT_RULE, ThresholdRules
+from fairreg.data.thresholds import AUTO, ThresholdRules
 from fairreg.encoders.base import Encoder
-from fairreg.errors import FairregWarning, InputError
+from fairreg.errors import InputError
+from fairreg.io import model_file
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.storage import save
-from fairreg.methods.wrapping import Inner, inputs_for
+from fairreg.methods.wrapping import FittedBase, inputs_for, wrapper_tags
 from fairreg.needs import BOTH_TARGETS, Needs, Strength
-from fairreg.registry import create
-from fairreg.repair.binary import Given
-from fairreg.repair.score_repair import ScoreRepair
+from fairreg.repair.base import Postprocessor, as_postprocessor
+from fairreg.report.statements.repairs import PerfectScores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Value = TypeVar("Value")
+
+# Its parameters that go to the post-processor, unless they have these values.
+_HANDED_ON = {
+    "constraints": "equalized_odds", "threshold": AUTO, "max_auc_loss": None, "max_gap": None,
+    "intersections": False, "level_up": False, "pos_label": None,
+}  # fmt: skip
 _OF_THE_REPAIR = (
-    "classes_", "threshold_", "threshold_origin_", "findings_", "costs_", "frontier_", "by_target_",
+    "classes_", "threshold_", "threshold_origin_", "statements_", "findings_", "costs_",
+    "frontier_", "by_target_",
 )  # fmt: skip
 
 
-class _NeedsAsConfigured:
-    """``needs``, which depends on `use_attributes`, and can still be read on the class."""
+class _AsConfigured(Generic[Value]):
+    """A property that can be read on the class too, where it describes the defaults."""
 
-    def __get__(self, instance: "RepairClassifier | None", owner: type) -> Needs:
-        at_predict = instance is not None and bool(instance.use_attributes)
-        return Needs(attributes_at_predict=at_predict, targets=BOTH_TARGETS)
+    def __init__(self, read: Callable[["RepairClassifier"], Value]) -> None:
+        self.read = read
+
+    def __get__(self, instance: "RepairClassifier | None", owner: type[Any]) -> Value:
+        return self.read(owner() if instance is None else instance)
 
 
 class RepairClassifier(ClassifierMixin, BaseEstimator):
@@ -48,12 +58,15 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         A registry name or any scikit-learn classifier. By default, a ridge logistic probe on the
         encoder's features. One inside a ``FrozenEstimator`` is not fitted again, so give `fit`
         rows that it was not trained on.
+    postprocessor : str or Postprocessor, optional
+        A registry name or an instance. By default, `ScoreRepair`.
     use_attributes : bool
         Shift by the attributes, which `predict` then needs. Otherwise they are estimated from X.
+        A post-processor that can only go by the attributes needs them either way.
     threshold : float, str or mapping
         As for `ScoreRepair`. By default the estimator's own if it has one, else ``"prevalence"``.
     constraints, max_auc_loss, max_gap, intersections, level_up, pos_label
-        As for `ScoreRepair`.
+        As for `ScoreRepair`. One that is set goes to the post-processor, which must take it.
     folds : int
         The number of held-out folds.
     encoder, device, verbose, random_state
@@ -63,22 +76,18 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
     ----------
     estimator_ : estimator
         The classifier, fitted on all rows.
-    repair_ : ScoreRepair
-    classes_, threshold_, threshold_origin_, findings_, costs_, frontier_, by_target_
+    repair_ : Postprocessor
+    classes_, threshold_, threshold_origin_, statements_, findings_, costs_, frontier_, by_target_
         Those of `repair_`.
     """
 
-    needs = _NeedsAsConfigured()
-    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
-        "max_auc_loss": (0.005, 0.01, 0.02, 0.04)
-    }
-    strength_range: ClassVar[Strength | None] = Strength("max_auc_loss", 0.002, 0.1)
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
 
     def __init__(
         self,
         estimator: Any = None,
         *,
+        postprocessor: str | Postprocessor | None = None,
         use_attributes: bool = False,
         constraints: str = "equalized_odds",
         threshold: Any = AUTO,
@@ -94,6 +103,7 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         random_state: int | None = 0,
     ) -> None:
         self.estimator = estimator
+        self.postprocessor = postprocessor
         self.use_attributes = use_attributes
         self.constraints = constraints
         self.threshold = threshold
@@ -108,10 +118,24 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    @_AsConfigured
+    def needs(self) -> Needs:
+        needed = as_postprocessor(self.postprocessor).input_for(bool(self.use_attributes))
+        return Needs(attributes_at_predict=needed == "attributes", targets=BOTH_TARGETS)
+
+    @_AsConfigured
+    def strength_range(self) -> Strength | None:
+        has_budget = "max_auc_loss" in as_postprocessor(self.postprocessor).get_params()
+        return Strength("max_auc_loss", 0.002, 0.1) if has_budget else None
+
+    @_AsConfigured
+    def search_space(self) -> Mapping[str, Sequence[Any]]:
+        return {"max_auc_loss": (0.005, 0.01, 0.02, 0.04)} if self.strength_range else {}
+
     @property
     def default_estimator(self) -> Any:
         """What stands for ``estimator=None``."""
-        return create("fair-probe", strength=0.0)
+        return registry.create("fair-probe", strength=0.0)
 
     def fit(
         self,
@@ -130,51 +154,73 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         """
         who = {"sensitive_features": sensitive_features, "patients": patients}
         check_aligned(X=X, y=y, **who, sample_weight=sample_weight, scores=held_out_scores)
-        automatic = self.threshold is None or (
-            isinstance(self.threshold, str) and self.threshold == AUTO
-        )
-        repair = ScoreRepair(**{name: getattr(self, name) for name in ScoreRepair().get_params()})
-        if automatic:
-            repair.threshold = DEFAULT_RULE
-        repair.check_params()
+        repair = self._configured()
         if self.use_attributes not in (True, False):
             raise InputError(f"use_attributes must be True or False, not {self.use_attributes!r}.")
         X = inputs_for([self.encoder, getattr(self.estimator, "encoder", None)], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
-        rows.target.positive(self.pos_label)
+        rows.target.positive(repair.pos_label)
         ThresholdRules.parse(repair.threshold, rows.target)
         if rows.attributes is None:
             raise InputError(
                 "sensitive_features is None. A repair is fitted on the groups' errors."
             )
-        inner = Inner.fit(self, rows, X, with_features=not self.use_attributes)
-        if automatic:
-            repair.threshold = inner.threshold(self, rows) or repair.threshold
-        trained_here = not inner.frozen or held_out_scores is not None
+        by_features = repair.input_for(bool(self.use_attributes)) == "features"
+        base = FittedBase.fit(self, rows, X, with_features=by_features)
+        if repr(self.threshold) in ("None", repr(AUTO)) and _is_default(repair, "threshold"):
+            repair.threshold = base.threshold(self, rows) or repair.threshold
+        out_of_fold = not base.frozen or held_out_scores is not None
         if held_out_scores is None:
-            held_out_scores = inner.held_out_scores(rows, X, self.folds)
-        features = None if self.use_attributes else inner.features(X)
-        given = Given(rows.attributes, features, rows.patients, rows.weights, trained_here)
-        repair.learn(held_out_scores, rows.labels, given, None)
-        if not trained_here and repair.learnt_.perfect:
+            held_out_scores = base.out_of_fold_scores(rows, X, self.folds)
+        repair.fit(
+            held_out_scores, rows.labels, sensitive_features=rows.attributes,
+            features=base.features(X) if by_features else None, patients=rows.patients,
+            sample_weight=rows.weights, out_of_fold=out_of_fold,
+        )  # fmt: skip
+        if sum(isinstance(s, PerfectScores) for s in repair.statements_) == len(
+            repair.fitted_.reports
+        ):
             raise InputError(
                 "The frozen estimator separates these rows' classes perfectly, as it would its own "
                 "training rows, so they show neither its gap nor a threshold. Fit the repair on "
                 "rows that it was not trained on, or leave out FrozenEstimator."
             )
-        for doubt in repair.doubts_:
-            warnings.warn(doubt, FairregWarning, stacklevel=2)
-        self.repair_, self.inner_ = repair, inner
+        self.repair_, self.base_ = repair, base
         return self
+
+    def _configured(self) -> Postprocessor:
+        """The post-processor, with the parameters that are set here."""
+        if registry.is_postprocessor(self.estimator) or isinstance(self.estimator, Postprocessor):
+            raise InputError(f"{self.estimator!r} is no classifier. Pass it as postprocessor=.")
+        repair = as_postprocessor(self.postprocessor)
+        for name, unset in _HANDED_ON.items():
+            value = getattr(self, name)
+            if value is None or repr(value) == repr(unset):
+                continue
+            if name not in repair.get_params():
+                raise InputError(f"{type(repair).__name__} takes no {name}. Leave it out.")
+            if not _is_default(repair, name) and repr(value) != repr(getattr(repair, name)):
+                raise InputError(
+                    f"{name} is {value!r} here, and {getattr(repair, name)!r} in the "
+                    "post-processor. Keep one."
+                )
+            setattr(repair, name, value)
+        repair.random_state = self.random_state
+        repair.check_params()
+        return repair
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """The repaired probability of each class or finding in `classes_`."""
         check_is_fitted(self)
         check_aligned(X=X, sensitive_features=sensitive_features)
-        return self.repair_.learnt_.apply(
-            self.inner_.scores(X, sensitive_features),
-            sensitive_features,
-            self.inner_.features(X) if self.repair_.takes_features_ else None,
+        scores, attributes = self.base_.scores(X, sensitive_features), None
+        if self.repair_.needs_ == "attributes" and sensitive_features is not None:
+            # Without their index, which is that of X and not that of the scores.
+            attributes = encode_attributes(sensitive_features, len(scores))
+        return self.repair_.predict_proba(
+            scores,
+            sensitive_features=attributes,
+            features=self.base_.features(X) if self.repair_.needs_ == "features" else None,
         )
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
@@ -186,7 +232,7 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         return self.repair_.decide(probabilities)
 
     def plot(self) -> "Figure":
-        """As `ScoreRepair.plot`."""
+        """As `Postprocessor.plot`."""
         check_is_fitted(self)
         return self.repair_.plot()
 
@@ -197,19 +243,27 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
 
     def to_record(self) -> dict[str, Any]:
         """What a model file holds besides the estimator."""
-        return self.repair_.to_record()
+        given = self.postprocessor
+        return model_file.identify("postprocessor", self.repair_) | {
+            "argument": given.plain_params() if isinstance(given, Postprocessor) else given,
+            "postprocessor": self.repair_.to_record(),
+        }
 
     def restore(self, record: Mapping[str, Any], estimator: Any) -> Self:
         """The inverse of `to_record`, around the loaded estimator."""
-        self.repair_, self.inner_ = ScoreRepair.from_record(record), Inner(estimator)
+        made, given = model_file.find_class("postprocessor", record), record["argument"]
+        self.postprocessor = (
+            made(**model_file.as_arguments(given)) if isinstance(given, dict) else given
+        )
+        self.repair_, self.base_ = made.from_record(record["postprocessor"]), FittedBase(estimator)
         return self
 
     @property
     def estimator_(self) -> Any:
-        return self.inner_.estimator
+        return self.base_.estimator
 
     def __sklearn_tags__(self) -> Any:
-        return Inner.tags(self, super().__sklearn_tags__())
+        return wrapper_tags(self, super().__sklearn_tags__())
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_THE_REPAIR:
@@ -217,3 +271,7 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         if name in ("embed", "task_", "history_", "n_features_in_", "feature_names_in_"):
             return getattr(self.estimator_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+def _is_default(repair: Postprocessor, name: str) -> bool:
+    return repr(getattr(repair, name)) == repr(getattr(type(repair), name, None))

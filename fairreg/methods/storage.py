@@ -76,7 +76,8 @@ def _describe_wrapper(
     """A method whose own state is plain data, around a `Debiaser`."""
     inner, tensors = _describe(wrapper.estimator_, embed_backbone)
     params = wrapper.get_params(deep=False)
-    kept = {k: v for k, v in params.items() if k not in (*LOCAL_PARAMETERS, "estimator")}
+    described_apart = (*LOCAL_PARAMETERS, "estimator", "postprocessor")
+    kept = {k: v for k, v in params.items() if k not in described_apart}
     record = {"kind": "wrapper", "params": kept, "state": wrapper.to_record(), "estimator": inner}
     return model_file.identify("debiaser", wrapper) | record, tensors
 

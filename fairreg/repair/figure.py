@@ -1,5 +1,8 @@
 """The path of a repair's strengths."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -8,18 +11,12 @@ from fairreg.report.canvas import COLOURS, add_legend, name_panel, new_figure, p
 TITLES = {"auc": "AUC", "sensitivity": "Sensitivity", "specificity": "Specificity"}
 
 
-def draw_path(frontier: pd.DataFrame, gap_name: str) -> Figure:
-    """What each step towards a smaller gap costs, in AUC and in cases found."""
-    return _draw({"": frontier}, gap_name)
+def draw_paths(frontiers: Mapping[Any, pd.DataFrame], gap_name: str) -> Figure:
+    """What each step towards a smaller gap costs, in AUC and in cases found.
 
-
-def draw_paths(frontiers: pd.DataFrame, gap_name: str) -> Figure:
-    """A row of `draw_path` for each finding that has a path; if none has, for each finding."""
-    each = {str(name): own for name, own in frontiers.groupby(level="target", sort=False)}
-    return _draw({name: own for name, own in each.items() if len(own) > 1} or each, gap_name)
-
-
-def _draw(frontiers: dict[str, pd.DataFrame], gap_name: str) -> Figure:
+    Each part that has a path gets a row of panels; if none has, each part does.
+    """
+    frontiers = {name: own for name, own in frontiers.items() if len(own) > 1} or frontiers
     figure, panels = new_figure(
         "The repair at each strength", 2.0, 2.8, len(TITLES), lines=len(frontiers)
     )
@@ -36,7 +33,7 @@ def _draw(frontiers: dict[str, pd.DataFrame], gap_name: str) -> Figure:
             ]
             axes.set_xlim(left=0)
             name_panel(axes, title)
-        row[0].set_ylabel(plain(name))
+        row[0].set_ylabel("" if name is None else plain(str(name)))
         row[1].set_xlabel(f"The {gap_name}, mean over attributes (lower is fairer)")
     add_legend(figure, handles, ["Before", "Rising strength", "Chosen"])
     return figure

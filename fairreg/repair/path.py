@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from fairreg.data.groups import Codes, Floats
-from fairreg.repair.rates import Cohort, Comparison
+from fairreg.repair.rates import Comparison, GroupedLogits
 
 STRENGTHS = np.geomspace(0.1, 300, 25)
 SMOOTHING = 0.15  # The width of a smoothed decision, in standard deviations of the logits.
@@ -64,7 +64,7 @@ class Objective:
 
     def __init__(
         self,
-        cohort: Cohort,
+        grouped: GroupedLogits,
         margins: Floats,
         risks: Floats,
         features: ShiftFeatures,
@@ -72,10 +72,10 @@ class Objective:
         held: Floats,
         held_rate: float,
     ) -> None:
-        self.cohort, self.margins, self.comparisons = cohort, margins, comparisons
-        self.basis = features.whitening(cohort.weights)
+        self.grouped, self.margins, self.comparisons = grouped, margins, comparisons
+        self.basis = features.whitening(grouped.weights)
         table = features.table @ self.basis
-        self.share = cohort.weights / cohort.weights.sum()
+        self.share = grouped.weights / grouped.weights.sum()
         self.features = ShiftFeatures(table - self.share @ table[features.index], features.index)
         self.held, self.held_rate, self.threshold = held / held.sum(), held_rate, 0.0
         # A rate near 0 or 1 answers less to a shift, and so its ridge is smaller.
@@ -100,9 +100,9 @@ class Objective:
         residuals = self.share * (probabilities - self.risks)
 
         decided = self._decide(scores)
-        penalty, by_cell = self._penalty(self.cohort.cell_sums(decided))
+        penalty, by_cell = self._penalty(self.grouped.cell_sums(decided))
         density = decided * (1 - decided) / SMOOTHING
-        pull = by_cell[self.cohort.cells] * self.cohort.weights * density
+        pull = by_cell[self.grouped.cells] * self.grouped.weights * density
         # Raising a row's score also raises the threshold, which lowers everyone's decision.
         near = self.held * density
         pull -= near * (pull.sum() / max(near.sum(), 1e-12))

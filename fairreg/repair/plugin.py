@@ -2,6 +2,8 @@
 
 from fairreg.hookspecs import Spec, hookimpl
 
+DEFAULT_POSTPROCESSOR = "score-repair"
+
 
 @hookimpl
 def fairreg_debiasers() -> list[Spec]:
@@ -12,4 +14,4 @@ def fairreg_debiasers() -> list[Spec]:
 @hookimpl
 def fairreg_postprocessors() -> list[Spec]:
     summary = "Shifts anyone's scores towards equal error rates"
-    return [Spec("score-repair", "fairreg.repair.score_repair:ScoreRepair", summary)]
+    return [Spec(DEFAULT_POSTPROCESSOR, "fairreg.repair.score_repair:ScoreRepair", summary)]

@@ -3,20 +3,21 @@
 import numpy as np
 
 from fairreg.data.groups import Floats
-from fairreg.repair.rates import Cohort
+from fairreg.metrics.statistics import placements
+from fairreg.repair.rates import GroupedLogits
 
 
 class AucLoss:
     """Compares shifted logits of the `summary` rows with their own, by DeLong's placements."""
 
-    def __init__(self, summary: Cohort, cohort: Cohort) -> None:
+    def __init__(self, summary: GroupedLogits, grouped: GroupedLogits) -> None:
         self.shares = [summary.weights * (summary.truth == label) for label in (True, False)]
         self.shares = [weights / weights.sum() for weights in self.shares]
-        self.truth = summary.truth
+        self.truth, self.weights = summary.truth, summary.weights
         self.before = self._placements(summary.logits)
         # Kish's effective number of patients in each class.
         totals = [
-            np.bincount(cohort.patients, cohort.weights * (cohort.truth == label))
+            np.bincount(grouped.patients, grouped.weights * (grouped.truth == label))
             for label in (True, False)
         ]
         self.n_patients = [total.sum() ** 2 / (total @ total) for total in totals]
@@ -36,6 +37,4 @@ class AucLoss:
     def _placements(self, logits: Floats) -> Floats:
         """The share of the other class that each row is rightly ranked against."""
         ranks = np.unique(logits, return_inverse=True)[1]
-        cases, others = (np.bincount(ranks, share) for share in self.shares)
-        below, above = np.cumsum(others) - others / 2, 1 - np.cumsum(cases) + cases / 2
-        return np.where(self.truth, below[ranks], above[ranks])
+        return placements(self.truth, ranks, weights=self.weights)

@@ -1,37 +1,91 @@
 """The decision rates that a constraint equalises, and how much of their spread is noise."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from fairreg.data.disclosure import withheld
-from fairreg.data.groups import Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.groups import MISSING, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.sample import Sample
 from fairreg.metrics.constraints import Constraint
+from fairreg.metrics.statistics import placements
+from fairreg.stats.means import variances_of_means
 
 # A group whose rate has this standard error counts half.
 TYPICAL_DIFFERENCE = 0.07
-FALSE_ALARM_RATE = 0.05
-# The chi-square test needs a group to expect this many of the rarer decision.
-FEWEST_EXPECTED = 2
-# A shift of its own needs this many, and this many patients.
+# For a shift of its own, a group must expect this many of the rarer decision among so many.
 FEWEST_EXPECTED_TO_SHIFT, FEWEST_PATIENTS = 5, 10
 MOST_ROWS = 16_000  # The path is fitted on a summary of this many rows.
 
+Rates = TypeVar("Rates", bound="GroupRates")
+
 
 @dataclass(frozen=True)
-class Cohort:
+class Parity:
+    """The rates that should be equal in all groups.
+
+    Parameters
+    ----------
+    constraints : str
+        As for `ScoreRepair`.
+    intersections : bool
+        In the intersectional groups too, and not only in each attribute's.
+    """
+
+    constraints: str = "equalized_odds"
+    intersections: bool = False
+
+    @property
+    def constraint(self) -> Constraint:
+        return Constraint.named(self.constraints)
+
+
+class Performance(NamedTuple):
+    """A model's figures at one threshold. The gap is the mean over the attributes."""
+
+    auc: float
+    gap: float
+    sensitivity: float
+    specificity: float
+
+
+@dataclass(frozen=True)
+class GroupedLogits:
     """The rows that a repair is fitted on. `groups` holds the intersectional group of each."""
 
     logits: Floats
     truth: Flags
     weights: Floats
-    patients: Codes
     groups: Codes
     # One row for each intersectional group, in which unknown counts as a value.
     attributes: Attributes
+    sample: Sample
+
+    @classmethod
+    def of(cls, logits: Floats, truth: Flags, sample: Sample) -> Self:
+        """A group "not recorded" that is too small to compare is unknown, here and in any fold."""
+        codes = sample.attributes.codes.copy()
+        for name, few in sample.few_unknown.items():
+            codes[few, sample.attributes.names.index(name)] = MISSING
+        attributes = replace(sample.attributes, codes=codes)
+        weights = np.ones(len(truth)) if sample.weights is None else sample.weights
+        own = replace(sample, attributes=attributes, classes=None)
+        return cls(logits, truth, weights, *distinct_groups(attributes), own)
+
+    @property
+    def patients(self) -> Codes:
+        return self.sample.patient_ids
+
+    @cached_property
+    def compared(self) -> list[Codes]:
+        """For each of `Sample.groupings`, each intersectional group's code there, or -1."""
+        codes = np.full((len(self.sample.groupings), len(self.attributes.codes)), MISSING)
+        for own, grouping in zip(codes, self.sample.groupings, strict=True):
+            own[self.groups] = self.sample.compared(grouping).codes
+        return list(codes)
 
     @cached_property
     def cells(self) -> Codes:
@@ -46,10 +100,36 @@ class Cohort:
         """The weighted sum in each cell."""
         return np.bincount(self.cells, self.weights * values, self.n_cells).astype(float)
 
-    def take(self, rows: Codes, weights: Floats | None = None) -> "Cohort":
+    def take(self, rows: Codes, weights: Floats | None = None) -> "GroupedLogits":
         kept = self.weights[rows] if weights is None else weights
-        columns = self.logits[rows], self.truth[rows], kept, self.patients[rows], self.groups[rows]
-        return Cohort(*columns, self.attributes)
+        columns = self.logits[rows], self.truth[rows], kept, self.groups[rows]
+        return GroupedLogits(*columns, self.attributes, self.sample.take(rows))
+
+    def rates(self, parity: Parity) -> list[list["GroupRates"]]:
+        """For each attribute that has groups to compare, the rates that should be equal."""
+        groupings = self.compared[: None if parity.intersections else len(self.attributes.names)]
+        totals = self.cell_sums(1.0)
+        each = [
+            [GroupRates.among(totals, codes, classes) for classes in parity.constraint.classes]
+            for codes in groupings
+        ]
+        usable = [[one for one in own if one.members.max() > 0] for own in each]
+        return [own for own in usable if own]
+
+    def gap(self, decided: Flags, parity: Parity) -> float:
+        return mean_gap(self.rates(parity), self.cell_sums(decided))
+
+    def performance(self, scores: Floats, decided: Flags, parity: Parity) -> Performance:
+        """Of any scores and decisions for these rows."""
+        ranks, cases = np.unique(scores, return_inverse=True)[1], self.weights * self.truth
+        auc = cases @ placements(self.truth, ranks, weights=self.weights) / cases.sum()
+        sensitivity, specificity = self.accuracies(self.cell_sums(decided))
+        return Performance(float(auc), self.gap(decided, parity), sensitivity, specificity)
+
+    def accuracies(self, sums: Floats) -> tuple[float, float]:
+        """The sensitivity and specificity, given the `cell_sums` of some decisions."""
+        totals = self.cell_sums(1.0)
+        return sums[1::2].sum() / totals[1::2].sum(), 1 - sums[::2].sum() / totals[::2].sum()
 
     def summary(self, most_rows: int) -> tuple[Codes, Floats]:
         """Rows and weights that stand for all: each large cell's quantiles of the score."""
@@ -70,42 +150,50 @@ class Cohort:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GroupRates:
     """One rate, such as the TPR, across the groups of one attribute that have rows for it.
 
     Attributes
     ----------
     members, shares : array (cells,)
         The group that each cell counts in, and 1 over that group's weight; or 0 and 0.
-    rates, variances : array (groups,)
-        The rates before the repair, and their sampling variances if the model were fair.
     """
 
     members: Codes
     shares: Floats
-    rates: Floats
-    variances: Floats
 
-    @classmethod
-    def of(
-        cls, cohort: Cohort, decided: Floats, values: Codes, classes: tuple[int, ...]
-    ) -> "Comparison":
-        """`values` is the attribute's code in each intersectional group, or -1."""
-        cells, totals = np.arange(cohort.n_cells), cohort.cell_sums(1.0)
+    @staticmethod
+    def among(totals: Floats, values: Codes, classes: tuple[int, ...]) -> "GroupRates":
+        """`totals` weigh the cells. `values` is the attribute's code in each joint group, or -1."""
+        cells = np.arange(len(totals))
         counted = np.isin(cells % 2, classes) & (values[cells // 2] >= 0) & (totals > 0)
         members, shares = np.zeros(len(cells), np.int64), np.zeros(len(cells))
         members[counted] = np.unique(values[cells[counted] // 2], return_inverse=True)[1]
         shares[counted] = 1 / np.bincount(members, totals * counted)[members[counted]]
-        rows = counted[cohort.cells]
-        variances = _variances_of_means(
-            decided[rows], cohort.weights[rows], members[cohort.cells[rows]], cohort.patients[rows]
-        )
-        rates = np.bincount(members, shares * cohort.cell_sums(decided)).astype(float)
-        return cls(members, shares, rates, variances)
+        return GroupRates(members, shares)
 
     def rates_from(self, sums: Floats) -> Floats:
-        """The groups' rates, given the `Cohort.cell_sums` of some decisions."""
+        """The groups' rates, given the `GroupedLogits.cell_sums` of some decisions."""
         return np.asarray(np.bincount(self.members, self.shares * sums), dtype=float)
+
+    def spread(self, sums: Floats) -> float:
+        return float(np.ptp(self.rates_from(sums)))
+
+
+@dataclass(frozen=True)
+class Comparison(GroupRates):
+    """With the groups' `rates` before the repair, and their `variances` if the model were fair."""
+
+    rates: Floats
+    variances: Floats
+
+    @classmethod
+    def of(cls, layout: GroupRates, grouped: GroupedLogits, decided: Floats) -> Self:
+        counted = layout.shares[grouped.cells] > 0
+        groups, patients = layout.members[grouped.cells[counted]], grouped.patients[counted]
+        variances = variances_of_means(decided[counted], grouped.weights[counted], groups, patients)
+        rates = layout.rates_from(grouped.cell_sums(decided))
+        return cls(layout.members, layout.shares, rates, variances)
 
     @cached_property
     def reliability(self) -> Floats:
@@ -126,90 +214,52 @@ class Comparison:
         deviations = self.rates - np.average(self.rates, weights=precision)
         return np.asarray(deviations * self.variances * precision)
 
-    def p_value(self) -> float:
-        """Pearson's test that the true rates are equal, or NaN without two groups to test."""
-        pooled = np.average(self.rates, weights=1 / self.variances)
-        expected = min(pooled, 1 - pooled) * pooled * (1 - pooled) / self.variances
-        rates, variances = (v[expected >= FEWEST_EXPECTED] for v in (self.rates, self.variances))
-        if len(rates) < 2:
-            return np.nan
-        deviations = rates - np.average(rates, weights=1 / variances)
-        return float(stats.chi2.sf(np.sum(deviations**2 / variances), len(rates) - 1))
+    def denoised_spread(self, sums: Floats) -> float:
+        """The range of the rates without their noise, in which a small group counts for little."""
+        rates = self.rates_from(sums) - self.noise
+        centred = rates - np.average(rates, weights=self.reliability)
+        return float(np.ptp(self.reliability * centred))
 
 
 def compare_rates(
-    cohort: Cohort, decided: Floats, constraints: str, *, intersections: bool
+    grouped: GroupedLogits, decided: Floats | Flags, parity: Parity
 ) -> list[list[Comparison]]:
-    """For each attribute that has groups to compare, the rates that the constraint equalises."""
-    attributes = cohort.attributes
-    joint = intersections and len(attributes.names) > 1
-    groupings = attributes.groupings() if joint else attributes.each()
-    found = [
-        [
-            Comparison.of(cohort, decided, codes, classes)
-            for classes in Constraint.named(constraints).classes
-        ]
-        for codes in (_without_tiny(cohort, grouping) for grouping in groupings)
-    ]
-    usable = [[one for one in each if len(one.rates) > 1] for each in found]
-    return [each for each in usable if each]
+    """`GroupedLogits.rates`, at these decisions."""
+    values = decided.astype(float)
+    return [[Comparison.of(one, grouped, values) for one in own] for own in grouped.rates(parity)]
 
 
-def _without_tiny(cohort: Cohort, grouping: Grouping) -> Codes:
-    """A gap to a tiny group is noise, and its patients' own results. An audit leaves it out too."""
-    rows = replace(grouping, codes=grouping.codes[cohort.groups])
-    return withheld(rows, pd.factorize(cohort.patients)[0]).without_tiny(grouping).codes
+def mean_gap(
+    rates: Sequence[Sequence[Rates]],
+    sums: Floats,
+    spread: Callable[[Rates, Floats], float] = GroupRates.spread,
+) -> float:
+    """The largest range of a rate, averaged over the attributes."""
+    gaps = [max(spread(one, sums) for one in own) for own in rates]
+    return float(np.mean(gaps)) if gaps else np.nan
 
 
-def measurable(cohort: Cohort, grouping: Grouping, cut: float, constraints: str) -> Flags:
+def measurable(grouped: GroupedLogits, grouping: Grouping, cut: float, parity: Parity) -> Flags:
     """Which groups have enough patients that a harmful shift would show in a compared rate.
 
-    `grouping` codes the cohort's intersectional groups.
+    `grouping` codes the rows' intersectional groups.
     """
-    codes, n_groups = grouping.codes[cohort.groups], len(grouping.labels)
+    codes, n_groups = grouping.codes[grouped.groups], len(grouping.labels)
     enough = np.zeros(n_groups, bool)
-    for classes in Constraint.named(constraints).classes:
-        rows = np.isin(cohort.truth, classes) & (cohort.weights > 0) & (codes >= 0)
-        if rows.any():
-            rate = np.average(cohort.logits[rows] >= cut, weights=cohort.weights[rows])
-            members = pd.unique(cohort.patients[rows] * n_groups + codes[rows]) % n_groups
+    for classes in parity.constraint.classes:
+        own = np.isin(grouped.truth, classes) & (codes >= 0)
+        if own.any():
+            rate = np.average(grouped.logits[own] >= cut, weights=grouped.weights[own])
+            members = pd.unique(grouped.patients[own] * n_groups + codes[own]) % n_groups
             sizes = np.bincount(members, minlength=n_groups)
             expected = sizes * min(rate, 1 - rate)
             enough |= (sizes >= FEWEST_PATIENTS) & (expected >= FEWEST_EXPECTED_TO_SHIFT)
     return enough
 
 
-def exceeds_noise(comparisons: list[list[Comparison]]) -> bool:
-    """Whether any rate differs between groups, with Bonferroni's allowance for their number."""
-    p_values = np.array([one.p_value() for each in comparisons for one in each])
-    return bool((p_values * np.count_nonzero(~np.isnan(p_values)) < FALSE_ALARM_RATE).any())
-
-
-def mean_gap(comparisons: list[list[Comparison]], sums: Floats, *, denoised: bool = False) -> float:
-    """The largest range of a rate, averaged over the attributes."""
-
-    def spread(one: Comparison) -> float:
-        rates = one.rates_from(sums)
-        if denoised:
-            rates = rates - one.noise
-            rates = one.reliability * (rates - np.average(rates, weights=one.reliability))
-        return float(np.ptp(rates))
-
-    gaps = [max(map(spread, each)) for each in comparisons]
-    return float(np.mean(gaps)) if gaps else np.nan
-
-
-def _variances_of_means(values: Floats, weights: Floats, groups: Codes, patients: Codes) -> Floats:
-    """Of each group's weighted mean, with one variance and one intraclass correlation for all."""
-    if not len(values):
-        return np.empty(0)
-    residuals = values - np.average(values, weights=weights)
-    variance = max(float(np.average(residuals**2, weights=weights)), 1e-12)
-    squares = np.bincount(groups, weights**2)
-    if np.bincount(patients).max() > 1:
-        keys, cluster = np.unique(patients * len(squares) + groups, return_inverse=True)
-        pairs = np.bincount(keys % len(squares), np.bincount(cluster, weights) ** 2) - squares
-        weighted = weights * residuals
-        products = np.sum(np.bincount(cluster, weighted) ** 2) - weighted @ weighted
-        squares = squares + np.clip(products / max(variance * pairs.sum(), 1e-12), 0, 1) * pairs
-    return np.asarray(variance * squares / np.bincount(groups, weights) ** 2)
+def distinct_groups(attributes: Attributes) -> tuple[Codes, Attributes]:
+    """Each row's intersectional group, and the attributes of each such group."""
+    groups = attributes.joint(keep_missing=True)
+    example = np.zeros(len(groups.labels), np.int64)
+    example[groups.codes] = np.arange(len(groups.codes))
+    return groups.codes, attributes.take(example)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import bdtrc, logit
+from scipy.special import bdtrc, expit, logit
 
 from fairreg.data.groups import Floats
-from fairreg.data.thresholds import ThresholdRule
+from fairreg.data.scores import ROUNDING
+from fairreg.data.targets import reaches
 from fairreg.errors import FairregWarning, InputError
 
-ROUNDING = 1e-6  # A float32 softmax can overshoot 1 by this much.
+AS_LOGITS = (1.0, 0.0)  # The calibration that changes nothing.
 # Scores that stay below this are more likely a rating, such as BI-RADS, than percentages.
 LEAST_TOP_PERCENTAGE = 20
 # New scores are refused, or warned of, where the fit's would give their like this seldom.
@@ -34,16 +35,16 @@ class Scale:
     n_scores : int
         How many there were.
     fractions, percents : float
-        The shares of them from 0 to 1, and from 0 to 100. The defaults are cautious guesses.
+        The shares of them from 0 to 1, and from 0 to 100.
     """
 
     top: float | None
-    lowest: float = 0.0
-    highest: float = 0.0
-    span: tuple[float, float] | None = None
-    n_scores: int = 0
-    fractions: float = 0.8
-    percents: float = 1.0
+    lowest: float
+    highest: float
+    span: tuple[float, float] | None
+    n_scores: int
+    fractions: float
+    percents: float
 
     @classmethod
     def of(cls, scores: Floats) -> Self:
@@ -80,18 +81,7 @@ class Scale:
         )
         if chance < REFUSED_CHANCE:
             raise InputError(problem)
-        warnings.warn(problem, FairregWarning, stacklevel=4)
-
-    def check_threshold(self, rule: ThresholdRule) -> None:
-        """Refuse a number that is not on this scale."""
-        assert self.span is not None
-        low, high = self.span if self.top is None else (0, self.top)
-        fraction = self.top == 100 and rule.value <= min(self.span[0], 1)
-        if rule.name == "fixed" and (fraction or not low < rule.value <= high):
-            raise InputError(
-                f"The threshold {rule.value:g} gives everyone one decision, since these are "
-                f"{self}. Give a number on their scale, or leave the threshold out."
-            )
+        warnings.warn(problem, FairregWarning, stacklevel=3)
 
     def _chance_of(self, scores: Floats) -> float:
         """The p-value of so many scores in a narrower scale's range, or far beyond the fit's."""
@@ -111,6 +101,38 @@ class Scale:
             if low >= 0 and high <= 100 and self.span[1] > 500:
                 chances.append(max(self.percents, 0.8) ** len(np.unique(scores)))
         return float(min(chances))
+
+
+@dataclass(frozen=True)
+class ScoreMap:
+    """Makes probabilities of one part's scores.
+
+    Attributes
+    ----------
+    scale : Scale
+    calibration : pair of float
+        The slope and intercept for scores that are neither probabilities nor percentages.
+    cut : float or None
+        The model's threshold, on the scores' own scale.
+    """
+
+    scale: Scale
+    calibration: tuple[float, float]
+    cut: float | None
+
+    def lifted(self, scores: Floats) -> Floats:
+        """Lift a float32 that only rounding keeps below the cut, so that no new scale loses it."""
+        if self.cut is None:
+            return scores
+        return np.where(reaches(scores, self.cut), np.maximum(scores, self.cut), scores)
+
+    def logits(self, scores: Floats) -> Floats:
+        return self.calibration[0] * self.scale.logits(scores) + self.calibration[1]
+
+    def probabilities(self, scores: Floats) -> Floats:
+        if self.scale.top is None:
+            return np.asarray(expit(self.logits(scores)))
+        return np.maximum(scores / self.scale.top, 0)
 
 
 def _softly_within(values: Floats, lowest: float, highest: float) -> Floats:

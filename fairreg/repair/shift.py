@@ -10,10 +10,16 @@ from threadpoolctl import threadpool_limits
 
 from fairreg.data.groups import Flags, Floats
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule
-from fairreg.repair import rates
 from fairreg.repair.path import Objective, ShiftFeatures, smoothed, spread_of
 from fairreg.repair.ranking import AucLoss
-from fairreg.repair.rates import MOST_ROWS, Cohort
+from fairreg.repair.rates import (
+    MOST_ROWS,
+    Comparison,
+    GroupedLogits,
+    Parity,
+    compare_rates,
+    mean_gap,
+)
 from fairreg.repair.risks import calibrate
 
 EDGE_STEPS = 6
@@ -25,8 +31,7 @@ MOVED_SHARE = 0.05  # Ties may change the number flagged by this share of it wit
 class Goal:
     """What the user asks for. `cut` is the threshold before the repair, as a logit."""
 
-    constraints: str
-    intersections: bool
+    parity: Parity
     level_up: bool
     max_auc_loss: float
     max_gap: float | None
@@ -41,41 +46,41 @@ class Shift:
     With `upward`, none moves down. `bounds` are the least and the greatest move.
     """
 
-    coefficients: Floats
-    offset: float = 0.0
-    upward: bool = False
-    bounds: tuple[float, float] | None = None
+    coefficients: list[float]
+    offset: float
+    upward: bool
+    bounds: tuple[float, float] | None
 
     def apply(self, logits: Floats, features: ShiftFeatures) -> Floats:
-        shifts = features.shifts(self.coefficients) + self.offset
+        shifts = features.shifts(np.array(self.coefficients)) + self.offset
         shifts = shifts.clip(*self.bounds) if self.bounds else shifts
         return logits + (np.maximum(shifts, 0) if self.upward else shifts)
 
 
 def fit_shift(
-    cohort: Cohort, features: ShiftFeatures, goal: Goal, whole_path: bool = True
-) -> tuple[Shift | None, pd.DataFrame]:
-    """The best shift, or None if none narrows the gap, and a row for each strength.
+    grouped: GroupedLogits, features: ShiftFeatures, goal: Goal, whole_path: bool = True
+) -> tuple[Shift | None, pd.DataFrame | None]:
+    """The best shift, or None if none narrows the gap, and a row for each strength tried.
 
     Without `whole_path`, the strengths end where the budget does.
     """
-    rows, weights = cohort.summary(MOST_ROWS)
-    summary, summarised = cohort.take(rows, weights), features.take(rows)
-    spread, flagged = spread_of(summary.logits, summary.weights), cohort.logits >= goal.cut
+    kept, weights = grouped.summary(MOST_ROWS)
+    summary, summarised = grouped.take(kept, weights), features.take(kept)
+    spread, flagged = spread_of(summary.logits, summary.weights), grouped.logits >= goal.cut
     if flagged.all() or not flagged.any():
-        return None, unshifted(cohort, goal)[1]
+        return None, None
     # Smoothing at the cut itself would count a rating that just reaches it as half flagged.
-    middle = (cohort.logits[flagged].min() + cohort.logits[~flagged].max()) / 2
-    decided = smoothed((cohort.logits - middle) / spread)
-    comparisons = _compare(cohort, decided, goal)
-    rate = _rate_to_keep(cohort, flagged, goal)
+    middle = (grouped.logits[flagged].min() + grouped.logits[~flagged].max()) / 2
+    decided = smoothed((grouped.logits - middle) / spread)
+    comparisons = compare_rates(grouped, decided, goal.parity)
+    rate = _rate_to_keep(grouped, flagged, goal)
     slope, intercept = calibrate(summary.logits, summary)
     objective = Objective(
         summary, (summary.logits - middle) / spread, expit(slope * summary.logits + intercept),
-        summarised, comparisons, _held(summary, goal), _rate_to_keep(cohort, decided, goal),
+        summarised, comparisons, _held(summary, goal), _rate_to_keep(grouped, decided, goal),
     )  # fmt: skip
 
-    auc_loss = AucLoss(summary, cohort)
+    auc_loss = AucLoss(summary, grouped)
 
     def measure(strength: float, coefficients: Floats) -> dict[str, float]:
         logits = summary.logits
@@ -108,81 +113,63 @@ def fit_shift(
         points.insert(beyond, measure(*inside))
     frontier = _choose(pd.DataFrame(points), goal)
     strength, coefficients = path[int(frontier["chosen"].argmax())]
-    return _anchored(cohort, features, coefficients, goal, rate) if strength else None, frontier
+    return _anchored(grouped, features, coefficients, goal, rate) if strength else None, frontier
 
 
-def anchor(cohort: Cohort, features: ShiftFeatures, coefficients: Floats, goal: Goal) -> Shift:
+def anchor(
+    grouped: GroupedLogits, features: ShiftFeatures, coefficients: Floats, goal: Goal
+) -> Shift:
     """The shift with these coefficients that keeps the operating point of these rows."""
-    rate = _rate_to_keep(cohort, cohort.logits >= goal.cut, goal)
-    return _anchored(cohort, features, coefficients, goal, rate)
+    rate = _rate_to_keep(grouped, grouped.logits >= goal.cut, goal)
+    return _anchored(grouped, features, coefficients, goal, rate)
 
 
-def unshifted(cohort: Cohort, goal: Goal) -> tuple[bool, pd.DataFrame]:
-    """Whether the gap exceeds noise, and a frontier that holds the model as it is."""
-    comparisons = _compare(cohort, cohort.logits >= goal.cut, goal)
-    found = _rates(cohort, cohort.logits, goal.cut, comparisons)
-    point = {"strength": 0.0, **AucLoss(cohort, cohort)(cohort.logits), **found}
-    return rates.exceeds_noise(comparisons), _choose(pd.DataFrame([point]), goal)
-
-
-def outcome(cohort: Cohort, shifted: Floats, goal: Goal) -> dict[str, float]:
-    """The AUC, gap, sensitivity and specificity that these logits give on all the rows."""
-    comparisons = _compare(cohort, cohort.logits >= goal.cut, goal)
-    return AucLoss(cohort, cohort)(shifted) | _rates(cohort, shifted, goal.cut, comparisons)
-
-
-def _compare(cohort: Cohort, decided: Floats | Flags, goal: Goal) -> list[list[rates.Comparison]]:
-    return rates.compare_rates(
-        cohort, decided.astype(float), goal.constraints, intersections=goal.intersections
-    )
-
-
-def _held(cohort: Cohort, goal: Goal) -> Floats:
+def _held(grouped: GroupedLogits, goal: Goal) -> Floats:
     """The weights of the rows whose decision rate the threshold keeps."""
-    return cohort.weights * (cohort.truth if goal.keeps_sensitivity or goal.level_up else 1)
+    return grouped.weights * (grouped.truth if goal.keeps_sensitivity or goal.level_up else 1)
 
 
-def _rate_to_keep(cohort: Cohort, decided: Floats | Flags, goal: Goal) -> float:
+def _rate_to_keep(grouped: GroupedLogits, decided: Floats | Flags, goal: Goal) -> float:
     """The decision rate of the `_held` rows; to level up, the best served group's sensitivity."""
-    rate = float(np.average(decided, weights=_held(cohort, goal)))
+    rate = float(np.average(decided, weights=_held(grouped, goal)))
     if not goal.level_up:
         return rate
-    found = rates.compare_rates(
-        cohort, decided.astype(float), "true_positive_rate_parity", intersections=True
-    )
-    best = [float(np.max(tpr.rates - tpr.noise)) for (tpr,) in found]
+    sensitivities = Parity("true_positive_rate_parity", intersections=True)
+    compared = compare_rates(grouped, decided, sensitivities)
+    best = [float(np.max(tpr.rates - tpr.noise)) for (tpr,) in compared]
     return min(max([rate, *best]), 0.999)
 
 
 def _anchored(
-    cohort: Cohort, features: ShiftFeatures, coefficients: Floats, goal: Goal, rate: float
+    grouped: GroupedLogits, features: ShiftFeatures, coefficients: Floats, goal: Goal, rate: float
 ) -> Shift:
     """Add the offset at which the old cut gives the decision rate that is to be kept."""
-    shifted, held = cohort.logits + features.shifts(coefficients), _held(cohort, goal)
+    shifted, held = grouped.logits + features.shifts(coefficients), _held(grouped, goal)
     if goal.keeps_sensitivity or goal.level_up:
-        last = ThresholdRule("sensitivity", rate).choose(cohort.truth, shifted, held)
+        last = ThresholdRule("sensitivity", rate).choose(grouped.truth, shifted, held)
     else:  # Flag as many as were flagged, or as nearly as ties allow.
-        last = ThresholdRule(DEFAULT_RULE).choose(cohort.logits >= goal.cut, shifted, held)
+        last = ThresholdRule(DEFAULT_RULE).choose(grouped.logits >= goal.cut, shifted, held)
     # Halfway to the next score, so that rounding moves no decision.
     below = shifted[shifted < last]
     cut = (last + (below.max() if len(below) else last - 1)) / 2
     # In every group the highest score stays flagged, and the lowest does not become so.
-    low, high = cohort.logits.min(), cohort.logits.max()
+    low, high = grouped.logits.min(), grouped.logits.max()
     margin = 1e-6 * (high - low)
     bounds = float(goal.cut - high + margin), float(goal.cut - low - margin)
-    return Shift(coefficients, float(goal.cut - cut), goal.level_up, bounds)
+    return Shift(coefficients.tolist(), float(goal.cut - cut), goal.level_up, bounds)
 
 
 def _rates(
-    cohort: Cohort, logits: Floats, cut: float, comparisons: list[list[rates.Comparison]]
+    grouped: GroupedLogits, logits: Floats, cut: float, comparisons: list[list[Comparison]]
 ) -> dict[str, float]:
-    sums, totals = cohort.cell_sums(logits >= cut), cohort.cell_sums(1.0)
+    sums = grouped.cell_sums(logits >= cut)
+    sensitivity, specificity = grouped.accuracies(sums)
     return {
-        "gap": rates.mean_gap(comparisons, sums),
-        "sensitivity": sums[1::2].sum() / totals[1::2].sum(),
-        "specificity": 1 - sums[::2].sum() / totals[::2].sum(),
-        "denoised_gap": rates.mean_gap(comparisons, sums, denoised=True),
-        "flagged": sums.sum() / totals.sum(),
+        "gap": mean_gap(comparisons, sums),
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "denoised_gap": mean_gap(comparisons, sums, Comparison.denoised_spread),
+        "flagged": sums.sum() / grouped.weights.sum(),
     }
 
 

@@ -65,10 +65,10 @@ def sample_findings(kind: str) -> tuple[Any, pd.DataFrame, pd.DataFrame]:
 
 
 @contextlib.contextmanager
-def registered(method: type) -> Iterator[None]:
+def registered(method: type, kind: registry.Kind) -> Iterator[None]:
     """Lend the registry a class that it lacks, so that it can be saved."""
     offer = fairreg.hookimpl(lambda: [fairreg.Spec("method-under-test", method)])
-    plugin, lacking = _Plugin(fairreg_debiasers=offer), not registry.name_of("debiaser", method)
+    plugin, lacking = _Plugin(**{f"fairreg_{kind}s": offer}), not registry.name_of(kind, method)
     if lacking:
         fairreg.register(plugin)
     try:
@@ -82,9 +82,10 @@ class _Plugin(SimpleNamespace):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
-def reloaded(fitted: Any) -> Any:
+def reloaded(fitted: Any, kind: registry.Kind = "debiaser") -> Any:
     """Save a model and open it again. An encoder given as an instance is passed again."""
-    with tempfile.TemporaryDirectory() as folder, registered(type(fitted)):
+    with tempfile.TemporaryDirectory() as folder, registered(type(fitted), kind):
         fitted.save(Path(folder, "model.fairreg"))
-        encoder = None if isinstance(fitted.encoder, str) else fitted.encoder
+        given = getattr(fitted, "encoder", None)
+        encoder = None if isinstance(given, str) else given
         return fairreg.load(Path(folder, "model.fairreg"), encoder=encoder)

@@ -14,3 +14,8 @@ def fairreg_encoders() -> list[Spec]:
 @hookimpl
 def fairreg_metrics() -> list[Spec]:
     return [Spec("score_gap", "fairreg_example.metric:SCORE_GAP", "Range of positives' mean score")]
+
+
+@hookimpl
+def fairreg_postprocessors() -> list[Spec]:
+    return [Spec("case-means", "fairreg_example.postprocessor:CaseMeans", "Aligns cases' scores")]

@@ -1,8 +1,7 @@
 """What a change of decisions costs, in missed cases and false alarms."""
 
-import math
-
 from fairreg.report.statements import Statement
+from fairreg.report.statements.phrases import count_if_shown
 
 
 class TotalCost(Statement, frozen=True):
@@ -57,7 +56,3 @@ class GroupAlarms(Statement, frozen=True):
             f"The group “{self.group}” of {self.attribute} gets the most new false alarms: "
             f"{self.more_alarms:,.0f} more among its {count_if_shown(self.others)}negative rows."
         )
-
-
-def count_if_shown(count: float) -> str:
-    return "" if math.isnan(count) else f"{count:,.0f} "

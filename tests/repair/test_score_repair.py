@@ -12,9 +12,9 @@ from sklearn.base import clone
 
 import fairreg
 from fairreg import FairregWarning, InputError, ScoreRepair, metrics
-from fairreg.data.groups import encode_attributes
+from fairreg.data.sample import Sample
 from fairreg.repair import rates, shift
-from fairreg.repair.features import KnownAttributes, distinct_groups
+from fairreg.repair.features import KnownAttributes
 from fairreg.repair.path import Objective, smoothed
 from samples import python
 
@@ -262,7 +262,7 @@ def test_wrong_input_is_named():
     with pytest.warns(FairregWarning, match="everyone gets one decision"):
         assert not repaired(threshold=1).changed_
     for scores, threshold in [(score, 50), (np.ceil(5 * score), 0.5)]:
-        with pytest.raises(InputError, match="gives everyone one decision"):
+        with pytest.raises(InputError, match="flags (everyone|nobody), since the scores run"):
             ScoreRepair(threshold=threshold).fit(scores, y, sensitive_features=S)
     with pytest.warns(FairregWarning, match="If the model was trained on these rows"):
         memorised = ScoreRepair().fit((score + 2 * y) / 3, y, sensitive_features=S)
@@ -287,11 +287,11 @@ def test_the_findings_count_the_missed_cases():
 def test_cross_fitting_keeps_a_rows_own_label_out_of_its_score(monkeypatch):
     fitted_on, fit_shift = [], shift.fit_shift
 
-    def recording(cohort, *more, **options):
-        fitted_on.append(set(cohort.patients))
-        return fit_shift(cohort, *more, **options)
+    def recording(rows, *more, **options):
+        fitted_on.append(set(rows.patients))
+        return fit_shift(rows, *more, **options)
 
-    monkeypatch.setattr("fairreg.repair.binary.fit_shift", recording)
+    monkeypatch.setattr("fairreg.repair.score_repair.fit_shift", recording)
     fix = ScoreRepair()
     held_out = fix.cross_fit(score, y, sensitive_features=S, patients=np.arange(8000) // 4, folds=3)
     everyone, *folds = fitted_on
@@ -343,16 +343,13 @@ def test_a_summary_of_many_rows_gives_the_repair_of_them_all(monkeypatch):
 
 
 def test_the_gradient_follows_the_moving_threshold():
-    groups = distinct_groups(encode_attributes(S, len(y)))
-    cohort = rates.Cohort(logit(score), y == 1, np.ones(len(y)), np.arange(len(y)), *groups)
-    margins = cohort.logits / 3
+    rows = rates.GroupedLogits.of(logit(score), y == 1, Sample.check(len(y), S))
+    margins = rows.logits / 3
     with warnings.catch_warnings(action="error"):
-        compared = rates.compare_rates(
-            cohort, smoothed(margins), "equalized_odds", intersections=True
-        )
-        goal = shift.Goal("equalized_odds", False, False, 1.0, None, 0.0, False)
-        table = KnownAttributes.fit(cohort, goal)[1]
-        objective = Objective(cohort, margins, score, table, compared, cohort.weights, 0.3)
+        compared = rates.compare_rates(rows, smoothed(margins), rates.Parity(intersections=True))
+        goal = shift.Goal(rates.Parity(), False, 1.0, None, 0.0, False)
+        table = KnownAttributes.fit(rows, goal)[1]
+        objective = Objective(rows, margins, score, table, compared, rows.weights, 0.3)
         objective.ridge = 0.1
     point = np.array([0.1, -0.2, 0.05, 1.5, 0.2])
     error = check_grad(

@@ -1,0 +1,431 @@
+"""`Postprocessor`: the base of everything that changes a model's scores, and not the model."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from fairreg import registry
+from fairreg._utils.hyperparameters import Hyperparameters
+from fairreg.auditing.costs import count_costs
+from fairreg.auditing.results import under_targets
+from fairreg.data import splits
+from fairreg.data.containers import check_aligned
+from fairreg.data.groups import Codes, Floats, encode_attributes
+from fairreg.data.scores import are_probabilities
+from fairreg.data.targets import SingleLabel, reaches
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule, ThresholdRules, check_threshold
+from fairreg.errors import FairregWarning, InputError, PluginError
+from fairreg.io.model_file import save_postprocessor
+from fairreg.metrics.constraints import Constraint
+from fairreg.repair import review
+from fairreg.repair.columns import ScoreColumns
+from fairreg.repair.fitted import Fitted, FittedPart, GroupCoder, Input, PartReport, as_plain
+from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
+from fairreg.repair.preparation import ROWS, RepairData
+from fairreg.repair.rates import Parity
+from fairreg.repair.rows import LabelledRows, Learnt, ScoredRows
+from fairreg.report.statements import in_words
+from fairreg.report.statements.repairs import Doubt
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Postprocessor(Hyperparameters):
+    """Changes a model's scores without retraining it. A subclass overrides `learn` and `adjust`.
+
+    Both see one yes/no part, such as one of several findings. Annotated class attributes become
+    the constructor's arguments.
+
+    Parameters
+    ----------
+    threshold : float, str or mapping
+        The operating point: ``"prevalence"``, ``"sensitivity:0.9"``, or a number on the scores'
+        scale. A mapping gives each of several findings its own.
+    pos_label : optional
+        The positive class, unless the labels are 0 and 1 or booleans.
+    random_state : int, optional
+        Fixes the folds, and `LabelledRows.seed`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    threshold_ : float or ndarray
+        The adjusted probability from which `predict` decides positive, for each finding.
+    threshold_origin_ : str
+        Where the operating point came from.
+    needs_ : str or None
+        What new rows must bring besides their scores: ``"attributes"`` or ``"features"``.
+    changed_ : bool
+        Whether any score is adjusted.
+    within_noise_ : bool
+        Whether the gap was within sampling noise already, as a default `audit` finds it.
+    statements_, findings_ : list of Statement, list of str
+        What was gained and who pays, on the rows of the fit.
+    doubts_ : list of str
+        Those of them that `fit` warned of.
+    costs_ : DataFrame
+        Each group's missed cases and false alarms, before and after.
+    frontier_ : DataFrame
+        The AUC, gap, sensitivity and specificity at each strength, and which was ``chosen``.
+    by_target_ : dict
+        For several findings, the post-processor of each that is not too rare. The two tables then
+        have the finding as a first level.
+    """
+
+    #: What `adjust` can go by besides the scores. Of both, it gets features if `fit` had any.
+    adjusts_by: ClassVar[tuple[Input, ...]] = ("attributes",)
+    #: Whether `learn` tries many strengths and returns their `frontier`, which a page then draws.
+    has_path: ClassVar[bool] = False
+
+    threshold: Any = DEFAULT_RULE
+    pos_label: Any = None
+    random_state: int | None = 0
+
+    def learn(self, rows: LabelledRows) -> Any:
+        """Return plain data for `adjust`, or None to leave the scores alone, or a `Learnt`.
+
+        Keep nothing on ``self``: this is called for each finding and each fold.
+        """
+        raise NotImplementedError
+
+    def adjust(self, state: Any, rows: ScoredRows) -> Any:
+        """Return each row's new probability of the positive class.
+
+        `state` is what `learn` returned, as JSON gives it back: arrays are lists, and keys text.
+        """
+        raise NotImplementedError
+
+    @property
+    def parity(self) -> Parity:
+        """The gap that it narrows, which its findings and its page report."""
+        return Parity()
+
+    @property
+    def keeps_positives(self) -> bool:
+        """Whether it promises to flag everyone whom the model flags."""
+        return False
+
+    def with_limits(self, constraints: str, max_auc_loss: float, max_gap: float | None) -> Self:
+        """A copy that aims at a search's gap and keeps to its limits, as far as it knows how."""
+        copy: Self = clone(self)
+        return copy
+
+    def check_params(self) -> None:
+        """Refuse a wrong parameter, as `fit` does first."""
+        self._check_hyperparameters()
+        check_threshold(self.threshold)
+        Constraint.named(self.parity.constraints)
+
+    @classmethod
+    def input_for(cls, prefer_attributes: bool) -> Input | None:
+        """Which of `adjusts_by` new rows will have to bring."""
+        preferred: Input = "attributes" if prefer_attributes else "features"
+        return preferred if preferred in cls.adjusts_by else next(iter(cls.adjusts_by), None)
+
+    def fit(
+        self,
+        y_score: Any,
+        y: Any,
+        *,
+        sensitive_features: Any,
+        features: Any = None,
+        patients: Any = None,
+        sample_weight: Any = None,
+        out_of_fold: bool = False,
+    ) -> Self:
+        """Learn from rows that the model was not trained on.
+
+        Parameters
+        ----------
+        y_score : array-like of shape (n,) or (n, classes)
+            The positive class's probabilities, percentages or logits, or a column for each class.
+            For several findings, a column for each.
+        y, sensitive_features, patients, sample_weight
+            As in `Debiaser.fit`.
+        features : matrix or DataFrame, optional
+            The model's embeddings or input table. New rows then need these, and no attributes.
+        out_of_fold : bool
+            The model was trained on these rows after all, and the scores are from held-out folds.
+            It then knows no other prevalence than theirs.
+        """
+        self._fit(y_score, y, sensitive_features, features, patients, sample_weight, out_of_fold)
+        return self
+
+    def cross_fit(
+        self,
+        y_score: Any,
+        y: Any,
+        *,
+        sensitive_features: Any,
+        features: Any = None,
+        patients: Any = None,
+        sample_weight: Any = None,
+        folds: int = 5,
+    ) -> Floats:
+        """Fit, and return each row's probability as adjusted by a fit without its patient.
+
+        They are for the positive class or for each finding, and `decide` takes them.
+        """
+        return self._fit(
+            y_score, y, sensitive_features, features, patients, sample_weight, folds=folds
+        )
+
+    def predict_proba(
+        self, y_score: Any, *, sensitive_features: Any = None, features: Any = None
+    ) -> Floats:
+        """The adjusted probability of each class or finding in `classes_`.
+
+        Pass `features` if the fit had them, and else `sensitive_features`.
+        """
+        check_is_fitted(self)
+        check_aligned(y_score=y_score, sensitive_features=sensitive_features, features=features)
+        scores, others = self.fitted_.columns.read(y_score)
+        self.fitted_.scale.check(scores)
+        return self.fitted_.columns.write(self._apply(scores, sensitive_features, features), others)
+
+    def predict(
+        self, y_score: Any, *, sensitive_features: Any = None, features: Any = None
+    ) -> NDArray[Any]:
+        """Each row's class, at `threshold_`."""
+        return self.decide(
+            self.predict_proba(y_score, sensitive_features=sensitive_features, features=features)
+        )
+
+    def decide(self, probabilities: Floats) -> NDArray[Any]:
+        """The classes that `predict` gives for these probabilities."""
+        check_is_fitted(self)
+        return self.fitted_.columns.decide(probabilities, self.threshold_)
+
+    @property
+    def by_target_(self) -> dict[Any, Self]:
+        fitted, target = self.fitted_, self.fitted_.columns.target
+        if not target.findings:
+            raise AttributeError("Only a repair of several findings has by_target_.")
+        rules = ThresholdRules.parse(self.threshold, target).rules
+        each = {}
+        for (name, part), rule in zip(fitted.parts.items(), rules, strict=True):
+            if report := fitted.reports.get(name):
+                alone = Fitted(
+                    ScoreColumns(SingleLabel(np.arange(2)), 1), part.score_map.scale, fitted.needs,
+                    rule.origin(ROWS), {None: part}, {None: report}, report.statements,
+                )  # fmt: skip
+                each[name] = clone(self).set_params(threshold=rule, pos_label=None)._adopt(alone)
+        return each
+
+    def plot(self) -> "Figure":
+        """The AUC and the sensitivity against the gap, along the path of strengths."""
+        from fairreg.repair.figure import draw_paths
+
+        check_is_fitted(self)
+        frontiers = {name: report.frontier for name, report in self.fitted_.reports.items()}
+        return draw_paths(frontiers, self.parity.constraint.title)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `fairreg.load` opens, without pickle."""
+        save_postprocessor(self, path)
+
+    def to_record(self) -> dict[str, Any]:
+        """The fitted post-processor as plain data."""
+        check_is_fitted(self)
+        return {"params": self.plain_params(), **self.fitted_.to_record()}
+
+    def plain_params(self) -> dict[str, Any]:
+        """The parameters as a file holds them."""
+        params: dict[str, Any] = self.get_params(deep=False)
+        return {name: _written(v) if name == "threshold" else v for name, v in params.items()}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """The inverse of `to_record`."""
+        return cls(**record["params"])._adopt(Fitted.from_record(record))
+
+    def _fit(
+        self,
+        y_score: Any,
+        y: Any,
+        sensitive_features: Any,
+        features: Any,
+        patients: Any,
+        sample_weight: Any,
+        out_of_fold: bool = False,
+        folds: int | None = None,
+    ) -> Floats:
+        """With `folds`, return the cross-fitted probabilities."""
+        self.check_params()
+        needs = self.input_for(prefer_attributes=features is None)
+        if (needs == "features") != (features is not None):
+            mistake = (
+                "needs features=" if features is None else "takes no features=; leave them out"
+            )
+            raise InputError(f"{type(self).__name__} {mistake}.")
+        data = RepairData.check(
+            y_score, y, sensitive_features=sensitive_features, features=features, patients=patients,
+            sample_weight=sample_weight, threshold=self.threshold, pos_label=self.pos_label,
+            parity=self.parity, out_of_fold=out_of_fold,
+        )  # fmt: skip
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        parts, reports, held_out = data.unchanged_parts(), {}, {}
+        for labels in data.learnable:
+            rows, coder = data.rows(labels, seed)
+            learnt, adjusted, reports[labels.name] = self._fit_part(rows)
+            assert learnt.threshold is not None
+            changed = learnt.state is not None
+            parts[labels.name] = FittedPart(
+                rows.score_map,
+                learnt.threshold,
+                learnt.state,
+                GroupCoder.of(rows.sample.attributes)
+                if changed and needs == "attributes"
+                else None,
+                coder if changed else None,
+            )
+            if folds is not None:
+                held_out[labels] = self._cross_fit(rows, learnt, folds) if changed else adjusted
+        parts = {labels.name: parts[labels.name] for labels in data.labels}
+        statements = review.overview(parts, reports, data.doubts)
+        origin = data.rules.origin(ROWS)
+        self._adopt(Fitted(data.columns, data.scale, needs, origin, parts, reports, statements))
+        for doubt in self.doubts_:
+            warnings.warn(doubt, FairregWarning, stacklevel=3)
+        if folds is None:
+            return np.empty(0)
+        # A row that no fit has learnt from is held out of the whole fit too.
+        crossed = np.empty_like(data.scores)
+        if sum(map(len, held_out.values())) < crossed.size:
+            crossed = self._apply(data.scores, sensitive_features, data.features)
+        for labels, probabilities in held_out.items():
+            crossed[labels.rows, labels.column or 0] = probabilities
+        return crossed if data.columns.target.findings else crossed[:, 0]
+
+    def _fit_part(self, rows: LabelledRows) -> tuple[Learnt, Floats, PartReport]:
+        """Learn, and report what `predict` will decide for these rows."""
+        before = rows.grouped.performance(rows.grouped.logits, rows.flagged, self.parity)
+        learnt = self._learn(rows) if before.auc > 0.5 else Learnt(None)
+        adjusted, after, threshold = self._adjust(learnt.state, self._as_new(rows)), None, None
+        if learnt.state is not None:
+            threshold = learnt.threshold
+            if threshold is None and rows.rule.name != "fixed":
+                threshold = rows.rule.choose(rows.truth, adjusted, rows.weights)
+        threshold = rows.threshold if threshold is None else float(threshold)
+        decided = reaches(adjusted, threshold)
+        if learnt.state is not None:
+            after = rows.grouped.performance(adjusted, decided, self.parity)
+        costs = count_costs(rows.truth, rows.flagged, decided, rows.sample)
+        report = review.report(rows, learnt, before, after, costs, self.parity, self.has_path)
+        return replace(learnt, threshold=threshold), adjusted, report
+
+    def _cross_fit(self, rows: LabelledRows, learnt: Learnt, folds: int) -> Floats:
+        def learn_again(kept: Codes, held: Codes) -> Floats:
+            both_classes = 0 < rows.truth[kept].sum() < len(kept)
+            state = self._learn(rows.take(kept)).state if both_classes else None
+            return self._adjust(state, self._as_new(rows.take(held)))
+
+        crossed, held_out = np.empty(len(rows)), learnt.held_out or learn_again
+        for kept, held in splits.folds(rows.grouped.cells, rows.patients, folds, rows.seed):
+            crossed[held] = held_out(kept, held)
+        return crossed
+
+    def _as_new(self, rows: LabelledRows) -> ScoredRows:
+        """Without the labels, and without anything else that new rows will lack."""
+        known = self.input_for(prefer_attributes=rows.features is None) == "attributes"
+        return ScoredRows(
+            raw_scores=rows.raw_scores,
+            score_map=rows.score_map,
+            attributes=rows.attributes if known else None,
+            features=rows.features,
+        )
+
+    def _apply(self, scores: Floats, sensitive_features: Any, features: Any) -> Floats:
+        """Each part's probabilities, from its column of scores."""
+        fitted, n_rows = self.fitted_, len(scores)
+        if fitted.needs == "features" and features is None:
+            raise InputError("This repair shifts scores by features=. Pass them for these rows.")
+        if fitted.needs == "attributes":
+            if sensitive_features is None:
+                raise InputError(
+                    "This repair shifts scores by sensitive_features=. Pass them for these rows."
+                )
+            sensitive_features = encode_attributes(sensitive_features, n_rows)
+        if fitted.squash:
+            scores = fitted.squash.probabilities(scores).clip(0, 1)
+        adjusted = []
+        for part, column in zip(fitted.parts.values(), scores.T, strict=True):
+            rows = ScoredRows(
+                raw_scores=part.score_map.lifted(column),
+                score_map=part.score_map,
+                attributes=part.groups.encode(sensitive_features) if part.groups else None,
+                features=part.features.encode(features, n_rows) if part.features else None,
+            )
+            adjusted.append(self._adjust(part.state, rows))
+        return np.column_stack(adjusted)
+
+    def _learn(self, rows: LabelledRows) -> Learnt:
+        """`learn`, with its state as a file would give it back, so that saving changes nothing."""
+        returned = self.learn(rows)
+        learnt = returned if isinstance(returned, Learnt) else Learnt(returned)
+        try:
+            return replace(learnt, state=as_plain(learnt.state))
+        except TypeError as error:
+            raise PluginError(
+                f"{type(self).__name__}.learn must return plain data, which can be saved without "
+                f"pickle: numbers, text, arrays, lists and dicts. But {error}."
+            ) from error
+
+    def _adjust(self, state: Any, rows: ScoredRows) -> Floats:
+        if state is None:
+            return rows.score_map.probabilities(rows.raw_scores)
+        adjusted = np.asarray(self.adjust(state, rows), dtype=np.float64)
+        if adjusted.shape != (len(rows),) or not are_probabilities(adjusted):
+            raise PluginError(
+                f"{type(self).__name__}.adjust must return a probability for each of the "
+                f"{len(rows)} rows, also for a group that learn did not see. It gave the shape "
+                f"{adjusted.shape}, with values from {adjusted.min():.3g} to {adjusted.max():.3g}."
+            )
+        return adjusted
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        reports, thresholds = fitted.reports, [part.threshold for part in fitted.parts.values()]
+        self.fitted_, self.classes_ = fitted, fitted.columns.target.classes
+        self.threshold_: Any = (
+            np.array(thresholds) if fitted.columns.target.findings else thresholds[0]
+        )
+        self.threshold_origin_, self.needs_ = fitted.threshold_origin, fitted.needs
+        self.changed_ = any(part.state is not None for part in fitted.parts.values())
+        self.within_noise_ = all(report.within_noise for report in reports.values())
+        self.statements_, self.findings_ = fitted.statements, in_words(fitted.statements)
+        self.doubts_ = in_words(each for each in fitted.statements if isinstance(each, Doubt))
+        self.costs_: pd.DataFrame = under_targets({n: r.costs for n, r in reports.items()})
+        self.frontier_: pd.DataFrame = under_targets({n: r.frontier for n, r in reports.items()})
+        return self
+
+
+def as_postprocessor(given: Any) -> Postprocessor:
+    """An unfitted post-processor, from a registry name, an instance, or None for the default."""
+    given = DEFAULT_POSTPROCESSOR if given is None else given
+    made = registry.resolve("postprocessor", given) if isinstance(given, str) else type(given)
+    if not (isinstance(made, type) and issubclass(made, Postprocessor)):
+        raise InputError(
+            f"{given!r} is no fairreg.Postprocessor. Give an instance of a subclass, or the "
+            "registry name of one."
+        )
+    postprocessor: Postprocessor = made() if isinstance(given, str) else clone(given)
+    return postprocessor
+
+
+def _written(threshold: Any) -> Any:
+    """A threshold parameter as plain data."""
+    if isinstance(threshold, Mapping):
+        return {name: _written(rule) for name, rule in threshold.items()}
+    if isinstance(threshold, list):
+        return list(map(_written, threshold))
+    return threshold.written if isinstance(threshold, ThresholdRule) else threshold

@@ -1,0 +1,161 @@
+"""What a post-processor is given of one yes/no part, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairreg.data.groups import Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.sample import Sample
+from fairreg.data.targets import reaches
+from fairreg.data.thresholds import ThresholdRule
+from fairreg.errors import PluginError
+from fairreg.repair.rates import GroupedLogits
+from fairreg.repair.scale import ScoreMap
+from fairreg.report.statements import Statement
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScoredRows:
+    """The rows whose scores `Postprocessor.adjust` is to change.
+
+    Attributes
+    ----------
+    scores, logits : ndarray
+        The positive class's probabilities, whatever the model's scale, and their finite log-odds.
+    groups : Series
+        The name of each row's intersectional group, such as ``"F, 60+"``. It is NaN where a value
+        is one that the fit did not see.
+    attributes : Attributes or None
+        The attributes one by one, in the fit's order; ``to_frame()`` gives their names.
+    features : ndarray or None
+        The ``features=`` as a matrix of numbers, imputed and scaled.
+    raw_scores : ndarray
+        The model's scores on their own scale, which `score_map` describes.
+    """
+
+    raw_scores: Floats
+    score_map: ScoreMap
+    attributes: Attributes | None
+    features: NDArray[np.float32] | None
+
+    def __len__(self) -> int:
+        return len(self.raw_scores)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.score_map.probabilities(self.raw_scores).clip(0, 1)
+
+    @cached_property
+    def logits(self) -> Floats:
+        return self.score_map.logits(self.raw_scores)
+
+    @cached_property
+    def groups(self) -> "pd.Series[Any]":
+        if self.attributes is None:
+            raise PluginError(
+                "New rows have no groups for this post-processor. Only one that is fitted without "
+                "features=, and has 'attributes' in its adjusts_by, can read them in adjust."
+            )
+        return _names(self.attributes.joint())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LabelledRows(ScoredRows):
+    """The rows that `Postprocessor.learn` is fitted on: those with a label and a weight above 0.
+
+    Besides what `ScoredRows` has:
+
+    Attributes
+    ----------
+    truth, flagged : ndarray of bool
+        Which rows are cases, and which the model flags. Both classes occur.
+    weights, patients : ndarray
+    groups : Series
+        Here it is NaN in a group that is too small to compare, which ``groupby`` then passes over.
+    threshold : float
+        The value of `scores` from which the model flags a row. `raw_threshold` is on the model's
+        own scale, and `rule` chose it.
+    within_noise : bool
+        Whether an audit of these scores finds the gap to be within sampling noise.
+    out_of_fold : bool
+        As given to `Postprocessor.fit`.
+    seed : int
+        For anything random.
+    """
+
+    truth: Flags
+    sample: Sample
+    rule: ThresholdRule
+    raw_threshold: float
+    within_noise: bool
+    out_of_fold: bool
+    seed: int
+    grouped: GroupedLogits
+
+    @property
+    def weights(self) -> Floats:
+        return self.grouped.weights
+
+    @property
+    def patients(self) -> Codes:
+        return self.grouped.patients
+
+    @cached_property
+    def flagged(self) -> Flags:
+        return reaches(self.raw_scores, self.raw_threshold)
+
+    @property
+    def threshold(self) -> float:
+        return float(self.score_map.probabilities(np.array(self.raw_threshold)))
+
+    @cached_property
+    def groups(self) -> "pd.Series[Any]":
+        return _names(self.sample.compared(self.sample.groupings[-1]))
+
+    def take(self, rows: Codes) -> Self:
+        """Some of the rows, at the threshold and with the verdict on noise of them all."""
+        sample = self.sample.take(rows)
+        return replace(
+            self,
+            raw_scores=self.raw_scores[rows],
+            attributes=sample.attributes,
+            features=None if self.features is None else self.features[rows],
+            truth=self.truth[rows],
+            sample=sample,
+            grouped=self.grouped.take(rows),
+        )
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """What `Postprocessor.learn` may return, if it has more to tell than its state.
+
+    Parameters
+    ----------
+    state : plain data or None
+        What `Postprocessor.adjust` gets. None leaves the scores as they are.
+    threshold : float, optional
+        From which an adjusted score is flagged. By default, the user's rule is applied to them.
+    statements : list of str or Statement
+        They join ``findings_``.
+    frontier : DataFrame, optional
+        A row for each strength, the model itself first, with the columns of ``frontier_``.
+    held_out : callable, optional
+        A quicker way to cross-fit than another `learn` and `adjust`. Given the positions of the
+        rows to learn from and of others, it returns the others' adjusted scores.
+    """
+
+    state: Any
+    threshold: float | None = None
+    statements: Sequence[Statement | str] = ()
+    frontier: pd.DataFrame | None = None
+    held_out: Callable[[Codes, Codes], Floats] | None = None
+
+
+def _names(grouping: Grouping) -> "pd.Series[Any]":
+    return pd.Series(np.array([*grouping.labels, np.nan], object)[grouping.codes], dtype=object)
