@@ -36,7 +36,3 @@ def print_notes(notes: Iterable[str], file: TextIO | None = None) -> None:
 
 def _visible(text: str) -> str:
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
-
-
-def beside_output(out: object) -> TextIO:
-    return sys.stdout

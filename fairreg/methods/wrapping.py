@@ -160,8 +160,3 @@ def _holds_pipeline(estimator: Any) -> bool:
 def _as_taken_by(estimator: Any, X: Any, rows: Rows) -> Any:
     inputs = as_inputs(X, keep_items=not rows.inputs.is_table)
     return inputs if protocol.encodes_inputs(estimator) else inputs.rows
-
-
-class Inner(FittedBase):
-    held_out_scores = FittedBase.out_of_fold_scores
-    tags = staticmethod(wrapper_tags)
