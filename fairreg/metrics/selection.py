@@ -21,7 +21,7 @@ RULES = ("auc", "worst-group-auc", "gap:0.02", "top-five")
 
 @dataclass(frozen=True)
 class Candidate:
-    """One model's validation scores. `gap` is the `mean_gap` of the rule's metric."""
+    """One model's validation scores. `gap` is the mean `part_gap` of the rule's metric."""
 
     auc: float
     worst_group_auc: float

@@ -71,7 +71,7 @@ def _other_class_below(
         tie_cells = keys // span
     n_ties = len(tie_cells)
     counts = np.bincount(ties + n_ties * truth, weights, 2 * n_ties).astype(float).reshape(2, -1)
-    totals = np.array([np.bincount(tie_cells, each) for each in counts])
+    totals = np.array([np.bincount(tie_cells, each) for each in counts], float)
     in_earlier_cells = totals.cumsum(axis=1) - totals
     below = counts.cumsum(axis=1) - counts / 2 - in_earlier_cells.take(tie_cells, axis=1)
     others = ties + n_ties * ~truth

@@ -145,7 +145,9 @@ class GapTests:
 
     def _gap(self, attribute: str, metric: str) -> Gap:
         tests = self.groupings[attribute]
-        return tests.gaps.get(metric) or tests.draws.gap(metric)
+        if metric in tests.gaps or metric in tests.extras:
+            return tests.gaps.get(metric, Gap())
+        return tests.draws.gap(metric)
 
     def _judged(self, attribute: str, gap: Gap) -> Gap:
         if not gap.tests:
