@@ -160,11 +160,3 @@ def row_filter(conditions: list[str], columns: list[str]) -> dict[str, list[str]
             raise InputError(f"--where takes COLUMN=VALUE, such as split=test, not {condition!r}.")
         wanted.setdefault(name, []).append(value)
     return wanted
-
-
-def rules_for(recode: list[str] | None, columns: list[str]) -> list[str]:
-    """The rules of ``--recode`` for the columns that new rows need. They may lack the others."""
-    from fairreg.io.tables.words import split_spec
-
-    folded = [fold(name) for name in columns]
-    return [rule for rule in recode or [] if fold(split_spec(rule, folded)[0]) in folded]
