@@ -7,11 +7,12 @@ from sklearn.linear_model import LogisticRegression
 
 import fairreg
 from fairreg import metrics
-from fairreg.data.groups import encode_attributes
+from fairreg.data.predictions import Predictions
+from fairreg.data.sample import Sample
 from fairreg.data.targets import read_target
 from fairreg.interop.fold_metric import FoldMetric
 from fairreg.metrics.metric import get_metric
-from fairreg.metrics.selection import score_candidate
+from fairreg.metrics.selection import Candidate
 
 rng = np.random.default_rng(0)
 Y, SEX = np.arange(2000) % 4 == 0, pd.Series(rng.choice(["F", "M"], 2000), name="sex")
@@ -78,9 +79,8 @@ def test_a_rare_finding_does_not_take_it_out_of_a_common_ones_gap():
     expected = metrics.delta_ed(Y, decided[:, 0], sensitive_features=sex)
     scorer = FoldMetric(get_metric("delta_ed"), "delta_ed", joint=False)
     assert scorer(y, decided, sensitive_features=sex) == pytest.approx(expected)
-    attributes = encode_attributes(sex, 2000).with_unknown()
-    candidate = score_candidate(*read_target(y), 1.0 * decided, decided, attributes)
-    assert candidate.gap == pytest.approx(expected / 2)
+    predictions = Predictions.of(*read_target(y), 1.0 * decided, decided, Sample.check(2000, sex))
+    assert Candidate.of(predictions).gap == pytest.approx(expected / 2)
 
 
 def test_it_is_no_second_group_for_an_audit_or_a_search():
