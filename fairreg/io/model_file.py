@@ -74,11 +74,9 @@ def as_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
 def seal(
     record: Mapping[str, Any],
     buffers: Mapping[str, Any],
-    table: TableOptions | dict[str, Any] | None,
+    table: TableOptions | None,
 ) -> dict[str, str]:
     """A file's metadata. `buffers` are its tensors' bytes."""
-    if isinstance(table, dict):
-        table = TableOptions(command="repair" if "score" in table else "fit", **table)
     header = json.dumps({**record, "table": asdict(table or TableOptions())}, default=_plain)
     return {"format": str(FORMAT), "fairreg": header, "sha256": digest(header, buffers)}
 
@@ -114,15 +112,8 @@ def read_table_options(path: str | os.PathLike[str]) -> TableOptions:
     return TableOptions(**_record(read_metadata(path)[0])["table"])
 
 
-def table_options(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """`read_table_options`, as a mapping of those that are set."""
-    options = read_table_options(path)
-    given = {name: value for name, value in asdict(options).items() if value is not None}
-    return given | ({"image": options.image} if options.command == "fit" else {})
-
-
 def save_postprocessor(
-    fitted: Any, path: str | os.PathLike[str], table: TableOptions | dict[str, Any] | None = None
+    fitted: Any, path: str | os.PathLike[str], table: TableOptions | None = None
 ) -> None:
     """Write a post-processor's ``to_record()``, which its ``from_record`` gets on loading."""
     record = {"kind": "postprocessor", "postprocessor": fitted.to_record()}

@@ -55,7 +55,7 @@ def save(
     *,
     embed_backbone: bool = False,
     search: Mapping[str, Any] | None = None,
-    table: model_file.TableOptions | dict[str, Any] | None = None,
+    table: model_file.TableOptions | None = None,
 ) -> None:
     """Write a fitted method. `search` is the record of the `FairSearch` that chose it."""
     check_saveable(method)

@@ -72,16 +72,16 @@ def test_augmented_views_differ_and_do_not_depend_on_their_company(tmp_path, mon
     assert not torch.allclose(views[1], views[2], atol=1e-2)
 
 
-@pytest.fixture
-def many(tmp_path, monkeypatch, empty_cache):
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
     """300 files, and the result that a fit with a sound cache gives."""
-    paths = image_files(tmp_path, 300)[0]
-    with monkeypatch.context() as patch:
-        patch.setenv("FAIRREG_CACHE", str(tmp_path / "reference"))
+    paths = image_files(tmp_path_factory.mktemp("many"), 300)[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAIRREG_CACHE", str(tmp_path_factory.mktemp("reference")))
         return paths, pytest.approx(features(paths), abs=1e-5)
 
 
-def test_a_fit_killed_in_the_middle_of_a_write_loses_that_write_only(tmp_path, many):
+def test_a_fit_killed_in_the_middle_of_a_write_loses_that_write_only(many):
     die = """
 class Dying(sqlite3.Connection):
     writes = 0
@@ -95,20 +95,23 @@ connect = sqlite3.connect
 sqlite3.connect = lambda *a, **k: connect(*a, **k, factory=Dying)
 features(paths)
 """
-    assert subprocess.run(command(ENCODE + die, tmp_path)).returncode == -9
+    assert subprocess.run(command(ENCODE + die, many[0][0].parent)).returncode == -9
     assert encoded_by(lambda: features(many[0])) == 300 - 128
     assert features(many[0]) == many[1]
 
 
 @pytest.mark.long
-def test_two_fits_share_one_cache(tmp_path, many):
+def test_two_fits_share_one_cache(many):
     wait_for_both = """
 print(flush=True); input()
 import warnings; warnings.simplefilter("error", UserWarning)
 features(paths)
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    fits = [subprocess.Popen(command(ENCODE + wait_for_both, tmp_path), **pipes) for _ in range(2)]
+    fits = [
+        subprocess.Popen(command(ENCODE + wait_for_both, many[0][0].parent), **pipes)
+        for _ in range(2)
+    ]
     for fit in fits:
         fit.stdout.readline()
     for fit in fits:

@@ -1,5 +1,6 @@
 """Whatever changes a result changes the key of the cache, of a trial and of a checkpoint."""
 
+import functools
 import os
 import re
 import tempfile
@@ -101,11 +102,18 @@ def keys(**change):
         }
 
 
+@functools.cache
+def keys_after(*steps):
+    """Many examples start from the same inputs."""
+    return keys(**dict(steps))
+
+
 @pytest.mark.parametrize("name", OF_FIT)
 @settings(derandomize=True, max_examples=3, deadline=None, database=None)
 @given(st.dictionaries(st.sampled_from(OF_FIT), st.integers(1, 3), max_size=2), st.integers(1, 3))
 def test_changing_any_input_changes_the_keys(name, start, step):
-    before, after = keys(**start | {name: 0}), keys(**start | {name: step})
+    others = sorted(item for item in start.items() if item[0] != name)
+    before, after = keys_after(*others), keys_after(*others, (name, step))
     changed = {kind for kind in before if before[kind] != after[kind]}
     assert changed == {"trial", "checkpoint", *["cache"] * (name in OF_FEATURES)}
 
