@@ -67,15 +67,17 @@ def _other_class_below(
     if cells is None or not cells.any():
         ties, tie_cells = ranks, np.zeros(span, np.int64)
     else:
-        keys, ties = np.unique(cells * span + ranks, return_inverse=True)
-        tie_cells = keys // span
-    n_ties = len(tie_cells)
-    counts = np.bincount(ties + n_ties * truth, weights, 2 * n_ties).astype(float).reshape(2, -1)
-    totals = np.array([np.bincount(tie_cells, each) for each in counts], float)
-    in_earlier_cells = totals.cumsum(axis=1) - totals
-    below = counts.cumsum(axis=1) - counts / 2 - in_earlier_cells.take(tie_cells, axis=1)
-    others = ties + n_ties * ~truth
-    return below.take(others), totals.take(tie_cells, axis=1).take(others)
+        tie_cells, ties = np.unique(cells * span + ranks, return_inverse=True)
+        tie_cells //= span
+    below, total = np.empty((2, len(truth)))
+    for side in (truth, ~truth):
+        counts = np.bincount(ties, side if weights is None else side * weights, len(tie_cells))
+        totals = np.bincount(tie_cells, counts)
+        in_cell = counts.cumsum() - counts / 2 - (totals.cumsum() - totals)[tie_cells]
+        others = np.flatnonzero(~side)
+        own = ties[others]
+        below[others], total[others] = in_cell[own], totals[tie_cells[own]]
+    return below, total
 
 
 def defined_mean(values: Floats, axis: int = -1) -> Floats:

@@ -43,7 +43,8 @@ class Cells:
             weights = own / own.mean() if np.diff(own).any() else None
         n_rows = np.bincount(patients)
         if n_rows.max(initial=0) <= 1:
-            return cls(groups, levels, rows, codes, np.arange(len(rows)), codes, weights)
+            units = rows if present.all() else np.arange(len(rows))  # Sharing saves memory.
+            return cls(groups, levels, rows, codes, units, codes, weights)
         units, keys = pd.factorize(codes * len(n_rows) + patients[rows])
         return cls(groups, levels, rows, codes, units, keys // len(n_rows), weights)
 
