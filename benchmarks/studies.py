@@ -57,8 +57,8 @@ def each_finding(study: Study) -> str:
     keys = (POOLED, "auc"), (MEAN, "delta_ed"), (POOLED, "sensitivity")
     figures = pd.concat([values.xs(key) for key in keys], axis=1)
     table = side_by_side(in_one_cell(figures)).rename_axis("finding")
-    parts = study.predictions[study.baseline][0].by_part
-    table.insert(0, "cases", [int(parts[name].y.sum()) for name in table.index])
+    parts = study.predictions[study.baseline][0].parts
+    table.insert(0, "cases", [int(parts[name].labels.y.sum()) for name in table.index])
     return f"{every_method(study)}\n{to_markdown(table.sort_values('cases', ascending=False))}"
 
 
@@ -66,9 +66,7 @@ def by_site(study: Study) -> str:
     """The baseline inside and outside, and then each method's AUC / gap / sensitivity outside."""
     both = {site: layout.inside_and_outside(study, site) for site in study.outside}
     baseline = pd.DataFrame({site: own.loc[study.baseline].iloc[:-2] for site, own in both.items()})
-    cases = [
-        int(next(iter(c.outside[study.baseline].values())).y.sum()) for c in study.outside.values()
-    ]
+    cases = [int(cohort.example.labels[0].y.sum()) for cohort in study.outside.values()]
     methods = pd.DataFrame({"encoding": study.by_method(MEAN, ENCODING)["value"]})
     for site, own in both.items():
         figures = own[["AUC outside", "gap outside", "sensitivity outside"]].map("{:.2f}".format)

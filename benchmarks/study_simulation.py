@@ -16,20 +16,21 @@ import pandas as pd
 
 import fairreg
 from fairreg.benchmark import choice, setup, verdicts
-from fairreg.benchmark.differences import PairedDifference
+from fairreg.benchmark.choice import SettingRule
+from fairreg.benchmark.design import StudyDesign
 from fairreg.benchmark.entries import as_methods
-from fairreg.benchmark.evaluation import Scored
-from fairreg.benchmark.protocol import Protocol
-from fairreg.benchmark.setting_rule import SettingRule
 from fairreg.benchmark.sweep import run_trials
-from fairreg.benchmark.trials import Bench, Trial
+from fairreg.benchmark.trials import StudyData, Trial
+from fairreg.data.predictions import Predictions
 from fairreg.data.rows import Rows, check_rows
 from fairreg.metrics.metric import get_metric
 from fairreg.metrics.statistics import group_rates
+from fairreg.stats.paired.intervals import ByMethod
+from fairreg.stats.paired.performance import mean_gap, overall, ranked_within_folds
 
 ROWS, POPULATION, COPIES, STUDIES = 3000, 50_000, 17, 150
 STRENGTHS = {"a little": 0.08, "mostly": 0.3, "wholly": 3.0}
-PROTOCOLS = {"cv=5, one seed": Protocol(seeds=1, cv=5), "three test sets": Protocol(seeds=3)}
+PROTOCOLS = {"cv=5, one seed": StudyDesign(seeds=1, cv=5), "three test sets": StudyDesign(seeds=3)}
 
 
 class Reseeded(fairreg.ERMClassifier):
@@ -49,12 +50,12 @@ def draw(n_rows: int, rng: np.random.Generator) -> Rows:
     return check_rows(X, 1 * y, {"age": age, "race": race})
 
 
-def train(bench: Bench, methods: Mapping[str, Any], protocol: Protocol) -> Any:
-    splits = protocol.splits(bench.rows.strata(), bench.rows.patients)
+def train(data: StudyData, methods: Mapping[str, Any], protocol: StudyDesign) -> Any:
+    splits = protocol.splits(data.rows.strata(), data.rows.patients)
     listed = as_methods(methods, {})
-    trials = [Trial(method, {}, split, split.repeat) for method in listed for split in splits]
-    outcomes = run_trials(bench, trials, n_jobs=1, verbose=False)
-    return choice.choose_settings(bench, trials, outcomes, SettingRule.parse("auc"))[1]
+    trials = [Trial(method, {}, split) for method in listed for split in splits]
+    outcomes = run_trials(data, trials, n_jobs=1, verbose=False)
+    return choice.choose_settings(data, trials, outcomes, SettingRule.parse("auc"))[1]
 
 
 def true_gap(population: Rows, repeats: Mapping[int, Any]) -> float:
@@ -71,47 +72,38 @@ def true_gap(population: Rows, repeats: Mapping[int, Any]) -> float:
     return float(np.mean(gaps))
 
 
-def bonferroni(scored: Mapping[str, Mapping[int, Scored]], method: str) -> bool:
-    """Whether the jackknife finds the gain, with Bonferroni's allowance for all the rivals."""
-    ours, erm = (
-        np.array([each.jackknife(get_metric("delta_ed"))[1] for each in scored[name].values()])
-        for name in (method, "erm")
-    )
-    return PairedDifference.of(ours - erm).interval(2 * (len(scored) - 1))[1] < 0
+def auc_and_gap(predictions: Predictions) -> tuple[float, float]:
+    auc = overall(predictions.map(ranked_within_folds))["auc"]
+    return auc, mean_gap(predictions, get_metric("delta_ed"))
 
 
 def one_study(seed: int) -> dict[str, dict[str, float]]:
     warnings.simplefilter("ignore", fairreg.FairregWarning)
     rng = np.random.default_rng(seed)
     rows, population = draw(ROWS, rng), draw(POPULATION, rng)
-    bench, _ = setup.make_bench(rows, fairreg.IdentityEncoder(), None, "prevalence")
+    data, _ = setup.study_data(rows, fairreg.IdentityEncoder(), None, "prevalence")
     quick: dict[str, Any] = {"epochs": 4, "batch_size": 256, "lr": 0.2}
     copies = {f"copy {k}": Reseeded(copy=k, **quick) for k in range(1, COPIES + 1)}
     probes = {name: fairreg.FairProbeClassifier(strength=s) for name, s in STRENGTHS.items()}
     found = {}
     for name, protocol in PROTOCOLS.items():
         protocol = replace(protocol, seeds=[3 * seed + k for k in protocol.seed_list])
-        known = replace(bench, external={"all": population})
+        known = replace(data, external={"all": population})
         fits = train(known, {"erm": fairreg.ERMClassifier(**quick), **probes}, protocol)
         truth = {method: true_gap(population, repeats) for method, repeats in fits.items()}
-        scored = choice.inside(bench, fits | train(bench, copies, protocol))
+        scored = choice.held_out(data, fits | train(data, copies, protocol))
         found[name] = judge(scored, {m: truth[m] - truth["erm"] for m in probes})
     return found
 
 
-def judge(
-    scored: Mapping[str, Mapping[int, Scored]], truth: Mapping[str, float]
-) -> dict[str, float]:
+def judge(scored: ByMethod[str], truth: Mapping[str, float]) -> dict[str, float]:
     alike = {method: each for method, each in scored.items() if method not in truth}
-    means = {
-        m: np.mean([s.auc_and_gap(get_metric("delta_ed")) for s in alike[m].values()], axis=0)
-        for m in alike
-    }
+    means = {m: np.mean(list(map(auc_and_gap, alike[m].values())), axis=0) for m in alike}
     best = {
         "auc": max(means, key=lambda m: means[m][0]),
         "delta_ed": min(means, key=lambda m: means[m][1]),
     }
-    differences, winners = verdicts.paired_differences(alike, "erm"), ["higher", "lower"]
+    differences, winners = verdicts.against_baseline(alike, "erm", {}), ["higher", "lower"]
     harmed = verdicts.levelling_down(verdicts.group_changes(alike, "erm"))
     found: dict[str, Any] = {
         "False verdict: against ERM": differences["verdict"].isin(winners).any(),
@@ -120,21 +112,20 @@ def judge(
         .any(),
         "False verdict: harm": len(harmed) > 0,
     }
-    everyone: Any = verdicts.paired_differences(scored, "erm").xs("delta_ed", level="metric")
+    everyone: Any = verdicts.against_baseline(scored, "erm", {}).xs("delta_ed", level="metric")
     covered = {
         m: everyone["low"][m] <= change <= everyone["high"][m] for m, change in truth.items()
     }
     found["Coverage: all three probes at once"] = all(covered.values())
     for method, change in truth.items():
         pair = {name: scored[name] for name in ("erm", method)}
-        alone: Any = verdicts.paired_differences(pair, "erm").loc[method, "delta_ed"]
+        alone: Any = verdicts.against_baseline(pair, "erm", {}).loc[method, "delta_ed"]
         found |= {
             f"Narrowed {method}: true change": change,
             f"Narrowed {method}: coverage, as the only rival": alone["low"]
             <= change
             <= alone["high"],
             f"Narrowed {method}: power": everyone["verdict"][method] == "lower",
-            f"Narrowed {method}: power by Bonferroni": bonferroni(scored, method),
         }
     return {name: float(value) for name, value in found.items()}
 

@@ -1,42 +1,41 @@
 """`compare`: from data and a list of methods to a `Study`."""
 
-import itertools
 import os
+import platform
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import joblib
+import torch
 
 from fairreg._utils.files import check_writable
 from fairreg._utils.outputs import check_not_taken
-from fairreg.benchmark import choice, decisions, entries, outside, setup
+from fairreg.benchmark import choice, cohorts, decisions, entries, setup
 from fairreg.benchmark.backends import make_backend
-from fairreg.benchmark.evaluation import study_metrics
-from fairreg.benchmark.protocol import AUTO, Protocol, Split
+from fairreg.benchmark.design import AUTO, PARTS, Split, StudyDesign
+from fairreg.benchmark.external_validation import by_cohort
+from fairreg.benchmark.measures import encoding_records, study_metrics
 from fairreg.benchmark.separation import merge_copies, separate
-from fairreg.benchmark.setting_rule import SettingRule
-from fairreg.benchmark.study import COMMAND, FILES, Study, describe_run
-from fairreg.benchmark.sweep import run_trials
-from fairreg.benchmark.trials import Bench, Outcome, Trial
+from fairreg.benchmark.study import COMMAND, FILES, Study
+from fairreg.benchmark.sweep import run_trials, trial_notes
+from fairreg.benchmark.trials import StudyData, Trial
 from fairreg.data.containers import check_aligned
-from fairreg.data.groups import (
-    FEWEST_UNRECORDED_OF_A_CLASS,
-    LEAST_UNRECORDED_SHARE,
-    NOT_RECORDED,
-    Grouping,
-)
+from fairreg.data.groups import Grouping
 from fairreg.data.rows import Rows, check_rows
 from fairreg.data.thresholds import DEFAULT_RULE
 from fairreg.datasets import Dataset
-from fairreg.encoders.base import Encoder
-from fairreg.errors import InputError, TrainingError
+from fairreg.encoders.base import Encoder, describe_encoder
+from fairreg.errors import TrainingError
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.metric import Metric, Metrics
 from fairreg.metrics.selection import SelectionRule
+from fairreg.report.statements import Statement, Text, in_words, study_notes
+
+LIBRARIES = ("fairreg", "torch", "scikit-learn", "numpy", "timm", "transformers", "open_clip_torch")
 
 
 def compare(
@@ -146,9 +145,9 @@ def compare(
         sites=sites,
     )  # fmt: skip
     chosen_metrics = study_metrics(metrics)
-    rule = SettingRule.parse(selection, chosen_metrics)
+    rule = choice.SettingRule.parse(selection, chosen_metrics)
     for_epochs = SelectionRule.parse(epoch_selection, chosen_metrics) if epoch_selection else None
-    protocol = Protocol.with_defaults(
+    design = StudyDesign.with_defaults(
         seeds=seeds, folds=folds, test_size=test_size, cv=cv, has_split=split is not None,
         validation_size=validation_size, budget=budget, threshold=threshold,
         selection=selection if isinstance(selection, str) else str(rule.rule),
@@ -162,46 +161,49 @@ def compare(
         for name in FILES:
             check_writable(Path(out, name))
         check_not_taken(Path(out), COMMAND)
-    X, sites = outside.split_off_sites(X, sites)
+    X, sites = cohorts.split_off_sites(X, sites)
     rows = check_rows(inputs_for([encoder], X), y, sensitive_features, patients=patients, text=text)
-    hospitals = outside.read_sites(sites, len(rows))
-    hospitals, small_sites = outside.without_tiny_sites(hospitals, rows.patients)
-    protocol.check_size(len(listed), len(hospitals.labels) if hospitals else 1)
+    hospitals, on_sites = cohorts.read_sites(sites, rows.patients)
+    design.check_size(len(listed), len(hospitals.labels) if hospitals else 1)
     setup.check_attributes(rows, listed)
     shared = setup.shared_encoder(encoder, rows.inputs.kind, listed)
-    bench, remarks = setup.make_bench(rows, shared, pos_label, threshold, for_epochs)
-    listed, left_out = setup.runnable(listed, bench)
-    bench, splits, leaked = _split(bench, protocol, split, hospitals)
-    given = {} if external is None else external
-    bench, foreign = outside.add_external(bench, given, rows.target, pos_label, hospitals, splits)
-    foreign += small_sites + outside.shared_id_notes(given, patients)
-    bench = replace(bench, probes=bool(rule.by_encoding or hospitals or bench.external))
-    _check_selection(bench, rule, budget, splits)
-    remarks += _check_thresholds(bench, listed, splits)
-    remarks += left_out + leaked + _data_notes(bench.rows, has_patients=patients is not None)
+    data, remarks = setup.study_data(rows, shared, pos_label, threshold, for_epochs)
+    listed, on_methods = setup.runnable(listed, data)
+    data, splits, on_splits = _split(data, design, split, hospitals)
+    data, on_external = cohorts.add_external(
+        data, {} if external is None else external, rows.target, pos_label, patients, hospitals,
+        splits,
+    )  # fmt: skip
+    data = replace(data, probes=bool(rule.by_encoding or hospitals or data.external))
+    setup.check_selection(data, rule, budget, splits)
+    remarks += setup.check_thresholds(data, listed, splits) + on_methods + on_splits
+    remarks += _data_notes(data.rows, has_patients=patients is not None) + on_external + on_sites
+
     trials = [
-        Trial(method, params, part, part.repeat)
+        Trial(method, params, part)
         for method in listed
         for params in entries.draw_settings(method, budget)
         for part in splits
     ]
     folder = None if out is None else Path(out) / "trials"
-    outcomes = run_trials(bench, trials, folder=folder, backend=runner, verbose=verbose)
-    table, fits = choice.choose_settings(bench, trials, outcomes, rule)
-    problems = trial_notes(trials, outcomes) + _choice_notes(table, rule, budget)
+    outcomes = run_trials(data, trials, folder=folder, backend=runner, verbose=verbose)
+    table, fits = choice.choose_settings(data, trials, outcomes, rule)
+    problems = trial_notes(trials, outcomes) + choice.notes(table, rule, budget)
     if not fits:
         failure = "Every trial failed." if table["error"].notna().all() else "No repeat finished."
-        raise TrainingError(" ".join([failure, *problems]))
+        raise TrainingError(" ".join([failure, *in_words(problems)]))
     if reference not in fits:
         stand_in = entries.find_baseline([m for m in listed if m.label in fits], None)
-        problems.append(f"{reference} has no result, so differences are measured from {stand_in}.")
+        problems.append(study_notes.OtherBaseline(reference, stand_in))
         reference = stand_in
-    said = list(dict.fromkeys([*notes, *remarks, *foreign, *problems]))
-    run = describe_run(bench, protocol, listed, splits, time.perf_counter() - started)
-    scored = choice.inside(bench, fits)
+
+    thresholds = decisions.thresholds(listed, data)
+    run = _describe_run(data, design, splits, thresholds, time.perf_counter() - started)
     study = Study.from_predictions(
-        scored, chosen_metrics, table, said, run, title, reference,
-        outside=choice.cohorts(bench, fits, scored), encodings=choice.encodings(bench, fits),
+        choice.held_out(data, fits), chosen_metrics, outside=by_cohort(data, fits),
+        encodings=encoding_records(data, fits), baseline=reference,
+        remarks=[*map(Text, notes), *remarks, *problems], thresholds=thresholds, trials=table,
+        run=run, title=title,
     )  # fmt: skip
     if out is not None:
         study.save(out)
@@ -209,87 +211,45 @@ def compare(
 
 
 def _split(
-    bench: Bench, protocol: Protocol, official: Any, sites: Grouping | None
-) -> tuple[Bench, list[Split], list[str]]:
+    data: StudyData, design: StudyDesign, official: Any, sites: Grouping | None
+) -> tuple[StudyData, list[Split], list[Statement]]:
     """Draw the splits, with copies of an input on one side. Say what still leaks."""
-    rows, copies, notes = merge_copies(bench.rows)
-    splits = protocol.splits(rows.strata(), rows.patients, official, sites)
+    rows, copies, notes = merge_copies(data.rows)
+    splits = design.splits(rows.strata(), rows.patients, official, sites)
     splits, left_out = separate(splits, rows.patients, copies)
-    notes += left_out + outside.site_notes(sites, rows.patients)
-    return replace(bench, rows=rows), splits, notes
+    notes += left_out + cohorts.site_notes(sites, rows.patients)
+    return replace(data, rows=rows), splits, notes
 
 
-def _check_selection(bench: Bench, rule: SettingRule, budget: int, splits: Sequence[Split]) -> None:
-    """Refuse a selection rule that some split's validation rows give nothing to go on."""
-    for_settings = SelectionRule("auc") if rule.by_encoding else rule.rule
-    rules = [for_settings if budget > 1 else None, bench.epoch_selection]
-    for each, split in itertools.product(filter(None, rules), splits):
-        held = split.validation
-        each.check(bench.target, bench.y[held], bench.compared_groups(held))
-
-
-def _check_thresholds(
-    bench: Bench, methods: Sequence[entries.Method], splits: Sequence[Split]
-) -> list[str]:
-    """Refuse a threshold rule that some split's validation rows cannot meet. Return the doubts."""
-    applied = [decisions.rules_of(m, bench) for m in methods if not decisions.decides_itself(m)]
-    doubts = []
-    for rules in {repr(rules.written): rules for rules in applied if rules}.values():
-        held = [bench.y[split.validation] for split in splits]
-        for y in held:
-            try:
-                rules.choose(y, bench.target.certain(y))
-            except InputError as error:
-                raise InputError(f"On the validation rows of a split: {error}") from None
-        # The split with the fewest cases speaks for all.
-        doubts += rules.doubts(min(held, key=lambda y: (y == 1).sum(axis=0).min()))
-    return doubts
-
-
-def _data_notes(rows: Rows, *, has_patients: bool) -> list[str]:
+def _data_notes(rows: Rows, *, has_patients: bool) -> list[Statement]:
     assert rows.attributes is not None
-    notes = [
-        f"{grouping.name!r} is unknown in {count} of {len(rows)} rows, which count as the group "
-        f"{NOT_RECORDED!r}. It takes part in the gaps if it has {FEWEST_UNRECORDED_OF_A_CLASS} "
-        f"rows of each class, or {LEAST_UNRECORDED_SHARE:.0%} of all."
+    notes: list[Statement] = [
+        study_notes.Unrecorded(grouping.name, count, len(rows))
         for grouping in rows.attributes.each()
         if (count := int((grouping.codes < 0).sum()))
     ]
     if not has_patients and not rows.inputs.is_table:
-        notes.append("No patient ids were given, so each image counts as another patient.")
+        notes.append(study_notes.NoPatientIds())
     return notes
 
 
-def trial_notes(trials: Sequence[Trial], outcomes: Sequence[Outcome]) -> list[str]:
-    """What failed or warned, once for each method and message."""
-    said = Counter(
-        [
-            (trial.method.label, kind, message)
-            for trial, outcome in zip(trials, outcomes, strict=True)
-            for kind, messages in (("failed", [outcome.error]), ("warned", outcome.warnings))
-            for message in messages
-            if message
-        ]
-    )
-    return [
-        f"{label} {kind} in {count} of its trials: {message}"
-        for (label, kind, message), count in said.items()
-    ]
-
-
-def _choice_notes(trials: pd.DataFrame, rule: SettingRule, budget: int) -> list[str]:
-    notes = []
-    for method, own in trials.groupby("method", sort=False):
-        counted = own.groupby("repeat")["chosen"].any()
-        if "fold" in own and not counted.all():
-            notes.append(
-                f"{method} lacks a fold in {(~counted).sum()} of {len(counted)} repeats, which are "
-                "left out whole. Run the study again to retry them."
-            )
-        chosen = own[own["chosen"]]
-        tuned = rule.by_encoding and budget > 1 and len(chosen)
-        if tuned and chosen["validation_encoding"].isna().all():
-            notes.append(
-                f"{method} has no features of its own to probe, so its best AUC is chosen."
-            )
-    return notes
+def _describe_run(
+    data: StudyData, design: StudyDesign, splits: list[Split], thresholds: Statement, seconds: float
+) -> dict[str, Any]:
+    """What a reader needs to repeat the study."""
+    first, classes = splits[0], data.target.classes.tolist()
+    named = {"findings" if data.target.findings else "classes": classes}
+    rules = asdict(design) | ({"test_size": None} if design.cv else {})
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return {
+        "encoder": describe_encoder(data.encoder),
+        **(named if data.pos_label is None else {"positive class": data.pos_label}),
+        "rows": ", ".join(f"{len(getattr(first, part))} {part}" for part in PARTS),
+        **{name: value for name, value in rules.items() if value is not None},
+        "seeds": design.seed_list if design.cv else list(dict.fromkeys(s.seed for s in splits)),
+        "decisions": str(thresholds),
+        "seconds": round(seconds, 1),
+        "hardware": f"{joblib.cpu_count()} cores, {platform.machine()}{gpu}",
+        "python": platform.python_version(),
+        **{library: version(library) for library in LIBRARIES},
+    }

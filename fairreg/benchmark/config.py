@@ -16,8 +16,8 @@ from fairreg import datasets, registry
 from fairreg.benchmark import config_schema as schema
 from fairreg.benchmark.backends.slurm_settings import check_settings
 from fairreg.benchmark.comparison import compare
+from fairreg.benchmark.design import AUTO
 from fairreg.benchmark.entries import Method, as_methods
-from fairreg.benchmark.protocol import AUTO
 from fairreg.benchmark.study import Study
 from fairreg.datasets import Dataset, amplify_bias
 from fairreg.encoders.base import Encoder, make_encoder
@@ -38,11 +38,10 @@ STUDY_KEYS = (
 AMPLIFY_KEYS = ("gap", "keep_at_least", "random_state", "finding")
 # Where a key takes other values than its annotation says.
 _STUDY_TYPES = {
-    "seeds": int | bool | list[schema.NumberOrDigits],
+    "seeds": int | bool | list[float],
     "cv": int | bool | Literal["auto"],
     "selection": str,
     "epoch_selection": str,
-    "n_jobs": schema.NumberOrDigits,
     "metrics": str | list[str] | dict[str, str] | bool,
 }
 _AMPLIFY_TYPES = {"random_state": int | bool | list[int]}

@@ -9,7 +9,7 @@ import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -20,7 +20,6 @@ Schema = TypeVar("Schema", bound=msgspec.Struct)
 
 # TOML reads a name such as 2024 as a number, unless it is quoted.
 Name = str | int | float
-NumberOrDigits = float | bool | Annotated[str, msgspec.Meta(pattern=r"^-?\d+$")]
 Columns = Name | list[Name] | Table
 # How TOML writes a value of each annotation.
 _TOML_TYPES: dict[Any, Any] = {
@@ -121,10 +120,14 @@ def check_arguments(
 
 
 def check_parameters(table: Table, estimator: Any, section: str) -> None:
-    """Hold those keys that are an estimator's own parameters to its constructor's types."""
+    """Hold the parameters of an estimator, and of any inside it, to their constructors' types."""
     own = table.keys() & inspect.signature(type(estimator)).parameters.keys()
     own -= {"random_state"}  # The study sets it.
     check_arguments({key: table[key] for key in own}, type(estimator), section, own)
+    for key, value in table.items():
+        inner, _, name = key.rpartition("__")
+        if inner and inner in estimator.get_params():
+            check_parameters({name: value}, estimator.get_params()[inner], section)
 
 
 def _toml_type(annotation: Any) -> Any:

@@ -9,11 +9,12 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV, TunedThres
 from sklearn.pipeline import Pipeline
 
 from fairreg.benchmark.entries import Method
-from fairreg.benchmark.trials import Bench
+from fairreg.benchmark.trials import StudyData
 from fairreg.data.thresholds import AUTO, ThresholdRules
-from fairreg.errors import InputError, preview
+from fairreg.errors import InputError
 from fairreg.methods import protocol
 from fairreg.methods.debiaser import Debiaser
+from fairreg.report.statements.studies import DecisionRule, Thresholds
 
 
 def last_step(estimator: Any) -> Any:
@@ -57,43 +58,35 @@ def decides_itself(method: Method) -> bool:
     return has_own_threshold(method) or _sets_its_threshold(estimator)
 
 
-def rules_of(method: Method, bench: Bench) -> ThresholdRules | None:
+def rules_of(method: Method, data: StudyData) -> ThresholdRules | None:
     """The rules of a method that does not decide itself. None takes the most probable class."""
-    threshold = method.estimator.threshold if has_own_threshold(method) else bench.threshold
-    if threshold is None or (bench.positive is None and not has_own_threshold(method)):
+    threshold = method.estimator.threshold if has_own_threshold(method) else data.threshold
+    if threshold is None or (data.positive is None and not has_own_threshold(method)):
         return None
-    if bench.positive is None:
+    if data.positive is None:
         raise InputError(
             f"The threshold of {method.label} applies to two classes, and y has more. Leave it "
             "out, or name the positive class."
         )
-    return ThresholdRules.parse(threshold, bench.target)
+    return ThresholdRules.parse(threshold, data.target)
 
 
-def check_positive(method: Method, bench: Bench) -> None:
+def check_positive(method: Method, data: StudyData) -> None:
     """Refuse a method whose decisions are for a class that the study does not take as positive."""
-    if bench.target.findings or (bench.pos_label is not None and not has_own_threshold(method)):
+    if data.target.findings or (data.pos_label is not None and not has_own_threshold(method)):
         return
     for layer in protocol.layers_of(method.estimator):
         label = getattr(layer, "pos_label", None)
-        if label is not None and bench.pos_label not in (label, str(label)):
+        if label is not None and data.pos_label not in (label, str(label)):
             raise InputError(
                 f"The threshold of {method.label} is for the class {label!r}, which is not the "
                 "positive class here. Give the method and the study the same pos_label."
             )
 
 
-def describe_thresholds(methods: Sequence[Method], bench: Bench) -> str:
-    """Where each method's threshold came from, in one sentence for each origin."""
-    by_origin: dict[str, list[str]] = {}
-    for method in methods:
-        by_origin.setdefault(_origin(method, bench), []).append(method.label)
-    if len(by_origin) == 1:
-        return f"Each model decides {next(iter(by_origin))}."
-    return " ".join(
-        f"{preview(labels)} {'decides' if len(labels) == 1 else 'decide'} {origin}."
-        for origin, labels in by_origin.items()
-    )
+def thresholds(methods: Sequence[Method], data: StudyData) -> Thresholds:
+    """Where each method's threshold came from."""
+    return Thresholds({method.label: _decision_rule(method, data) for method in methods})
 
 
 def _sets_its_threshold(estimator: Any) -> bool:
@@ -101,13 +94,9 @@ def _sets_its_threshold(estimator: Any) -> bool:
     return protocol.encodes_inputs(estimator) and "threshold" in estimator.get_params(deep=False)
 
 
-def _origin(method: Method, bench: Bench) -> str:
-    estimator, rows = method.estimator, "the validation rows"
-    if decides_itself(method):
-        if protocol.decides_itself(estimator) or has_own_threshold(method):
-            return "at a threshold of its own"
-        rows = "its own held-out rows"
-    if (rules := rules_of(method, bench)) is None:
-        return "for the most probable class"
-    number = f" of {rules.written:g}" if isinstance(rules.written, float) else ""
-    return f"at a threshold{number} that was {rules.origin(rows)}"
+def _decision_rule(method: Method, data: StudyData) -> DecisionRule | None:
+    if not decides_itself(method):
+        return DecisionRule(rules_of(method, data), "validation")
+    if protocol.decides_itself(method.estimator) or has_own_threshold(method):
+        return None
+    return DecisionRule(rules_of(method, data), "own")

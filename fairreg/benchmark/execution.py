@@ -23,7 +23,7 @@ from fairreg.benchmark.decisions import (
     rules_of,
 )
 from fairreg.benchmark.entries import Method, own_encoder
-from fairreg.benchmark.trials import Bench, Outcome, Predictions, Trial
+from fairreg.benchmark.trials import Outcome, Outputs, StudyData, Trial
 from fairreg.data.images import UnreadableImageError
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Threshold
@@ -35,50 +35,48 @@ from fairreg.training.feeds import FRESH
 from fairreg.training.risks import needs_unseen_rows
 
 
-def run_trial(bench: Bench, trial: Trial, device: str | None = None) -> Outcome:
+def run_trial(data: StudyData, trial: Trial, device: str | None = None) -> Outcome:
     """Fit and predict. An exception becomes the outcome, so that the other trials go on."""
     started, split = time.perf_counter(), trial.split
-    with warnings.catch_warnings(record=True) as caught, _threads_for(bench, trial):
+    with warnings.catch_warnings(record=True) as caught, _threads_for(data, trial):
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", FairregWarning)
         try:
-            fitted = _fit(bench, trial, device)
-            cohorts = bench.cohorts(split)
-            held = [*map(bench.rows.take, (split.validation, split.test)), *cohorts.values()]
-            scores = [_scores(fitted, trial.method, rows, bench) for rows in held]
+            fitted = _fit(data, trial, device)
+            cohorts = data.cohorts(split)
+            held = [*map(data.rows.take, (split.validation, split.test)), *cohorts.values()]
+            scores = [_scores(fitted, trial.method, rows, data) for rows in held]
             if decides_itself(trial.method):
                 threshold = getattr(fitted, "threshold_", None)
-                decisions = [_own_decisions(fitted, trial.method, rows, bench) for rows in held]
+                decisions = [_own_decisions(fitted, trial.method, rows, data) for rows in held]
             else:
-                threshold = _choose_threshold(bench, trial, scores[0])
-                decisions = [
-                    bench.target.decide(part, bench.positive, threshold) for part in scores
-                ]
-            encoding = _encoding(fitted, held[0]) if bench.probes else None
+                threshold = _choose_threshold(data, trial, scores[0])
+                decisions = [data.target.decide(part, data.positive, threshold) for part in scores]
+            encoding = _encoding(fitted, held[0]) if data.probes else None
         except Exception as error:
-            return Outcome(error=_without_paths([_describe(error)], bench)[0])
-    validation, test, *outside = map(Predictions, scores, decisions)
+            return Outcome(error=_without_paths([_describe(error)], data)[0])
+    validation, test, *outside = map(Outputs, scores, decisions)
     return Outcome(
         validation,
         test,
         threshold=None if threshold is None else np.asarray(threshold).tolist(),
         seconds=time.perf_counter() - started,
         peak_mib=_peak_mib(),
-        warnings=_without_paths({str(warning.message) for warning in caught}, bench),
+        warnings=_without_paths({str(warning.message) for warning in caught}, data),
         outside=dict(zip(cohorts, outside, strict=True)),
         encoding=encoding,
     )
 
 
-def configured(bench: Bench, method: Method, params: Mapping[str, Any], seed: int) -> Any:
+def configured(data: StudyData, method: Method, params: Mapping[str, Any], seed: int) -> Any:
     """A fresh estimator with the trial's settings, and the study's encoder, rule and seed."""
     estimator = as_method(protocol.seed_all(clone(method.estimator).set_params(**params), seed))
     if own_encoder(method) is None:
-        estimator.set_params(encoder=bench.encoder)
-    if bench.positive is not None:
-        protocol.offer(estimator, pos_label=bench.pos_label)
+        estimator.set_params(encoder=data.encoder)
+    if data.positive is not None:
+        protocol.offer(estimator, pos_label=data.pos_label)
         if not has_own_threshold(method):
-            protocol.offer(estimator, threshold=bench.threshold)
+            protocol.offer(estimator, threshold=data.threshold)
     return estimator
 
 
@@ -92,18 +90,10 @@ def without_threshold(estimator: Any) -> None:
 def fit_on(estimator: Any, method: Method, rows: Rows, validation: Rows | None = None) -> Any:
     """Fit a `configured` estimator, with all that it takes of these rows."""
     held = validation and (validation.inputs, validation.labels, _attributes(validation, method))
-    protocol.call(
-        estimator,
-        "fit",
-        rows.inputs,
-        rows.labels,
-        sensitive_features=_attributes(rows, method),
-        sample_weight=None if (rows.weights == 1).all() else rows.weights,
-        patients=rows.patients,
-        text=rows.text,
-        validation=held,
+    attributes = _attributes(rows, method)
+    return protocol.fit(
+        estimator, rows.inputs, rows, sensitive_features=attributes, validation=held
     )
-    return estimator
 
 
 def _attributes(rows: Rows, method: Method) -> Any:
@@ -112,16 +102,16 @@ def _attributes(rows: Rows, method: Method) -> Any:
     return rows.attributes.to_frame()[list(method.attributes or rows.attributes.names)]
 
 
-def _fit(bench: Bench, trial: Trial, device: str | None) -> Any:
-    estimator = configured(bench, trial.method, trial.params, trial.split.seed)
+def _fit(data: StudyData, trial: Trial, device: str | None) -> Any:
+    estimator = configured(data, trial.method, trial.params, trial.split.seed)
     for layer in protocol.layers_of(estimator):
         protocol.offer(layer, verbose=False)
         if device is not None and getattr(layer, "device", None) == "auto":
             layer.set_params(device=device)
-    train, validation = map(bench.rows.take, (trial.split.train, trial.split.validation))
+    train, validation = map(data.rows.take, (trial.split.train, trial.split.validation))
     selects = False
     if "selection" in estimator.get_params(deep=False):
-        estimator.set_params(selection=estimator.selection or bench.epoch_selection)
+        estimator.set_params(selection=estimator.selection or data.epoch_selection)
         selects = estimator.selection is not None
     if not selects and not decides_itself(trial.method):
         without_threshold(estimator)  # It is chosen on the validation rows later.
@@ -138,11 +128,11 @@ def _describe(error: Exception) -> str:
     return traceback.format_exception_only(error)[-1].strip()
 
 
-def _without_paths(messages: Collection[str], bench: Bench) -> list[str]:
+def _without_paths(messages: Collection[str], data: StudyData) -> list[str]:
     """The distinct messages, fit for a report. A file's path often holds its patient's name."""
     if not messages:
         return []
-    listed = [rows.inputs.rows for rows in (bench.rows, *bench.external.values())]
+    listed = [rows.inputs.rows for rows in (data.rows, *data.external.values())]
     files = (row for rows in listed if isinstance(rows, list) for row in rows)
     paths = {str(file) for file in files if isinstance(file, str | os.PathLike)}
     text = "\0".join(messages)
@@ -151,29 +141,26 @@ def _without_paths(messages: Collection[str], bench: Bench) -> list[str]:
     return sorted(set(text.split("\0")))
 
 
-def _scores(fitted: Any, method: Method, rows: Rows, bench: Bench) -> Any:
-    """Probabilities in the order of `bench.target`, or None of a method that only decides."""
+def _scores(fitted: Any, method: Method, rows: Rows, data: StudyData) -> Any:
+    """Probabilities in the order of `data.target`, or None of a method that only decides."""
     if not protocol.gives_scores(fitted):
         return None
-    scores = np.zeros((len(rows), bench.target.n_outputs))
-    if len(rows):
-        # A class may be too rare to occur among the training rows.
-        seen = [bench.target.classes.tolist().index(label) for label in fitted.classes_.tolist()]
-        scores[:, seen] = protocol.probabilities(
-            fitted, rows.inputs, _attributes(rows, method), findings=bench.target.findings
-        )
+    if not len(rows):
+        return np.zeros((0, data.target.n_outputs))
+    attributes = _attributes(rows, method)
+    scores = protocol.class_probabilities(fitted, rows.inputs, attributes, data.target)
     if not np.isfinite(scores).all():
         raise TrainingError("Its scores are NaN or infinite.")
     return scores
 
 
-def _own_decisions(fitted: Any, method: Method, rows: Rows, bench: Bench) -> Any:
+def _own_decisions(fitted: Any, method: Method, rows: Rows, data: StudyData) -> Any:
     if not len(rows):
         return rows.y
     decided = protocol.call(
         fitted, "predict", rows.inputs, sensitive_features=_attributes(rows, method)
     )
-    return bench.target.encode(decided, "predict's result")
+    return data.target.encode(decided, "predict's result")
 
 
 def _encoding(fitted: Any, rows: Rows) -> list[float] | None:
@@ -183,22 +170,22 @@ def _encoding(fitted: Any, rows: Rows) -> list[float] | None:
     features = fitted.embed(rows.inputs)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        found = probe_attributes(
+        aucs = probe_attributes(
             features, sensitive_features=rows.attributes, patients=rows.patients
         )
-    return found.tolist()
+    return aucs.tolist()
 
 
-def _choose_threshold(bench: Bench, trial: Trial, scores: Any) -> Threshold:
-    if (rules := rules_of(trial.method, bench)) is None or bench.positive is None:
+def _choose_threshold(data: StudyData, trial: Trial, scores: Any) -> Threshold:
+    if (rules := rules_of(trial.method, data)) is None or data.positive is None:
         return None
-    return rules.choose(bench.y[trial.split.validation], scores, bench.positive)
+    return rules.choose(data.y[trial.split.validation], scores, data.positive)
 
 
 @contextlib.contextmanager
-def _threads_for(bench: Bench, trial: Trial) -> Iterator[None]:
+def _threads_for(data: StudyData, trial: Trial) -> Iterator[None]:
     """Small networks get one thread: as fast, and the same rounding in serial and parallel."""
-    before, heavy = torch.get_num_threads(), _runs_a_large_network(bench, trial.method.estimator)
+    before, heavy = torch.get_num_threads(), _runs_a_large_network(data, trial.method.estimator)
     try:
         with threadpool_limits(None if heavy else 1):
             torch.set_num_threads(before if heavy else 1)
@@ -207,16 +194,16 @@ def _threads_for(bench: Bench, trial: Trial) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _runs_a_large_network(bench: Bench, estimator: Any) -> bool:
+def _runs_a_large_network(data: StudyData, estimator: Any) -> bool:
     needs = protocol.needs_of(estimator)
-    if needs.features or bench.rows.inputs.is_table:
+    if needs.features or data.rows.inputs.is_table:
         return False
     return bool(
         needs.pixels
         or protocol.setting(estimator, "finetune", False)
         or protocol.setting(estimator, "views", None) == FRESH
-        or bench.encoder.fingerprint is None
-        or bench.encoder.as_vision_language()
+        or data.encoder.fingerprint is None
+        or data.encoder.as_vision_language()
     )
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairreg.benchmark import wording
 from fairreg.benchmark.measures import ENCODING, MEAN, METRICS, POOLED, WORST_SENSITIVITY
 from fairreg.benchmark.results import StudyResults
 from fairreg.data.groups import JOINT
 from fairreg.report import tradeoffs
 from fairreg.report.page import Block, Section
+from fairreg.report.statements.studies import NAMES
 from fairreg.report.tables import with_interval
 
 RATES = {
@@ -26,9 +26,9 @@ def _mean_and_deviation(mean: float, deviation: float) -> str:
 
 def _table(study: StudyResults, columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
     """One row for each method, and a column for each named (attribute, metric)."""
-    found = {title: study.by_method(*key) for title, key in columns.items()}
-    cells = {t: list(map(_mean_and_deviation, f["value"], f["std"])) for t, f in found.items()}
-    return pd.DataFrame(cells, pd.Index(list(study.predictions), name="method"))
+    rows = {title: study.by_method(*key) for title, key in columns.items()}
+    texts = {t: list(map(_mean_and_deviation, r["value"], r["std"])) for t, r in rows.items()}
+    return pd.DataFrame(texts, pd.Index(list(study.predictions), name="method"))
 
 
 def summary(study: StudyResults) -> pd.DataFrame:
@@ -56,15 +56,20 @@ def plot(study: StudyResults) -> Figure:
     return tradeoffs.auc_against_gap(points, noise_floor=float(gap["noise_floor"][study.baseline]))
 
 
-def sections(study: StudyResults) -> list[Section]:
-    overview: list[Block] = [
-        f"Means and standard deviations over the repeats, on {_test_rows(study)}. The gap is the "
+def overview(study: StudyResults) -> Section:
+    rows = "the pooled test rows of all folds" if study.run.get("cv") else "test rows"
+    if "site" in study.trials:
+        rows += " at the training sites"
+    caption = (
+        f"Means and standard deviations over the repeats, on {rows}. The gap is the "
         "larger of the ranges in sensitivity and in false alarms (delta_ed), averaged over the "
         "attributes; the joint gap is that of their intersection. A noise floor is the gap of a "
-        "fair model on groups of these sizes. The worst group is that of any one attribute.",
-        summary(study),
-        plot(study),
-    ]
+        "fair model on groups of these sizes. The worst group is that of any one attribute."
+    )
+    return Section("Accuracy against fairness", [caption, summary(study), plot(study)])
+
+
+def sections(study: StudyResults) -> list[Section]:
     differences: list[Block] = [
         "Paired on the same rows. The 95% intervals hold for all of these differences at once, and "
         "count both the choice of test patients and the variation between fits. The study would "
@@ -81,7 +86,7 @@ def sections(study: StudyResults) -> list[Section]:
     chosen = study.trials[study.trials["chosen"] & study.trials["params"].ne("")]
     run = pd.DataFrame({"setting": list(study.run), "value": list(map(str, study.run.values()))})
     candidates = [
-        Section("Accuracy against fairness", overview),
+        overview(study),
         *(Section(f"Outside: {name}", _cohort(study, name)) for name in study.outside),
         Section("What the features encode", _encoding(study)),
         Section("Each finding", _each_finding(study) if len(study.by_target) else []),
@@ -106,17 +111,11 @@ def sections(study: StudyResults) -> list[Section]:
     return [section for section in candidates if section.blocks]
 
 
-def _test_rows(study: StudyResults) -> str:
-    rows = "the pooled test rows of all folds" if study.run.get("cv") else "test rows"
-    return rows + " at the training sites" * ("site" in study.trials)
-
-
 def inside_and_outside(study: StudyResults, cohort: str) -> pd.DataFrame:
     """Each method's figures on one cohort, beside those of the same models inside."""
     table = pd.DataFrame(index=pd.Index(list(study.predictions), name="method"))
-    for title, (attribute, metric) in wording.IN_BOTH_PLACES.items():
-        table[f"{title} inside"] = study.of_same_models(cohort, metric)
-        table[f"{title} outside"] = study.by_method(attribute, metric, cohort)["value"]
+    for metric, both in study.in_both_places(cohort).items():
+        table = table.join(both.add_prefix(f"{NAMES.get(metric, metric)} "))
     travel = study.travel.reindex([(cohort, method) for method in table.index])
     table[f"gap outside, against {study.baseline}"] = [
         with_interval(*row) for row in travel[["outside", "low", "high"]].to_numpy(float)
@@ -126,8 +125,10 @@ def inside_and_outside(study: StudyResults, cohort: str) -> pd.DataFrame:
 
 def _cohort(study: StudyResults, cohort: str) -> list[Block]:
     floor = study.by_method(MEAN, "delta_ed", cohort)["noise_floor"][study.baseline]
+    tested = study.outside[cohort].example
+    cases = f", with {tested.labels[0].y.sum():,} cases" if tested.target.shape == (1, 2) else ""
     caption = (
-        f"{wording.describe_cohort(study, cohort)} Settings and thresholds come from the training "
+        f"{len(tested.sample):,} rows{cases}. Settings and thresholds come from the training "
         "data alone. Inside are the same models on their own test rows, without the groups, "
         "classes and findings that this cohort lacks. The intervals hold for all methods at once."
     )
@@ -142,7 +143,7 @@ def _encoding(study: StudyResults) -> list[Block]:
     if (table == "").all(axis=None):
         return []
     if study.outside:
-        table["mean gap outside"] = wording.mean_gap_outside(study)
+        table["mean gap outside"] = study.mean_gap_outside
     caption = (
         "The AUC with which logistic regression reads each attribute from a model's features, on "
         "the validation rows; 0.5 is chance. Methods without features of their own are left out."
@@ -160,10 +161,10 @@ def _by_group(study: StudyResults) -> list[Block]:
     for rate, own in changes.reset_index().groupby("rate", sort=False):
         stars = np.where((own["low"] > 0) | (own["high"] < 0), " *", "")
         own = own.assign(
-            cell=own["difference"].map("{:+.3f}".format) + stars,
+            text=own["difference"].map("{:+.3f}".format) + stars,
             group=own["attribute"] + ": " + own["group"],
         )
-        table = own.pivot(index="method", columns="group", values="cell")
+        table = own.pivot(index="method", columns="group", values="text")
         table.loc[study.baseline] = own.groupby("group")["before"].first().map("{:.3f}".format)
         methods = list(dict.fromkeys([study.baseline, *own["method"]]))
         table = table.reindex(index=methods, columns=own["group"].unique())
@@ -173,7 +174,8 @@ def _by_group(study: StudyResults) -> list[Block]:
 
 def _each_finding(study: StudyResults) -> list[Block]:
     blocks: list[Block] = []
-    tests = [s.by_part for s in study.predictions[study.baseline].values()]
+    repeats = study.predictions[study.baseline].values()
+    cases = pd.DataFrame({part.name: part.y.sum() for part in each.labels} for each in repeats)
     for caption, attribute, metric in (
         ("AUC. The cases are those among one repeat's test rows, on average.", POOLED, "auc"),
         ("The gap, beside that of a fair model.", MEAN, "delta_ed"),
@@ -184,8 +186,7 @@ def _each_finding(study: StudyResults) -> list[Block]:
         table = pd.DataFrame(values["value"]).reindex(
             index=study.by_target["target"].unique(), columns=list(study.predictions)
         )
-        cases = [np.mean([t[n].y.sum() if n in t else 0 for t in tests]) for n in table.index]
-        table.insert(0, "cases", np.round(cases).astype(int), allow_duplicates=True)
+        table.insert(0, "cases", cases.mean().round().astype(int), allow_duplicates=True)
         if metric == "delta_ed":
             floor = values["noise_floor", study.baseline]
             table.insert(1, "noise floor", floor, allow_duplicates=True)
@@ -228,13 +229,12 @@ def _frp_table(study: StudyResults, attribute: str) -> pd.DataFrame:
 def _calibration(study: StudyResults) -> list[Block]:
     curves = {}
     for method, repeats in study.predictions.items():
-        parts = [part for s in repeats.values() if s.n_classes == 2 for part in s.judged.values()]
-        scored = [part for part in parts if part.scores is not None]
-        if scored:
-            joints = [s.groupings[-1] for s in scored]
+        parts = [p for each in repeats.values() for p in each.judged.values() if p.has_scores]
+        if parts and len(parts[0].questions) == 1:
+            joints = [part.sample.compared(part.sample.groupings[-1]) for part in parts]
             groups = np.concatenate([np.array([*j.labels, ""])[j.codes] for j in joints])
-            truth = np.concatenate([s.y == 1 for s in scored])
-            scores = np.concatenate([s.scores_or_decisions[:, 1] for s in scored])
+            truth = np.concatenate([part.questions[0].truth for part in parts])
+            scores = np.concatenate([part.questions[0].scores for part in parts])
             curves[method] = [(truth[groups == g], scores[groups == g]) for g in set(groups) - {""}]
     caption = (
         "The share of positives against the predicted probability, in five bins of equal size: the "

@@ -5,24 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairreg.benchmark.protocol import Split
+from fairreg.benchmark.design import Split
 from fairreg.data.groups import Codes
 from fairreg.data.inputs import Inputs
 from fairreg.data.rows import Rows
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.errors import InputError
+from fairreg.report.statements import Statement, Text, study_notes
 from fairreg.training import leaks
 
 # A table's row that occurs more often than this may be a common profile, and no copy.
 MOST_COPIES = 20
 
 
-def merge_copies(rows: Rows) -> tuple[Rows, Codes, list[str]]:
+def merge_copies(rows: Rows) -> tuple[Rows, Codes, list[Statement]]:
     """Count patients who share an input as one, where that can be done. Number the inputs too."""
     with listing_unreadable(rows.inputs):
         codes = leaks.input_codes(rows.inputs)
     merged, notes = leaks.merge_copies(rows, codes)
-    return merged, sure_copies(codes, rows.inputs), notes
+    return merged, sure_copies(codes, rows.inputs), list(map(Text, notes))
 
 
 def sure_copies(codes: Codes, inputs: Inputs) -> Codes:
@@ -33,7 +34,7 @@ def sure_copies(codes: Codes, inputs: Inputs) -> Codes:
 
 def separate(
     splits: Sequence[Split], patients: Codes, copies: Codes
-) -> tuple[list[Split], list[str]]:
+) -> tuple[list[Split], list[Statement]]:
     """Leave out the training and validation rows that share a patient or input with a later part.
 
     Test rows all stay, so an official test set is measured whole. `copies` numbers the inputs.
@@ -54,12 +55,7 @@ def separate(
             )
         separated.append(replace(split, train=train, validation=validation))
         most = max(most, lost)
-    if not most:
-        return separated, []
-    return separated, [
-        f"Up to {most:,} rows of a split are left out of training and validation, since their "
-        "patient or a copy of their input is also among the rows that the model is judged on."
-    ]
+    return separated, [study_notes.KeptOutOfTraining(most)] if most else []
 
 
 def _unrelated(rows: Codes, others: Codes, patients: Codes, copies: Codes) -> Codes:

@@ -1,18 +1,21 @@
 """Settles what all trials share, and which methods can run on it, before any training."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fairreg.auditing.sample import Sample
 from fairreg.benchmark import decisions
+from fairreg.benchmark.choice import SettingRule
+from fairreg.benchmark.design import Split
 from fairreg.benchmark.entries import Method, own_encoder
 from fairreg.benchmark.measures import MEAN, POOLED
-from fairreg.benchmark.trials import Bench
+from fairreg.benchmark.trials import StudyData
 from fairreg.data.groups import positive_class
 from fairreg.data.rows import Rows
+from fairreg.data.sample import Sample
 from fairreg.data.targets import SingleLabel
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.encoders.base import Encoder, resolve_encoder
@@ -22,6 +25,9 @@ from fairreg.methods.on_features import positive_last
 from fairreg.metrics.selection import SelectionRule
 from fairreg.needs import Needs
 from fairreg.nn.runtime import seeded
+from fairreg.report.statements import Statement, Text, study_notes
+from fairreg.report.statements.study_notes import AboutMethod, Caveat
+from fairreg.stats.limits import check_cells
 
 
 def check_attributes(rows: Rows, methods: Sequence[Method]) -> None:
@@ -35,7 +41,7 @@ def check_attributes(rows: Rows, methods: Sequence[Method]) -> None:
     for name in (name for method in methods for name in method.attributes or ()):
         if name not in rows.attributes.names:
             raise unknown_name("attribute", name, rows.attributes.names)
-    Sample.check(len(rows), rows.attributes, None, None)  # The audit's limit on groups.
+    check_cells(Sample.check(len(rows), rows.attributes))
 
 
 def shared_encoder(encoder: str | Encoder, kind: str, methods: Sequence[Method]) -> Encoder:
@@ -47,25 +53,25 @@ def shared_encoder(encoder: str | Encoder, kind: str, methods: Sequence[Method])
     return shared
 
 
-def make_bench(
+def study_data(
     rows: Rows,
     encoder: Encoder,
     pos_label: Any,
     threshold: Any,
     epoch_selection: SelectionRule | None = None,
-) -> tuple[Bench, list[str]]:
+) -> tuple[StudyData, list[Statement]]:
     """Return what the trials share, with notes on how the rows were read for it."""
-    notes = list(rows.remarks)
+    notes: list[Statement] = list(map(Text, rows.remarks))
     if rows.target.findings:
         rows.target.positive(pos_label)
         threshold = ThresholdRules.parse(threshold, rows.target).written
     elif len(rows.classes) > 2 and pos_label is not None:
-        notes.append(f"{pos_label!r} is set against the {len(rows.classes) - 1} other classes.")
+        notes.append(study_notes.AgainstTheRest(pos_label, len(rows.classes) - 1))
         rows, pos_label = _against_the_rest(rows, pos_label), str(pos_label)
     elif len(rows.classes) == 2:
         pos_label = rows.classes[positive_class(rows.classes, pos_label)]
     if rows.text is not None and encoder.as_vision_language() is None:
-        notes.append("The text is not used: only a CLIP encoder reads it.")
+        notes.append(study_notes.TextUnused())
         rows = replace(rows, text=None)
     target = positive_last(rows.target, pos_label)
     if ThresholdRules.parse(threshold, target).name != DEFAULT_RULE and target.shape[1] != 2:
@@ -73,22 +79,51 @@ def make_bench(
             f"threshold={threshold!r} applies to two classes, and y has {len(rows.classes)}. Leave "
             "it out to decide the most probable class, or name the positive one with pos_label=."
         )
-    return Bench(rows, encoder, target, threshold, epoch_selection), notes
+    return StudyData(rows, encoder, target, threshold, epoch_selection), notes
 
 
-def runnable(methods: Sequence[Method], bench: Bench) -> tuple[list[Method], list[str]]:
+def runnable(methods: Sequence[Method], data: StudyData) -> tuple[list[Method], list[Statement]]:
     """Return the methods that can run, with notes on the others and on any that stand apart."""
     kept, notes = [], []
     for method in methods:
-        if reason := _obstacle(protocol.needs_of(method.estimator), bench):
-            notes.append(f"{method.label} is left out: {reason}.")
+        if obstacle := _obstacle(method, data):
+            notes.append(obstacle)
         else:
-            decisions.check_positive(method, bench)
+            decisions.check_positive(method, data)
             kept.append(method)
-            notes += [f"{method.label} {caveat}." for caveat in _caveats(method, bench)]
+            notes += [AboutMethod(method.label, caveat) for caveat in _caveats(method, data)]
     if not kept:
-        raise InputError("No method can run. " + " ".join(notes))
+        raise InputError(" ".join(["No method can run.", *map(str, notes)]))
     return kept, notes
+
+
+def check_selection(
+    data: StudyData, rule: SettingRule, budget: int, splits: Sequence[Split]
+) -> None:
+    """Refuse a selection rule that some split's validation rows give nothing to go on."""
+    for_settings = SelectionRule("auc") if rule.by_encoding else rule.rule
+    rules = [for_settings if budget > 1 else None, data.epoch_selection]
+    for each, split in itertools.product(filter(None, rules), splits):
+        held = split.validation
+        each.check(data.target, data.y[held], data.compared_groups(held))
+
+
+def check_thresholds(
+    data: StudyData, methods: Sequence[Method], splits: Sequence[Split]
+) -> list[Statement]:
+    """Refuse a threshold rule that some split's validation rows cannot meet. Return the doubts."""
+    applied = [decisions.rules_of(m, data) for m in methods if not decisions.decides_itself(m)]
+    doubts = []
+    for rules in {repr(rules.written): rules for rules in applied if rules}.values():
+        held = [data.y[split.validation] for split in splits]
+        for y in held:
+            try:
+                rules.choose(y, data.target.certain(y))
+            except InputError as error:
+                raise InputError(f"On the validation rows of a split: {error}") from None
+        # The split with the fewest cases speaks for all.
+        doubts += rules.doubts(min(held, key=lambda y: (y == 1).sum(axis=0).min()))
+    return list(map(Text, doubts))
 
 
 def _against_the_rest(rows: Rows, pos_label: Any) -> Rows:
@@ -98,25 +133,27 @@ def _against_the_rest(rows: Rows, pos_label: Any) -> Rows:
     return replace(rows, target=SingleLabel(classes), y=codes)
 
 
-def _obstacle(needs: Needs, bench: Bench) -> str | None:
-    if needs.features and not bench.rows.inputs.is_table and bench.encoder.fingerprint is None:
-        return "it needs a table or a pretrained encoder's features"
-    if needs.clip and bench.encoder.as_vision_language() is None:
-        return "it needs a CLIP encoder"
-    return protocol.target_obstacle(needs, bench.target)
+def _obstacle(method: Method, data: StudyData) -> Statement | None:
+    needs = protocol.needs_of(method.estimator)
+    if needs.features and not data.rows.inputs.is_table and data.encoder.fingerprint is None:
+        return AboutMethod(method.label, Caveat.NEEDS_FEATURES)
+    if needs.clip and data.encoder.as_vision_language() is None:
+        return AboutMethod(method.label, Caveat.NEEDS_CLIP)
+    reason = protocol.target_obstacle(needs, data.target)
+    return study_notes.WrongTarget(method.label, reason) if reason else None
 
 
-def _caveats(method: Method, bench: Bench) -> Iterator[str]:
+def _caveats(method: Method, data: StudyData) -> Iterator[Caveat]:
     estimator = method.estimator
-    if bench.epoch_selection and any(name.endswith("__epochs") for name in estimator.get_params()):
-        yield "wraps its network, which so keeps its last epoch despite epoch_selection"
+    if data.epoch_selection and any(name.endswith("__epochs") for name in estimator.get_params()):
+        yield Caveat.LAST_EPOCH
     if protocol.needs_of(estimator).attributes_at_predict:
-        yield "needs the attributes to predict"
+        yield Caveat.NEEDS_ATTRIBUTES
     if not protocol.gives_scores(estimator):
-        yield "gives decisions only, at a threshold of its own"
+        yield Caveat.NO_SCORES
     elif protocol.decides_itself(estimator):
-        yield "decides at thresholds of its own"
+        yield Caveat.DECIDES_ITSELF
     elif decisions.has_own_threshold(method):
-        yield "decides at the threshold that it was given, and not at the study's"
+        yield Caveat.OWN_THRESHOLD
     if own_encoder(method) is not None:
-        yield "uses an encoder of its own"
+        yield Caveat.OWN_ENCODER

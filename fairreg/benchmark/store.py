@@ -10,7 +10,7 @@ import numpy as np
 from fairreg._utils.digests import digest
 from fairreg._utils.files import atomic_path
 from fairreg.benchmark.entries import own_encoder
-from fairreg.benchmark.trials import Bench, Outcome, Predictions, Trial
+from fairreg.benchmark.trials import Outcome, Outputs, StudyData, Trial
 from fairreg.encoders.base import Encoder, resolve_encoder
 from fairreg.errors import FairregError, FairregWarning
 from fairreg.methods.protocol import needs_of
@@ -26,40 +26,37 @@ FIELDS = ("threshold", "seconds", "peak_mib", "warnings")
 class TrialStore:
     """A folder of ``KEY.npz`` files, each named by the identity of its fit."""
 
-    def __init__(self, folder: Path, bench: Bench) -> None:
-        self.folder, self._bench = folder.resolve(), bench
-        self._shared_data = self._data(bench.encoder, Needs())
+    def __init__(self, folder: Path, data: StudyData) -> None:
+        self.folder, self._study = folder.resolve(), data
+        self._shared_data = self._data(data.encoder, Needs())
         self._methods: dict[str, tuple[str, str]] = {}
 
     def path(self, trial: Trial) -> Path:
-        bench, method, split = self._bench, trial.method, trial.split
+        data, method, split = self._study, trial.method, trial.split
         if method.label not in self._methods:
             own = own_encoder(method)
-            data = self._shared_data if own is None else self._data(own, needs_of(method.estimator))
+            inputs = (
+                self._shared_data if own is None else self._data(own, needs_of(method.estimator))
+            )
             identity = method_identity(method.estimator, with_outer_data=True)
-            self._methods[method.label] = identity, data
-        identity, data = self._methods[method.label]
-        rules = [
-            bench.target.classes.tolist(),
-            bench.threshold,
-            bench.epoch_selection,
-            bench.probes,
-        ]
+            self._methods[method.label] = identity, inputs
+        identity, inputs = self._methods[method.label]
+        rules = [data.target.classes.tolist(), data.threshold, data.epoch_selection, data.probes]
         settings = digest([identity, trial.params, method.attributes, rules])
         rows = [split.train, split.validation, split.test, split.site, split.outside]
-        return self.folder / f"{fit_identity(settings, data, rows, split.seed)}.npz"
+        return self.folder / f"{fit_identity(settings, inputs, rows, split.seed)}.npz"
 
     def _data(self, encoder: Encoder | str, needs: Needs) -> str:
-        rows = self._bench.rows
+        rows = self._study.rows
         try:
             with seeded(0):
                 prepared = resolve_encoder(encoder, rows.inputs.kind, needs)
                 prepared.state = prepared.prepare(rows.inputs.rows)
-                cohorts = self._bench.external.items()
+                cohorts = self._study.external.items()
                 outside = [(name, data_identity(each, prepared)) for name, each in cohorts]
                 return digest([data_identity(rows, prepared), outside])
         except FairregError:
-            if encoder is self._bench.encoder:
+            if encoder is self._study.encoder:
                 raise
             return ""  # Its trials fail for the same reason, and are reported.
 
@@ -92,7 +89,7 @@ def read_outcome(path: Path) -> Outcome | None:
             record = json.loads(arrays["record"].item())
             cohorts = record.get("cohorts", [])
             validation, test, *outside = (
-                Predictions(arrays.get(f"{name}_scores"), arrays[f"{name}_decisions"])
+                Outputs(arrays.get(f"{name}_scores"), arrays[f"{name}_decisions"])
                 for name in (*PARTS, *(f"outside{k}" for k in range(len(cohorts))))
             )
             fields = {name: record[name] for name in FIELDS}

@@ -1,29 +1,17 @@
-"""What `compare` returns: its results, with their wording and their pages."""
+"""What `compare` returns: its results, with their statements and their pages."""
 
 import os
-import platform
-from collections.abc import Sequence
-from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-import joblib
 import pandas as pd
-import torch
 from matplotlib.figure import Figure
 
 from fairreg._utils.outputs import REPORT, publishing
-from fairreg.benchmark import layout, wording
-from fairreg.benchmark.decisions import describe_thresholds
-from fairreg.benchmark.entries import Method
-from fairreg.benchmark.protocol import PARTS, Protocol, Split
+from fairreg.benchmark import conclusions, layout
 from fairreg.benchmark.results import StudyResults
-from fairreg.benchmark.trials import Bench
-from fairreg.encoders.base import describe_encoder
 from fairreg.report import page, tables
+from fairreg.report.statements import Statement, in_words
 
-LIBRARIES = ("fairreg", "torch", "scikit-learn", "numpy", "timm", "transformers", "open_clip_torch")
 TABLES = ("results", "differences", "trials")
 FILES = (*(f"{name}.csv" for name in TABLES), REPORT)
 COMMAND = "compare"
@@ -62,18 +50,22 @@ class Study(StudyResults):
     trials : DataFrame
         Every trial: its settings, validation scores, time, memory or error, and if it was chosen.
     notes : list of str
-        What was left out, failed or warned.
+        What was left out, failed or warned. `remarks` has the same as statements.
     run : dict
-        The protocol, seeds, versions and hardware.
+        The design, seeds, versions and hardware.
     """
 
     def summary(self) -> pd.DataFrame:
         """One row for each method: AUC, error rates, gaps, and the verdict against the baseline."""
         return layout.summary(self)
 
+    def statements(self) -> list[Statement]:
+        """The outcome as typed records, each with its figures."""
+        return conclusions.statements(self)
+
     def findings(self) -> list[str]:
         """The outcome in plain words."""
-        return wording.findings(self)
+        return in_words(self.statements())
 
     def plot(self) -> Figure:
         """AUC against the mean per-attribute gap, with the Pareto front."""
@@ -103,30 +95,4 @@ class Study(StudyResults):
         return "\n".join([self.summary().to_string(), "", *self.findings()])
 
     def _repr_html_(self) -> str:
-        return page.render_fragment(self.title, self.findings(), layout.sections(self)[:1])
-
-
-def describe_run(
-    bench: Bench,
-    protocol: Protocol,
-    methods: Sequence[Method],
-    splits: Sequence[Split],
-    seconds: float,
-) -> dict[str, Any]:
-    """What a reader needs to repeat the study."""
-    first, classes = splits[0], bench.target.classes.tolist()
-    named = {"findings" if bench.target.findings else "classes": classes}
-    rules = asdict(protocol) | ({"test_size": None} if protocol.cv else {})
-    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    return {
-        "encoder": describe_encoder(bench.encoder),
-        **(named if bench.pos_label is None else {"positive class": bench.pos_label}),
-        "rows": ", ".join(f"{len(getattr(first, part))} {part}" for part in PARTS),
-        **{name: value for name, value in rules.items() if value is not None},
-        "seeds": protocol.seed_list if protocol.cv else list(dict.fromkeys(s.seed for s in splits)),
-        "decisions": describe_thresholds(methods, bench),
-        "seconds": round(seconds, 1),
-        "hardware": f"{joblib.cpu_count()} cores, {platform.machine()}{gpu}",
-        "python": platform.python_version(),
-        **{library: version(library) for library in LIBRARIES},
-    }
+        return page.render_fragment(self.title, self.findings(), [layout.overview(self)])

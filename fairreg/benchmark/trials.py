@@ -1,22 +1,33 @@
 """What a trial is: a method with one setting on one split, and what came of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from fairreg.auditing.compared_groups import without_tiny_groups
+from fairreg.benchmark.design import Split
 from fairreg.benchmark.entries import Method
-from fairreg.benchmark.protocol import Split
-from fairreg.data.groups import Attributes, Codes, Floats
+from fairreg.data.groups import Attributes, Codes, Flags, Floats
+from fairreg.data.predictions import Predictions
 from fairreg.data.rows import Rows
+from fairreg.data.sample import Sample
 from fairreg.data.targets import Target
 from fairreg.encoders.base import Encoder
-from fairreg.metrics.selection import Candidate, SelectionRule, score_candidate
+from fairreg.metrics.selection import SelectionRule
+
+
+class Outputs(NamedTuple):
+    """Columns follow `StudyData.target`. `scores` is None for a method that only decides."""
+
+    scores: Floats | None
+    decisions: Codes
+
+    def take(self, rows: Codes | Flags) -> "Outputs":
+        return Outputs(None if self.scores is None else self.scores[rows], self.decisions[rows])
 
 
 @dataclass(frozen=True)
-class Bench:
+class StudyData:
     """What all trials share. In `target`, the positive one of two classes is the second.
 
     `external` has other hospitals' rows, which are only ever predicted. With `probes`, a trial
@@ -44,14 +55,19 @@ class Bench:
         return self.target.encode(self.rows.labels, "y")
 
     @cached_property
-    def attributes(self) -> Attributes:
-        """The attributes that results are reported by: a missing value is a group too."""
+    def sample(self) -> Sample:
+        """The groups that results are reported by: a missing value is a group too."""
         assert self.rows.attributes is not None
-        return self.rows.attributes.with_unknown()
+        return Sample(self.rows.attributes.with_unknown(), self.rows.patients)
 
     def compared_groups(self, rows: Codes) -> Attributes:
-        """`attributes` on some rows, without the groups that are too small there to count."""
-        return without_tiny_groups(self.attributes.take(rows), self.rows.patients[rows])
+        """The attributes of some rows, without the groups that are too small there to count."""
+        return self.sample.take(rows).compared_attributes
+
+    def predictions(self, rows: Codes, outputs: Outputs, folds: Codes | None = None) -> Predictions:
+        """A model's `outputs` for these rows. `folds` says which fit predicted each."""
+        sample = replace(self.sample.take(rows), folds=folds)
+        return Predictions.of(self.target, self.y[rows], *outputs, sample)
 
     @property
     def binary(self) -> bool:
@@ -78,38 +94,21 @@ class Trial:
     method: Method
     params: Mapping[str, Any]
     split: Split
-    repeat: int
 
     def describe_params(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.params.items())
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """Columns follow `Bench.target`. `scores` is None for a method that only decides."""
-
-    scores: Floats | None
-    decisions: Codes
-
-
-@dataclass(frozen=True)
 class Outcome:
     """A finished trial, or the reason why it failed."""
 
-    validation: Predictions | None = None
-    test: Predictions | None = None
+    validation: Outputs | None = None
+    test: Outputs | None = None
     threshold: float | list[float] | None = None
     seconds: float = 0.0
     peak_mib: float | None = None
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
-    outside: Mapping[str, Predictions] = field(default_factory=dict)
+    outside: Mapping[str, Outputs] = field(default_factory=dict)
     encoding: list[float] | None = None  # For each attribute, on the validation rows.
-
-    def candidate(self, bench: Bench, split: Split, rule: SelectionRule | None = None) -> Candidate:
-        """The validation scores. Selection sees nothing else."""
-        assert self.validation is not None
-        scores, decisions = self.validation.scores, self.validation.decisions
-        scores = bench.target.certain(decisions) if scores is None else scores
-        y, attributes = bench.y[split.validation], bench.compared_groups(split.validation)
-        return score_candidate(bench.target, y, scores, decisions, attributes, rule)

@@ -1,105 +1,68 @@
 """A study's tables of differences: from the baseline, from the best, and group by group."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairreg.benchmark.changes import Pair
-from fairreg.benchmark.evaluation import NO_DIFFERENCE, Scored
-from fairreg.benchmark.further_metrics import jackknife_intervals
-from fairreg.benchmark.simultaneous import ALPHA, Change, Interval, intervals, moderated
 from fairreg.metrics.metric import Metric
+from fairreg.report.statements import studies
+from fairreg.report.statements.studies import HIGHER, LOWER
+from fairreg.stats.bounds import ALPHA
+from fairreg.stats.paired.changes import STANDARD, of_metric
+from fairreg.stats.paired.intervals import ByMethod, Difference, differences, group_differences
+from fairreg.stats.paired.performance import one_decision
 
-ByMethod = Mapping[str, Mapping[int, Scored]]
-MEASURES = {"auc": Pair.auc, "delta_ed": Pair.gap}
-ONE_DECISION, MORE_SEEDS = "one decision for everyone", "needs more seeds"
-COLUMNS = ["method", "metric", "difference", "low", "high", "verdict", "detectable"]
+COLUMNS = ["difference", "low", "high", "verdict", "detectable"]
 # The worst-off group gains nothing to speak of, below this share of what another one loses.
 SLIGHT_GAIN = 0.1
 
 
-def paired_differences(scored: ByMethod, baseline: str) -> pd.DataFrame:
-    """Each method minus the baseline, in AUC and in the mean per-attribute ``delta_ed``."""
-    changes = {
-        (method, metric): change
-        for metric in MEASURES
-        for method, change in against(scored, baseline, metric).items()
-    }
-    by_method = {(m, name): changes[m, name] for m in scored if m != baseline for name in MEASURES}
-    return tabulate(scored, by_method, intervals(list(by_method.values())))
-
-
-def further_differences(
-    scored: ByMethod, baseline: str, metrics: Mapping[str, Metric]
+def against_baseline(
+    predictions: ByMethod[str], baseline: str, further: Mapping[str, Metric]
 ) -> pd.DataFrame:
-    """The same for the user's own metrics, each as its mean over the attributes."""
-    records = []
-    for (method, name), interval in jackknife_intervals(scored, baseline, metrics).items():
-        shared = [each for repeat, each in scored[method].items() if repeat in scored[baseline]]
-        on_decisions = metrics[name].gap and metrics[name].takes == "decisions"
-        void = on_decisions and any(each.one_decision for each in shared)
-        verdict = _verdict(interval, sum(each.n_folds for each in shared), one_decision=void)
-        records.append((method, name, *interval[:3], verdict, interval.detectable))
-    return pd.DataFrame(records, columns=COLUMNS).set_index(["method", "metric"])
+    """Each method minus the baseline: in AUC and ``delta_ed``, and then in the user's metrics."""
+    changes = differences(predictions, baseline, STANDARD)
+    changes |= differences(predictions, baseline, {n: of_metric(m) for n, m in further.items()})
+    by_method = {key: changes[key] for method in predictions for key in changes if key[0] == method}
+    of_decisions = [name for name, m in further.items() if m.gap and m.takes == "decisions"]
+    return _tabulate(predictions, by_method, ["delta_ed", *of_decisions])
 
 
-def against(scored: ByMethod, reference: str, metric: str) -> dict[str, Change]:
-    """Each other method's change in one of `MEASURES`."""
-    rivals = [method for method in scored if method != reference]
-    changes = [MEASURES[metric](Pair(scored[method], scored[reference])) for method in rivals]
-    return dict(zip(rivals, moderated(changes), strict=True))
-
-
-def against_best(scored: ByMethod, best: Mapping[str, str]) -> pd.DataFrame:
+def against_best(predictions: ByMethod[str], best: Mapping[str, str]) -> pd.DataFrame:
     """Each method minus the one that `best` names for each metric."""
-    changes: dict[tuple[str, str], Change] = {}
-    found: list[Interval] = []
-    for metric, leader in best.items():
-        own = against(scored, leader, metric)
-        changes |= {(method, metric): change for method, change in own.items()}
-        found += intervals(list(own.values()), ALPHA / len(MEASURES), all_pairs=True)
-    table = tabulate(scored, changes, found)
+    changes: dict[tuple[str, str], Difference] = {}
+    alpha = ALPHA / len(STANDARD)
+    for name, leader in best.items():
+        changes |= differences(predictions, leader, {name: STANDARD[name]}, alpha, all_pairs=True)
+    table = _tabulate(predictions, changes, ["delta_ed"])
     table.insert(0, "best", [best[metric] for _, metric in table.index])
     return table
 
 
 def agreeing_with(
-    differences: pd.DataFrame, baseline: str, from_best: pd.DataFrame
+    from_baseline: pd.DataFrame, baseline: str, from_best: pd.DataFrame
 ) -> pd.DataFrame:
-    """Take the baseline's rows from `differences`, which holds for whichever method is best."""
-    table, opposite = from_best.copy(), {"higher": "lower", "lower": "higher"}
+    """Take the baseline's rows from `against_baseline`, which holds whichever method is best."""
+    table = from_best.copy()
     for metric in (metric for method, metric in table.index if method == baseline):
-        row: Any = differences.loc[table["best"][baseline, metric], metric]
-        verdict = opposite.get(row["verdict"], row["verdict"])
-        turned = [-row["difference"], -row["high"], -row["low"], verdict, row.get("detectable")]
-        for column, value in zip(COLUMNS[2:], turned, strict=True):
+        row: Any = from_baseline.loc[table["best"][baseline, metric], metric]
+        opposite = {HIGHER: LOWER, LOWER: HIGHER}.get(row["verdict"], row["verdict"])
+        turned = [-row["difference"], -row["high"], -row["low"], opposite, row["detectable"]]
+        for column, value in zip(COLUMNS, turned, strict=True):
             table.loc[(baseline, metric), column] = value
     return table
 
 
-def group_changes(scored: ByMethod, baseline: str) -> pd.DataFrame:
+def group_changes(predictions: ByMethod[str], baseline: str) -> pd.DataFrame:
     """Each group's sensitivity and specificity under each method, against the baseline."""
-    by_rate: dict[tuple[str, str, str], dict[str, tuple[float, Change]]] = defaultdict(dict)
-    rivals = [method for method in scored if method != baseline]
-    for method in rivals:
-        for key, before, change in Pair(scored[method], scored[baseline]).group_rates():
-            if not np.isnan(change.value):
-                by_rate[key][method] = before, change
-    each = []
-    for key, own in by_rate.items():
-        changes = moderated([change for _, change in own.values()])
-        for (method, (before, _)), change in zip(own.items(), changes, strict=True):
-            each.append(((method, *key, before, before + change.value), change))
-    each.sort(key=lambda entry: rivals.index(entry[0][0]))
-    found = intervals([change for _, change in each])
+    records = [
+        (*key, before, before + change.value, *change[:3])
+        for key, (before, change) in group_differences(predictions, baseline).items()
+    ]
     keys = ["method", "attribute", "group", "rate"]
-    return pd.DataFrame(
-        [(*row, *interval[:3]) for (row, _), interval in zip(each, found, strict=True)],
-        columns=[*keys, "before", "after", "difference", "low", "high"],
-    ).set_index(keys)
+    return pd.DataFrame(records, columns=[*keys, "before", "after", *COLUMNS[:3]]).set_index(keys)
 
 
 def levelling_down(groups: pd.DataFrame) -> pd.DataFrame:
@@ -122,22 +85,32 @@ def levelling_down(groups: pd.DataFrame) -> pd.DataFrame:
     return groups[groups.index.isin(harmed)]
 
 
-def tabulate(
-    scored: ByMethod, changes: Mapping[tuple[str, str], Change], found: list[Interval]
+def deciding_alike(predictions: ByMethod[str]) -> list[str]:
+    """The methods that gave everyone one decision in some repeat."""
+    return [m for m, repeats in predictions.items() if any(map(one_decision, repeats.values()))]
+
+
+def verdict(change: Difference, *, void: bool) -> str:
+    """A gap in decisions is `void` if the method gave everyone the same one."""
+    if np.isnan(change.low):
+        return studies.UNDEFINED
+    if void:
+        return studies.ONE_DECISION
+    if change.low <= 0 <= change.high:
+        return studies.NO_DIFFERENCE
+    if change.n_fits < 2:
+        return studies.MORE_SEEDS
+    return HIGHER if change.low > 0 else LOWER
+
+
+def _tabulate(
+    predictions: ByMethod[str],
+    changes: Mapping[tuple[str, str], Difference],
+    gaps_in_decisions: Collection[str],
 ) -> pd.DataFrame:
-    records = []
-    for ((method, metric), change), interval in zip(changes.items(), found, strict=True):
-        void = metric == "delta_ed" and any(s.one_decision for s in scored[method].values())
-        verdict = _verdict(interval, change.n_fits, one_decision=void)
-        records.append((method, metric, *interval[:3], verdict, interval.detectable))
-    return pd.DataFrame(records, columns=COLUMNS).set_index(["method", "metric"])
-
-
-def _verdict(interval: Interval, n_fits: int, *, one_decision: bool) -> str:
-    if np.isnan(interval.low):
-        return "undefined"
-    if one_decision:
-        return ONE_DECISION
-    if interval.low <= 0 <= interval.high:
-        return NO_DIFFERENCE
-    return MORE_SEEDS if n_fits < 2 else "higher" if interval.low > 0 else "lower"
+    records, alike = [], deciding_alike(predictions)
+    for (method, metric), change in changes.items():
+        void = method in alike and metric in gaps_in_decisions
+        records.append((method, metric, *change[:3], verdict(change, void=void), change.detectable))
+    keys = ["method", "metric"]
+    return pd.DataFrame(records, columns=[*keys, *COLUMNS]).set_index(keys)

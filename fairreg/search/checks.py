@@ -7,7 +7,7 @@ import numpy as np
 
 from fairreg.benchmark.decisions import has_own_threshold, last_step
 from fairreg.benchmark.entries import Method
-from fairreg.benchmark.trials import Bench
+from fairreg.benchmark.trials import StudyData
 from fairreg.errors import FairregWarning, InputError, preview
 from fairreg.methods import protocol
 from fairreg.metrics.metric import Metric
@@ -37,7 +37,7 @@ def _threshold_of(method: Method) -> str:
     return repr(getattr(last_step(method.estimator), "threshold", None))
 
 
-def check_metric(bench: Bench, metric: Metric, name: str) -> None:
+def check_metric(bench: StudyData, metric: Metric, name: str) -> None:
     """Refuse a gap that these rows leave undefined, whatever the model."""
     attributes = bench.compared_groups(np.arange(len(bench.rows)))
     rng = np.random.default_rng(0)

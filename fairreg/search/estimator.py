@@ -1,9 +1,8 @@
 """`FairSearch`: the fairest model for an accuracy cost that the user chooses."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -15,14 +14,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fairreg import registry
+from fairreg.auditing.costs import costs_of_change
 from fairreg.benchmark import entries, setup
-from fairreg.benchmark.comparison import trial_notes
 from fairreg.benchmark.decisions import decides_itself, only_cuts_scores
 from fairreg.benchmark.entries import Method
 from fairreg.benchmark.execution import configured, fit_on, without_threshold
-from fairreg.benchmark.results import rare_notes
 from fairreg.benchmark.separation import merge_copies
-from fairreg.benchmark.trials import Bench
+from fairreg.benchmark.trials import StudyData
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
@@ -30,17 +28,18 @@ from fairreg.data.rows import Rows, check_rows
 from fairreg.data.targets import MultiLabel, SingleLabel, too_rare
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.encoders.base import Encoder
-from fairreg.errors import FairregWarning, InputError, TrainingError
+from fairreg.errors import InputError, TrainingError
 from fairreg.methods import protocol, storage
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.constraints import CONSTRAINTS, Constraint
 from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.report import tradeoffs
+from fairreg.report.statements import Statement, Text, in_words
+from fairreg.report.statements.searches import Misclassified, ThresholdOrigin
 from fairreg.search import candidates, checks
 from fairreg.search.exploration import Exploration
-from fairreg.search.findings import describe_choice, describe_cost, describe_threshold
-from fairreg.search.frontier import choose
+from fairreg.search.frontier import Choice, choose
 from fairreg.search.repairs import Repairs
 from fairreg.search.runs import Folds, Run
 from fairreg.training.fitting import draw_seed
@@ -92,7 +91,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
     within_noise_ : bool
         Whether the unmitigated gap was within sampling noise already.
     findings_ : list of str
-        The outcome in plain words.
+        The outcome in plain words. `statements_` has the same as typed records.
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
@@ -179,31 +178,20 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             folds, metric, name, self.max_auc_loss, self.max_gap, self._repairs(folds, name)
         )
         self._explore(found, plain, methods)
-        notes = left_out + notes + folds.notes + trial_notes(folds.trials, folds.outcomes)
+        notes = left_out + notes + folds.notes()
         contenders = found.contenders()
         choice = choose(
             contenders, metric, name, max_auc_loss=self.max_auc_loss, max_gap=self.max_gap
         )
-        if not choice.reaches_max_gap:
-            missed = (
-                f"No candidate credibly reaches a gap of {self.max_gap:g}; this is the nearest."
-            )
-            warnings.warn(missed, FairregWarning, stacklevel=2)
-            notes.insert(0, missed)
         self._refit(found, found.finished[choice.position])
         self.frontier_, self.within_noise_ = choice.frontier, choice.within_noise
-        self.dropped_ = pd.DataFrame(
-            [
-                (r.label, r.describe_params(), *astuple(found.standing(r, first_fold=True)))
-                for r in found.dropped
-            ],
-            columns=["method", "params", "auc_loss", "gap", "gain"],
-        )
-        before, after = (contenders[row].scored for row in (choice.reference, choice.position))
-        cost = describe_cost(before, after) if after is not before else []
-        notes += rare_notes([before]) if bench.target.findings else []
-        operating_point = describe_threshold(self.threshold_, self.threshold_origin_)
-        self.findings_ = describe_choice(choice, name) + cost + operating_point + notes
+        self.dropped_ = found.dropped_table()
+        self.statements_ = [*choice.statements, *_costs(choice)]
+        if self.threshold_ is not None:
+            threshold = None if np.ndim(self.threshold_) else self.threshold_
+            self.statements_.append(ThresholdOrigin(threshold, self.threshold_origin_))
+        self.statements_ += choice.notes + notes
+        self.findings_ = in_words(self.statements_)
         return self
 
     @property
@@ -228,16 +216,16 @@ class FairSearch(ClassifierMixin, BaseEstimator):
 
     def _bench(
         self, rows: Rows, methods: list[Method], choosing: list[Method]
-    ) -> tuple[Bench, Codes, list[str]]:
+    ) -> tuple[StudyData, Codes, list[Statement]]:
         """`choosing` are the methods whose needs decide the encoder."""
         rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
         setup.check_attributes(rows, methods)
         rows, copies, duplicates = merge_copies(rows)
         encoder = setup.shared_encoder(self.encoder, rows.inputs.kind, choosing)
         if rows.target.shape[1] == 2 or self.pos_label is None:
-            bench, notes = setup.make_bench(rows, encoder, self.pos_label, self.threshold)
+            bench, notes = setup.study_data(rows, encoder, self.pos_label, self.threshold)
         else:  # A study would merge the other classes, but `predict` must tell them apart.
-            bench, notes = setup.make_bench(rows, encoder, None, DEFAULT_RULE)
+            bench, notes = setup.study_data(rows, encoder, None, DEFAULT_RULE)
             bench = replace(bench, threshold=self.threshold, flagged_class=self.pos_label)
         return bench, copies, notes + duplicates
 
@@ -245,8 +233,8 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         matching = [
             key for key, c in CONSTRAINTS.items() if c.metric == name.replace("deodds", "delta_ed")
         ]
-        parts = folds.bench.target.parts(folds.bench.y)
-        if self.repair and matching and folds.bench.binary and not all(map(too_rare, parts)):
+        parts = folds.data.target.parts(folds.data.y)
+        if self.repair and matching and folds.data.binary and not all(map(too_rare, parts)):
             return Repairs(folds, matching[0], use_attributes=self.use_attributes)
         if self.use_attributes:
             raise InputError(
@@ -257,12 +245,12 @@ class FairSearch(ClassifierMixin, BaseEstimator):
 
     def _explore(self, found: Exploration, plain: list[Method], methods: list[Method]) -> None:
         network, probe, trees = plain
-        inputs = found.folds.bench.rows.inputs
+        inputs = found.folds.data.rows.inputs
         narrow = inputs.kind == "table" and inputs.rows.shape[1] <= candidates.WIDEST_FOR_TREES
         # Trees would be fitted once for each finding.
-        found.start([network, probe], [trees] * (narrow and not found.folds.bench.target.findings))
+        found.start([network, probe], [trees] * (narrow and not found.folds.data.target.findings))
         if not found.finished:
-            notes = trial_notes(found.folds.trials, found.folds.outcomes)
+            notes = in_words(found.folds.notes())
             raise TrainingError(" ".join(["No unmitigated model could be fitted.", *notes]))
         if self.methods:
             found.folds.expect(self.budget)
@@ -276,7 +264,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
                 found.follow([m for m in methods if m not in quick], left, draws=False)
 
     def _refit(self, found: Exploration, run: Run) -> None:
-        bench, self._trained_with = found.folds.bench, run.method.attributes
+        bench, self._trained_with = found.folds.data, run.method.attributes
         origin = ThresholdRules.parse(bench.threshold, bench.target).origin("the held-out rows")
         if found.repairs and run.repair is not None:
             best = found.repairs.refit(run, found.bases[run])
@@ -406,4 +394,19 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         search.threshold_, search.dropped_ = best.threshold_, pd.DataFrame(record.get("dropped"))
         search.within_noise_, search.findings_ = record["within_noise"], record["findings"]
         search.threshold_origin_ = record.get("threshold_origin", "set on the held-out folds")
+        search.statements_ = list(map(Text, search.findings_))
         return search
+
+
+def _costs(choice: Choice) -> list[Statement]:
+    """What the chosen model costs against the plain one, on the held-out rows."""
+    before, after = choice.before, choice.after
+    if after is before:
+        return []
+    if before.target.shape[1] == 2:
+        return costs_of_change(before, after)
+    wrong = (
+        sum(int(np.sum(q.truth & ~q.decided)) for q in each.parts[None].questions)
+        for each in (before, after)
+    )
+    return [Misclassified(len(before.sample), *wrong)]

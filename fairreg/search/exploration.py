@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pandas as pd
 
 from fairreg.benchmark.entries import Method
 from fairreg.metrics.metric import Metric
 from fairreg.search.candidates import Settings, free_strength, settings_of
-from fairreg.search.frontier import Contender, noise_of
+from fairreg.search.frontier import Contender, auc_and_gap, noise_of
 from fairreg.search.repairs import Repairs
 from fairreg.search.runs import Folds, Run
 
@@ -23,8 +26,7 @@ MILD_SHARE = 0.4
 FLOORS_TO_STOP = 2.5
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     """A candidate against the best plain model, on the same rows."""
 
     auc_loss: float
@@ -101,16 +103,26 @@ class Exploration:
         best = self._best()
         if self.max_gap is not None or best is None or not best.mitigates:
             return False
-        floor, _ = noise_of(self.folds.scored(best), self.metric, self.metric_name)
+        floor, _ = noise_of(self.folds.predictions(best), self.metric)
         return self.standing(best).gap <= FLOORS_TO_STOP * floor
 
     def contenders(self) -> list[Contender]:
         """The finished candidates, in order."""
         bases = {run: self.finished.index(base) for run, base in self.bases.items()}
         return [
-            Contender(r.label, r.describe_params(), r.mitigates, self.folds.scored(r), bases.get(r))
+            Contender(
+                r.label, r.describe_params(), r.mitigates, self.folds.predictions(r), bases.get(r)
+            )
             for r in self.finished
         ]
+
+    def dropped_table(self) -> pd.DataFrame:
+        """How the dropped candidates did on their one fold."""
+        records = [
+            (run.label, run.describe_params(), *self.standing(run, first_fold=True))
+            for run in self.dropped
+        ]
+        return pd.DataFrame(records, columns=["method", "params", *Standing._fields])
 
     def leaves_room(self, method: Method) -> bool:
         """Whether this plain model is close enough to the best for its mitigated kin to compete."""
@@ -127,18 +139,18 @@ class Exploration:
 
     def _measure(self, run: Run, *, first_fold: bool) -> tuple[float, float]:
         if (run, first_fold) not in self._measured:
-            scored = self.folds.scored(run, first_fold=first_fold)
-            self._measured[run, first_fold] = scored.auc_and_gap(self.metric)
+            predictions = self.folds.predictions(run, first_fold=first_fold)
+            self._measured[run, first_fold] = auc_and_gap(predictions, self.metric)
         return self._measured[run, first_fold]
 
     def _best(self) -> Run | None:
         """The candidate that would be chosen so far, but for the guard against noise."""
-        found = {run: self.standing(run) for run in self.finished}
+        standings = {run: self.standing(run) for run in self.finished}
         if self.max_gap is None:
-            allowed = [run for run, s in found.items() if s.auc_loss <= self.max_auc_loss]
-            return min(allowed, key=lambda run: found[run].gap, default=None)
-        allowed = [run for run, s in found.items() if s.gap <= self.max_gap]
-        return min(allowed, key=lambda run: found[run].auc_loss, default=None)
+            allowed = [run for run, s in standings.items() if s.auc_loss <= self.max_auc_loss]
+            return min(allowed, key=lambda run: standings[run].gap, default=None)
+        allowed = [run for run, s in standings.items() if s.gap <= self.max_gap]
+        return min(allowed, key=lambda run: standings[run].auc_loss, default=None)
 
     def _auc_limit(self) -> float:
         """The AUC loss that a better candidate would have to stay within."""
@@ -172,20 +184,20 @@ class Exploration:
         """The share of the AUC budget that it spends, or of the way to `max_gap` that it goes."""
         if self.max_gap is None:
             return self._expected_auc_loss(run) / max(self.max_auc_loss, 1e-4)
-        found = self.standing(run, first_fold=run not in self.finished)
-        return found.gain / max(found.gap + found.gain - self.max_gap, 1e-4)
+        own = self.standing(run, first_fold=run not in self.finished)
+        return own.gain / max(own.gap + own.gain - self.max_gap, 1e-4)
 
     def _screened(self, run: Run) -> str:
         """Judge the first fold. A gain is taken to grow with the square root of the AUC spent."""
-        found, limit, best = self.standing(run, first_fold=True), self._auc_limit(), self._best()
+        own, limit, best = self.standing(run, first_fold=True), self._auc_limit(), self._best()
         # A method's strength is always followed further while that method leads unrepaired.
         leads = best and best.method is run.method and best.repair is None
         if best and best.mitigates and not (leads and free_strength(run.method)):
             rival = self.standing(best, first_fold=True)
-            spent = max(found.auc_loss, limit / 4, 1e-4)
-            if not found.gain * math.sqrt(max(rival.auc_loss, limit) / spent) > rival.gain:
+            spent = max(own.auc_loss, limit / 4, 1e-4)
+            if not own.gain * math.sqrt(max(rival.auc_loss, limit) / spent) > rival.gain:
                 return "hopeless"
-            if found.gain < rival.gain and found.auc_loss < limit / 2:
+            if own.gain < rival.gain and own.auc_loss < limit / 2:
                 return "too weak"
         too_strong = self._expected_auc_loss(run) > 1.5 * limit + AUC_SLACK
         return "too strong" if too_strong else "promising"
@@ -212,11 +224,11 @@ class Exploration:
             if run is None:
                 return
             self.finished.append(run)
-            self.bases[run], found = base, self.standing(run)
+            self.bases[run], own = base, self.standing(run)
             if (
-                found.auc_loss <= self.max_auc_loss
+                own.auc_loss <= self.max_auc_loss
                 if self.max_gap is None
-                else found.gap <= self.max_gap
+                else own.gap <= self.max_gap
             ):
                 return
             aim = aim and aim / 2

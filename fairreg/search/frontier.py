@@ -1,20 +1,23 @@
 """Judges a search's candidates on their held-out folds, and chooses one without chasing noise."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fairreg.benchmark.differences import PairedDifference
-from fairreg.benchmark.evaluation import Scored
-from fairreg.benchmark.measures import N_BOOT
-from fairreg.data.groups import Floats
-from fairreg.metrics.metric import Metric
+from fairreg.benchmark.results import rare_notes
+from fairreg.data.predictions import Predictions
+from fairreg.errors import FairregWarning
+from fairreg.metrics.metric import Metric, get_metric
 from fairreg.metrics.statistics import defined_mean
+from fairreg.report.statements import Statement, searches
 from fairreg.report.tradeoffs import pareto_front
-
-ALPHA = 0.05
+from fairreg.stats.noise import NoiseCheck
+from fairreg.stats.paired.changes import STANDARD, Measure, Pair, of_metric
+from fairreg.stats.paired.intervals import differences
+from fairreg.stats.paired.performance import mean_gap, one_decision, overall
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,38 @@ class Contender:
     method: str
     params: str
     mitigates: bool
-    scored: Scored
+    predictions: Predictions
     base: int | None = None
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`position` and `reference` are the rows of the chosen and of the best unmitigated model."""
+    """`position` is the chosen model's row of `frontier`.
+
+    `before` are the best plain model's predictions, and `after` the chosen one's.
+    """
 
     position: int
-    reference: int
     frontier: pd.DataFrame
-    noise_floor: float
     within_noise: bool
-    reaches_max_gap: bool
+    before: Predictions
+    after: Predictions
+    statements: list[Statement]
+    notes: list[Statement]
+
+
+def auc_and_gap(predictions: Predictions, metric: Metric) -> tuple[float, float]:
+    """The AUC is that of the pooled scores, which a repair keeps its budget on."""
+    return overall(predictions)["auc"], mean_gap(predictions, metric)
+
+
+def noise_of(predictions: Predictions, metric: Metric) -> tuple[float, bool]:
+    """The mean per-attribute noise floor, and whether an audit finds no gap beyond noise."""
+    if not metric.gap:
+        return np.nan, False
+    check = NoiseCheck(predictions, metric)
+    floor = defined_mean(np.array([check.noise_floors[name] for name in predictions.judged]))
+    return float(floor), not any(check.beyond_noise[name] for name in predictions.judged)
 
 
 def choose(
@@ -56,53 +77,87 @@ def choose(
     Among many noisy gaps one is always small. So where the unmitigated gap is itself within noise,
     a candidate must beat it by an interval that holds for all the candidates at once.
     """
-    jackknife_estimates = [c.scored.jackknife(metric) for c in contenders]
-    table, reference = _tabulate(contenders, jackknife_estimates)
-    floor, within_noise = noise_of(contenders[reference].scored, metric, name)
+    gains = _Gains(contenders, metric)
+    table, reference = _tabulate(contenders, metric, gains)
+    before = contenders[reference].predictions
+    floor, within_noise = noise_of(before, metric)
     credible = table.pop("usable") & ((table["gain_low"] > 0) | (not within_noise))
     credible.iloc[reference] = True
     position, reached = _best(table[credible], max_auc_loss, max_gap)
     if max_gap is None and contenders[position].base is not None:
-        rivals = table.index[credible & (table["auc_loss"] <= max_auc_loss)]
-        position = _least_repaired(contenders, jackknife_estimates, position, list(rivals))
+        rivals = table.index[credible & (table["auc_loss"] <= max_auc_loss)].drop([position])
+        tied = [position, *(rival for rival in rivals if gains.ties_with(position, rival))]
+        position = _least_repaired(contenders, table, tied)
     table["chosen"] = table.index == position
-    return Choice(position, reference, table, floor, within_noise, reached)
+    notes = list(rare_notes([before]))
+    if max_gap is not None and not reached:
+        notes.insert(0, searches.MissedMaxGap(max_gap))
+        warnings.warn(str(notes[0]), FairregWarning, stacklevel=3)
+    plain, chosen = table.iloc[reference], table.iloc[position]
+    statements: list[Statement] = [
+        searches.Unmitigated(
+            plain["method"], plain["auc"], name, abs(plain["gap"]), floor, within_noise
+        )
+    ]
+    if chosen["mitigates"]:
+        statements += [
+            searches.Chosen(
+                chosen["method"], chosen["params"], chosen["auc"], name, abs(chosen["gap"])
+            ),
+            searches.Gain(chosen["gain"], chosen["gain_low"], chosen["gain_high"], len(table)),
+        ]
+    else:
+        statements.append(searches.PlainModelKept(chosen["method"], within_noise))
+    after = contenders[position].predictions
+    return Choice(position, table, within_noise, before, after, statements, notes)
+
+
+class _Gains:
+    """How much less of the gap one candidate has than another, exactly as a study measures it."""
+
+    def __init__(self, contenders: Sequence[Contender], metric: Metric) -> None:
+        self.repeats = {row: {0: c.predictions} for row, c in enumerate(contenders)}
+        self.sign = 1 if metric.greater_is_better else -1
+        standard = metric == get_metric("delta_ed")
+        self.name = "delta_ed" if standard else "metric"
+        self.measures: Mapping[str, Measure] = (
+            STANDARD if standard else {"metric": of_metric(metric)}
+        )
+
+    def over(self, reference: int) -> pd.DataFrame:
+        """Each one's gain, with intervals that hold for all of them at once."""
+        gains = np.zeros((len(self.repeats), 3))
+        for (row, name), change in differences(self.repeats, reference, self.measures).items():
+            if name == self.name:
+                limits = np.sort([self.sign * change.low, self.sign * change.high])
+                gains[row] = self.sign * change.value, *limits
+        return pd.DataFrame(gains + 0.0, columns=["gain", "gain_low", "gain_high"])
+
+    def ties_with(self, best: int, rival: int) -> bool:
+        """Whether the best leads by no more than a standard error."""
+        lead = self.measures[self.name](Pair(self.repeats[best], self.repeats[rival]))
+        return self.sign * lead.value <= lead.standard_error
 
 
 def _tabulate(
-    contenders: Sequence[Contender], jackknife_estimates: list[Floats]
+    contenders: Sequence[Contender], metric: Metric, gains: _Gains
 ) -> tuple[pd.DataFrame, int]:
     """Each one's AUC and gap against the best unmitigated model, and that model's row."""
+    figures = pd.DataFrame(overall(c.predictions) for c in contenders)
     table = pd.DataFrame(
-        [
-            (c.method, c.params, c.mitigates, *estimates[:, 0])
-            for c, estimates in zip(contenders, jackknife_estimates, strict=True)
-        ],
-        columns=["method", "params", "mitigates", "auc", "gap"],
-    )
-    if contenders[0].scored.n_classes == 2:
-        for name, label in {"sensitivity": 1, "specificity": 0}.items():
-            table[name] = [_share_found(c.scored, label) for c in contenders]
+        [(c.method, c.params, c.mitigates) for c in contenders],
+        columns=["method", "params", "mitigates"],
+    ).assign(auc=figures["auc"], gap=[mean_gap(c.predictions, metric) for c in contenders])
+    if contenders[0].predictions.target.shape[1] == 2:
+        table = table.join(figures[["sensitivity", "specificity"]])
     reference = int(table["auc"].where(~table["mitigates"]).argmax())
-    gains = [
-        PairedDifference.of((jackknife_estimates[reference] - estimates)[1:])
-        for estimates in jackknife_estimates
-    ]
     table["auc_loss"] = table["auc"].iloc[reference] - table["auc"]
-    table["gain"] = [gain.value for gain in gains]
-    table[["gain_low", "gain_high"]] = [gain.interval(max(1, len(table) - 1)) for gain in gains]
-    usable = np.array([not c.scored.one_decision for c in contenders]) & table["gap"].notna()
+    table = table.join(gains.over(reference))
+    usable = np.array([not one_decision(c.predictions) for c in contenders]) & table["gap"].notna()
     table["on_frontier"] = pareto_front(
         table["gap"].where(usable).to_numpy(), table["auc"].to_numpy()
     )
     return table.assign(usable=usable), reference
-
-
-def _share_found(scored: Scored, label: int) -> float:
-    shares = [
-        defined_mean(1.0 * (p.decisions[p.y == label] == label)) for p in scored.judged.values()
-    ]
-    return float(defined_mean(np.array(shares)))
 
 
 def _best(table: pd.DataFrame, max_auc_loss: float, max_gap: float | None) -> tuple[int, bool]:
@@ -117,33 +172,10 @@ def _best(table: pd.DataFrame, max_auc_loss: float, max_gap: float | None) -> tu
     return int(pool.index.to_numpy()[pool["gap"].fillna(np.inf).argmin()]), max_gap is None
 
 
-def _least_repaired(
-    contenders: Sequence[Contender], jackknife_estimates: list[Floats], best: int, rivals: list[int]
-) -> int:
-    """Of those within a standard error of the best, the one with the least gap before its repair.
+def _least_repaired(contenders: Sequence[Contender], table: pd.DataFrame, tied: list[int]) -> int:
+    """The one with the least gap before its repair.
 
     A cross-fitted gap flatters a repair, and the more so the more of the work it does.
     """
-
-    def is_tied(rival: int) -> bool:
-        behind = PairedDifference.of((jackknife_estimates[rival] - jackknife_estimates[best])[1:])
-        return bool(behind.value <= behind.standard_error)
-
-    def gap_before(rival: int) -> float:
-        base = contenders[rival].base
-        return float(jackknife_estimates[rival if base is None else base][1, 0])
-
-    return min([best, *filter(is_tied, rivals)], key=gap_before)
-
-
-def noise_of(scored: Scored, metric: Metric, name: str) -> tuple[float, bool]:
-    """The mean per-attribute noise floor, and whether no attribute's gap stands out from it."""
-    if not metric.gap:
-        return np.nan, False
-    parts = [part for part in scored.judged.values() if np.ptp(part.y)]
-    n_gaps = len(parts) * len(scored.attributes.names)
-    # With too few shuffles, no p-value could get below its share of the 5%.
-    n_boot = max(N_BOOT, round(2 * n_gaps / ALPHA))
-    rows = [(attribute, name) for attribute in scored.attributes.names]
-    gaps = pd.concat([part.audited({name: metric}, n_boot).reindex(rows) for part in parts])
-    return float(gaps["noise_floor"].mean()), not (gaps["p_value"] <= ALPHA / n_gaps).any()
+    bases = [row if (base := contenders[row].base) is None else base for row in tied]
+    return tied[int(table["gap"].iloc[bases].argmin())]

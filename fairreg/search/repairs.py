@@ -23,7 +23,7 @@ class Repairs:
     """Judges repairs on the folds of a search, and builds the one that is chosen."""
 
     def __init__(self, folds: Folds, constraints: str, *, use_attributes: bool) -> None:
-        self.folds, self.bench, self.use_attributes = folds, folds.bench, use_attributes
+        self.folds, self.bench, self.use_attributes = folds, folds.data, use_attributes
         self.shared = {
             "constraints": constraints,
             "threshold": self.bench.threshold,

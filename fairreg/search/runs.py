@@ -8,15 +8,16 @@ import numpy as np
 
 from fairreg.benchmark.backends.local import default_workers
 from fairreg.benchmark.decisions import decides_itself, rules_of
+from fairreg.benchmark.design import Split
 from fairreg.benchmark.entries import Method
-from fairreg.benchmark.evaluation import Scored
-from fairreg.benchmark.protocol import Split
 from fairreg.benchmark.separation import separate
-from fairreg.benchmark.sweep import run_trials
-from fairreg.benchmark.trials import Bench, Outcome, Trial
+from fairreg.benchmark.sweep import run_trials, trial_notes
+from fairreg.benchmark.trials import Outcome, Outputs, StudyData, Trial
 from fairreg.data import splits
 from fairreg.data.groups import Codes, Floats
+from fairreg.data.predictions import Predictions
 from fairreg.data.targets import Threshold
+from fairreg.report.statements import Statement
 
 
 @dataclass(eq=False)
@@ -64,7 +65,7 @@ class Folds:
 
     def __init__(
         self,
-        bench: Bench,
+        data: StudyData,
         copies: Codes,
         n_folds: int,
         seed: int,
@@ -72,10 +73,13 @@ class Folds:
         *,
         verbose: bool,
     ) -> None:
-        self.bench, self.seed, self.n_jobs, self.verbose = bench, seed, n_jobs, verbose
-        folds = splits.folds(bench.rows.strata(), bench.rows.patients, n_folds, seed)
+        self.data, self.seed, self.n_jobs, self.verbose = data, seed, n_jobs, verbose
+        folds = splits.folds(data.rows.strata(), data.rows.patients, n_folds, seed)
         drawn = [Split(train, held, held[:0], seed) for train, held in folds]
-        self.splits, self.notes = separate(drawn, bench.rows.patients, copies)
+        self.splits, self._separation_notes = separate(drawn, data.rows.patients, copies)
+        self._folds = np.zeros(len(data.rows), np.int64)
+        for k, split in enumerate(drawn):
+            self._folds[split.validation] = k
         self.trials: list[Trial] = []
         self.outcomes: list[Outcome] = []
 
@@ -85,7 +89,7 @@ class Folds:
     def expect(self, n_settings: int) -> None:
         """Choose the number of workers for all the rounds to come, which are each too small."""
         if self.n_jobs is None:
-            self.n_jobs = default_workers(self.bench, n_settings * len(self))
+            self.n_jobs = default_workers(self.data, n_settings * len(self))
 
     def screen(self, runs: Sequence[Run]) -> list[Run]:
         """Run the first fold, and return the candidates that did not fail."""
@@ -94,33 +98,39 @@ class Folds:
     def finish(self, runs: Sequence[Run]) -> list[Run]:
         """Run the folds that are left, and return the candidates that did not fail."""
         finished = self._advance(runs, len(self))
-        bench, positive = self.bench, self.bench.positive
+        data, positive = self.data, self.data.positive
         for run in finished:
-            rules = None if decides_itself(run.method) else rules_of(run.method, bench)
+            rules = None if decides_itself(run.method) else rules_of(run.method, data)
             if rules and positive is not None:
                 # The refitted model has one threshold, so the frontier is measured at that one.
-                run.threshold = rules.choose(bench.y, run.scores, positive)
-                run.decisions = bench.target.decide(run.scores, positive, run.threshold)
+                run.threshold = rules.choose(data.y, run.scores, positive)
+                run.decisions = data.target.decide(run.scores, positive, run.threshold)
         return finished
 
-    def scored(self, run: Run, *, first_fold: bool = False) -> Scored:
-        rows = self.splits[0].validation if first_fold else np.arange(len(self.bench.rows))
-        decisions = run.decisions[rows]
-        if first_fold and run.repair is None:  # As the candidates that have only this fold decide.
-            assert run.outcomes[0].validation is not None
-            decisions = run.outcomes[0].validation.decisions
-        return Scored.on(self.bench, rows, run.scores[rows], decisions)
+    def predictions(self, run: Run, *, first_fold: bool = False) -> Predictions:
+        """Its held-out predictions, of all rows or of the first fold's."""
+        outputs = Outputs(run.scores, run.decisions)
+        if not first_fold:
+            return self.data.predictions(np.arange(len(self._folds)), outputs, self._folds)
+        rows = self.splits[0].validation
+        # As the candidates that have only this fold decide.
+        own = run.outcomes[0].validation if run.repair is None else None
+        return self.data.predictions(rows, own or outputs.take(rows))
+
+    def notes(self) -> list[Statement]:
+        """What was left out of the folds, and what failed or warned in them."""
+        return self._separation_notes + trial_notes(self.trials, self.outcomes)
 
     def _advance(self, runs: Sequence[Run], n_folds: int) -> list[Run]:
         work = [(run, k) for run in runs for k in range(len(run.outcomes), n_folds)]
-        trials = [Trial(run.method, run.params, self.splits[k], k) for run, k in work]
-        outcomes = run_trials(self.bench, trials, n_jobs=self.n_jobs, verbose=self.verbose)
+        trials = [Trial(run.method, run.params, self.splits[k]) for run, k in work]
+        outcomes = run_trials(self.data, trials, n_jobs=self.n_jobs, verbose=self.verbose)
         self.trials += trials
         self.outcomes += outcomes
         for (run, k), outcome in zip(work, outcomes, strict=True):
             if not run.outcomes:
-                run.scores = np.zeros((len(self.bench.rows), self.bench.target.n_outputs))
-                run.decisions = np.zeros_like(self.bench.y)
+                run.scores = np.zeros((len(self.data.rows), self.data.target.n_outputs))
+                run.decisions = np.zeros_like(self.data.y)
             run.outcomes.append(outcome)
             if outcome.validation is not None:
                 run.scores[self.splits[k].validation] = outcome.validation.scores

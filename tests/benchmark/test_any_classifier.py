@@ -13,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 import fairreg
 from fairreg import FairSearch, InputError, Method, Needs, Spec, compare, metrics
 from fairreg.testing import check_debiaser
+from held_out import asked
 from samples import images, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")
@@ -73,7 +74,12 @@ def test_a_strangers_plain_classifier_is_listed_created_compared_and_searched(pl
     assert "by-group decides at thresholds of its own." in study.notes
 
     search = FairSearch(
-        methods=["centred"], repair=False, max_auc_loss=0.1, settings={"epochs": 2}, random_state=0
+        methods=["centred"],
+        repair=False,
+        max_auc_loss=0.1,
+        settings={"epochs": 2},
+        random_state=0,
+        n_jobs=1,
     )
     search.fit(X[:2000], y[:2000], sensitive_features=S[:2000])
     assert search.frontier_.query("chosen")["method"].item() == "centred"
@@ -100,14 +106,15 @@ def test_a_pipeline_around_fcro_gets_its_attributes():
     }
     study = run(methods, settings={"epochs": 3})
     assert study.notes == []
-    bare, piped = (study.predictions[label][0].scores for label in methods)
+    bare, piped = (asked(study, label).scores for label in methods)
     assert piped == pytest.approx(bare, abs=0.01)
 
 
 @pytest.mark.parametrize("name", PEERS)
 def test_a_peer_is_a_registered_method_that_passes_the_kit(name):
     assert name in [spec.name for spec in fairreg.list_debiasers()]
-    check_debiaser(name)
+    # A strong penalty lets Fairlearn's reduction converge in a few steps.
+    check_debiaser(fairreg.create(name, prior_variance=0.1, folds=2))
 
 
 @pytest.mark.parametrize("name", PEERS[:2])

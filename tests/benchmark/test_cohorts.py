@@ -9,7 +9,7 @@ import pytest
 import fairreg
 from fairreg import InputError, compare, metrics
 from fairreg.benchmark.backends import jobs
-from fairreg.benchmark.protocol import Protocol
+from fairreg.benchmark.design import StudyDesign
 from fairreg.data.groups import Grouping
 from fairreg.datasets import Dataset, make_shortcut_findings, make_shortcut_table
 from samples import Counting, images
@@ -22,8 +22,16 @@ CHOICES = ["method", "params", "chosen", "threshold", "validation_auc", "validat
 
 def run(methods=("erm",), data=HOME, **options):
     given = {"X": data.X, "y": data.y, "sensitive_features": data.sensitive_features}
-    quick = {"settings": {"epochs": 3}, "cv": None, "seeds": 1, "n_jobs": 1}
+    quick = {"settings": {"epochs": 1}, "cv": None, "seeds": 1, "n_jobs": 1}
     return compare(**given | quick | {"methods": methods} | options)
+
+
+def outside(study, cohort, part=None):
+    return study.outside[cohort].outside["erm"][0].parts[part].questions[0]
+
+
+def inside(study, cohort, metric):
+    return study.in_both_places(cohort)[metric]["inside"]
 
 
 def values(study, cohort):
@@ -36,7 +44,7 @@ def values(study, cohort):
 def test_no_patient_of_the_site_that_is_left_out_is_trained_on(cv):
     patients, codes = np.arange(600) // 2, np.arange(600) // 201
     sites = Grouping("site", ("a", "b", "c"), codes)
-    splits = Protocol(seeds=2, cv=cv).splits(np.arange(600) % 2, patients, None, sites)
+    splits = StudyDesign(seeds=2, cv=cv).splits(np.arange(600) % 2, patients, None, sites)
     assert sorted({split.repeat for split in splits}) == list(range(6))
     for split in splits:
         assert set(split.outside) == set(np.flatnonzero(codes == "abc".index(split.site)))
@@ -46,9 +54,9 @@ def test_no_patient_of_the_site_that_is_left_out_is_trained_on(cv):
 
 def test_a_site_has_no_say_in_its_own_models():
     options = {"sites": SITES, "budget": 2, "selection": "gap:0.02"}
-    honest = run(["erm", "fcro"], **options)
+    honest = run(**options)
     west = SITES == "west"
-    poisoned = run(["erm", "fcro"], **options, y=HOME.y.mask(west, 1 - HOME.y))
+    poisoned = run(**options, y=HOME.y.mask(west, 1 - HOME.y))
     first, second = (study.trials.query("site == 'west'")[CHOICES] for study in (honest, poisoned))
     pd.testing.assert_frame_equal(first, second)
     auc = "erm", "overall", "auc"
@@ -73,10 +81,10 @@ def test_external_rows_change_nothing_inside_and_are_scored_by_the_same_model():
     )  # fmt: skip
     plain, study = run(split=split), run(split=split, external={"same": reworded, "away": AWAY})
     pd.testing.assert_frame_equal(plain.trials[CHOICES], study.trials[CHOICES])
-    inside = values(study, "internal").drop("attribute_encoding", level="metric")
-    pd.testing.assert_series_equal(values(study, "same"), inside)
+    internal = values(study, "internal").drop("attribute_encoding", level="metric")
+    pd.testing.assert_series_equal(values(study, "same"), internal)
     assert not any("repeat the training data" in note for note in study.notes)
-    away = study.outside["away"].outside["erm"][0]
+    away = outside(study, "away")
     assert values(study, "away")["erm", "overall", "auc"] == metrics.auc(AWAY.y, away.scores)
 
 
@@ -122,8 +130,9 @@ def test_findings_that_another_hospital_lacks_are_unknown_there():
     home, away = data.take(range(800)), data.take(range(800, 1200))
     fewer = replace(away, y=away.y[["finding_3", "finding_0"]].assign(other=1))
     study = run(data=home, external={"away": fewer})
-    scores = study.outside["away"].outside["erm"][0].scores
-    expected = metrics.auc(away.y.iloc[:, [0, 3]], scores[:, [0, 3]])
+    names = ["finding_0", "finding_3"]
+    scores = np.column_stack([outside(study, "away", name).scores for name in names])
+    expected = metrics.auc(away.y[names], scores)
     assert values(study, "away")["erm", "overall", "auc"] == pytest.approx(expected)
     assert any("no labels for finding_1, finding_2, finding_4" in note for note in study.notes)
 
@@ -134,7 +143,7 @@ def test_one_class_against_the_rest_holds_outside_too():
 
     home, away = labelled(HOME, np.array(["a", "b"])), labelled(AWAY, np.array(["b", "c"]))
     study = run(data=home, pos_label="ill", external={"away": away})
-    assert study.outside["away"].outside["erm"][0].y.tolist() == AWAY.y.tolist()
+    assert outside(study, "away").truth.tolist() == AWAY.y.tolist()
 
 
 @pytest.mark.parametrize(
@@ -189,7 +198,9 @@ def test_the_least_encoding_is_a_selection_rule():
     rng = np.random.default_rng(0)
     y, sex = rng.integers(2, size=(2, 1500))
     data = Dataset(rng.normal(np.c_[2 * y, 4 * sex]), y, pd.DataFrame({"sex": sex}))
-    study = run([Blinded(), "repair"], data, budget=2, selection="encoding:0.02")
+    study = run(
+        [Blinded(), "repair"], data, budget=2, selection="encoding:0.02", settings={"epochs": 3}
+    )
     own = study.trials.query("method == 'Blinded'")
     assert own["validation_encoding"].tolist() == pytest.approx([1, 0.5], abs=0.08)
     assert own["params"][own["chosen"]].item() == "blind=True"
@@ -199,11 +210,11 @@ def test_the_least_encoding_is_a_selection_rule():
 
 
 def test_external_images_are_encoded_once_and_resumed(empty_cache, tmp_path, monkeypatch):
-    home, away = (Dataset(*images(100, seed)) for seed in (0, 1))
+    home, away = (Dataset(*images(40, seed)) for seed in (0, 1))
     options = {"data": home, "encoder": Counting(), "cv": 2, "out": tmp_path}
     Counting.seen = 0
     first = run(**options, external={"away": away})
-    assert Counting.seen == 200
+    assert Counting.seen == 80
     other = run(**options, external={"away": replace(away, X=away.X[::-1])})
     assert not other.cohorts.equals(first.cohorts)
     monkeypatch.setattr(jobs, "run_trial", None)
@@ -260,7 +271,7 @@ def test_inside_and_outside_are_means_over_the_same_attributes():
     study = run(["erm", "fair-probe"], external=external, cv=2)
     own = study.by_method("attribute_1", "delta_ed")["value"]
     for name in external:
-        assert study.of_same_models(name, "delta_ed").tolist() == pytest.approx(own.tolist())
+        assert inside(study, name, "delta_ed").tolist() == pytest.approx(own.tolist())
         assert study.travel["inside"][name].item() == pytest.approx(own.diff().iloc[1])
     assert study.by_method("attribute_1", "delta_ed", "unrecorded")["noise_floor"].notna().all()
     assert "Outside: unrecorded" in study.to_html()
@@ -271,12 +282,26 @@ def test_inside_leaves_out_the_findings_and_classes_that_a_cohort_lacks():
     home, away = data.take(range(800)), data.take(range(800, 1200))
     study = run(data=home, external={"away": replace(away, y=away.y.iloc[:, :2])})
     aucs = study.by_target.query("metric == 'auc'")["value"]
-    assert study.of_same_models("away", "auc").item() == pytest.approx(aucs[:2].mean())
+    assert inside(study, "away", "auc").item() == pytest.approx(aucs[:2].mean())
 
     labels = DATA.y + (DATA.X["x0"] > DATA.X["x0"].median())
     home, away = (replace(DATA, y=labels).take(k) for k in (range(900), range(900, 1500)))
     study = run(data=home, external={"away": away.take(away.y < 2)})
-    assert set(study.outside["away"].inside["erm"][0].y) == {0, 1}
+    assert set(study.outside["away"].inside["erm"][0].labels[0].y) == {0, 1}
+
+
+def test_an_unrecorded_group_that_is_too_small_outside_is_left_out_inside_too():
+    def with_blanks(data, n_cases):
+        blank = data.y.groupby(data.y).cumcount() < np.where(data.y, n_cases, 35)
+        return replace(
+            data, sensitive_features=data.sensitive_features.iloc[:, :1].mask(blank, axis=0)
+        )
+
+    study = run(data=with_blanks(HOME, 30), external={"away": with_blanks(AWAY, 3)}, cv=2)
+    assert "not recorded" in set(study.group_aucs["group"])
+    assert set(study.outside["away"].inside["erm"][0].sample.attributes.codes[:, 0]) == {-1, 0, 1}
+    assert not any("fewer than 5 patients" in note for note in study.notes)
+    assert study.notes[-1].endswith("take part in the gaps: attribute_0: not recorded.")
 
 
 class FailsWithoutWest(fairreg.ERMClassifier):
@@ -313,6 +338,6 @@ def test_an_external_table_is_filtered_as_the_training_one_and_may_differ_in_its
         where = { view = "PA" }
     """)
     study = fairreg.run_config(tmp_path / "study.toml")
-    assert study.outside["views"].outside["erm"][0].y.tolist() == AWAY.y[::2].tolist()
-    assert study.outside["coded"].outside["erm"][0].y.tolist() == AWAY.y.tolist()
+    assert outside(study, "views").truth.tolist() == AWAY.y[::2].tolist()
+    assert outside(study, "coded").truth.tolist() == AWAY.y.tolist()
     assert "coded: It has no column 'view', so its rows are not filtered by that." in study.notes

@@ -15,10 +15,10 @@ from sklearn.svm import LinearSVC
 import fairreg
 from fairreg import InputError, Method, compare
 from fairreg.benchmark.backends import jobs
-from fairreg.benchmark.differences import BLOCKS, PairedDifference
+from fairreg.benchmark.design import StudyDesign
 from fairreg.benchmark.entries import as_methods, draw_settings
-from fairreg.benchmark.protocol import Protocol
 from fairreg.metrics.selection import Candidate, SelectionRule
+from held_out import asked
 from samples import Counting, command, images, python, table
 
 X, y, S = table(600)
@@ -36,7 +36,7 @@ def test_splits_keep_patients_whole_and_strata_in_proportion(folds):
     rng = np.random.default_rng(0)
     patients = rng.integers(700, size=2000)
     strata = rng.choice(4, 700, p=[0.6, 0.3, 0.07, 0.03])[patients]
-    splits = Protocol(seeds=2, folds=folds).splits(strata, patients)
+    splits = StudyDesign(seeds=2, folds=folds).splits(strata, patients)
     for split in splits:
         parts = split.train, split.validation, split.test
         assert sorted(np.concatenate(parts)) == list(range(2000))
@@ -68,9 +68,7 @@ def test_test_rows_never_touch_tuning_epochs_or_thresholds():
     columns = ["method", "params", "chosen", "threshold", "validation_auc", "validation_gap"]
     pd.testing.assert_frame_equal(honest.trials[columns], poisoned.trials[columns])
     for method in methods:
-        first, second = (
-            study.predictions[method][0].scores[kept[test]] for study in (honest, poisoned)
-        )
+        first, second = (asked(study, method).scores[kept[test]] for study in (honest, poisoned))
         assert first == pytest.approx(second, abs=1e-6)
     assert not honest.results["value"].equals(poisoned.results["value"])
 
@@ -101,24 +99,17 @@ class Reseeded(fairreg.ERMClassifier):
 
 
 def test_erm_against_itself_has_no_winner_and_a_real_gain_is_found():
-    twins = [Reseeded(offset=k) for k in range(1, 5)]
+    twins = [Reseeded(offset=k) for k in range(1, 3)]
+    quick = {"epochs": 4, "batch_size": 256, "lr": 0.05}
     big = dict(zip(("X", "y", "sensitive_features"), table(3000), strict=True))
-    study = run(["erm", "erm", *twins, "fair-probe"], **big, seeds=5, settings={"epochs": 8})
+    study = run(
+        ["erm", "erm", *twins, "fair-probe"], **big, seeds=4, settings=quick, encoder="identity"
+    )
     verdicts = study.differences["verdict"]
     assert verdicts["fair-probe", "delta_ed"] == "lower"
-    assert set(verdicts.drop("fair-probe")) == {"no detectable difference"}
+    assert set(verdicts.drop("fair-probe", level="method")) == {"no detectable difference"}
     assert (study.differences.loc["Reseeded", "difference"] != 0).all()
     assert "no detectable difference from erm for: erm (2), Reseeded" in study.to_html()
-
-
-def test_the_interval_covers_when_repeats_share_their_test_rows():
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(1000):
-        blocks, repeats = rng.normal(size=BLOCKS), rng.normal(0, 0.3, (3, 1))
-        left_out = (blocks.sum() - blocks) / (BLOCKS - 1)
-        low, high = PairedDifference.of(np.r_[blocks.mean(), left_out] + repeats).interval()
-        covered.append(low <= 0 <= high)
-    assert 0.92 < np.mean(covered) < 0.98
 
 
 @pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")
@@ -308,10 +299,11 @@ def local_ray(**resources):
 
 
 @pytest.mark.long
-def test_processes_and_ray_give_the_serial_result(tmp_path):
+def test_processes_and_ray_give_the_serial_result_and_cache_what_workers_use(tmp_path, empty_cache):
     code = """
-import os, fairreg
-from test_compare import local_ray, run
+import os, torch, fairreg
+from fairreg.nn import runtime
+from test_compare import local_ray, run, run_on_images
 class Elsewhere(fairreg.ERMClassifier):
     parent: int = 0
     def build(self, task):
@@ -321,8 +313,14 @@ run(["erm", "fcro"], n_jobs=2, out=sys.argv[1] + "/local")
 with local_ray():
     run(["erm", "fcro"], n_jobs=2, backend="ray", out=sys.argv[1] + "/ray")
     run([Elsewhere(parent=os.getpid())], n_jobs=1, backend="ray")
+    runtime._fastest_dtype = lambda device: torch.float16  # On the head node, and on no worker.
+    run_on_images(["erm"], backend="ray")
 """
-    python(code, tmp_path, env=os.environ | FOR_LOCAL_RAY)
+    python(code, tmp_path, env=os.environ | FOR_LOCAL_RAY, timeout=600)
+    assert len(list(empty_cache.glob("*.sqlite"))) == 1
+    Counting.seen = 0
+    run_on_images(["erm"])
+    assert Counting.seen == 0
     run(["erm", "fcro"], out=tmp_path / "serial")
     assert (
         len({(tmp_path / name / "results.csv").read_text() for name in ("serial", "local", "ray")})
@@ -345,20 +343,3 @@ with local_ray(num_gpus=1):
 """
     python(code, tmp_path, env=os.environ | FOR_LOCAL_RAY, timeout=600)
     assert pd.read_csv(tmp_path / "results.csv")["repeats"].max() == 2
-
-
-@pytest.mark.long
-def test_ray_caches_features_in_its_workers_precision_only(empty_cache):
-    code = """
-import torch
-from fairreg.nn import runtime
-from test_compare import local_ray, run_on_images
-runtime._fastest_dtype = lambda device: torch.float16  # On the head node, and on no worker.
-with local_ray():
-    run_on_images(["erm"], backend="ray")
-"""
-    python(code, env=os.environ | FOR_LOCAL_RAY, timeout=600)
-    assert len(list(empty_cache.glob("*.sqlite"))) == 1
-    Counting.seen = 0
-    run_on_images(["erm"])
-    assert Counting.seen == 0

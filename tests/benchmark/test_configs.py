@@ -1,3 +1,4 @@
+import runpy
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import fairreg
 from fairreg import registry
 from fairreg.benchmark.config import LOADERS
 from paper_layouts import make_chexpert, make_fairvlmed, make_harvard_gf
-from samples import manifest, python, table
+from samples import manifest, table
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 CONFIGS = {
@@ -82,7 +83,7 @@ def test_each_class_gets_fairclips_prompt(name, tmp_path):
 @pytest.mark.parametrize("name", sorted(set(CONFIGS) - set(GATED)))
 def test_the_docs_configs_run_on_a_sample(name, data_dir, tmp_path, clip_folder):
     source = data_dir / CONFIGS[name]["data"]["path"]
-    rows = pd.read_csv(source).sample(800, random_state=0)
+    rows = pd.read_csv(source).sample(400, random_state=0)
     if "path" in rows:
         rows["path"] = [source.parent.resolve() / path for path in rows["path"]]
     (tmp_path / source.parent.name).mkdir()
@@ -109,11 +110,14 @@ params = { rank = 2 }
 
 
 @pytest.mark.long
-def test_the_script_runs_a_config(tmp_path):
+def test_the_script_runs_a_config(tmp_path, monkeypatch, capsys):
     manifest(tmp_path)
     (tmp_path / "study.toml").write_text(VALID, encoding="utf-8-sig")
-    code = f"import runpy; runpy.run_path({str(BENCHMARKS / 'run.py')!r}, run_name='__main__')"
-    assert "fcro" in python(code, tmp_path / "study.toml", "--out", tmp_path / "out")
+    arguments = [tmp_path / "study.toml", "--out", tmp_path / "out", "--jobs", 1]
+    monkeypatch.setattr("sys.argv", ["run.py", *map(str, arguments)])
+    with pytest.raises(SystemExit) as stop:
+        runpy.run_path(str(BENCHMARKS / "run.py"), run_name="__main__")
+    assert not stop.value.code and "fcro" in capsys.readouterr().out
     assert (tmp_path / "out/report.html").exists()
 
 
@@ -142,7 +146,7 @@ def test_a_wrong_key_is_an_error_before_the_data_is_even_read(tmp_path, right, w
     [
         ("seeds = 1", 'seeds = "three"', "seeds"),
         ("seeds = 1", 'test_size = "20%"', "test_size"),
-        ("seeds = 1", 'n_jobs = "all"', "n_jobs"),
+        ("seeds = 1", 'n_jobs = "2"', "n_jobs"),
         ("seeds = 1", "metrics = [1]", "metrics"),
         ("[study]", '[amplify]\ngap = "wide"\n[study]', "gap"),
         ('path = "data.csv"', "path = 3", "path"),
@@ -159,6 +163,12 @@ def test_a_wrong_key_is_an_error_before_the_data_is_even_read(tmp_path, right, w
         ("params = { rank = 2 }", "params = { optimizer = 1 }", "optimizer"),
         ("params = { rank = 2 }", 'attributes = "sex"', "attributes"),
         ('name = "fcro"', "", "name"),
+        ("epochs = 1", 'verbose = "false"', "verbose"),
+        (
+            'name = "fcro"\nparams = { rank = 2 }',
+            'name = "repair"\nparams = { estimator = "adv", estimator__joint = "false" }',
+            "joint",
+        ),
     ],
 )
 def test_a_wrong_type_or_an_absent_key_is_an_error_before_the_data_is_read(

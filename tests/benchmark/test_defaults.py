@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 import fairreg
 from fairreg import ERMClassifier, FairSearch, InputError, compare, metrics
 from fairreg.benchmark.backends import jobs
-from fairreg.benchmark.protocol import Protocol
-from fairreg.interop.cross_fitting import Learner
+from fairreg.benchmark.design import StudyDesign
+from held_out import asked
 from samples import table
 
 X, y, S = table(600)
@@ -32,8 +32,8 @@ def run(methods=None, **options):
 
 def test_every_patient_is_tested_once_by_default():
     study = run()
-    (scored,) = study.predictions["LogisticRegression"].values()
-    assert scored.y.tolist() == y.tolist()
+    assert list(study.predictions["LogisticRegression"]) == [0]
+    assert asked(study, "LogisticRegression").truth.tolist() == y.tolist()
     assert study.trials["fold"].tolist() == [0, 1, 2, 3, 4]
 
 
@@ -42,14 +42,14 @@ def test_every_patient_is_tested_once_by_default():
 )
 def test_a_test_set_that_was_asked_for_is_kept(given):
     unset = {"seeds": None, "folds": None, "test_size": None, "cv": "auto", "has_split": False}
-    protocol = Protocol.with_defaults(**unset | given)
+    protocol = StudyDesign.with_defaults(**unset | given)
     assert (protocol.cv, protocol.seed_list, protocol.test_size) == (None, [0, 1, 2], 0.25)
 
 
 def test_a_table_with_three_cases_can_be_studied():
     study = run(X=X[:40], y=np.arange(40) < 3, sensitive_features=np.arange(40) % 2)
     assert study.trials["error"].isna().all()
-    assert len(study.predictions["LogisticRegression"][0].y) == 40
+    assert len(asked(study, "LogisticRegression").truth) == 40
 
 
 def visits(n_patients=150, each=4):
@@ -104,7 +104,7 @@ def test_a_method_is_measured_at_the_decisions_that_it_would_deploy():
     for label, model in methods.items():
         more = {} if label == "repair" else {"validation": (X[held], y[held])}
         model.fit(X[train], y[train], sensitive_features=S["attribute_0"][train], **more)
-        assert study.predictions[label][0].decisions.tolist() == model.predict(X[test]).tolist()
+        assert asked(study, label).decided.tolist() == model.predict(X[test]).tolist()
     assert "rule decides at a threshold that was set to find 95% of the cases" in study.to_html()
 
 
@@ -113,16 +113,16 @@ def test_a_plain_classifier_keeps_the_threshold_that_it_was_given(wrap):
     fixed = FixedThresholdClassifier(LogisticRegression(), threshold=0.1)
     study = run({"own": wrap(fixed), "plain": LogisticRegression()}, threshold=0.7, cv=2)
     for label, threshold in {"own": 0.1, "plain": 0.7}.items():
-        scored = study.predictions[label][0]
-        assert (scored.decisions == (scored.scores[:, 1] >= threshold)).all()
+        scored = asked(study, label)
+        assert (scored.decided == (scored.scores >= threshold)).all()
     assert "plain decides at a threshold of 0.7 that was given by the user." in study.findings()[-1]
 
 
 def test_an_own_threshold_stays_with_the_class_that_it_was_given_for():
     words = {"y": y.map({0: "well", 1: "ill"}), "pos_label": "ill", "cv": 2}
     fixed = FixedThresholdClassifier(LogisticRegression(), threshold=0.1, pos_label="ill")
-    scored = run({"own": fixed}, **words).predictions["own"][0]
-    assert (scored.decisions == (scored.scores[:, 1] >= 0.1)).all()
+    scored = asked(run({"own": fixed}, **words), "own")
+    assert (scored.decided == (scored.scores >= 0.1)).all()
     with pytest.raises(InputError, match="erm is for the class 'well'"):
         run([ERMClassifier(threshold=0.9, pos_label="well")], **words)
 
@@ -154,7 +154,9 @@ def test_a_classifier_needs_no_base_class():
 
 def test_reweighing_is_fitted_once_in_a_trial(monkeypatch):
     fits = []
-    monkeypatch.setattr(Learner, "held_out_scores", lambda *given: fits.append(given))
+    monkeypatch.setattr(
+        "fairreg.interop.mitigators.out_of_fold_scores", lambda *given: fits.append(given)
+    )
     study = run(["aif360-reweighing"], cv=2)
     assert not fits and study.trials["threshold"].between(0.2, 0.8).all()
 
@@ -178,7 +180,7 @@ def test_patients_with_no_recorded_attribute_are_a_group():
         [LogisticRegression(), KNeighborsClassifier()],
         X=signal[:, None], sensitive_features={"race": race}, threshold=0.5, cv=2,
     )  # fmt: skip
-    decided = study.predictions["LogisticRegression"][0].decisions
+    decided = 1 * asked(study, "LogisticRegression").decided
     audited = fairreg.audit(y, y_pred=decided, sensitive_features={"race": race}).gaps["value"]
     gap = study.by_method("race", "delta_ed")["value"].iloc[0]
     assert gap == pytest.approx(audited["race", "delta_ed"]) and gap > 0.9
@@ -191,7 +193,7 @@ def test_a_lone_patients_diagnosis_is_in_no_table(tmp_path):
     study = run(methods, sensitive_features={"race": race}, cv=2, out=tmp_path)
     assert "lone" not in {*study.group_changes.index.unique("group"), *study.group_aucs["group"]}
     assert "lone" not in "".join((tmp_path / "report.html").read_text().split("<table")[3:])
-    decided, others = study.predictions["LogisticRegression"][0].decisions, race != "lone"
+    decided, others = 1 * asked(study, "LogisticRegression").decided, race != "lone"
     assert study.by_method("race", "dpd")["value"].iloc[0] == pytest.approx(
         metrics.dpd(y[others], decided[others], sensitive_features=race[others])
     )

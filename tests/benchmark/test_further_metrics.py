@@ -1,7 +1,5 @@
 """A user's metric gets what the bundled ones get."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 import fairreg
 from fairreg import Metric, Spec, compare
-from fairreg.benchmark.evaluation import Scored
-from fairreg.benchmark.further_metrics import jackknife_intervals
-from fairreg.benchmark.trials import Bench
-from fairreg.data.rows import check_rows
+from fairreg.stats.paired.changes import Pair, of_metric
+from fairreg.stats.paired.intervals import differences
+from held_out import asked, from_scores
 
 rng = np.random.default_rng(0)
 sex = rng.integers(2, size=1200)
@@ -71,18 +68,63 @@ def test_a_gap_gets_a_noise_floor_and_a_paired_interval():
     assert "Blind has a lower flagged_gap" in said and "Of 1,000 cases, it misses" in said
 
 
+def interval(predictions):
+    (difference,) = differences(predictions, "a", {"gap": of_metric(FLAGGED_GAP)}).values()
+    return difference
+
+
 def test_methods_that_differ_only_by_training_get_no_verdict_from_one_seed():
-    rows, folds = check_rows(X, y, {"sex": sex}), np.arange(1200) % 5
-    bench, false_verdicts = Bench(rows, None, rows.target, 0.5), 0
+    folds, false_verdicts = np.arange(1200) % 5, 0
     for draws in np.random.default_rng(0).spawn(20):
-        scored = {}
-        for name in "ab":
-            score = expit(X[:, 0] - 1 + sex * draws.normal(0.5, 0.5, 5)[folds])
-            tested = Scored.on(bench, np.arange(1200), np.c_[1 - score, score], 1 * (score > 0.5))
-            scored[name] = {0: replace(tested, folds=folds)}
-        (interval,) = jackknife_intervals(scored, "a", {"gap": FLAGGED_GAP}).values()
-        false_verdicts += not interval.low <= 0 <= interval.high
+        scores = (expit(X[:, 0] - 1 + sex * draws.normal(0.5, 0.5, 5)[folds]) for _ in "ab")
+        a, b = ({0: from_scores(y, score, sex, folds=folds)} for score in scores)
+        change = interval({"a": a, "b": b})
+        false_verdicts += not change.low <= 0 <= change.high
     assert false_verdicts <= 3
+
+
+def test_the_interval_covers_when_repeats_share_their_test_rows():
+    """Each repeat shifts the rival's scores a little, and by nothing on average."""
+    accuracy = of_metric(Metric(lambda y, decided, sensitive_features: np.mean(y == decided)))
+    covered, widths = [], []
+    for draws in np.random.default_rng(0).spawn(60):
+        labels, groups = draws.integers(2, size=(2, 300))
+        signal = draws.normal(labels - 0.5, size=(2, 300))
+        a, b = (
+            {r: from_scores(labels, expit(own + draws.normal(0, 0.1)), groups) for r in range(2)}
+            for own in signal
+        )
+        (change,) = differences({"a": a, "b": b}, "a", {"accuracy": accuracy}).values()
+        covered.append(change.low <= 0 <= change.high)
+        widths.append(change.high - change.low)
+    assert np.mean(covered) >= 0.9
+    # Two independent accuracies of 0.69 on 300 rows; a second repeat on those rows adds nothing.
+    assert np.median(widths) == pytest.approx(2 * 2.09 * np.sqrt(2 * 0.69 * 0.31 / 300), rel=0.15)
+
+
+def test_the_jackknife_agrees_with_the_closed_form_of_an_auc():
+    draws, ratios = np.random.default_rng(0), []
+    auc = of_metric(Metric(fairreg.metrics.auc, "scores", greater_is_better=True))
+    for _ in range(8):
+        scores = expit(X[:, 0] + draws.normal(size=(2, 1200)))
+        pair = Pair(*({0: from_scores(y, score, sex)} for score in scores))
+        called, closed = auc(pair), pair.auc()
+        assert called.value == pytest.approx(closed.value)
+        ratios.append(called.standard_error / closed.standard_error)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+
+
+def test_a_resample_keeps_an_unrecorded_group_that_is_just_large_enough():
+    groups = np.array(["F", "M"], object)[sex]
+    groups[np.r_[np.flatnonzero(y)[:20], np.flatnonzero(1 - y)[:35]]] = None
+    seen = set()
+
+    def count(y_true, y_pred, *, sensitive_features):
+        seen.add(len(sensitive_features.categories))
+        return 0.0
+
+    run([LogisticRegression()] * 2, sensitive_features=groups, metrics=[Metric(count)], cv=2)
+    assert seen == {3}
 
 
 @pytest.mark.parametrize(
@@ -114,6 +156,6 @@ def test_a_metric_chooses_the_epoch(tmp_path):
         metric = Metric(spread, "scores", greater_is_better=greater_is_better)
         model = fairreg.ERMClassifier(epochs=4, lr=1e-4)
         study = run([model], epoch_selection=metric, cv=None, seeds=1, out=tmp_path)
-        return study.predictions["erm"][0].scores[:, 1]
+        return asked(study, "erm").scores
 
     assert scores(False).std() < scores(True).std()

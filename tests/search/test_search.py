@@ -8,20 +8,17 @@ from sklearn.utils import get_tags
 
 import fairreg
 from fairreg import FairSearch
-from fairreg.benchmark.differences import patient_blocks
-from fairreg.benchmark.evaluation import Scored
-from fairreg.data.groups import encode_attributes
-from fairreg.data.targets import SingleLabel
+from fairreg.benchmark.verdicts import against_baseline
 from fairreg.metrics.metric import get_metric
 from fairreg.search import estimator
-from fairreg.search.findings import describe_choice
 from fairreg.search.frontier import Contender, choose
+from held_out import from_scores
 from samples import table
 
 X, y, S = table(4000)
 
 
-def search(**params):
+def search(groups=S[:2000], **params):
     settings = {
         "methods": ["fair-probe"],
         "budget": 8,
@@ -29,7 +26,7 @@ def search(**params):
         "n_jobs": 1,
         "random_state": 0,
     }
-    return FairSearch(**settings | params).fit(X[:2000], y[:2000], sensitive_features=S[:2000])
+    return FairSearch(**settings | params).fit(X[:2000], y[:2000], sensitive_features=groups)
 
 
 def gap(clf):
@@ -83,16 +80,12 @@ def test_the_default_search_goes_on_to_slow_methods_only_if_a_gap_is_left(plugin
 
 
 def test_of_two_repairs_that_tie_the_one_with_less_to_do_is_chosen():
-    rng, rows = np.random.default_rng(0), np.arange(4000)
+    rng = np.random.default_rng(0)
     truth, group = rng.integers(2, size=(2, 4000))
 
     def contender(bias, base=None):
         p = 1 / (1 + np.exp(1 - 2 * truth - bias * group - rng.normal(size=4000)))
-        scored = Scored(
-            truth, np.c_[1 - p, p], 1 * (p > 0.5), encode_attributes(group, 4000), rows,
-            patient_blocks(rows), SingleLabel(np.arange(2)),
-        )  # fmt: skip
-        return Contender("", "", bias < 1, scored, base)
+        return Contender("", "", bias < 1, from_scores(truth, p, group), base)
 
     plain, mild, repaired = contender(1), contender(0.6), contender(0, base=0)
     for other, chosen in ((replace(repaired, base=1), 3), (contender(0.4, base=1), 2)):
@@ -107,7 +100,7 @@ def test_trees_are_the_base_where_they_are_best_and_the_repair_saves(tmp_path):
     """Both ends of one column hint at the label, which a linear model cannot use."""
     rng = np.random.default_rng(0)
     table = X[:2000].assign(lab=rng.choice([-1, 1], 2000) * rng.normal(4 + 1.5 * y[:2000]))
-    found = FairSearch(max_auc_loss=0.01, settings={"epochs": 2}, random_state=0)
+    found = FairSearch(max_auc_loss=0.01, settings={"epochs": 2}, n_jobs=1, random_state=0)
     found.fit(table, y[:2000], sensitive_features=S[:2000]).save(tmp_path / "m")
     assert found.frontier_.query("chosen")["method"].item() == "boosting + repair"
     assert (fairreg.load(tmp_path / "m").predict(table) == found.predict(table)).all()
@@ -135,8 +128,7 @@ def test_it_optimises_the_users_gap_at_the_users_operating_point(tmp_path):
 
 def test_a_fair_model_is_kept():
     groups = np.random.default_rng(0).integers(3, size=2000)
-    found = FairSearch(methods=["fair-probe"], budget=3, settings={"epochs": 3}, random_state=0)
-    found.fit(X[:2000], y[:2000], sensitive_features=groups)
+    found = search(groups, budget=3)
     assert found.within_noise_ and not found.frontier_.query("chosen")["mitigates"].item()
 
 
@@ -154,33 +146,42 @@ def test_the_smallest_of_many_noisy_gaps_is_not_taken_for_a_gain():
     """Twelve equally fair models: the plain minimum is nearly always a false winner."""
     naive = guarded = noticed = 0
     for seed in range(20):
-        rng, rows = np.random.default_rng(seed), np.arange(400)
-        truth, attributes = (
-            rng.integers(2, size=400),
-            encode_attributes(rng.integers(2, size=400), 400),
-        )
+        rng = np.random.default_rng(seed)
+        truth, group = rng.integers(2, size=400), rng.integers(2, size=400)
         contenders = []
         for k in range(12):
             p = 1 / (1 + np.exp(1 - 2 * truth - rng.normal(size=400)))
-            scored = Scored(
-                truth,
-                np.c_[1 - p, p],
-                1 * (p > 0.5),
-                attributes,
-                rows,
-                patient_blocks(rows),
-                SingleLabel(np.arange(2)),
-            )
-            contenders.append(Contender(str(k), "", k > 0, scored))
+            contenders.append(Contender(str(k), "", k > 0, from_scores(truth, p, group)))
         choice = choose(
             contenders, get_metric("delta_ed"), "delta_ed", max_auc_loss=1, max_gap=None
         )
         naive += choice.frontier["gap"].argmin() != 0
         guarded += choice.position != 0
-        noticed += "within sampling noise" in describe_choice(choice, "delta_ed")[0]
+        noticed += "within sampling noise" in str(choice.statements[0])
     assert naive >= 15
     assert guarded <= 3
     assert noticed >= 17
+
+
+@pytest.mark.parametrize("name", ["delta_ed", "delta_tpr", "worst_group_auc"])
+def test_a_gain_is_what_a_study_says_of_the_same_predictions(name):
+    rng, metric = np.random.default_rng(0), get_metric(name)
+    truth, group = rng.integers(2, size=(2, 900))
+    folds, contenders = np.arange(900) % 3, []
+    for bias in (1, 0.5, 0):
+        logit = 2 * truth - 1 + rng.normal(bias, 0.3, 3)[folds] * group + rng.normal(size=900)
+        predictions = from_scores(truth, 1 / (1 + np.exp(-logit)), group, folds=folds)
+        contenders.append(Contender(str(bias), "", bias < 1, predictions))
+    frontier = choose(contenders, metric, name, max_auc_loss=1, max_gap=None).frontier
+    further = {} if name == "delta_ed" else {name: metric}
+    study = against_baseline({c.method: {0: c.predictions} for c in contenders}, "1", further)
+    said = study.xs(name, level="metric")
+    if metric.greater_is_better:
+        expected = said[["difference", "low", "high"]]
+    else:
+        expected = -said[["difference", "high", "low"]]
+    assert (frontier[["gain", "gain_low", "gain_high"]][1:].to_numpy() == expected.to_numpy()).all()
+    assert frontier["gain"].tolist() == pytest.approx(frontier["gap"][0] - frontier["gap"])
 
 
 def test_the_frontier_is_measured_at_the_threshold_that_is_deployed(tmp_path, monkeypatch):
@@ -191,8 +192,8 @@ def test_the_frontier_is_measured_at_the_threshold_that_is_deployed(tmp_path, mo
     found = search(threshold="sensitivity:0.8", repair=False, budget=1, max_auc_loss=0.1)
     found.save(tmp_path / "m")
     loaded = fairreg.load(tmp_path / "m")
-    held_out = seen[found.frontier_["chosen"].argmax()].scored
-    assert (held_out.decisions == (held_out.scores[:, 1] >= loaded.threshold_)).all()
+    held_out = seen[found.frontier_["chosen"].argmax()].predictions.parts[None].questions[0]
+    assert (held_out.decided == (held_out.scores >= loaded.threshold_)).all()
     assert (loaded.predict(X) == (found.predict_proba(X)[:, 1] >= loaded.threshold_)).all()
     assert found.frontier_.query("chosen")["sensitivity"].item() == pytest.approx(0.8, abs=0.002)
     origin = "set to find 80% of the cases among the held-out rows"

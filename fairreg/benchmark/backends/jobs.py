@@ -10,7 +10,7 @@ from sklearn.base import clone
 from fairreg.benchmark.entries import own_encoder
 from fairreg.benchmark.execution import run_trial
 from fairreg.benchmark.store import write_outcome
-from fairreg.benchmark.trials import Bench, Outcome, Trial
+from fairreg.benchmark.trials import Outcome, StudyData, Trial
 from fairreg.data.unreadable import listing_unreadable, require_readable
 from fairreg.encoders.image import ImageEncoder
 from fairreg.methods.protocol import needs_of, setting
@@ -30,24 +30,24 @@ class Job:
     trial: Trial
     path: Path | None
 
-    def run(self, bench: Bench, device: str | None = None) -> Finished:
-        outcome = run_trial(bench, self.trial, device)
+    def run(self, data: StudyData, device: str | None = None) -> Finished:
+        outcome = run_trial(data, self.trial, device)
         if self.path:
             write_outcome(self.path, self.trial, outcome)
         return self.index, outcome
 
 
 class Backend(Protocol):
-    def run(self, bench: Bench, jobs: Sequence[Job]) -> Iterable[Finished]:
+    def run(self, data: StudyData, jobs: Sequence[Job]) -> Iterable[Finished]:
         """Yield each job's index and outcome, in any order."""
 
 
-def fill_cache(bench: Bench, jobs: Sequence[Job], verbose: bool = False) -> None:
+def fill_cache(data: StudyData, jobs: Sequence[Job], verbose: bool = False) -> None:
     """Encode first, or parallel trials would each encode the same images."""
-    inputs, encoder = bench.rows.inputs, clone(bench.encoder)
+    inputs, encoder = data.rows.inputs, clone(data.encoder)
     if inputs.is_table:
         return
-    external = [rows.inputs for rows in bench.external.values()]
+    external = [rows.inputs for rows in data.external.values()]
     wanted = set()
     for method in (job.trial.method for job in jobs if encoder.fingerprint is not None):
         estimator = method.estimator

@@ -13,7 +13,7 @@ import torch
 
 from fairreg._utils.workers import start_worker
 from fairreg.benchmark.backends.jobs import Finished, Job, fill_cache
-from fairreg.benchmark.trials import Bench
+from fairreg.benchmark.trials import StudyData
 from fairreg.data.items import Items
 
 # Starting a worker takes seconds, and each holds its own copy of the data.
@@ -25,31 +25,31 @@ class Local:
     n_jobs: int | None = None
     verbose: bool = False
 
-    def run(self, bench: Bench, jobs: Sequence[Job]) -> Iterable[Finished]:
-        fill_cache(bench, jobs, self.verbose)  # Outside the generator, so that its bar comes first.
-        return _in_processes(bench, jobs, self.n_jobs)
+    def run(self, data: StudyData, jobs: Sequence[Job]) -> Iterable[Finished]:
+        fill_cache(data, jobs, self.verbose)  # Outside the generator, so that its bar comes first.
+        return _in_processes(data, jobs, self.n_jobs)
 
 
-def default_workers(bench: Bench, n_trials: int) -> int:
+def default_workers(data: StudyData, n_trials: int) -> int:
     """One for each GPU, or else each core, as far as the trials make them worth starting."""
-    if isinstance(bench.rows.inputs.rows, Items):  # A user's dataset may hold an open file.
+    if isinstance(data.rows.inputs.rows, Items):  # A user's dataset may hold an open file.
         return 1
     worthwhile = max(1, min(n_trials // TRIALS_PER_WORKER, MAX_DEFAULT_WORKERS))
     return int(min(torch.cuda.device_count() or joblib.cpu_count(), worthwhile))
 
 
-def _work(job: Job, bench: Bench, gpus: Any) -> Finished:
+def _work(job: Job, data: StudyData, gpus: Any) -> Finished:
     device = gpus.get() if gpus else None
     try:
-        return job.run(bench, device)
+        return job.run(data, device)
     finally:
         if gpus:
             gpus.put(device)
 
 
-def _in_processes(bench: Bench, jobs: Sequence[Job], n_jobs: int | None) -> Iterable[Finished]:
+def _in_processes(data: StudyData, jobs: Sequence[Job], n_jobs: int | None) -> Iterable[Finished]:
     n_gpus = torch.cuda.device_count()
-    n_jobs = default_workers(bench, len(jobs)) if n_jobs is None else n_jobs
+    n_jobs = default_workers(data, len(jobs)) if n_jobs is None else n_jobs
     with contextlib.ExitStack() as stack:
         gpus = None
         if n_gpus and n_jobs != 1:
@@ -65,4 +65,4 @@ def _in_processes(bench: Bench, jobs: Sequence[Job], n_jobs: int | None) -> Iter
             initializer=start_worker,
             initargs=(os.getpid(), __name__),
         )
-        yield from parallel(joblib.delayed(_work)(job, bench, gpus) for job in jobs)
+        yield from parallel(joblib.delayed(_work)(job, data, gpus) for job in jobs)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fairreg.benchmark.backends.jobs import Finished, Job, fill_cache
-from fairreg.benchmark.trials import Bench
+from fairreg.benchmark.trials import StudyData
 from fairreg.errors import InputError, import_extra
 
 
@@ -17,12 +17,12 @@ class Ray:
         import_extra("ray", "ray")
         self.n_jobs = n_jobs
 
-    def run(self, bench: Bench, jobs: Sequence[Job]) -> Iterable[Finished]:
+    def run(self, data: StudyData, jobs: Sequence[Job]) -> Iterable[Finished]:
         ray = import_extra("ray", "ray")
         if not ray.is_initialized():
             ray.init()  # Joins the cluster that RAY_ADDRESS names, or starts one here.
         task = ray.remote(num_gpus=min(1, int(ray.cluster_resources().get("GPU", 0))))
-        shared, run = ray.put(bench), task(_run)
+        shared, run = ray.put(data), task(_run)
         # A worker encodes, since features are cached under the precision of their device.
         ray.get(task(fill_cache).remote(shared, jobs))
         most = self.n_jobs if self.n_jobs and self.n_jobs > 0 else len(jobs)
@@ -38,5 +38,5 @@ class Ray:
                 ray.cancel(unfinished)
 
 
-def _run(job: Job, bench: Bench) -> Finished:
-    return job.run(bench)
+def _run(job: Job, data: StudyData) -> Finished:
+    return job.run(data)

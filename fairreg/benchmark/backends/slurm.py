@@ -15,7 +15,7 @@ from typing import Any
 from fairreg.benchmark.backends.jobs import Finished, Job, fill_cache
 from fairreg.benchmark.backends.slurm_settings import check_settings, sbatch_parameters
 from fairreg.benchmark.store import read_outcome
-from fairreg.benchmark.trials import Bench, Outcome
+from fairreg.benchmark.trials import Outcome, StudyData
 from fairreg.encoders.cache import Overflow
 from fairreg.errors import FairregError, InputError, TrainingError, import_extra
 
@@ -40,17 +40,17 @@ class Slurm:
         self.folder = Path(out).resolve() / "slurm"
         self.parallelism = n_jobs if n_jobs and n_jobs > 0 else DEFAULT_PARALLELISM
 
-    def run(self, bench: Bench, jobs: Sequence[Job]) -> Iterable[Finished]:
+    def run(self, data: StudyData, jobs: Sequence[Job]) -> Iterable[Finished]:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It will hold patient data.
         with tempfile.TemporaryDirectory(prefix="data-", dir=self.folder) as scratch:
-            data = Path(scratch, "study.pkl")
-            data.write_bytes(import_extra("cloudpickle", "slurm").dumps((bench, jobs)))
-            if not bench.rows.inputs.is_table:
-                self._encode(data)
-            yield from self._train(data, jobs)
+            pickled = Path(scratch, "study.pkl")
+            pickled.write_bytes(import_extra("cloudpickle", "slurm").dumps((data, jobs)))
+            if not data.rows.inputs.is_table:
+                self._encode(pickled)
+            yield from self._train(pickled, jobs)
 
-    def _encode(self, data: Path) -> None:
-        with self._submitted(_fill, [data]) as (submitted,):
+    def _encode(self, pickled: Path) -> None:
+        with self._submitted(_fill, [pickled]) as (submitted,):
             for _ in _while_queued([submitted]):
                 pass
             problem = _result(submitted)
@@ -59,10 +59,10 @@ class Slurm:
         if problem:
             raise TrainingError(f"The images were not encoded. {problem}")
 
-    def _train(self, data: Path, jobs: Sequence[Job]) -> Iterator[Finished]:
+    def _train(self, pickled: Path, jobs: Sequence[Job]) -> Iterator[Finished]:
         size = max(int(self.settings.get("trials_per_job", 1)), math.ceil(len(jobs) / MAX_ARRAY))
         shares = [range(start, min(start + size, len(jobs))) for start in range(0, len(jobs), size)]
-        with self._submitted(_run_share, [data] * len(shares), shares) as submitted:
+        with self._submitted(_run_share, [pickled] * len(shares), shares) as submitted:
             open_shares = dict(zip(submitted, shares, strict=True))
             for _ in _while_queued(submitted):
                 for done in [task for task in open_shares if task.paths.result_pickle.exists()]:
@@ -130,25 +130,25 @@ def _outcomes(task: Any, jobs: Sequence[Job]) -> Iterator[Finished]:
         yield job.index, found or failure or Outcome(error="Its file is not on the shared disk.")
 
 
-def _start(data: Path, *, read_only: bool) -> tuple[Bench, Sequence[Job]]:
+def _start(pickled: Path, *, read_only: bool) -> tuple[StudyData, Sequence[Job]]:
     # submitit ignores a cancellation, and raises at the time limit as if the trial had failed.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    Overflow.share(data.parents[1] / "features", read_only=read_only)
-    bench, jobs = import_extra("cloudpickle", "slurm").loads(data.read_bytes())
-    return bench, jobs
+    Overflow.share(pickled.parents[1] / "features", read_only=read_only)
+    data, jobs = import_extra("cloudpickle", "slurm").loads(pickled.read_bytes())
+    return data, jobs
 
 
-def _fill(data: Path) -> FairregError | None:
+def _fill(pickled: Path) -> FairregError | None:
     try:
-        fill_cache(*_start(data, read_only=False))
+        fill_cache(*_start(pickled, read_only=False))
     except FairregError as error:
         return error
     return None
 
 
-def _run_share(data: Path, share: range) -> dict[int, Outcome]:
+def _run_share(pickled: Path, share: range) -> dict[int, Outcome]:
     """Return the failures. The other outcomes are in their files."""
-    bench, jobs = _start(data, read_only=True)
-    finished = (jobs[position].run(bench) for position in share)
+    data, jobs = _start(pickled, read_only=True)
+    finished = (jobs[position].run(data) for position in share)
     return {index: outcome for index, outcome in finished if outcome.error}

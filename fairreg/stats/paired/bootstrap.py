@@ -1,14 +1,14 @@
-"""Draws what other patients, and other fits, would have made of two methods' tables."""
+"""Multiplier bootstrap over patients and fits."""
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from fairreg.benchmark.cell_means import N_BLOCKS, CellMeans
-from fairreg.data.groups import Floats
+from fairreg.data.groups import Flags, Floats
 from fairreg.metrics.statistics import ratio
+from fairreg.stats.paired.means import N_BLOCKS, GroupMeans
 
 DRAWS = 2000
 
@@ -26,9 +26,9 @@ class Noise:
 
     @classmethod
     def of_pair(
-        cls, rival: CellMeans, reference: CellMeans, *, between_groups: bool = False
+        cls, rival: GroupMeans, reference: GroupMeans, *, between_groups: bool = False
     ) -> tuple[Self, Self]:
-        """A multiplier bootstrap of patients and of fits. All methods get the same multipliers.
+        """Draw both methods' errors. All methods get the same multipliers.
 
         With `between_groups`, what moves all groups alike, as a threshold does, is no noise.
         """
@@ -40,7 +40,7 @@ class Noise:
         return first, second
 
 
-def with_doubt(
+def add_variance_floor(
     rival: Noise, reference: Noise, counts: Floats, rng: np.random.Generator
 ) -> tuple[Noise, Noise]:
     """Give two tables of rates the noise of at least one row that only each gets right.
@@ -48,10 +48,10 @@ def with_doubt(
     Otherwise a tiny group on which two methods happen to agree would count as certain.
     """
     lacking = 1 / (counts + 2) ** 2 - np.var(rival.sampling - reference.sampling, axis=0) / 2
-    doubts = rng.normal(size=(2, DRAWS, 1, *counts.shape[1:])) * np.sqrt(lacking.clip(0))
+    added = rng.normal(size=(2, DRAWS, 1, *counts.shape[1:])) * np.sqrt(lacking.clip(0))
     first, second = (
-        Noise(noise.sampling + doubt, noise.training)
-        for noise, doubt in zip((rival, reference), doubts, strict=True)
+        Noise(noise.sampling + more, noise.training)
+        for noise, more in zip((rival, reference), added, strict=True)
     )
     return first, second
 
@@ -65,7 +65,7 @@ def _multipliers(n_terms: int, stream: int) -> Floats:
     return np.random.default_rng([N_BLOCKS, stream]).normal(size=(n_terms, DRAWS))
 
 
-def _training_scale(rival: CellMeans, reference: CellMeans, between_groups: bool) -> Floats:
+def _training_scale(rival: GroupMeans, reference: GroupMeans, between_groups: bool) -> Floats:
     """How much of the fits' spread comes from training.
 
     Fits also differ by their test rows, which the patients' bootstrap has counted already.
@@ -74,7 +74,10 @@ def _training_scale(rival: CellMeans, reference: CellMeans, between_groups: bool
     by_fit, by_block = rival.by_fit - reference.by_fit, rival.by_block - reference.by_block
     by_block = by_block / present.sum(axis=0).clip(1)
     if between_groups:
-        by_fit, by_block = _centred(by_fit, present.any(axis=0)), _centred(by_block, present)
+        by_fit, by_block = (
+            _centred(by_fit, np.asarray(present.any(axis=0))),
+            _centred(by_block, present),
+        )
     spread = np.sum(by_fit**2, axis=0)
     sampling = np.sum(by_block**2, axis=(0, 1)) - np.sum(by_block.sum(axis=1) ** 2, axis=0) / n_fits
     if between_groups:
@@ -83,6 +86,6 @@ def _training_scale(rival: CellMeans, reference: CellMeans, between_groups: bool
     return np.asarray(np.sqrt(share * n_fits / max(1, n_fits - 1)))
 
 
-def _centred(terms: Floats, present: Any) -> Floats:
+def _centred(terms: Floats, present: Flags) -> Floats:
     mean = terms.sum(axis=-1, keepdims=True) / present.sum(axis=-1, keepdims=True).clip(1)
     return np.asarray((terms - mean) * present)

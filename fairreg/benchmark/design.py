@@ -1,4 +1,4 @@
-"""The rules of a study, and the splits that follow from them."""
+"""The design of a study, and the splits that follow from them."""
 
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Protocol:
+class StudyDesign:
     """What is the same for every method. `compare` documents the fields."""
 
     seeds: int | Sequence[int] = SEEDS_WITHOUT_CV
@@ -187,11 +187,11 @@ class Protocol:
 
 
 def _named_parts(names: Any) -> dict[str, Codes]:
-    found = set(names.tolist())
-    if not {"train", "test"} <= found <= set(PARTS):
+    marks = set(names.tolist())
+    if not {"train", "test"} <= marks <= set(PARTS):
         raise InputError(
             "split must mark rows as 'train' and 'test', and may mark some as 'validation', but "
-            f"it holds {preview(map(repr, found))}. Leave it out (--split none) to have the "
+            f"it holds {preview(map(repr, marks))}. Leave it out (--split none) to have the "
             "patients divided for you."
         )
     return {part: np.flatnonzero(names == part) for part in PARTS}

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.compared_groups import without_tiny
-from fairreg.benchmark.protocol import Split
+from fairreg.benchmark.design import Split
 from fairreg.benchmark.separation import sure_copies
-from fairreg.benchmark.trials import Bench
+from fairreg.benchmark.trials import StudyData
 from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.disclosure import MIN_GROUP_SIZE
-from fairreg.data.findings import findings_named, findings_table
+from fairreg.data.findings import findings_table
 from fairreg.data.groups import (
+    MISSING,
     Attributes,
     Codes,
     Grouping,
@@ -25,11 +25,14 @@ from fairreg.data.groups import (
 )
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.rows import Rows
+from fairreg.data.sample import Sample
+from fairreg.data.score_columns import named_labels
 from fairreg.data.tables import describe_columns, encode_table, match_columns
 from fairreg.data.targets import Target
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.datasets import Dataset
 from fairreg.errors import InputError, preview, unknown_name
+from fairreg.report.statements import Statement, Text, study_notes
 from fairreg.training import leaks
 
 INTERNAL = "internal"
@@ -47,63 +50,52 @@ def split_off_sites(X: Any, sites: Any) -> tuple[Any, Any]:
     return table.drop(columns=sites), table[sites]
 
 
-def read_sites(sites: Any, n_rows: int) -> Grouping | None:
+def read_sites(sites: Any, patients: Codes) -> tuple[Grouping | None, list[Statement]]:
+    """A site of a few patients is only trained on, since its figures would be their diagnoses."""
     if sites is None:
-        return None
+        return None, []
     try:
-        found = encode_attributes({"site": as_vector(sites, "sites")}, n_rows).each()[0]
+        sample = Sample(
+            encode_attributes({"site": as_vector(sites, "sites")}, len(patients)), patients
+        )
     except InputError as error:
         reworded = (
             str(error).replace("sensitive_features", "sites").replace("attribute ", "column ")
         )
         raise InputError(reworded.partition(" Cut it into")[0]) from None
-    if (unknown := np.flatnonzero(found.codes < 0)).size:
+    (given,) = sample.groupings
+    if (unknown := np.flatnonzero(given.codes < 0)).size:
         raise InputError(
             f"{len(unknown)} rows have no site, at positions {preview(unknown)}. They may be from "
             "the one that is left out, so give them a site or remove them."
         )
-    if len(found.labels) < 2:
-        raise InputError(f"All rows are from {found.labels[0]!r}. Leaving a site out takes two.")
-    return found
+    if len(given.labels) < 2:
+        raise InputError(f"All rows are from {given.labels[0]!r}. Leaving a site out takes two.")
+    labels, tiny = np.array(given.labels, object), sample.left_out(given)
+    notes: list[Statement] = [study_notes.TinySites(tuple(labels[tiny]))] if tiny.any() else []
+    if np.count_nonzero(~tiny) < 2:
+        raise InputError(f"{notes[0]} Leaving a site out takes two larger ones.")
+    codes = np.where(tiny, MISSING, np.cumsum(~tiny) - 1)[given.codes]
+    return Grouping(given.name, tuple(labels[~tiny]), codes), notes
 
 
-def without_tiny_sites(
-    sites: Grouping | None, patients: Codes
-) -> tuple[Grouping | None, list[str]]:
-    """A site of a few patients is only trained on, since its figures would be their diagnoses."""
-    if sites is None:
-        return None, []
-    codes = without_tiny(sites, patients).codes
-    kept = np.unique(codes[codes >= 0])
-    if len(kept) == len(sites.labels):
-        return sites, []
-    tiny = preview(repr(label) for code, label in enumerate(sites.labels) if code not in kept)
-    said = f"These sites have fewer than {MIN_GROUP_SIZE} patients, too few to test on: {tiny}."
-    if len(kept) < 2:
-        raise InputError(f"{said} Leaving a site out takes two larger ones.")
-    labels = tuple(sites.labels[code] for code in kept)
-    return Grouping(sites.name, labels, pd.Index(kept).get_indexer(pd.Index(codes))), [said]
-
-
-def site_notes(sites: Grouping | None, patients: Codes) -> list[str]:
+def site_notes(sites: Grouping | None, patients: Codes) -> list[Statement]:
     if sites is None:
         return []
-    travellers = int((pd.Series(sites.codes).groupby(patients).nunique() > 1).sum())
-    return [
-        f"{travellers} patients have rows at several sites. When one of those is left out, none of "
-        "their rows is trained on."
-    ] * bool(travellers)
+    n_patients = int((pd.Series(sites.codes).groupby(patients).nunique() > 1).sum())
+    return [study_notes.AtSeveralSites(n_patients)] if n_patients else []
 
 
 def add_external(
-    bench: Bench,
+    data: StudyData,
     external: Any,
     given: Target,
     pos_label: Any,
+    patients: Any,
     sites: Grouping | None,
     splits: Sequence[Split],
-) -> tuple[Bench, list[str]]:
-    """`given` and `pos_label` are the user's, from before any class was set against the rest."""
+) -> tuple[StudyData, list[Statement]]:
+    """`given`, `pos_label` and `patients` are the user's, from before the study recoded them."""
     if not isinstance(external, Mapping) or not all(
         isinstance(dataset, Dataset) for dataset in external.values()
     ):
@@ -114,32 +106,28 @@ def add_external(
             f"Two cohorts are named {repeated[0]!r}. Give each site and external data set a name "
             f"of its own, other than {INTERNAL!r}."
         )
-    cohorts, notes = {}, []
+    cohorts: dict[str, Rows] = {}
+    notes: list[Statement] = []
     for name, dataset in external.items():
         try:
-            rows, said = _read(dataset, bench, given, pos_label)
-            cohorts[str(name)], left_out = _unseen(rows, bench.rows, splits)
+            rows, on_labels = _read(dataset, data, given, pos_label)
+            cohorts[str(name)], left_out = _unseen(rows, data.rows, splits)
         except InputError as error:
             raise InputError(f"In the external data set {name!r}: {error}") from error
-        notes += [f"{name}: {note}" for note in (*dataset.notes, *said, *left_out)]
-    return replace(bench, external=cohorts), notes
+        own = [*map(Text, dataset.notes), *on_labels, *left_out, *_shared_ids(dataset, patients)]
+        notes += [study_notes.InCohort(str(name), note) for note in own]
+    return replace(data, external=cohorts), notes
 
 
-def shared_id_notes(external: Mapping[str, Dataset], patients: Any) -> list[str]:
+def _shared_ids(dataset: Dataset, patients: Any) -> list[Statement]:
     """Two hospitals may number different patients alike, so only the user can tell."""
-    if patients is None or isinstance(patients, range):
+    if dataset.patients is None or patients is None or isinstance(patients, range):
         return []
-    own = set(as_vector(patients, "patients").tolist())
-    return [
-        f"{name}: {count} of its patient ids also occur in the training data. If they are the "
-        "same people, remove them from one of the two."
-        for name, dataset in external.items()
-        if dataset.patients is not None
-        and (count := len(own.intersection(as_vector(dataset.patients, "patients").tolist())))
-    ]
+    own, theirs = (set(as_vector(ids, "patients").tolist()) for ids in (patients, dataset.patients))
+    return [study_notes.SharedIds(len(own & theirs))] if own & theirs else []
 
 
-def _unseen(rows: Rows, internal: Rows, splits: Sequence[Split]) -> tuple[Rows, list[str]]:
+def _unseen(rows: Rows, internal: Rows, splits: Sequence[Split]) -> tuple[Rows, list[Statement]]:
     """Leave out the external patients with an input that some model learns from."""
     with listing_unreadable(rows.inputs):
         copies = sure_copies(leaks.input_codes(internal.inputs, rows.inputs), rows.inputs)
@@ -148,20 +136,22 @@ def _unseen(rows: Rows, internal: Rows, splits: Sequence[Split]) -> tuple[Rows, 
     for split in splits:
         learnt[split.train] = learnt[split.validation] = True
     seen = np.isin(rows.patients, rows.patients[np.isin(theirs, own[learnt])])
-    said = f"{seen.sum()} of its rows are of patients whose inputs repeat the training data"
     if len(np.unique(rows.patients[~seen])) < MIN_GROUP_SIZE:
-        cause = f"{said}, so fewer" if seen.any() else "Fewer"
+        repeated = f"{seen.sum()} of its rows are of patients whose inputs repeat the training data"
+        cause = f"{repeated}, so fewer" if seen.any() else "Fewer"
         raise InputError(
             f"{cause} than {MIN_GROUP_SIZE} patients are there to test on. Give more of the other "
             "hospital's own patients."
         )
     if not seen.any():
         return rows, []
-    return rows.take(np.flatnonzero(~seen)), [f"{said}, and are left out."]
+    return rows.take(np.flatnonzero(~seen)), [study_notes.RepeatsTraining(int(seen.sum()))]
 
 
-def _read(dataset: Dataset, bench: Bench, given: Target, pos_label: Any) -> tuple[Rows, list[str]]:
-    internal, n_rows = bench.rows, len(dataset)
+def _read(
+    dataset: Dataset, data: StudyData, given: Target, pos_label: Any
+) -> tuple[Rows, list[Statement]]:
+    internal, n_rows = data.rows, len(dataset)
     assert internal.attributes is not None
     check_aligned(
         X=dataset.X, y=dataset.y, sensitive_features=dataset.sensitive_features,
@@ -171,7 +161,7 @@ def _read(dataset: Dataset, bench: Bench, given: Target, pos_label: Any) -> tupl
     if given.findings:
         labels, notes = _findings_like(dataset.y, given)
     else:
-        labels, notes = _labels_like(dataset, bench, given, pos_label), []
+        labels, notes = _labels_like(dataset, data, given, pos_label), []
     y = internal.target.encode(labels, "Its y")
     check_length("y", len(y), len(inputs))
     attributes = _attributes_like(dataset.sensitive_features, internal.attributes, n_rows)
@@ -192,14 +182,14 @@ def _inputs_like(X: Any, internal: Inputs) -> Inputs:
     return Inputs("table", table)
 
 
-def _labels_like(dataset: Dataset, bench: Bench, given: Target, pos_label: Any) -> Any:
+def _labels_like(dataset: Dataset, data: StudyData, given: Target, pos_label: Any) -> Any:
     """A data set that names its positive class may have its own words for the two."""
     y, own, classes = as_vector(dataset.y, "y"), dataset.pos_label, given.classes.tolist()
     if pd.isna(y).any():
         raise InputError(f"y is missing in {pd.isna(y).sum()} rows. Leave those out.")
-    if bench.pos_label is None or (own is None and len(classes) == 2):
+    if data.pos_label is None or (own is None and len(classes) == 2):
         return y
-    positive = bench.pos_label if len(classes) == 2 else pos_label
+    positive = data.pos_label if len(classes) == 2 else pos_label
     if own in classes and own != positive:
         raise InputError(f"Its positive class is {own!r}, and the study's is {positive!r}.")
     if len(classes) == 2 and len(values := pd.unique(y)) > 2:
@@ -210,37 +200,35 @@ def _labels_like(dataset: Dataset, bench: Bench, given: Target, pos_label: Any) 
     is_positive = y == (positive if own is None else own)
     if not is_positive.any():
         raise unknown_name("class", positive if own is None else own, pd.unique(y))
-    return bench.target.classes[1 * is_positive]
+    return data.target.classes[1 * is_positive]
 
 
-def _findings_like(y: Any, target: Target) -> tuple[Any, list[str]]:
+def _findings_like(y: Any, target: Target) -> tuple[Any, list[Statement]]:
     """Findings that another hospital did not label are unknown there."""
     table, wanted = findings_table(y, "y"), target.classes.tolist()
     named = all(isinstance(name, str) for name in [*wanted, *table.columns])
     if not named:
         return table, []
-    found = pd.Index(findings_named(wanted, list(table.columns)))
-    if found.isna().all() or found.dropna().has_duplicates:
+    names = pd.Index(named_labels(list(table.columns), wanted, "finding"))
+    if names.isna().all() or names.dropna().has_duplicates:
         raise InputError(
             f"y has the columns {preview(table.columns)}. Name them after the study's findings: "
             f"{preview(wanted)}."
         )
-    lacking = [name for name in wanted if name not in found]
-    notes = [f"It has no labels for {preview(lacking, 20)}, which its means leave out."]
-    matched = table.set_axis(found, axis=1).loc[:, found.notna()]
-    pairs = zip(table.columns, found, strict=True)
-    renamed = [f"{old!r} is read as {new!r}." for old, new in pairs if pd.notna(new) and old != new]
-    return matched.reindex(columns=wanted), notes * bool(lacking) + renamed
+    lacking = tuple(name for name in wanted if name not in names)
+    notes: list[Statement] = [study_notes.Unlabelled(lacking)] if lacking else []
+    pairs = zip(table.columns, names, strict=True)
+    notes += [study_notes.ReadAs(old, new) for old, new in pairs if pd.notna(new) and old != new]
+    return table.set_axis(names, axis=1).loc[:, names.notna()].reindex(columns=wanted), notes
 
 
 def _attributes_like(sensitive_features: Any, internal: Attributes, n_rows: int) -> Attributes:
     """The same attributes in the same order, with whichever groups this hospital has."""
     own = encode_attributes(sensitive_features, n_rows)
+    unnamed = "attribute_0" in (own.names[0], internal.names[0])
     if set(internal.names) <= set(own.names):
         order = [own.names.index(name) for name in internal.names]
-    elif "attribute_0" in (own.names[0], internal.names[0]) and len(own.names) == len(
-        internal.names
-    ):
+    elif unnamed and len(own.names) == len(internal.names):
         order = list(range(len(own.names)))
     else:
         raise InputError(

@@ -1,0 +1,98 @@
+"""What a search concludes."""
+
+import math
+
+from fairreg.report.statements import Statement
+from fairreg.report.tables import with_interval
+
+
+class Unmitigated(Statement, frozen=True):
+    """The best plain model. `noise_floor` is NaN for a metric that is no gap."""
+
+    method: str
+    auc: float
+    metric: str
+    gap: float
+    noise_floor: float
+    within_noise: bool
+
+    def words(self) -> str:
+        relation = "within" if self.within_noise else "beyond"
+        noise = f", which is {relation} sampling noise (floor {self.noise_floor:.3f})"
+        return (
+            f"Without mitigation, {self.method} reaches AUC {self.auc:.3f} with a mean "
+            f"{self.metric} of {self.gap:.3f}{'' if math.isnan(self.noise_floor) else noise}."
+        )
+
+
+class PlainModelKept(Statement, frozen=True):
+    method: str
+    within_noise: bool
+
+    def words(self) -> str:
+        reason = "No mitigation does better within the limits that were set"
+        if self.within_noise:
+            reason = "The gap is within noise"
+        return f"{reason}, so the plain model ({self.method}) is kept."
+
+
+class Chosen(Statement, frozen=True):
+    method: str
+    params: str
+    auc: float
+    metric: str
+    gap: float
+
+    def words(self) -> str:
+        settings = f" ({self.params})" if self.params else ""
+        return (
+            f"Chosen: {self.method}{settings}, with AUC {self.auc:.3f} and a mean {self.metric} of "
+            f"{self.gap:.3f}."
+        )
+
+
+class Gain(Statement, frozen=True):
+    gain: float
+    low: float
+    high: float
+    n_candidates: int
+
+    def words(self) -> str:
+        return (
+            f"It gains {with_interval(self.gain, self.low, self.high)}, so the gain "
+            f"{'is clear' if self.low > 0 else 'may be noise'}. The interval allows for choosing "
+            f"among {self.n_candidates} candidates; the estimate itself is optimistic."
+        )
+
+
+class MissedMaxGap(Statement, frozen=True):
+    max_gap: float
+
+    def words(self) -> str:
+        return f"No candidate credibly reaches a gap of {self.max_gap:g}; this is the nearest."
+
+
+class ThresholdOrigin(Statement, frozen=True):
+    """`threshold` is None where each of several findings has its own."""
+
+    threshold: float | None
+    origin: str
+
+    def words(self) -> str:
+        if self.threshold is None:
+            return f"Each finding's threshold was {self.origin}."
+        return f"The threshold of {self.threshold:.3g} was {self.origin}."
+
+
+class Misclassified(Statement, frozen=True):
+    """The cost among more than two classes."""
+
+    n_rows: int
+    before: int
+    after: int
+
+    def words(self) -> str:
+        return (
+            f"Of {self.n_rows:,} rows, {self.before:,} were misclassified, and now {self.after:,} "
+            "are."
+        )
