@@ -7,15 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing.results import OVERALL
-from fairreg.auditing.sample import audited_groupings
-from fairreg.data.disclosure import MIN_GROUP_SIZE, withheld
-from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.groups import JOINT, Flags, Grouping
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.sample import Sample
 from fairreg.report.statements import Statement
 from fairreg.report.statements.costs import GroupAlarms, GroupCost, TotalCost
-
-EVERYONE = (OVERALL, "all")
 
 
 def count_costs(truth: Flags, before: Flags, after: Flags, sample: Sample) -> pd.DataFrame:
@@ -87,51 +83,6 @@ def costs_of_change(before: Predictions, after: Predictions) -> list[Statement]:
         own = cost_statements(part_costs(part, after.parts[name]))
         statements += [each.about(name) for each in (own if name is None else own[:2])]
     return statements
-
-
-def group_costs(
-    truth: Flags,
-    before: Flags,
-    after: Flags,
-    attributes: Attributes,
-    weights: Floats | None = None,
-    patients: Codes | None = None,
-    min_group_size: int = MIN_GROUP_SIZE,
-) -> pd.DataFrame:
-    """Count cases, misses and false alarms: for everyone, then by attribute and group.
-
-    Weights are scaled to a mean of 1, so that the counts stay on the scale of rows. What would
-    reveal a tiny group's diagnoses is NaN.
-    """
-    weights = np.ones(len(truth)) if weights is None else weights / weights[weights > 0].mean()
-    counted = {
-        "cases": truth,
-        "missed_before": truth & ~before,
-        "missed_after": truth & ~after,
-        "others": ~truth,
-        "false_alarms_before": ~truth & before,
-        "false_alarms_after": ~truth & after,
-    }
-    everyone = Grouping(EVERYONE[0], EVERYONE[1:], np.zeros(len(truth), np.int64))
-    tables = []
-    for grouping in [everyone, *audited_groupings(attributes.with_unknown())]:
-        size = len(grouping.labels) + 1
-        sums = {
-            n: np.bincount(grouping.codes + 1, weights * rows, size)[1:]
-            for n, rows in counted.items()
-        }
-        index = pd.MultiIndex.from_product(
-            [[grouping.name], grouping.labels], names=["attribute", "group"]
-        )
-        table = pd.DataFrame(sums, index)
-        for when in ("before", "after"):
-            table[f"sensitivity_{when}"] = 1 - table[f"missed_{when}"] / table["cases"]
-        for error in ("missed", "false_alarms"):
-            table[f"{error}_change"] = table[f"{error}_after"] - table[f"{error}_before"]
-        if grouping is not everyone:
-            table = withheld(grouping, patients, min_group_size).apply(table, list(counted))
-        tables.append(table)
-    return pd.concat(tables)
 
 
 def describe_costs(costs: pd.DataFrame) -> list[str]:

@@ -1,12 +1,12 @@
 """Small-cell suppression: the figures of a tiny group are its few patients' own diagnoses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fairreg.data.groups import JOINT, MISSING, Codes, Flags, Grouping
+from fairreg.data.groups import JOINT, Codes, Flags, Grouping
 
 MIN_GROUP_SIZE = 5  # In patients.
 
@@ -25,11 +25,6 @@ class Withheld:
 
     figures: Flags
     counts: Flags
-
-    def without_tiny(self, grouping: Grouping) -> Grouping:
-        """The same labels, with the rows of each tiny group in none."""
-        tiny = np.append(self.figures, False)[grouping.codes]
-        return replace(grouping, codes=np.where(tiny, MISSING, grouping.codes))
 
     def apply(
         self, table: pd.DataFrame, counts: Sequence[str] = (), kept: Sequence[str] = ()

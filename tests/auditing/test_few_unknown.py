@@ -43,8 +43,9 @@ def test_audit_metric_and_study_agree_on_whether_it_is_compared(n_cases, n_other
         score[:, None], Y, sensitive_features=sex, methods=[LogisticRegression()], cv=2, n_jobs=1
     )
     gaps = study.results.query("attribute == 'sex' and metric == 'delta_ed'")["value"]
-    tested = study.predictions[study.baseline][0]
-    rates = pd.Series(tested.decisions).groupby([tested.y, tested.attributes.codes[:, 0]]).mean()
+    tested = study.predictions[study.baseline][0].parts[None]
+    (asked,), groups = tested.questions, tested.sample.attributes.codes[:, 0]
+    rates = pd.Series(asked.decided).groupby([asked.truth, groups]).mean()
     assert gaps.item() == pytest.approx(
         np.ptp(rates.unstack().iloc[:, : 2 + compared], axis=1).max()
     )
