@@ -84,7 +84,7 @@ def test_the_findings_example_finds_the_two_shortcuts():
 def test_the_plugin_page_shows_the_example_package_as_it_is():
     blocks = BLOCK.findall((ROOT / "docs/plugins.md").read_text())
     shown = {title.partition("my_plugin/")[2]: code for _, _, title, code in blocks if "/" in title}
-    assert len(shown) == 5
+    assert len(shown) == 6
     assert shown == {name: (ROOT / "docs/example_plugin" / name).read_text() for name in shown}
 
 

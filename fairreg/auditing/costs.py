@@ -1,7 +1,5 @@
 """What a change of decisions costs each group, in missed cases and false alarms."""
 
-from typing import Any
-
 import msgspec
 import numpy as np
 import pandas as pd
@@ -83,42 +81,3 @@ def costs_of_change(before: Predictions, after: Predictions) -> list[Statement]:
         own = cost_statements(part_costs(part, after.parts[name]))
         statements += [each.about(name) for each in (own if name is None else own[:2])]
     return statements
-
-
-def describe_costs(costs: pd.DataFrame) -> list[str]:
-    """The totals, then the groups that lose and gain the most cases, and get most new alarms."""
-    total, groups = costs.iloc[0], costs.iloc[1:].drop(JOINT, level="attribute", errors="ignore")
-    said = [
-        f"Of {total['cases']:,.0f} cases, {total['missed_before']:,.0f} were missed before and "
-        f"{total['missed_after']:,.0f} are missed after ({_sensitivities(total)}). False alarms go "
-        f"from {total['false_alarms_before']:,.0f} to {total['false_alarms_after']:,.0f}."
-    ]
-    more_missed, more_alarms = (groups[f"{e}_change"].round() for e in ("missed", "false_alarms"))
-    for sign, verb, outcome in ((1, "pays", "missed"), (-1, "gains", "found")):
-        if (change := sign * more_missed).max() > 0:
-            row = groups.iloc[int(change.argmax())]
-            said.append(
-                f"{_name(row)} {verb} most, with {change.max():,.0f} more of its "
-                f"{count_if_shown(row['cases'])}cases {outcome} ({_sensitivities(row)})."
-            )
-    if more_alarms.max() > 0:
-        row = groups.iloc[int(more_alarms.argmax())]
-        said.append(
-            f"{_name(row)} gets the most new false alarms: {more_alarms.max():,.0f} more among "
-            f"its {count_if_shown(row['others'])}negative rows."
-        )
-    return said
-
-
-def count_if_shown(count: Any) -> str:
-    """A count and a space, to stand before a noun; or nothing if it is withheld."""
-    return "" if pd.isna(count) else f"{count:,.0f} "
-
-
-def _name(row: "pd.Series[float]") -> str:
-    assert isinstance(row.name, tuple)
-    return f"The group “{row.name[1]}” of {row.name[0]}"
-
-
-def _sensitivities(row: "pd.Series[float]") -> str:
-    return f"sensitivity {row['sensitivity_before']:.2f} to {row['sensitivity_after']:.2f}"

@@ -258,6 +258,12 @@ class Reweighing(_Mitigator):
                 self.threshold_ = rule.choose(y == 1, self._out_of_fold(base, X, weighted))
         self.estimator_ = fit_copy(base, X, weighted)
 
+    def set_threshold(self, threshold: float, origin: str) -> Self:
+        """As `Debiaser.set_threshold`."""
+        self.threshold = self.threshold_ = threshold
+        self.threshold_origin_ = origin
+        return self
+
     def predict_proba(self, X: Any, **metadata: Any) -> Floats:
         """The probability of each class in `classes_`."""
         check_is_fitted(self)

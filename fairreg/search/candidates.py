@@ -1,7 +1,7 @@
 """The methods that a search tries, and the setting that each tries next."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from fairreg import registry
 from fairreg.benchmark.entries import Method, draw_settings
 from fairreg.needs import Strength
+from fairreg.repair.base import Postprocessor
 
 # Yields settings, and is sent how far the last one went: 1 is the edge of what the user allows.
 Settings = Generator[dict[str, Any], float, None]
@@ -17,7 +18,6 @@ Settings = Generator[dict[str, Any], float, None]
 # Fixed names, so that installing a plugin changes no search.
 QUICK_METHODS, SLOW_METHODS = ("fair-probe", "reweight"), ("fcro", "frp")
 DEFAULT_METHODS = (*QUICK_METHODS, *SLOW_METHODS)
-REPAIR, SCORE_REPAIR = "repair", "score-repair"
 WIDEST_FOR_TREES = 200  # A wider table is likely an embedding, on which trees are slow and poor.
 NEAR_THE_EDGE = 0.15
 NARROWEST_BRACKET = math.log(1.25)
@@ -27,6 +27,19 @@ def unmitigated() -> list[Method]:
     """A plain network, a plain linear probe, and trees; the AUC budget counts from the best."""
     strength = registry.resolve("debiaser", "fair-probe").strength_range
     return [Method("erm"), Method("fair-probe", {strength.parameter: 0.0}), Method("boosting")]
+
+
+def split_named(methods: Any) -> tuple[Any, list[Any]]:
+    """The methods that a user names, as they came, and the post-processors that were among them."""
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",") if name.strip()]
+    labelled = dict(methods if isinstance(methods, Mapping) else enumerate(methods or []))
+    postprocessors = [
+        labelled.pop(label)
+        for label, given in list(labelled.items())
+        if isinstance(given, Postprocessor) or registry.is_postprocessor(given)
+    ]
+    return labelled if isinstance(methods, Mapping) else list(labelled.values()), postprocessors
 
 
 def free_strength(method: Method) -> Strength | None:

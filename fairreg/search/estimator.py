@@ -34,13 +34,16 @@ from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.constraints import CONSTRAINTS, Constraint
 from fairreg.metrics.metric import Metric, get_metric, metric_name
+from fairreg.repair.base import Postprocessor, as_postprocessor
+from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
 from fairreg.report import tradeoffs
 from fairreg.report.statements import Statement, Text, in_words
+from fairreg.report.statements.repairs import GaveNoCandidate, NeedsAttributes
 from fairreg.report.statements.searches import Misclassified, ThresholdOrigin
 from fairreg.search import candidates, checks
 from fairreg.search.exploration import Exploration
 from fairreg.search.frontier import Choice, choose
-from fairreg.search.repairs import Repairs
+from fairreg.search.repairs import Repairs, name_of
 from fairreg.search.runs import Folds, Run
 from fairreg.training.fitting import draw_seed
 
@@ -65,7 +68,11 @@ class FairSearch(ClassifierMixin, BaseEstimator):
     repair : bool
         Repair the best models as a last step. It needs two classes and a gap in decision rates.
     methods : list, optional
-        Registry names or classifiers that give scores, to try in place of the default ones.
+        Registry names or classifiers that give scores, to try in place of the default ones. A
+        post-processor among them is added to `postprocessors`.
+    postprocessors : list, optional
+        Registry names or instances, to repair with in place of `ScoreRepair`. One that can only go
+        by the attributes gets them, and `predict` needs them if it is chosen.
     budget : int
         The most settings to try, over all methods, besides the plain models and the repairs.
     folds : int
@@ -115,6 +122,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         constraints: str | None = None,
         use_attributes: bool = False,
         repair: bool = True,
+        postprocessors: Sequence[str | Postprocessor] | None = None,
     ) -> None:
         self.max_auc_loss = max_auc_loss
         self.max_gap = max_gap
@@ -132,6 +140,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         self.constraints = constraints
         self.use_attributes = use_attributes
         self.repair = repair
+        self.postprocessors = postprocessors
 
     def fit(
         self,
@@ -155,41 +164,48 @@ class FairSearch(ClassifierMixin, BaseEstimator):
                 f"max_gap bounds a gap, and {name} is better when larger. Leave it out."
             )
         plain = entries.as_methods(candidates.unmitigated(), self.settings or {})
-        methods = entries.as_methods(
-            self.methods or candidates.DEFAULT_METHODS, self.settings or {}
+        named, postprocessors = self._named_methods(self.settings or {}), self._postprocessors()
+        methods = (
+            named
+            if self.methods
+            else entries.as_methods(candidates.DEFAULT_METHODS, self.settings or {})
         )
-        checks.check_methods([*plain, *methods], self.threshold)
+        checks.check_methods([*plain, *methods], postprocessors, self.threshold)
         X = inputs_for([self.encoder], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         # Only methods that the user names may make "auto" mean CLIP.
-        bench, copies, notes = self._bench(rows, methods, methods if self.methods else plain)
-        methods, left_out = setup.runnable(methods, bench)
-        checks.check_metric(bench, metric, name)
+        data, copies, notes = self._study_data(rows, methods, named or plain)
+        methods, left_out = setup.runnable(methods, data) if methods else ([], [])
+        checks.check_metric(data, metric, name)
 
         folds = Folds(
-            bench,
+            data,
             copies,
             self.folds,
             draw_seed(self.random_state),
             self.n_jobs,
             verbose=self.verbose,
         )
-        found = Exploration(
-            folds, metric, name, self.max_auc_loss, self.max_gap, self._repairs(folds, name)
-        )
-        self._explore(found, plain, methods)
+        repairs = self._repairs(folds, postprocessors, name)
+        exploration = Exploration(folds, metric, name, self.max_auc_loss, self.max_gap, repairs)
+        self._explore(exploration, plain, methods)
         notes = left_out + notes + folds.notes()
-        contenders = found.contenders()
+        contenders = exploration.contenders()
         choice = choose(
             contenders, metric, name, max_auc_loss=self.max_auc_loss, max_gap=self.max_gap
         )
-        self._refit(found, found.finished[choice.position])
+        self._refit(exploration, exploration.finished[choice.position])
         self.frontier_, self.within_noise_ = choice.frontier, choice.within_noise
-        self.dropped_ = found.dropped_table()
+        self.dropped_ = exploration.dropped_table()
         self.statements_ = [*choice.statements, *_costs(choice)]
         if self.threshold_ is not None:
             threshold = None if np.ndim(self.threshold_) else self.threshold_
             self.statements_.append(ThresholdOrigin(threshold, self.threshold_origin_))
+        if protocol.needs_of(self.best_estimator_).attributes_at_predict:
+            self.statements_.append(NeedsAttributes())
+        if self._names_postprocessors:
+            used = {run.repair_name for run in exploration.finished}
+            notes += [GaveNoCandidate(each.name) for each in repairs if each.name not in used]
         self.statements_ += choice.notes + notes
         self.findings_ = in_words(self.statements_)
         return self
@@ -206,6 +222,23 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             )
         return name
 
+    def _named_methods(self, settings: Mapping[str, Any]) -> list[Method]:
+        named = candidates.split_named(self.methods)[0]
+        return entries.as_methods(named, settings) if named else []
+
+    @property
+    def _names_postprocessors(self) -> bool:
+        return bool(self.postprocessors or candidates.split_named(self.methods)[1])
+
+    def _postprocessors(self) -> list[Postprocessor]:
+        """Those that are named, or else the default; and those among the methods."""
+        if self.postprocessors and not self.repair:
+            raise InputError("postprocessors names repairs, and repair=False. Leave out one.")
+        default = [DEFAULT_POSTPROCESSOR] if self.repair else []
+        listed = default if self.postprocessors is None else _as_list(self.postprocessors)
+        each = map(as_postprocessor, [*listed, *candidates.split_named(self.methods)[1]])
+        return list({name_of(made): made for made in each}.values())
+
     def _check_numbers(self) -> None:
         for name, least in {"max_auc_loss": 0, "max_gap": 0, "budget": 1, "folds": 2}.items():
             value = 0 if name == "max_gap" and self.max_gap is None else getattr(self, name)
@@ -214,7 +247,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             if float(value) > LIMITS.get(name, np.inf):
                 raise InputError(f"{name}={value} is too large: the limit is {LIMITS[name]}.")
 
-    def _bench(
+    def _study_data(
         self, rows: Rows, methods: list[Method], choosing: list[Method]
     ) -> tuple[StudyData, Codes, list[Statement]]:
         """`choosing` are the methods whose needs decide the encoder."""
@@ -223,66 +256,81 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         rows, copies, duplicates = merge_copies(rows)
         encoder = setup.shared_encoder(self.encoder, rows.inputs.kind, choosing)
         if rows.target.shape[1] == 2 or self.pos_label is None:
-            bench, notes = setup.study_data(rows, encoder, self.pos_label, self.threshold)
+            data, notes = setup.study_data(rows, encoder, self.pos_label, self.threshold)
         else:  # A study would merge the other classes, but `predict` must tell them apart.
-            bench, notes = setup.study_data(rows, encoder, None, DEFAULT_RULE)
-            bench = replace(bench, threshold=self.threshold, flagged_class=self.pos_label)
-        return bench, copies, notes + duplicates
+            data, notes = setup.study_data(rows, encoder, None, DEFAULT_RULE)
+            data = replace(data, threshold=self.threshold, flagged_class=self.pos_label)
+        return data, copies, notes + duplicates
 
-    def _repairs(self, folds: Folds, name: str) -> Repairs | None:
+    def _repairs(
+        self, folds: Folds, postprocessors: list[Postprocessor], name: str
+    ) -> list[Repairs]:
         matching = [
             key for key, c in CONSTRAINTS.items() if c.metric == name.replace("deodds", "delta_ed")
         ]
         parts = folds.data.target.parts(folds.data.y)
-        if self.repair and matching and folds.data.binary and not all(map(too_rare, parts)):
-            return Repairs(folds, matching[0], use_attributes=self.use_attributes)
+        if postprocessors and matching and folds.data.binary and not all(map(too_rare, parts)):
+            return [
+                Repairs(folds, each, matching[0], use_attributes=bool(self.use_attributes))
+                for each in postprocessors
+            ]
+        if self._names_postprocessors:
+            raise InputError(
+                "A post-processor in a search needs two classes and a gap in decision rates, such "
+                "as delta_ed. Leave it out, or use it in a RepairClassifier."
+            )
         if self.use_attributes:
             raise InputError(
                 "use_attributes is for the repair, which needs repair=True, two classes and a gap "
                 "in decision rates, such as delta_ed."
             )
-        return None
+        return []
 
-    def _explore(self, found: Exploration, plain: list[Method], methods: list[Method]) -> None:
+    def _explore(
+        self, exploration: Exploration, plain: list[Method], methods: list[Method]
+    ) -> None:
         network, probe, trees = plain
-        inputs = found.folds.data.rows.inputs
+        inputs = exploration.folds.data.rows.inputs
         narrow = inputs.kind == "table" and inputs.rows.shape[1] <= candidates.WIDEST_FOR_TREES
         # Trees would be fitted once for each finding.
-        found.start([network, probe], [trees] * (narrow and not found.folds.data.target.findings))
-        if not found.finished:
-            notes = in_words(found.folds.notes())
+        exploration.start(
+            [network, probe], [trees] * (narrow and not exploration.folds.data.target.findings)
+        )
+        if not exploration.finished:
+            notes = in_words(exploration.folds.notes())
             raise TrainingError(" ".join(["No unmitigated model could be fitted.", *notes]))
         if self.methods:
-            found.folds.expect(self.budget)
-            found.follow(methods, self.budget, draws=True)
+            exploration.folds.expect(self.budget)
+            exploration.follow(methods, self.budget, draws=True)
         # The default methods are networks and probes, so trees may leave them no budget to spend.
-        elif found.leaves_room(network) or found.leaves_room(probe):
+        elif exploration.leaves_room(network) or exploration.leaves_room(probe):
             quick = [m for m in methods if m.label in candidates.QUICK_METHODS]
-            left = found.follow(quick, self.budget, draws=False)
-            if not found.near_the_noise_floor():
-                found.folds.expect(left)
-                found.follow([m for m in methods if m not in quick], left, draws=False)
+            left = exploration.follow(quick, self.budget, draws=False)
+            if not exploration.near_the_noise_floor():
+                exploration.folds.expect(left)
+                exploration.follow([m for m in methods if m not in quick], left, draws=False)
 
-    def _refit(self, found: Exploration, run: Run) -> None:
-        bench, self._trained_with = found.folds.data, run.method.attributes
-        origin = ThresholdRules.parse(bench.threshold, bench.target).origin("the held-out rows")
-        if found.repairs and run.repair is not None:
-            best = found.repairs.refit(run, found.bases[run])
+    def _refit(self, exploration: Exploration, run: Run) -> None:
+        data, self._trained_with = exploration.folds.data, run.method.attributes
+        origin = ThresholdRules.parse(data.threshold, data.target).origin("the held-out rows")
+        best: Any
+        if run.repair is not None:
+            repairs = next(each for each in exploration.repairs if each.name == run.repair_name)
+            best = repairs.refit(run, exploration.bases[run])
         else:
-            best = configured(bench, run.method, run.params, found.folds.seed)
+            best = configured(data, run.method, run.params, exploration.folds.seed)
             protocol.offer(best, verbose=self.verbose)
             if run.threshold is not None:
                 # Scores on training rows are too sure of themselves to set a threshold.
                 without_threshold(best)
-            fit_on(best, run.method, bench.rows)
+            fit_on(best, run.method, data.rows)
         self.best_estimator_, self.threshold_origin_ = best, origin
         if run.repair is not None or decides_itself(run.method):
             self.threshold_: Any = getattr(best, "threshold_", None)
         else:
             self.threshold_ = run.threshold
             if only_cuts_scores(best) and run.threshold is not None:
-                best.set_params(threshold=np.asarray(run.threshold).tolist())
-                best.threshold_, best.threshold_origin_ = run.threshold, origin
+                best.set_threshold(run.threshold, origin)
 
     @property
     def _best(self) -> Any:
@@ -303,18 +351,9 @@ class FairSearch(ClassifierMixin, BaseEstimator):
 
     def _predicts_with_attributes(self) -> bool:
         """Whether the model that it chooses may need the attributes to predict."""
-        named = entries.as_methods(self.methods, {}) if self.methods else []
-        needs = (protocol.needs_of(method.estimator) for method in named)
-        return bool(self.use_attributes) or any(each.attributes_at_predict for each in needs)
-
-    def get_metadata_routing(self) -> Any:
-        """Its requests, with the attributes for predicting and scoring if it may need them."""
-        routing = super().get_metadata_routing()
-        if self._predicts_with_attributes():
-            for method in (routing.predict, routing.predict_proba, routing.score):
-                if method.requests.get(protocol.ATTRIBUTES) is None:
-                    method.add_request(param=protocol.ATTRIBUTES, alias=True)
-        return routing
+        needs = [protocol.needs_of(method.estimator) for method in self._named_methods({})]
+        inputs = [each.input_for(bool(self.use_attributes)) for each in self._postprocessors()]
+        return "attributes" in inputs or any(each.attributes_at_predict for each in needs)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -344,7 +383,7 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             raise InputError("The chosen method needs sensitive_features= to predict.")
         check_aligned(X=X, sensitive_features=sensitive_features)
         given = encode_attributes(sensitive_features, len(as_inputs(X, keep_items=True))).to_frame()
-        return given[list(getattr(self, "_trained_with", None) or given)]
+        return given[list(self._trained_with or given)]
 
     def embed(self, X: Any) -> NDArray[np.float32]:
         """As `Debiaser.embed`."""
@@ -371,10 +410,12 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         """The search as plain data. Instances among its arguments are kept by name."""
         params = self.get_params(deep=False) | {"metric": metric_name(self.metric)}
         if self.methods is not None:
-            listed = entries.as_methods(self.methods, {})
             params["methods"] = [
-                registry.name_of("debiaser", type(m.estimator)) or m.label for m in listed
-            ]
+                registry.name_of("debiaser", type(m.estimator)) or m.label
+                for m in self._named_methods({})
+            ] + list(map(_registry_name, candidates.split_named(self.methods)[1]))
+        if self.postprocessors is not None:
+            params["postprocessors"] = list(map(_registry_name, _as_list(self.postprocessors)))
         if not isinstance(self.encoder, str):
             del params["encoder"]
         return {
@@ -391,11 +432,24 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         """The inverse of `to_record`, around the loaded model."""
         search = cls(**{"encoder": best.encoder, **record["params"]})
         search.best_estimator_, search.frontier_ = best, pd.DataFrame(record["frontier"])
-        search.threshold_, search.dropped_ = best.threshold_, pd.DataFrame(record.get("dropped"))
+        search.threshold_, search.dropped_ = best.threshold_, pd.DataFrame(record["dropped"])
         search.within_noise_, search.findings_ = record["within_noise"], record["findings"]
-        search.threshold_origin_ = record.get("threshold_origin", "set on the held-out folds")
+        search.threshold_origin_, search._trained_with = record["threshold_origin"], None
         search.statements_ = list(map(Text, search.findings_))
         return search
+
+
+def _as_list(postprocessors: Any) -> list[Any]:
+    return (
+        [postprocessors]
+        if isinstance(postprocessors, str | Postprocessor)
+        else list(postprocessors)
+    )
+
+
+def _registry_name(given: Any) -> str:
+    made = type(as_postprocessor(given))
+    return registry.name_of("postprocessor", made) or made.__name__
 
 
 def _costs(choice: Choice) -> list[Statement]:

@@ -11,7 +11,7 @@ from fairreg.benchmark.entries import Method
 from fairreg.metrics.metric import Metric
 from fairreg.search.candidates import Settings, free_strength, settings_of
 from fairreg.search.frontier import Contender, auc_and_gap, noise_of
-from fairreg.search.repairs import Repairs
+from fairreg.search.repairs import Repairs, can_be_repaired
 from fairreg.search.runs import Folds, Run
 
 # One fold's AUC is rough, so a candidate gets this much beyond the budget before it is dropped.
@@ -43,7 +43,7 @@ class Exploration:
     metric_name: str
     max_auc_loss: float
     max_gap: float | None
-    repairs: Repairs | None
+    repairs: Sequence[Repairs]  # One for each post-processor.
     finished: list[Run] = field(default_factory=list)
     dropped: list[Run] = field(default_factory=list)
     bases: dict[Run, Run] = field(default_factory=dict)  # Of the repaired candidates.
@@ -167,7 +167,7 @@ class Exploration:
         return self._expected_auc_loss(run) <= (1 - share) * self._auc_limit()
 
     def _is_mild(self, run: Run) -> bool:
-        return bool(self.repairs and self.repairs.applies_to(run) and self._leaves(run, MILD_SHARE))
+        return bool(self.repairs) and can_be_repaired(run) and self._leaves(run, MILD_SHARE)
 
     def _expected_auc_loss(self, run: Run) -> float:
         """On all folds. One fold tends to err alike for all the settings of a method."""
@@ -209,8 +209,11 @@ class Exploration:
         )
 
     def _repair(self, base: Run) -> None:
-        if base.failed or not (self.repairs and self.repairs.applies_to(base)):
-            return
+        if not base.failed and can_be_repaired(base):
+            for repairs in self.repairs:
+                self._repair_with(repairs, base)
+
+    def _repair_with(self, repairs: Repairs, base: Run) -> None:
         aim = self.max_gap
         for _ in range(3):  # Out of fold, a repair can miss a limit that it keeps on its own rows.
             left = self._budget_left(base)
@@ -218,9 +221,10 @@ class Exploration:
                 return
             overshoot = sum(
                 max(0, self.standing(run).auc_loss - self._auc_limit()) + 0.1 * left
-                for run, origin in self.bases.items() if origin is base and aim is None
+                for run, origin in self.bases.items()
+                if origin is base and run.repair_name == repairs.name and aim is None
             )  # fmt: skip
-            run = self.repairs.of(base, max_auc_loss=max(left - overshoot, 0), max_gap=aim)
+            run = repairs.of(base, max_auc_loss=max(left - overshoot, 0), max_gap=aim)
             if run is None:
                 return
             self.finished.append(run)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from fairreg import registry
@@ -15,39 +16,55 @@ from fairreg.data.targets import reaches
 from fairreg.errors import FairregWarning
 from fairreg.methods import protocol
 from fairreg.methods.on_features import FeatureMatrix, has_features
-from fairreg.search.candidates import REPAIR, SCORE_REPAIR
+from fairreg.methods.repair_classifier import RepairClassifier
+from fairreg.repair.base import Postprocessor
+from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
 from fairreg.search.runs import Folds, Run
 
 
+def can_be_repaired(run: Run) -> bool:
+    """Whether the method's decisions are one threshold on scores that need no attributes."""
+    estimator = run.method.estimator
+    return (
+        run.repair is None
+        and run.method.attributes is None
+        and not protocol.needs_of(estimator).attributes_at_predict
+        and not isinstance(estimator, RepairClassifier)
+    )
+
+
+def name_of(postprocessor: Postprocessor) -> str:
+    """What a search's tables call it. One with parameters of its own is spelt out."""
+    name = registry.name_of("postprocessor", type(postprocessor))
+    if name is None or not repr(postprocessor).endswith("()"):
+        return repr(postprocessor)
+    return "repair" if name == DEFAULT_POSTPROCESSOR else name
+
+
 class Repairs:
-    """Judges repairs on the folds of a search, and builds the one that is chosen."""
+    """Judges one post-processor on the folds of a search, and builds the repair that is chosen."""
 
-    def __init__(self, folds: Folds, constraints: str, *, use_attributes: bool) -> None:
-        self.folds, self.bench, self.use_attributes = folds, folds.data, use_attributes
-        self.shared = {
-            "constraints": constraints,
-            "threshold": self.bench.threshold,
-            "pos_label": self.bench.pos_label,
-            "random_state": folds.seed,
-        }
-        self._refitted: dict[int, Any] = {}
-
-    def applies_to(self, run: Run) -> bool:
-        """Whether the method's decisions are one threshold on scores that need no attributes."""
-        estimator = run.method.estimator
-        return (
-            run.repair is None
-            and run.method.attributes is None
-            and not protocol.needs_of(estimator).attributes_at_predict
-            and registry.name_of("debiaser", type(estimator)) != REPAIR
+    def __init__(
+        self, folds: Folds, postprocessor: Postprocessor, constraints: str, *, use_attributes: bool
+    ) -> None:
+        self.folds, self.data, self.use_attributes = folds, folds.data, use_attributes
+        self.name, self.constraints = name_of(postprocessor), constraints
+        self.postprocessor: Postprocessor = clone(postprocessor).set_params(
+            threshold=self.data.threshold, pos_label=self.data.pos_label, random_state=folds.seed
         )
+        self._tried: set[tuple[Run, str]] = set()
+        self._refitted: dict[Run, Any] = {}
 
-    def of(self, run: Run, **limits: float | None) -> Run | None:
-        """The candidate with its scores repaired out of fold, or None if they are left alone."""
-        repair, rows = (
-            registry.resolve("postprocessor", SCORE_REPAIR)(**self.shared, **limits),
-            self.bench.rows,
-        )
+    def of(self, run: Run, *, max_auc_loss: float, max_gap: float | None) -> Run | None:
+        """The candidate with its scores repaired out of fold.
+
+        None if they are left alone, or if these limits make no post-processor that is new to it.
+        """
+        unfitted = self.postprocessor.with_limits(self.constraints, max_auc_loss, max_gap)
+        if (attempt := (run, repr(unfitted.get_params()))) in self._tried:
+            return None
+        self._tried.add(attempt)
+        repair, rows = clone(unfitted), self.data.rows
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairregWarning)  # The refit gives those that count.
             positive = repair.cross_fit(
@@ -62,21 +79,25 @@ class Repairs:
         if not repair.changed_:
             return None
         decisions = reaches(positive, repair.threshold_).astype(np.int64)
-        scores = positive if self.bench.target.findings else np.c_[1 - positive, positive]
-        return replace(run, mitigates=True, scores=scores, decisions=decisions, repair=limits)
+        scores = positive if self.data.target.findings else np.c_[1 - positive, positive]
+        return replace(
+            run, mitigates=True, scores=scores, decisions=decisions, repair=unfitted,
+            repair_name=self.name,
+        )  # fmt: skip
 
-    def refit(self, repaired: Run, base: Run) -> Any:
+    def refit(self, repaired: Run, base: Run) -> RepairClassifier:
         """The method on all rows, inside a repair that is fitted on its held-out scores."""
-        fitted, rows = self._refitted.get(id(base)), self.bench.rows
-        return registry.create(
-            REPAIR,
+        fitted, rows = self._refitted.get(base), self.data.rows
+        return RepairClassifier(
             estimator=self._unfitted(base) if fitted is None else FrozenEstimator(fitted),
+            postprocessor=repaired.repair,
             use_attributes=self.use_attributes,
             folds=len(self.folds),
-            encoder=self.bench.encoder,
+            encoder=self.data.encoder,
             verbose=self.folds.verbose,
-            **self.shared,
-            **(repaired.repair or {}),
+            threshold=self.data.threshold,
+            pos_label=self.data.pos_label,
+            random_state=self.folds.seed,
         ).fit(
             rows.inputs,
             rows.labels,
@@ -88,22 +109,22 @@ class Repairs:
         )
 
     def _positive(self, run: Run) -> Floats:
-        return run.scores if self.bench.target.findings else run.scores[:, 1]
+        return run.scores if self.data.target.findings else run.scores[:, 1]
 
     def _unfitted(self, run: Run) -> Any:
-        estimator = configured(self.bench, run.method, run.params, self.folds.seed)
+        estimator = configured(self.data, run.method, run.params, self.folds.seed)
         return protocol.offer(estimator, threshold=None, verbose=self.folds.verbose)
 
     def _features(self, run: Run) -> Any:
-        if self.use_attributes:
+        if self.postprocessor.input_for(self.use_attributes) != "features":
             return None
-        if has_features(self.bench.encoder, self.bench.rows.inputs):
+        if has_features(self.data.encoder, self.data.rows.inputs):
             return self._shared_features
         # An encoder that learns from pixels has features only once it is trained.
-        if id(run) not in self._refitted:
-            self._refitted[id(run)] = fit_on(self._unfitted(run), run.method, self.bench.rows)
-        return self._refitted[id(run)].input_features(self.bench.rows.inputs)
+        if run not in self._refitted:
+            self._refitted[run] = fit_on(self._unfitted(run), run.method, self.data.rows)
+        return self._refitted[run].input_features(self.data.rows.inputs)
 
     @cached_property
     def _shared_features(self) -> Any:
-        return FeatureMatrix.fit(self.bench.encoder, self.bench.rows.inputs, "auto")[1]
+        return FeatureMatrix.fit(self.data.encoder, self.data.rows.inputs, "auto")[1]

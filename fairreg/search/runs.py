@@ -17,6 +17,7 @@ from fairreg.data import splits
 from fairreg.data.groups import Codes, Floats
 from fairreg.data.predictions import Predictions
 from fairreg.data.targets import Threshold
+from fairreg.repair.base import Postprocessor
 from fairreg.report.statements import Statement
 
 
@@ -32,8 +33,8 @@ class Run:
         Held-out predictions in the order of the rows, as far as `outcomes` reach.
     threshold : float, array or None
         What the rule chose on all the held-out scores, unless the method decides itself.
-    repair : dict or None
-        The arguments of the repair that follows the method, if one does.
+    repair : Postprocessor or None
+        What follows the method, unfitted, if anything does. `repair_name` stands for it in tables.
     """
 
     method: Method
@@ -43,7 +44,8 @@ class Run:
     scores: Floats = field(default_factory=lambda: np.empty(0))
     decisions: Codes = field(default_factory=lambda: np.empty(0, np.int64))
     threshold: Threshold = None
-    repair: dict[str, Any] | None = None
+    repair: Postprocessor | None = None
+    repair_name: str = ""
 
     @property
     def failed(self) -> bool:
@@ -51,7 +53,7 @@ class Run:
 
     @property
     def label(self) -> str:
-        return self.method.label + " + repair" * (self.repair is not None)
+        return " + ".join(filter(None, [self.method.label, self.repair_name]))
 
     def describe_params(self) -> str:
         shown = self.params or {

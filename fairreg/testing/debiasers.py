@@ -179,7 +179,9 @@ def one_row_group(subject: _Subject) -> None:
 
 def uniform_batches(subject: _Subject) -> None:
     """Batches of two often hold one group or one class; then all rows are of one group."""
-    subject.fit(subject.S, batch_size=2)
+    few, in_pairs = slice(24), subject.make(epochs=1, batch_size=2)
+    in_pairs.fit(subject.X[few], subject.y[few], sensitive_features=subject.S[few])
+    _require_probabilities(in_pairs.predict_proba(subject.X), 2)
     subject.fit(["same"] * N_ROWS)
 
 

@@ -36,7 +36,9 @@ def gap(table, decided):
 
 
 @pytest.fixture
-def repair(cli, tmp_path):
+def repair(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
+
     def run(table, *flags):
         table.to_csv(tmp_path / "old.csv", index=False)
         status, said, errors = cli(
@@ -66,7 +68,8 @@ def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(repair, predict, t
     assert said.startswith("Missed cases rise") and "that the repair was not fitted on" in said
     changes = pd.read_csv(tmp_path / "results.csv").set_index(["attribute", "metric"])
     assert changes.loc[("sex", "delta_ed"), "high"] < 0
-    assert "Who gains and who pays" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "Who gains and who pays" in page and "The path of strengths" in page
 
     new = scores(20_000, 1)
     found = predict(new.drop(columns="dx"))
@@ -144,7 +147,7 @@ def test_an_interrupted_run_leaves_the_earlier_files(repair, cli, tmp_path, monk
 
 def test_too_few_resamples_are_refused_before_the_fit(cli, tmp_path, monkeypatch):
     scores(200, 0).to_csv(tmp_path / "old.csv", index=False)
-    monkeypatch.setattr(fairreg.ScoreRepair, "learn", Mock(side_effect=AssertionError))
+    monkeypatch.setattr(fairreg.ScoreRepair, "cross_fit", Mock(side_effect=AssertionError))
     flags = [*FLAGS[:-1], "3", *GROUPS, "--out", tmp_path]
     status, _, errors = cli("repair", tmp_path / "old.csv", *flags)
     assert status == 1 and "out of range" in errors

@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils import get_tags
 
 import fairreg
-from fairreg import InputError, RepairClassifier, metrics
+from fairreg import FairregWarning, InputError, RepairClassifier, metrics
 from fairreg.testing import check_debiaser
 from samples import Counting, images, table
 
@@ -41,7 +41,9 @@ def test_it_passes_the_kit(use_attributes):
 
 
 @pytest.mark.parametrize(
-    "estimator", [None, "erm", LinearSVC(), RandomForestClassifier(30)], ids=repr
+    "estimator",
+    [None, fairreg.create("erm", epochs=8), LinearSVC(), RandomForestClassifier(30)],
+    ids=["probe", "erm", "svm", "forest"],
 )
 def test_it_narrows_the_gap_of_any_classifier_without_attributes(estimator):
     """A forest makes no errors on its training rows, so only held-out scores show its gap."""
@@ -72,7 +74,10 @@ def test_a_pipeline_and_a_frozen_model_get_the_table_as_it_is():
 
 def test_a_frozen_model_is_refused_its_own_training_rows():
     forest = RandomForestClassifier(20, random_state=0).fit(X[train], y[train])
-    with pytest.raises(InputError, match="rows that it was not trained on"):
+    with (
+        pytest.warns(FairregWarning, match="If the model was trained on these rows"),
+        pytest.raises(InputError, match="rows that it was not trained on"),
+    ):
         fit(FrozenEstimator(forest))
 
 
@@ -124,7 +129,9 @@ def test_the_tags_follow_the_estimator():
     assert not get_tags(RepairClassifier(make_pipeline(LogisticRegression()))).input_tags.allow_nan
 
 
-@pytest.mark.parametrize("estimator", [None, "boosting"])
+@pytest.mark.parametrize(
+    "estimator", [None, fairreg.create("boosting", rounds=10)], ids=["probe", "trees"]
+)
 def test_it_saves_and_loads(tmp_path, estimator):
     clf = fit(estimator)
     clf.save(tmp_path / "m")

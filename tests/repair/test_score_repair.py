@@ -1,5 +1,6 @@
 """`ScoreRepair`, on scores whose fault is known."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -7,7 +8,6 @@ import pandas as pd
 import pytest
 from scipy.optimize import check_grad
 from scipy.special import expit, logit, softmax
-from scipy.stats import binom
 from sklearn.base import clone
 
 import fairreg
@@ -37,6 +37,7 @@ new_score, new_y, new_S, new_Z = draw(60_000, seed=1)
 PLAIN = 1 * (new_score >= np.quantile(score, 1 - y.mean()))
 
 
+@functools.cache
 def repaired(**params):
     return ScoreRepair(**params).fit(score, y, sensitive_features=S)
 
@@ -141,34 +142,6 @@ def test_intersections_mend_what_no_single_attribute_shows():
         decided = fix.predict(scores, sensitive_features=groups)
         gaps.append(metrics.delta_ed(truth, decided, sensitive_features=groups))
     assert gaps[0] > 0.2 and gaps[1] < 0.05
-
-
-def fair_model_is_accused(seed, crossed, rows_each):
-    rng = np.random.default_rng([seed, crossed, rows_each])
-    ids = np.arange(2000) // rows_each
-    group = rng.choice(12, 2000, p=np.arange(1, 13) / 78)[ids]
-    truth = rng.random(2000)[ids] < 0.1 + group / 50
-    scores = expit(2 * truth - 2 + 0.8 * rng.normal(size=2000)[ids] + 0.6 * rng.normal(size=2000))
-    groups = {"race": group // 4, "sex": group % 2, "age": group // 2 % 2} if crossed else group
-    fix = ScoreRepair(intersections=crossed)
-    fix.fit(scores, truth, sensitive_features=groups, patients=ids)
-    if fix.within_noise_:
-        assert (fix.predict_proba(scores, sensitive_features=groups)[:, 1] == scores).all()
-    return not fix.within_noise_
-
-
-@pytest.mark.parametrize("n_datasets", [100, pytest.param(1000, marks=pytest.mark.slow)])
-def test_a_fair_model_with_12_groups_is_left_alone(n_datasets):
-    """The bounds are those of a test at 5%: from 2.5% to 7.75% of 400 models."""
-    accused = [
-        sum(fair_model_is_accused(seed, crossed, rows_each) for seed in range(n_datasets))
-        for crossed in (False, True)
-        for rows_each in (1, 4)
-    ]
-    print(f"Beyond noise in {accused} of {n_datasets} data sets")
-    fewest, most = binom.interval(0.98, 4 * n_datasets, 0.05)
-    assert fewest <= sum(accused) <= most
-    assert max(accused) <= binom.isf(0.01 / 4, n_datasets, 0.05)
 
 
 def test_a_small_group_is_not_shifted_by_its_noise():

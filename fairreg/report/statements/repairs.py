@@ -204,6 +204,15 @@ class NeedsAttributes(Statement, frozen=True):
         return "The chosen model needs sensitive_features= to predict."
 
 
+class GaveNoCandidate(Statement, frozen=True):
+    """Of a post-processor that the user named in a search."""
+
+    name: str
+
+    def words(self) -> str:
+        return f"{self.name} left the best models' scores as they were, so it gave no candidate."
+
+
 class FromRowsOfFit(Statement, frozen=True):
     def words(self) -> str:
         return "These figures are from the rows of the fit. Expect a larger gap on new patients."
