@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairreg import registry
-from fairreg.data.groups import Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.groups import Attributes, Codes, Flags
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.sample import Sample
-from fairreg.data.targets import Part, Target, too_rare
+from fairreg.data.targets import Target
 from fairreg.errors import InputError, UndefinedMetricWarning, unknown_name
-from fairreg.metrics import definitions
-from fairreg.metrics.metric import Metric, get_metric, metric_name, named_groups
+from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.metrics.statistics import defined_mean, pooled_auc
 
 RULES = ("auc", "worst-group-auc", "gap:0.02", "top-five")
@@ -60,72 +59,9 @@ def _worst_group_auc(part: PredictedPart) -> float:
     return get_metric("worst_group_auc").measure(part.questions, joint)
 
 
-def score_candidate(
-    target: Target,
-    y: Codes,
-    probabilities: Floats,
-    decisions: Codes,
-    attributes: Attributes | None,
-    rule: "SelectionRule | None" = None,
-) -> Candidate:
-    """Score one model on held-out rows, as `rule` needs. Several findings are averaged."""
-    aucs, worsts, gaps = [], [], []
-    metric = rule.metric if rule and rule.metric else get_metric("delta_ed")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UndefinedMetricWarning)
-        for part in judged_parts(target, y):
-            scores, decided = part.probabilities(probabilities), part.decisions(decisions)
-            scored = part.target.for_metric(part.y, scores)
-            aucs.append(definitions.auc(*scored))
-            if attributes is not None:
-                own = attributes.take(part.rows).without_few_unknown(part.y)
-                worsts.append(definitions.worst_group_auc(*scored, sensitive_features=own))
-                gaps.append(mean_gap(metric, part.target, part.y, scores, decided, own))
-    auc, worst, gap = (float(defined_mean(np.array(each, float))) for each in (aucs, worsts, gaps))
-    return Candidate(auc, worst, gap, one_decision=bool((decisions == decisions[0]).all()))
-
-
-def judged_parts(target: Target, y: Codes) -> list[Part]:
-    """The parts that a mean over findings takes in: all but the too rare, unless all are."""
-    known = [part for part in target.parts(y) if len(part.rows)]
-    return [part for part in known if not too_rare(part)] or known
-
-
-def mean_gap(
-    metric: Metric,
-    target: Target,
-    y: Codes,
-    probabilities: Floats,
-    decisions: Codes,
-    attributes: Attributes,
-) -> float:
-    """A metric's mean over the attributes, signed so that lower is better."""
-    by_part = [
-        mean_over_attributes(
-            metric,
-            [metric_value(metric, part, probabilities, decisions, g) for g in attributes.each()],
-        )
-        for part in judged_parts(target, y)
-    ]
-    return float(defined_mean(np.array(by_part))) * (-1 if metric.greater_is_better else 1)
-
-
 def mean_over_attributes(metric: Metric, values: Sequence[float]) -> float:
     """A gap with a sign counts by its size, since 0 is fair and opposite gaps do not cancel."""
     return float(defined_mean(np.abs(values) if metric.gap else np.array(values, float)))
-
-
-def metric_value(
-    metric: Metric, part: Part, probabilities: Floats, decisions: Codes, groups: Grouping
-) -> float:
-    """A metric on those of a part's rows that have a group. Of two classes, 1 is the positive."""
-    own = groups.codes[part.rows]
-    if not (known := own >= 0).any():
-        return float("nan")
-    labels, scores = part.target.for_metric(part.y[known], part.probabilities(probabilities)[known])
-    predicted = scores if metric.takes == "scores" else part.decisions(decisions)[known]
-    named = named_groups(groups.labels, own[known])
-    return float(metric(labels, predicted, sensitive_features=named))
 
 
 @dataclass(frozen=True)

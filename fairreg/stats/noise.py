@@ -12,6 +12,8 @@ from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.metrics.statistics import defined_mean
 from fairreg.stats.bounds import ALPHA
+from fairreg.stats.cells import Cells
+from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import (
     N_BOOT,
     GapTests,
@@ -27,7 +29,9 @@ PILOT_DRAWS = 149
 # Further tests only raise an adjusted p-value, and a pilot does not take 0.05 for this much.
 CLEARLY_WITHIN = 0.2
 # A gap is clearly beyond noise if it would still be so at an error rate this many times smaller.
-CLEAR_MARGIN = 100
+CLEAR_MARGIN = 5
+# A user's metric is called on every permutation. This many give its floor to about 5%.
+FLOOR_DRAWS = 200
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,8 @@ class NoiseCheck:
     def noise_floors(self) -> dict[Any, float]:
         """By part, a fair model's gap, averaged over the attributes."""
         floors = dict.fromkeys(self.predictions.parts, np.nan)
-        for name, tests in self._tests.items():
-            each = [tests.noise_floor(g.name, self._name) for g in self._groupings(name)]
+        for name in self._parts:
+            each = [self._noise_floor(name, grouping) for grouping in self._groupings(name)]
             floors[name] = float(defined_mean(np.array(each)))
         return floors
 
@@ -90,6 +94,15 @@ class NoiseCheck:
     def _groupings(self, part: Any) -> list[Grouping]:
         sample = self._parts[part].sample
         return sample.groupings if self.intersections else sample.attributes.each()
+
+    def _noise_floor(self, name: Any, grouping: Grouping) -> float:
+        if self._bundled:
+            return self._tests[name].noise_floor(grouping.name, self._name)
+        part, metric = self._parts[name], get_metric(self.metric)
+        extra = ExtraMetric(
+            self._name, metric, part.questions, Cells.compared(part.sample, grouping)
+        )
+        return extra.noise_floor(FLOOR_DRAWS, np.random.default_rng(self.seed))
 
     def _settle_by_pilot(self) -> dict[Any, bool] | None:
         """Each part's verdict, unless some part's is so close that it takes the audit's draws."""
@@ -119,9 +132,9 @@ class NoiseCheck:
     def _is_clearly_beyond(self, pilot: GroupingTests) -> bool:
         """Both by the tail of the draws and by exact limits, since a tiny group fools the tail."""
         n_groupings = len(self._parts) * (len(self.predictions.sample.attributes.names) + 1)
-        alpha = ALPHA / (n_groupings * sum(WEIGHTS.values()))
+        alpha = ALPHA / (CLEAR_MARGIN * n_groupings * sum(WEIGHTS.values()))
         return any(
-            evidence[0] > np.log(CLEAR_MARGIN / alpha)
+            evidence[0] > -np.log(alpha)
             and pilot.draws.compare(TESTS[test]).estimates.low(alpha) > 0
             for test, evidence in pilot.evidence.items()
         )
