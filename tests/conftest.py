@@ -66,6 +66,12 @@ def shallow_clip(tmp_path_factory):
 
 
 @pytest.fixture
+def short_recipes(monkeypatch):
+    """Ten epochs by default, for the stages that ignore `epochs`, as two of FCRO's do."""
+    monkeypatch.setattr("fairreg.training.recipe.epochs_for", lambda *_, **__: 10)
+
+
+@pytest.fixture
 def plugin():
     """Register entries for one test."""
     import fairreg

@@ -8,7 +8,9 @@ from samples import images, table
 
 def test_the_sensitive_representation_is_of_low_rank():
     X, y, S = table(600)
-    clf = fairreg.FCROClassifier(epochs=2, sensitive_epochs=90, random_state=0).fit(X, y, sensitive_features=S)
+    clf = fairreg.FCROClassifier(epochs=2, sensitive_epochs=90, random_state=0).fit(
+        X, y, sensitive_features=S
+    )
     shares = inspection.sensitive_variance(clf)
     assert shares.is_monotonic_increasing
     assert shares[3] > 0.7 > shares[1]

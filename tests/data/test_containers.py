@@ -1,5 +1,6 @@
 """Every container gives the same result."""
 
+import functools
 from decimal import Decimal
 
 import numpy as np
@@ -79,27 +80,23 @@ def test_any_column_gives_the_same_metric(seed, names):
     assert found == metrics.es_auc(y, score, sensitive_features=groups, sample_weight=weights)
 
 
-@pytest.mark.parametrize("name", COLUMNS)
-def test_any_column_gives_the_same_audit_and_the_same_fit(name):
+@functools.cache
+def audit_and_fit(wrap):
     y, score, groups, patients = sample(0)
     patients = patients + 4 * (np.arange(60) // 6)
+    audit = fairreg.audit(
+        wrap(y), wrap(score), sensitive_features=wrap(groups), patients=wrap(patients), n_boot=20
+    )
+    clf = FairProbeClassifier(random_state=0)
+    clf.fit(score[:, None], wrap(y), sensitive_features=wrap(groups))
+    limits = audit.results[["value", "low", "high"]].to_numpy()
+    return np.r_[limits.ravel(), clf.predict_proba(score[:, None])[:, 1]].tolist()
 
-    def results(wrap):
-        found = fairreg.audit(
-            wrap(y),
-            wrap(score),
-            sensitive_features=wrap(groups),
-            patients=wrap(patients),
-            n_boot=20,
-        )
-        clf = FairProbeClassifier(random_state=0)
-        with np.testing.suppress_warnings() as ignored:
-            ignored.filter(UserWarning, "A column-vector y")
-            clf.fit(score[:, None], wrap(y), sensitive_features=wrap(groups))
-        limits = found.results[["value", "low", "high"]].to_numpy()
-        return np.r_[limits.ravel(), clf.predict_proba(score[:, None])[:, 1]]
 
-    assert results(COLUMNS[name]).tolist() == results(np.asarray).tolist()
+@pytest.mark.filterwarnings("ignore:A column-vector y")
+@pytest.mark.parametrize("name", COLUMNS)
+def test_any_column_gives_the_same_audit_and_the_same_fit(name):
+    assert audit_and_fit(COLUMNS[name]) == audit_and_fit(np.asarray)
 
 
 @pytest.mark.parametrize("name", MATRICES)

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import pydicom
 import pytest
 import torch
 from hypothesis import given, settings, strategies as st
@@ -9,6 +8,7 @@ from PIL import Image
 from fairreg import ERMClassifier, InputError, read_image
 from fairreg.data.inputs import as_inputs
 from fairreg.data.tables import describe_columns, encode_table, encoded_width
+from phantoms import write_dicom
 from samples import image_files, images
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (4, 1))
@@ -77,13 +77,8 @@ def test_a_huge_image_is_refused(tmp_path):
         read_image(tmp_path / "slide.png")
 
 
-def dicom(path, pixels, interpretation="MONOCHROME2", **tags):
-    dataset = pydicom.Dataset()
-    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    dataset.set_pixel_data(pixels, interpretation, 8 * pixels.itemsize)
-    dataset.update(tags)
-    dataset.save_as(path, enforce_file_format=True)
-    return read_image(path)
+def dicom(*arguments, **tags):
+    return read_image(write_dicom(*arguments, **tags))
 
 
 def test_dicom_rescale_window_and_inversion(tmp_path):

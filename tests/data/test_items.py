@@ -14,7 +14,7 @@ from fairreg import ERMClassifier, FCROClassifier, ModuleEncoder
 from fairreg.data.inputs import as_inputs
 from samples import image_files, images, table
 
-N = 600
+N = 320
 Y, SEX = np.arange(N) % 2, np.arange(N) // 2 % 2
 
 
@@ -39,6 +39,7 @@ def linear(width):
     return ModuleEncoder(nn.Sequential(nn.Flatten(), nn.Linear(width, 16)))
 
 
+@pytest.mark.usefixtures("short_recipes")
 @pytest.mark.parametrize("finetune", [False, True])
 @pytest.mark.parametrize("shape", [(24,), (2, 3, 4), (1, 2, 3, 4)])
 def test_fcro_trains_a_users_network_without_loading_the_dataset(shape, finetune, tmp_path):
@@ -105,7 +106,7 @@ def test_a_study_takes_a_dataset():
     data = Generated((2, 3, 4))
     study = fairreg.compare(
         data, Y, sensitive_features=SEX, methods=["erm", "repair"], encoder=linear(24), seeds=1,
-        cv=None, n_jobs=1,
+        cv=None, n_jobs=1, settings={"epochs": 20},
     )  # fmt: skip
     assert study.results.query("metric == 'auc'")["value"].min() > 0.95
     assert data.most <= 65

@@ -51,6 +51,7 @@ def test_with_too_few_cases_to_hold_out_the_rule_is_refused():
         ERMClassifier(epochs=1, threshold="prevalence").fit(X, y)
 
 
+@pytest.mark.usefixtures("short_recipes")
 @pytest.mark.parametrize("kind", ["images", "table"])
 def test_copies_under_two_patients_are_named_and_kept_on_one_side(kind):
     X, y, S = images(100) if kind == "images" else table(100)

@@ -22,10 +22,11 @@ PYDICOM_FILES = Path(pydicom.__file__).parent / "data" / "test_files"
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 @pytest.mark.parametrize("write", [write_nifti, write_series, write_frames])
 def test_all_48_orientations_give_the_same_slices(tmp_path, write, order):
+    volume = VOLUME[:9, :6, :7]
     for number, flips in enumerate(FLIPS):
         path = tmp_path / f"{number}{'.nii.gz' * (write is write_nifti)}"
-        found = read_slices(write(path, VOLUME, order, flips), 5)
-        np.testing.assert_array_equal(found.values, VOLUME[[2, 7, 12, 16, 21]])
+        found = read_slices(write(path, volume, order, flips), 4)
+        np.testing.assert_array_equal(found.values, volume[[1, 3, 5, 7]])
         assert found.aspect == pytest.approx(1.25)
 
 

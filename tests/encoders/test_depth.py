@@ -4,7 +4,6 @@ import struct
 import zlib
 
 import numpy as np
-import pydicom
 import pytest
 import torch
 from PIL import Image
@@ -12,6 +11,7 @@ from PIL import Image
 import fairreg
 from fairreg import CNNEncoder, ERMClassifier, FairregWarning, InputError
 from fairreg.encoders import depth
+from phantoms import write_dicom
 from samples import Counting, image_files, images
 
 RAMP = np.linspace(0, 4095, 256).reshape(16, 16)
@@ -30,13 +30,6 @@ def write_png(path, pixels, colour_type):
     header = struct.pack(">IIBBBBB", 16, 16, 16, colour_type, 0, 0, 0)
     parts = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows)), chunk(b"IEND", b"")
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
-
-
-def write_dicom(path, pixels, interpretation="MONOCHROME2"):
-    dataset = pydicom.Dataset()
-    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    dataset.set_pixel_data(pixels, interpretation, 16)
-    dataset.save_as(path, enforce_file_format=True)
 
 
 def write_colour_tiff(path, pixels, **options):

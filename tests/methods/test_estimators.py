@@ -181,6 +181,7 @@ def test_mixed_precision_stays_close_and_out_of_the_losses(precision):
     assert found[0].embed(X).dtype == np.float32
 
 
+@pytest.mark.usefixtures("short_recipes")
 @pytest.mark.parametrize("method", LEADING)
 def test_finetuning_trains_a_copy_of_the_backbone(method):
     X, y, S = images()
@@ -192,6 +193,7 @@ def test_finetuning_trains_a_copy_of_the_backbone(method):
     assert fairreg.checksum(encoder.backbone()) == before
 
 
+@pytest.mark.usefixtures("short_recipes")
 def test_a_fit_resumes_from_its_last_finished_epoch(tmp_path, monkeypatch):
     X, y, S = images(64)
     clf = Interrupted(

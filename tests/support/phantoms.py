@@ -73,6 +73,16 @@ def write_frames(path, volume, order=(0, 1, 2), flips=()):
     return str(path)
 
 
+def write_dicom(path, pixels, interpretation="MONOCHROME2", **tags):
+    """One image, with no tag but those that it needs and those given."""
+    image = Dataset()
+    image.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    image.set_pixel_data(pixels, interpretation, 8 * pixels.itemsize)
+    image.update(tags)
+    image.save_as(path, enforce_file_format=True)
+    return path
+
+
 def _place(position, plane, measures, steps, index):
     lengths = np.linalg.norm(steps, axis=1)
     position.ImagePositionPatient = (steps[0] * index - 20).round(3).tolist()

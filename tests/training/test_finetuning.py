@@ -13,13 +13,9 @@ from fairreg.nn.finetuning import FineTuned, in_blocks
 from fairreg.nn.pooling import SlicePooling
 from samples import Interrupted, images
 
+pytestmark = pytest.mark.usefixtures("short_recipes")
+
 X, y, S = images(64)
-
-
-@pytest.fixture(autouse=True)
-def short_helper_stages(monkeypatch):
-    """FCRO's stages on stored features ignore `epochs`, and would take 100 on so few rows."""
-    monkeypatch.setattr("fairreg.training.recipe.epochs_for", lambda *_, **__: 10)
 
 
 class Block(nn.Module):
@@ -84,6 +80,32 @@ def test_only_the_last_blocks_change(name):
 
 def test_more_blocks_than_there_are_leave_only_the_stem():
     assert [change > 0 for change in moved(fitted(finetune="last:9").model_)] == [0, 1, 1, 1]
+
+
+class ListedByKind(nn.Module):
+    """As Twins does, it lists the layers that run between its blocks after all of them."""
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(nn.Sequential(nn.Conv2d(3, 3, 1)) for _ in range(4))
+        self.stems = nn.ModuleList(nn.Sequential(nn.Conv2d(n, 3, 4, 4)) for n in (1, 3))
+
+    def forward(self, x):
+        for stem, first, second in zip(
+            self.stems, self.blocks[::2], self.blocks[1::2], strict=True
+        ):
+            x = second(first(stem(x)))
+        return x
+
+
+def test_the_last_blocks_are_those_that_run_last():
+    network = ListedByKind()
+    clf = fairreg.ERMClassifier(encoder=fairreg.ModuleEncoder(network), finetune="last:2", epochs=1)
+    clf.fit(images(4)[0], [0, 1, 0, 1])
+    (tuned,) = (part for part in clf.model_.modules() if isinstance(part, ListedByKind))
+    pairs = zip(network.named_parameters(), tuned.parameters(), strict=True)
+    changed = {name.rpartition(".0.")[0] for (name, old), new in pairs if not torch.equal(old, new)}
+    assert changed == {"blocks.2", "blocks.3"}
 
 
 def test_a_partly_tuned_model_saves_and_loads(tmp_path):
