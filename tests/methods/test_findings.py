@@ -166,7 +166,10 @@ def test_a_study_reports_each_finding_and_resumes(tmp_path):
 
 @pytest.mark.long
 def test_a_search_takes_findings(tmp_path):
-    search = fairreg.FairSearch(methods=["erm", "fair-probe"], verbose=False, random_state=0)
+    search = fairreg.FairSearch(
+        methods=["erm", "fair-probe"], budget=4, folds=2, settings={"epochs": 8, "lr": "5x"},
+        n_jobs=1, verbose=False, random_state=0,
+    )  # fmt: skip
     search.fit(X, Y, sensitive_features=S).save(tmp_path / "model")
     assert np.mean(aucs(search.predict_proba(X))) > 0.8
     np.testing.assert_array_equal(fairreg.load(tmp_path / "model").predict(X), search.predict(X))
