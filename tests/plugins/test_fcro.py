@@ -130,7 +130,9 @@ def test_the_loss_on_decisions_keeps_the_gap_closed_over_many_steps():
     X, y, S = table(30_000)
 
     def gap(**params):
-        clf = FCROClassifier(threshold="prevalence", epochs=10, random_state=0, **params)
+        clf = FCROClassifier(
+            threshold="prevalence", epochs=10, sensitive_epochs=2, random_state=0, **params
+        )
         decided = clf.fit(X[:20_000], y[:20_000], sensitive_features=S[:20_000]).predict(X[20_000:])
         gaps = [delta_ed(y[20_000:], decided, sensitive_features=S[a][20_000:]) for a in S]
         return np.mean(gaps)

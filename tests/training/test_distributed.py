@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,7 @@ import torch
 from timm.layers import BatchNormAct2d
 
 import fairreg
-import samples
-from samples import Counting, images, table
+from samples import Counting, command, images, table
 
 
 def with_batch_norm():
@@ -22,6 +22,7 @@ def with_batch_norm():
     return fairreg.ModuleEncoder(torch.nn.Sequential(*layers))
 
 
+@mock.patch("fairreg.training.recipe.epochs_for", lambda *_, **__: 10)  # FCRO's helper stages.
 def predictions():
     """Batches of odd size, with losses on the whole batch, and no dropout."""
     X, y, S = table(75)
@@ -60,9 +61,8 @@ def test_two_processes_share_the_work_and_equal_one(tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
+        *command("from torch.distributed.run import main; main()"),
+        "--no-python",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
@@ -70,11 +70,11 @@ def test_two_processes_share_the_work_and_equal_one(tmp_path):
     ]
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-        "PYTHONPATH": str(Path(samples.__file__).parent),
         "CUDA_VISIBLE_DEVICES": "",
     }
+    rank = command(f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')", tmp_path)
     done = subprocess.run(
-        [*launch, __file__, tmp_path], env=environment, capture_output=True, text=True, timeout=600
+        [*launch, *rank], env=environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
     expected, encoded = predictions()
