@@ -153,7 +153,7 @@ class ExtraDraws:
     @property
     def statistic(self) -> Floats:
         """The gap's size as observed, and then in each permutation."""
-        return np.abs(np.concatenate([[self.value], self.null]))
+        return np.asarray(np.abs(np.r_[self.value, self.null]))
 
     def gap(self) -> Gap:
         """The value, noise floor and p-value. A user's gap is a test of its own."""
