@@ -23,11 +23,11 @@ def main() -> None:
     features = np.random.default_rng(1).normal(np.tile(raised, 8)).astype(np.float32)
     who: dict[str, Any] = {"sensitive_features": attributes}
 
-    def repair(**more: np.ndarray) -> None:
-        fix = fairreg.ScoreRepair().fit(scores, y, **who, **more)
+    def repair(features: np.ndarray | None = None) -> None:
+        fix = fairreg.ScoreRepair().fit(scores, y, **who, features=features)
         if not fix.changed_:
             raise SystemExit("The repair changed nothing, so its time would say nothing.")
-        fix.predict(scores, **who, **more)
+        fix.predict(scores, **who, features=features)
 
     audit, known, estimated = fastest(
         lambda: fairreg.audit(y, scores, **who), repair, lambda: repair(features=features)

@@ -15,20 +15,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairreg import registry
 from fairreg._utils.hyperparameters import Hyperparameters
-from fairreg.auditing.costs import count_costs
 from fairreg.auditing.results import under_targets
 from fairreg.data import splits
+from fairreg.data.coder import TableCoder
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.scores import are_probabilities
-from fairreg.data.targets import SingleLabel, reaches
+from fairreg.data.targets import SingleLabel
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule, ThresholdRules, check_threshold
 from fairreg.errors import FairregWarning, InputError, PluginError
 from fairreg.io.model_file import save_postprocessor
 from fairreg.metrics.constraints import Constraint
 from fairreg.repair import review
 from fairreg.repair.columns import ScoreColumns
-from fairreg.repair.fitted import Fitted, FittedPart, GroupCoder, Input, PartReport, as_plain
+from fairreg.repair.fitted import Fitted, FittedPart, GroupCoder, Input, as_plain
 from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
 from fairreg.repair.preparation import ROWS, RepairData
 from fairreg.repair.rates import Parity
@@ -264,10 +264,8 @@ class Postprocessor(Hyperparameters):
         self.check_params()
         needs = self.input_for(prefer_attributes=features is None)
         if (needs == "features") != (features is not None):
-            mistake = (
-                "needs features=" if features is None else "takes no features=; leave them out"
-            )
-            raise InputError(f"{type(self).__name__} {mistake}.")
+            mistake = "needs" if features is None else "takes no"
+            raise InputError(f"{type(self).__name__} {mistake} features=.")
         data = RepairData.check(
             y_score, y, sensitive_features=sensitive_features, features=features, patients=patients,
             sample_weight=sample_weight, threshold=self.threshold, pos_label=self.pos_label,
@@ -277,20 +275,16 @@ class Postprocessor(Hyperparameters):
         parts, reports, held_out = data.unchanged_parts(), {}, {}
         for labels in data.learnable:
             rows, coder = data.rows(labels, seed)
-            learnt, adjusted, reports[labels.name] = self._fit_part(rows)
-            assert learnt.threshold is not None
-            changed = learnt.state is not None
-            parts[labels.name] = FittedPart(
-                rows.score_map,
-                learnt.threshold,
-                learnt.state,
-                GroupCoder.of(rows.sample.attributes)
-                if changed and needs == "attributes"
-                else None,
-                coder if changed else None,
+            learnt = self._learn(rows) if rows.auc > 0.5 else Learnt(None)
+            adjusted = self._adjust(learnt.state, self._as_new(rows))
+            threshold = _threshold_after(rows, learnt, adjusted)
+            parts[labels.name] = _fitted_part(rows, learnt.state, threshold, needs, coder)
+            reports[labels.name] = review.report(
+                rows, learnt, adjusted, threshold, self.parity, has_path=self.has_path
             )
             if folds is not None:
-                held_out[labels] = self._cross_fit(rows, learnt, folds) if changed else adjusted
+                unchanged = learnt.state is None
+                held_out[labels] = adjusted if unchanged else self._cross_fit(rows, learnt, folds)
         parts = {labels.name: parts[labels.name] for labels in data.labels}
         statements = review.overview(parts, reports, data.doubts)
         origin = data.rules.origin(ROWS)
@@ -306,23 +300,6 @@ class Postprocessor(Hyperparameters):
         for labels, probabilities in held_out.items():
             crossed[labels.rows, labels.column or 0] = probabilities
         return crossed if data.columns.target.findings else crossed[:, 0]
-
-    def _fit_part(self, rows: LabelledRows) -> tuple[Learnt, Floats, PartReport]:
-        """Learn, and report what `predict` will decide for these rows."""
-        before = rows.grouped.performance(rows.grouped.logits, rows.flagged, self.parity)
-        learnt = self._learn(rows) if before.auc > 0.5 else Learnt(None)
-        adjusted, after, threshold = self._adjust(learnt.state, self._as_new(rows)), None, None
-        if learnt.state is not None:
-            threshold = learnt.threshold
-            if threshold is None and rows.rule.name != "fixed":
-                threshold = rows.rule.choose(rows.truth, adjusted, rows.weights)
-        threshold = rows.threshold if threshold is None else float(threshold)
-        decided = reaches(adjusted, threshold)
-        if learnt.state is not None:
-            after = rows.grouped.performance(adjusted, decided, self.parity)
-        costs = count_costs(rows.truth, rows.flagged, decided, rows.sample)
-        report = review.report(rows, learnt, before, after, costs, self.parity, self.has_path)
-        return replace(learnt, threshold=threshold), adjusted, report
 
     def _cross_fit(self, rows: LabelledRows, learnt: Learnt, folds: int) -> Floats:
         def learn_again(kept: Codes, held: Codes) -> Floats:
@@ -420,6 +397,27 @@ def as_postprocessor(given: Any) -> Postprocessor:
         )
     postprocessor: Postprocessor = made() if isinstance(given, str) else clone(given)
     return postprocessor
+
+
+def _threshold_after(rows: LabelledRows, learnt: Learnt, adjusted: Floats) -> float:
+    """The post-processor's own threshold, or else the user's rule on the adjusted scores."""
+    if learnt.state is None:
+        return rows.threshold
+    if learnt.threshold is not None:
+        return float(learnt.threshold)
+    if rows.rule.name == "fixed":
+        return rows.threshold
+    return rows.rule.choose(rows.truth, adjusted, rows.weights)
+
+
+def _fitted_part(
+    rows: LabelledRows, state: Any, threshold: float, needs: Input | None, coder: TableCoder | None
+) -> FittedPart:
+    """Scores that are left alone need no groups and no features."""
+    if state is None:
+        return FittedPart(rows.score_map, threshold, None, None, None)
+    groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
+    return FittedPart(rows.score_map, threshold, state, groups, coder)
 
 
 def _written(threshold: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -41,15 +41,6 @@ class Parity:
     @property
     def constraint(self) -> Constraint:
         return Constraint.named(self.constraints)
-
-
-class Performance(NamedTuple):
-    """A model's figures at one threshold. The gap is the mean over the attributes."""
-
-    auc: float
-    gap: float
-    sensitivity: float
-    specificity: float
 
 
 @dataclass(frozen=True)
@@ -119,12 +110,10 @@ class GroupedLogits:
     def gap(self, decided: Flags, parity: Parity) -> float:
         return mean_gap(self.rates(parity), self.cell_sums(decided))
 
-    def performance(self, scores: Floats, decided: Flags, parity: Parity) -> Performance:
-        """Of any scores and decisions for these rows."""
+    def auc(self, scores: Floats) -> float:
+        """Of any scores for these rows."""
         ranks, cases = np.unique(scores, return_inverse=True)[1], self.weights * self.truth
-        auc = cases @ placements(self.truth, ranks, weights=self.weights) / cases.sum()
-        sensitivity, specificity = self.accuracies(self.cell_sums(decided))
-        return Performance(float(auc), self.gap(decided, parity), sensitivity, specificity)
+        return float(cases @ placements(self.truth, ranks, weights=self.weights) / cases.sum())
 
     def accuracies(self, sums: Floats) -> tuple[float, float]:
         """The sensitivity and specificity, given the `cell_sums` of some decisions."""

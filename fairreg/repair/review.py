@@ -1,17 +1,18 @@
 """Which statements hold of a fitted post-processor, whichever it is."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.costs import cost_statements
-from fairreg.data.targets import FEWEST_CASES
+from fairreg.auditing.costs import cost_statements, count_costs
+from fairreg.data.groups import Flags, Floats
+from fairreg.data.targets import FEWEST_CASES, reaches
 from fairreg.data.thresholds import ThresholdRule
 from fairreg.repair import risks
 from fairreg.repair.fitted import FittedPart, PartReport
-from fairreg.repair.rates import Parity, Performance
+from fairreg.repair.rates import Parity
 from fairreg.repair.rows import LabelledRows, Learnt
 from fairreg.repair.scale import Scale
 from fairreg.report.statements import Statement, Text, repairs as say
@@ -19,16 +20,33 @@ from fairreg.report.statements import Statement, Text, repairs as say
 PERFECT_AUC = 0.999
 
 
+class Performance(NamedTuple):
+    """A model's figures at one threshold. The gap is the mean over the attributes."""
+
+    auc: float
+    gap: float
+    sensitivity: float
+    specificity: float
+
+
 def report(
     rows: LabelledRows,
     learnt: Learnt,
-    before: Performance,
-    after: Performance | None,
-    costs: pd.DataFrame,
+    adjusted: Floats,
+    threshold: float,
     parity: Parity,
+    *,
     has_path: bool,
 ) -> PartReport:
-    """Doubts come first, and then the verdict. `after` is None if the scores are left alone."""
+    """Of what `predict` will decide for these rows. Doubts come first, and then the verdict."""
+
+    def measure(auc: float, decided: Flags) -> Performance:
+        rates = rows.grouped.accuracies(rows.grouped.cell_sums(decided))
+        return Performance(auc, rows.grouped.gap(decided, parity), *rates)
+
+    decided, before = reaches(adjusted, threshold), measure(rows.auc, rows.flagged)
+    after = None if learnt.state is None else measure(rows.grouped.auc(adjusted), decided)
+    costs = count_costs(rows.truth, rows.flagged, decided, rows.sample)
     own = [Text(each) if isinstance(each, str) else each for each in learnt.statements]
     statements = [*_doubts(rows, before.auc), *(s for s in own if isinstance(s, say.Doubt))]
     remarks, title = [s for s in own if not isinstance(s, say.Doubt)], parity.constraint.title

@@ -109,6 +109,10 @@ class LabelledRows(ScoredRows):
     def flagged(self) -> Flags:
         return reaches(self.raw_scores, self.raw_threshold)
 
+    @cached_property
+    def auc(self) -> float:
+        return self.grouped.auc(self.grouped.logits)
+
     @property
     def threshold(self) -> float:
         return float(self.score_map.probabilities(np.array(self.raw_threshold)))

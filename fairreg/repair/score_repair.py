@@ -116,12 +116,13 @@ class ScoreRepair(Postprocessor):
         return Learnt(state, output.threshold, statements, frontier, held_out)
 
     def adjust(self, state: Any, rows: ScoredRows) -> Floats:
-        kind = KnownAttributes if rows.features is None else EstimatedAttributes
-        source: KnownAttributes | EstimatedAttributes = msgspec.convert(state["source"], kind)
-        shift, logits = (
-            msgspec.convert(state["shift"], Shift),
-            rows.score_map.scale.logits(rows.raw_scores),
-        )
+        source: KnownAttributes | EstimatedAttributes
+        if rows.features is None:
+            source = msgspec.convert(state["source"], KnownAttributes)
+        else:
+            source = msgspec.convert(state["source"], EstimatedAttributes)
+        shift = msgspec.convert(state["shift"], Shift)
+        logits = rows.score_map.scale.logits(rows.raw_scores)
         shifted = shift.apply(logits, source.transform(rows, logits))
         return msgspec.convert(state["output"], _Output).probabilities(shifted)
 

@@ -127,7 +127,7 @@ def sample_weights(subject: _Subject) -> None:
             sample_weight=np.repeat(weights, N_ROWS),
         )  # fmt: skip
         adjusted.append(subject.adjusted(fitted))
-    require(not np.allclose(*adjusted), "weights do not weigh. Use rows.weights")
+    require(not np.allclose(adjusted[0], adjusted[1]), "weights do not weigh. Use rows.weights")
 
 
 def new_groups(subject: _Subject) -> None:
@@ -139,7 +139,7 @@ def new_groups(subject: _Subject) -> None:
 def one_row_group(subject: _Subject) -> None:
     """One patient is a group, and a larger group has no case."""
     S = subject.S.copy()
-    S.loc[np.flatnonzero(subject.y == 0)[:20], "site"] = "screening"
+    S.loc[(subject.y == 0) & (S.index < 30), "site"] = "screening"
     S.loc[0, "sex"] = "alone"
     subject.adjusted(subject.fit(subject.scores, S), S=S)
 
