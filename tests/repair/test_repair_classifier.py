@@ -42,7 +42,7 @@ def test_it_passes_the_kit(use_attributes):
 
 @pytest.mark.parametrize(
     "estimator",
-    [None, fairreg.create("erm", epochs=8), LinearSVC(), RandomForestClassifier(30)],
+    [None, "erm", LinearSVC(), RandomForestClassifier(30)],
     ids=["probe", "erm", "svm", "forest"],
 )
 def test_it_narrows_the_gap_of_any_classifier_without_attributes(estimator):

@@ -235,7 +235,7 @@ def test_wrong_input_is_named():
     with pytest.warns(FairregWarning, match="everyone gets one decision"):
         assert not repaired(threshold=1).changed_
     for scores, threshold in [(score, 50), (np.ceil(5 * score), 0.5)]:
-        with pytest.raises(InputError, match="flags (everyone|nobody), since the scores run"):
+        with pytest.raises(InputError, match=r"flags (everyone|nobody), since the scores run"):
             ScoreRepair(threshold=threshold).fit(scores, y, sensitive_features=S)
     with pytest.warns(FairregWarning, match="If the model was trained on these rows"):
         memorised = ScoreRepair().fit((score + 2 * y) / 3, y, sensitive_features=S)
