@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
 from fairreg.data.groups import MAX_CLASSES, MISSING, Codes
-from fairreg.data.score_columns import match_columns, named_labels
+from fairreg.data.score_columns import match_columns
 from fairreg.data.spelling import meaning
 from fairreg.data.unknown import means_unknown
 from fairreg.errors import InputError, preview
@@ -79,8 +79,3 @@ def in_order_of(findings: NDArray[Any], table: pd.DataFrame, argument: str) -> p
 
 def _are_names(columns: list[Any]) -> bool:
     return columns != list(range(len(columns)))
-
-
-def findings_named(findings: list[Any], headers: list[Any]) -> list[Any]:
-    """The finding that each header names, or None."""
-    return named_labels(headers, findings, "finding")

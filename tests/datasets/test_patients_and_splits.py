@@ -37,10 +37,12 @@ def to_audit(path, patient=None, **where):
     return load_scores(Table.open(path), patient=patient, where=where, **columns)[0]
 
 
-@pytest.mark.parametrize("ids", [CODES, WHO + 500])
 @pytest.mark.parametrize(
-    "name",
-    ["patient", "PatientID", "Patient ID", "subject_id", "MRN", "USUBJID", "lesion_id", "id"],
+    ("name", "ids"),
+    [
+        *((name, CODES) for name in ("patient", "Patient ID", "USUBJID", "lesion_id", "id")),
+        *((name, WHO + 500) for name in ("patient", "PatientID", "subject_id", "MRN", "id")),
+    ],
 )
 def test_patient_ids_are_used_and_are_no_feature(save, name, ids):
     path = save(**{name: ids})

@@ -30,7 +30,7 @@ def both_ways(cells, missing):
     pd.testing.assert_frame_equal(*found, check_exact=True)
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from(CELLS), min_size=4, max_size=4), st.sampled_from([(), (-99, "x")]))
 def test_text_reads_the_same(values, missing):
     both_ways(

@@ -72,8 +72,8 @@ def test_a_study_survives_test_rows_without_the_first_class():
     study = fairreg.compare(
         X, classes, sensitive_features=S, methods=["fair-probe"], split=split, **QUICK
     )
-    scores = study.predictions["fair-probe"][0].scores
-    expected = np.mean([metrics.auc(classes[400:] == k, scores[:, k]) for k in (1, 2)])
+    asked = study.predictions["fair-probe"][0].parts[None].questions
+    expected = np.mean([metrics.auc(classes[400:] == k, asked[k].scores) for k in (1, 2)])
     assert study.by_method("overall", "auc")["value"].item() == pytest.approx(expected)
 
 

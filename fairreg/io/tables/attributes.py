@@ -11,7 +11,7 @@ from fairreg.data.spelling import fold, meaning
 from fairreg.data.tables import spell
 from fairreg.data.unknown import HIGH_CODES, NEGATIVE_CODES, UNCERTAIN_CODE
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.ranges import named_as_ages
+from fairreg.io.tables.censored import named_as_ages
 from fairreg.io.tables.recoding import (
     left_out_notes,
     lookalike_notes,

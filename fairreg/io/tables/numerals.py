@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fairreg.errors import preview
-from fairreg.io.tables.ranges import Range, as_number, holds_ages, read_range
+from fairreg.io.tables.censored import Span, as_number, holds_ages, read_span
 from fairreg.io.tables.recoding import recode_advice
 from fairreg.io.tables.words import Column, cell_error, shell_quoted
 
@@ -134,11 +134,11 @@ class NumberReader:
 
     def numbers(self, written: Column, other_fix: str = "", fix: str = "") -> Column:
         """One number for each cell. An error's advice ends with `other_fix`, or is `fix` alone."""
-        plain, others, ranges = self._parse(written, other_fix, fix)
+        plain, others, spans = self._parse(written, other_fix, fix)
         if others.empty:
             return plain
         ages = self.may_be_ages and holds_ages(written)
-        read = {cell: as_number(bounds, ages=ages) for cell, bounds in ranges.items()}
+        read = {cell: as_number(span, ages=ages) for cell, span in spans.items()}
         converted = others.map(read).astype(np.float64)
         if converted.isna().any():
             censored = others[converted.isna()]
@@ -149,9 +149,9 @@ class NumberReader:
 
     def bounds(self, written: Column) -> tuple[Column, Column]:
         """The least and the greatest number that each cell allows."""
-        plain, others, ranges = self._parse(written)
-        low = others.map({cell: found.low for cell, found in ranges.items()}).astype(float)
-        high = others.map({cell: found.high for cell, found in ranges.items()}).astype(float)
+        plain, others, spans = self._parse(written)
+        low = others.map({cell: found.low for cell, found in spans.items()}).astype(float)
+        high = others.map({cell: found.high for cell, found in spans.items()}).astype(float)
         censored = low != high
         exact = self._with_ages(plain, others[~censored], low[~censored])
         return exact.fillna(low[censored]), exact.fillna(high[censored])
@@ -180,23 +180,23 @@ class NumberReader:
 
     def _parse(
         self, written: Column, other_fix: str = "", fix: str = ""
-    ) -> tuple[Column, Column, dict[str, Range]]:
-        """The plain numbers, the other filled cells, and the range that each of those means."""
+    ) -> tuple[Column, Column, dict[str, Span]]:
+        """The plain numbers, the other filled cells, and the span that each of those means."""
         written = written.str.replace("\N{MINUS SIGN}", "-")
         parsed = _Parsed(pa.array(written))
         is_plain = ~np.isnan(parsed.values[0])
         others = written[written.notna() & ~is_plain]
         ages = self.may_be_ages and len(others) > 0 and holds_ages(written)
-        read = {cell: read_range(cell, ages=ages) for cell in others.unique()}
-        ranges = {cell: bounds for cell, bounds in read.items() if bounds}
-        if len(unread := others[~others.isin(ranges)]):
+        read = {cell: read_span(cell, ages=ages) for cell in others.unique()}
+        spans = {cell: span for cell, span in read.items() if span}
+        if len(unread := others[~others.isin(spans)]):
             advice = f"Write it with no unit or thousands separator, or {_advice(unread)}."
             raise cell_error(
                 self.path, unread, f"is not a plain number. {fix or advice + other_fix}"
             )
         self._check_decimal_marks(written, parsed)
         plain = pd.Series(parsed.column(0, self.missing), written.index, name=written.name)
-        return plain, others, ranges
+        return plain, others, spans
 
     def _with_ages(self, plain: Column, cells: Column, years: Column) -> Column:
         """Fill in the `years` that `cells` such as "018M" stand for, and say so."""

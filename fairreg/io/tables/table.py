@@ -18,6 +18,7 @@ from fairreg.data.spelling import BOOLEANS, fold, meaning, unescaped
 from fairreg.data.unknown import STATISTICAL_CODES, unknown_among
 from fairreg.errors import InputError, preview, unknown_name
 from fairreg.io.tables.cells import read_cells
+from fairreg.io.tables.censored import all_are_ages
 from fairreg.io.tables.grid import header_row_advice
 from fairreg.io.tables.numerals import (
     NUMBER,
@@ -26,7 +27,6 @@ from fairreg.io.tables.numerals import (
     holds_numbers,
     ticked_boxes,
 )
-from fairreg.io.tables.ranges import all_are_ages
 from fairreg.io.tables.recoding import covers, parse_rule, recoded
 from fairreg.io.tables.words import (
     Column,

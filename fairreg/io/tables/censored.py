@@ -20,7 +20,7 @@ _DICOM_AGE_OR_YEARS = r"0[0-9]{2}[dwm]|[0-9]{2,3} ?y|[0-9]{1,3} ?(yrs?|years?)"
 _AGE_IN_NAME = re.compile(r"(?<![A-Za-z])(?i:(patient)?age)(?![a-z])|(?<=[a-z])Age(?![a-z])")
 
 
-class Range(NamedTuple):
+class Span(NamedTuple):
     """The least and the greatest value that a cell allows, both included."""
 
     low: float
@@ -40,11 +40,11 @@ def holds_ages(column: Column) -> bool:
 
 def all_are_ages(filled: Column) -> bool:
     """Whether each cell is one age or the open top band, and none a band such as "40-59"."""
-    found = (read_range(cell, ages=True) for cell in filled.unique())
+    found = (read_span(cell, ages=True) for cell in filled.unique())
     return all(age and age.high in (age.low, math.inf) for age in found) and holds_ages(filled)
 
 
-def read_range(cell: str, *, ages: bool) -> Range | None:
+def read_span(cell: str, *, ages: bool) -> Span | None:
     """Read "045Y", "90+", ">89" or "40-49"; None if it is none of these. Ages are in years."""
     text, units_per_year = _strip_age_unit(fold(cell)) if ages else (fold(cell), 1.0)
     values = [
@@ -55,15 +55,15 @@ def read_range(cell: str, *, ages: bool) -> Range | None:
     first, last = values[0], values[-1]
     above, below = math.nextafter(first, math.inf), math.nextafter(last, -math.inf)
     forms = {
-        "#": Range(first, last),
-        r"(>=|≥|atleast)#|#(\+|plus)": Range(first, math.inf),
-        r"#(or|and|&)(older|over|above|more|up)": Range(first, math.inf),
-        r"(>|over|above|olderthan|morethan)#": Range(above, math.inf),
-        r"(<=|≤|upto)#|#(or|and|&)(younger|under|below|less)": Range(-math.inf, last),
-        r"(<|under|below|youngerthan|lessthan)#": Range(-math.inf, below),
-        r"#(-|to)#|\[#[-,]#\]": Range(first, last),
-        r"\[#[-,]#\)": Range(first, below),
-        r"\(#[-,]#\]": Range(above, last),
+        "#": Span(first, last),
+        r"(>=|≥|atleast)#|#(\+|plus)": Span(first, math.inf),
+        r"#(or|and|&)(older|over|above|more|up)": Span(first, math.inf),
+        r"(>|over|above|olderthan|morethan)#": Span(above, math.inf),
+        r"(<=|≤|upto)#|#(or|and|&)(younger|under|below|less)": Span(-math.inf, last),
+        r"(<|under|below|youngerthan|lessthan)#": Span(-math.inf, below),
+        r"#(-|to)#|\[#[-,]#\]": Span(first, last),
+        r"\[#[-,]#\)": Span(first, below),
+        r"\(#[-,]#\]": Span(above, last),
     }
     shape = re.sub(_NUMBER, "#", text).replace(" ", "")
     found = next((bounds for form, bounds in forms.items() if re.fullmatch(form, shape)), None)
@@ -81,12 +81,12 @@ def _strip_age_unit(text: str) -> tuple[str, float]:
     return re.sub(after_number, "", text), per_year
 
 
-def as_number(bounds: Range, *, ages: bool) -> float | None:
+def as_number(span: Span, *, ages: bool) -> float | None:
     """The one value that stands for a cell, or None if the user must choose it.
 
     De-identification censors the oldest ages, so they count as the nearest whole year they allow.
     """
-    low, high = bounds
+    low, high = span
     if low == high:
         return low
     if ages and high == math.inf and math.isclose(low, round(low)):
