@@ -5,12 +5,13 @@ from hypothesis import given, settings, strategies as st
 
 import fairreg
 from fairreg import ERMClassifier, FairregWarning
-from fairreg.benchmark.protocol import Protocol
+from fairreg.benchmark.design import StudyDesign
 from fairreg.data import splits
+from held_out import asked
 from samples import Counting, images, table
 
 SEEDED = settings(derandomize=True, max_examples=60, deadline=None, database=None)
-QUICK = {"methods": ["fair-probe"], "seeds": 2, "n_jobs": 1}
+QUICK = {"methods": ["fair-probe"], "seeds": 2, "cv": 2, "n_jobs": 1}
 
 
 @SEEDED
@@ -19,7 +20,7 @@ def test_splits_keep_patients_apart(sizes, seed, with_folds):
     rng = np.random.default_rng(seed)
     patients = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     strata = rng.integers(5, size=len(patients))
-    drawn = Protocol([seed], 3 if with_folds else None).splits(strata, patients)
+    drawn = StudyDesign([seed], 3 if with_folds else None).splits(strata, patients)
     for parts in [
         *((split.train, split.validation, split.test) for split in drawn),
         *splits.folds(strata, patients, 4, seed),
@@ -60,13 +61,14 @@ def test_copies_under_two_patients_are_named_and_kept_on_one_side(kind):
     shared = {"sensitive_features": S.iloc[twice], "patients": range(200)}
     study = fairreg.compare(X, y[twice], **shared, encoder=encoder, **QUICK)
     assert study.notes[0].startswith("200 rows are duplicates")
-    for scored in study.predictions["fair-probe"].values():
-        assert set(pd.Series(scored.scores[:, 1]).value_counts()) == {2}
+    for repeat in study.predictions["fair-probe"]:
+        assert set(pd.Series(asked(study, "fair-probe", repeat).scores).value_counts()) == {2}
     with pytest.warns(FairregWarning, match="200 rows are duplicates"):
         ERMClassifier(encoder=encoder, epochs=1).fit(X, y[twice], validation=0.2)
     search = fairreg.FairSearch(
-        methods=["fair-probe"], budget=1, encoder=encoder, settings={"epochs": 1}, n_jobs=1
-    )
+        methods=["fair-probe"], budget=1, folds=2, encoder=encoder, settings={"epochs": 1},
+        n_jobs=1,
+    )  # fmt: skip
     assert "200 rows are duplicates" in search.fit(X, y[twice], **shared).findings_[-1]
 
 

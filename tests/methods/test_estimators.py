@@ -32,12 +32,20 @@ class FCRO(WithAttributes, FCROClassifier):
 
 
 @pytest.mark.filterwarnings("ignore::fairreg.FairregWarning")
-@pytest.mark.parametrize("method", [ERMClassifier, FRP, FCRO])
-def test_scikit_learn_checks(method):
+@pytest.mark.parametrize(
+    ("method", "small"),
+    [
+        (ERMClassifier, {"lr": 0.05}),
+        (FRP, {"lr": 0.02, "n_ctx": 2, "layers": 1}),
+        (FCRO, {"lr": 0.02, "dim": 32, "sensitive_epochs": 1}),
+    ],
+    ids=["erm", "frp", "fcro"],
+)
+def test_scikit_learn_checks(method, small):
     expected = {
         f"check_sample_weight_equivalence_on_{k}_data": MINIBATCH for k in ("dense", "sparse")
     }
-    quick = method(encoder=small_mlp(), epochs=3, lr=0.05)
+    quick = method(encoder=small_mlp(), epochs=4, **small)
     results = check_estimator(quick, expected_failed_checks=expected, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 

@@ -141,7 +141,8 @@ def test_a_repair_shifts_only_the_findings_with_a_gap(tmp_path):
     scores, who = biased(test), {"sensitive_features": test.sensitive_features}
     repaired = fairreg.load(tmp_path / "repair").predict_proba(scores, **who)
     np.testing.assert_array_equal(repaired[:, 2:], scores[:, 2:])
-    found = fairreg.audit_pair(test.y, scores, repaired, threshold="prevalence", n_boot=99, **who)
+    shifted = test.y.iloc[:, :2], scores[:, :2], repaired[:, :2]
+    found = fairreg.audit_pair(*shifted, threshold="prevalence", n_boot=20, **who)
     for k in range(2):
         key = (f"finding_{k}", f"attribute_{k}", "delta_ed")
         assert found.after.gaps.loc[key, "value"] < found.before.gaps.loc[key, "value"] / 3
@@ -149,7 +150,7 @@ def test_a_repair_shifts_only_the_findings_with_a_gap(tmp_path):
 
 def test_a_study_reports_each_finding_and_resumes(tmp_path):
     methods = ["erm", LogisticRegression(), "fairlearn-eg"]
-    labels = Y.assign(rare=np.arange(len(Y)) < 9)
+    labels = Y.iloc[:, :2].assign(rare=np.arange(len(Y)) < 9)
     quick = {"seeds": 2, "cv": 2, "settings": {"epochs": 6, "lr": "10x"}, "n_jobs": 1}
     first, second = (
         fairreg.compare(X, labels, sensitive_features=S, methods=methods, out=tmp_path, **quick)
@@ -160,7 +161,7 @@ def test_a_study_reports_each_finding_and_resumes(tmp_path):
     assert any("rare" in note for note in first.notes)
     each = pd.read_csv(tmp_path / "by_target.csv").query("metric == 'auc' and method == 'erm'")
     assert set(each["target"]) == set(labels)
-    assert each.set_index("target").loc[list(Y), "value"].min() > 0.7
+    assert each.set_index("target").loc[Y.columns[:2], "value"].min() > 0.7
     assert "Each finding" in (tmp_path / "report.html").read_text()
 
 

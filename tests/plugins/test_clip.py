@@ -75,7 +75,9 @@ def test_the_padding_is_cut_and_an_overflow_is_refused(clip):
 @pytest.mark.parametrize("name", ["frp", "cocoop", "vpt", "maple", "fairclip"])
 def test_methods_run_on_a_hugging_face_text_tower(biomed_like, name):
     extra = {"fairclip": {"group_batch": 2, "blur": 0.1}}.get(name, {})
-    assert np.isfinite(fitted(name, biomed_like, **extra).predict_proba(X[:4])).all()
+    clf = fairreg.create(name, encoder=biomed_like, epochs=1, precision="float32", **extra)
+    clf.fit(X[:12], y[:12], sensitive_features=S[:12])
+    assert np.isfinite(clf.predict_proba(X[:4])).all()
 
 
 LONG = [f"{'the lungs are clear . ' * 40}{last}" for last in ("effusion", "normal")]

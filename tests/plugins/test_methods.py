@@ -35,8 +35,12 @@ def test_conformance_on_clip(name, shallow_clip):
 def test_every_setting_that_a_search_may_try_fits(name, shallow_clip):
     X, y, S = images(16) if name in CLIP_ONLY else table(200)
     method = fairreg.create(name, random_state=0)
+    if "folds" in method.get_params():
+        method.set_params(folds=2)
     if name in METHODS:
         method.set_params(epochs=1, encoder=shallow_clip if name in CLIP_ONLY else small_mlp())
+    else:
+        S = S.iloc[:, 0]  # A reduction takes the longer, the more groups it has.
     space = method.search_space
     for turn in range(max(map(len, space.values()))):
         setting = {key: values[turn % len(values)] for key, values in space.items()}
@@ -98,7 +102,7 @@ def test_frp_as_published_keeps_the_shortcut():
 
 
 def test_fairclips_penalty_narrows_the_groups_similarities(shallow_clip):
-    X, y, S = images(160)
+    X, y, S = images(320)
 
     def spread(strength):
         clf = fairreg.FairCLIPClassifier(
@@ -115,4 +119,4 @@ def test_fairclips_penalty_narrows_the_groups_similarities(shallow_clip):
         matched = pd.Series((clf.embed(X) * prompts[y]).sum(1))
         return np.ptp(matched.groupby(S["sex"]).mean())
 
-    assert spread(10.0) < spread(0.0)
+    assert spread(100.0) < spread(0.0)

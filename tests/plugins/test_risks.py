@@ -6,6 +6,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
 import fairreg
+from held_out import asked
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairreg.FairregWarning")
 
@@ -66,7 +67,7 @@ def test_a_study_of_wide_inputs_measures_risks():
     study = fairreg.compare(
         WIDE, y, sensitive_features=sex, methods=["group-dro"], split=split, seeds=1, n_jobs=1
     )
-    risks = study.predictions["group-dro"][0].scores[:, 1]
+    risks = asked(study, "group-dro").scores
     assert risks.mean() == pytest.approx(y[TRAIN].mean(), rel=0.2)
 
 
