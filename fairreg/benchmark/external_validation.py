@@ -64,7 +64,7 @@ def by_cohort(data: StudyData, fits: Fits) -> dict[str, Cohort]:
 
 
 def inside_like(outside: Predictions, data: StudyData, fits: Sequence[Fit]) -> Predictions:
-    """The fits' test rows, without what `outside` lacks, so that the two's means compare."""
+    """The fits' test rows, without what `outside` lacks, so that the means compare."""
     rows, outputs, folds = pooled(fits)
     kept = np.ones(len(rows), bool)
     if not data.binary and (shared := np.isin(data.y[rows], outside.labels[0].y)).any():

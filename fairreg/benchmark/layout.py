@@ -201,7 +201,7 @@ def _further_metrics(study: StudyResults) -> list[Block]:
     table = _table(study, columns)
     for title, key in columns.items():
         if (floors := study.by_method(*key)["noise_floor"]).notna().any():
-            table[title] += [f" (floor {f:.3f})" * (not np.isnan(f)) for f in floors]
+            table[title] += ["" if np.isnan(f) else f" (floor {f:.3f})" for f in floors]
     return [table] if columns else []
 
 

@@ -147,10 +147,8 @@ class StudyResults:
     @property
     def attributes(self) -> list[str]:
         """The attributes' names, after ``"joint"``."""
-        return [
-            JOINT,
-            *next(iter(self.predictions[self.baseline].values())).sample.attributes.names,
-        ]
+        baseline = next(iter(self.predictions[self.baseline].values()))
+        return [JOINT, *baseline.sample.attributes.names]
 
 
 def _mean_over_parts(table: pd.DataFrame, key: str) -> pd.DataFrame:

@@ -105,7 +105,7 @@ def check_selection(
     rules = [for_settings if budget > 1 else None, data.epoch_selection]
     for each, split in itertools.product(filter(None, rules), splits):
         held = split.validation
-        each.check(data.target, data.y[held], data.compared_groups(held))
+        each.check(data.target, data.y[held], data.sample.take(held).compared_attributes)
 
 
 def check_thresholds(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fairreg.benchmark.design import Split
 from fairreg.benchmark.entries import Method
-from fairreg.data.groups import Attributes, Codes, Flags, Floats
+from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.predictions import Predictions
 from fairreg.data.rows import Rows
 from fairreg.data.sample import Sample
@@ -59,10 +59,6 @@ class StudyData:
         """The groups that results are reported by: a missing value is a group too."""
         assert self.rows.attributes is not None
         return Sample(self.rows.attributes.with_unknown(), self.rows.patients)
-
-    def compared_groups(self, rows: Codes) -> Attributes:
-        """The attributes of some rows, without the groups that are too small there to count."""
-        return self.sample.take(rows).compared_attributes
 
     def predictions(self, rows: Codes, outputs: Outputs, folds: Codes | None = None) -> Predictions:
         """A model's `outputs` for these rows. `folds` says which fit predicted each."""

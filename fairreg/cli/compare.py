@@ -141,7 +141,7 @@ def compare(
 
     if threshold:
         study["threshold"] = options.thresholds(threshold, dataset.findings)
-    found = compare_dataset(
+    finished = compare_dataset(
         dataset,
         out=out,
         title=f"Fairness methods on {table.name}: {preview(as_list(target), 4)}",
@@ -150,7 +150,7 @@ def compare(
         settings=shared,
         **study,
     )
-    return show_study(found, out)
+    return show_study(finished, out)
 
 
 def _assigned(assignments: list[str] | None) -> dict[str, str]:

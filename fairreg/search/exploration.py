@@ -10,9 +10,10 @@ import pandas as pd
 from fairreg.benchmark.entries import Method
 from fairreg.metrics.metric import Metric
 from fairreg.search.candidates import Settings, free_strength, settings_of
-from fairreg.search.frontier import Contender, auc_and_gap, noise_of
+from fairreg.search.frontier import Contender, auc_and_gap, noise_floor
 from fairreg.search.repairs import Repairs, can_be_repaired
 from fairreg.search.runs import Folds, Run
+from fairreg.stats.noise import NoiseCheck
 
 # One fold's AUC is rough, so a candidate gets this much beyond the budget before it is dropped.
 AUC_SLACK = 0.005
@@ -103,7 +104,7 @@ class Exploration:
         best = self._best()
         if self.max_gap is not None or best is None or not best.mitigates:
             return False
-        floor, _ = noise_of(self.folds.predictions(best), self.metric)
+        floor = noise_floor(NoiseCheck(self.folds.predictions(best), self.metric))
         return self.standing(best).gap <= FLOORS_TO_STOP * floor
 
     def contenders(self) -> list[Contender]:

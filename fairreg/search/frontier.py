@@ -1,7 +1,7 @@
 """Judges a search's candidates on their held-out folds, and chooses one without chasing noise."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from fairreg.metrics.statistics import defined_mean
 from fairreg.report.statements import Statement, searches
 from fairreg.report.tradeoffs import pareto_front
 from fairreg.stats.noise import NoiseCheck
-from fairreg.stats.paired.changes import STANDARD, Measure, Pair, of_metric
+from fairreg.stats.paired.changes import STANDARD, Pair, of_metric
 from fairreg.stats.paired.intervals import differences
 from fairreg.stats.paired.performance import mean_gap, one_decision, overall
 
@@ -55,13 +55,11 @@ def auc_and_gap(predictions: Predictions, metric: Metric) -> tuple[float, float]
     return overall(predictions)["auc"], mean_gap(predictions, metric)
 
 
-def noise_of(predictions: Predictions, metric: Metric) -> tuple[float, bool]:
-    """The mean per-attribute noise floor, and whether an audit finds no gap beyond noise."""
-    if not metric.gap:
-        return np.nan, False
-    check = NoiseCheck(predictions, metric)
-    floor = defined_mean(np.array([check.noise_floors[name] for name in predictions.judged]))
-    return float(floor), not any(check.beyond_noise[name] for name in predictions.judged)
+def noise_floor(check: NoiseCheck) -> float:
+    """A fair model's gap, as the mean over the attributes and the judged parts."""
+    if not get_metric(check.metric).gap:
+        return np.nan
+    return float(defined_mean(np.array([check.noise_floors[n] for n in check.predictions.judged])))
 
 
 def choose(
@@ -80,7 +78,8 @@ def choose(
     gains = _Gains(contenders, metric)
     table, reference = _tabulate(contenders, metric, gains)
     before = contenders[reference].predictions
-    floor, within_noise = noise_of(before, metric)
+    check = NoiseCheck(before, metric)
+    within_noise = metric.gap and not any(check.beyond_noise[part] for part in before.judged)
     credible = table.pop("usable") & ((table["gain_low"] > 0) | (not within_noise))
     credible.iloc[reference] = True
     position, reached = _best(table[credible], max_auc_loss, max_gap)
@@ -93,23 +92,25 @@ def choose(
     if max_gap is not None and not reached:
         notes.insert(0, searches.MissedMaxGap(max_gap))
         warnings.warn(str(notes[0]), FairregWarning, stacklevel=3)
-    plain, chosen = table.iloc[reference], table.iloc[position]
-    statements: list[Statement] = [
-        searches.Unmitigated(
-            plain["method"], plain["auc"], name, abs(plain["gap"]), floor, within_noise
-        )
-    ]
-    if chosen["mitigates"]:
-        statements += [
-            searches.Chosen(
-                chosen["method"], chosen["params"], chosen["auc"], name, abs(chosen["gap"])
-            ),
-            searches.Gain(chosen["gain"], chosen["gain_low"], chosen["gain_high"], len(table)),
-        ]
-    else:
-        statements.append(searches.PlainModelKept(chosen["method"], within_noise))
+    statements = _statements(table, reference, name, noise_floor(check), within_noise=within_noise)
     after = contenders[position].predictions
     return Choice(position, table, within_noise, before, after, statements, notes)
+
+
+def _statements(
+    table: pd.DataFrame, reference: int, name: str, floor: float, *, within_noise: bool
+) -> list[Statement]:
+    """The plain model, and then what was chosen and what it gains."""
+    method, auc, gap = table.iloc[reference][["method", "auc", "gap"]]
+    plain = searches.Unmitigated(method, auc, name, abs(gap), floor, within_noise)
+    row = table[table["chosen"]].iloc[0]
+    if not row["mitigates"]:
+        return [plain, searches.PlainModelKept(row["method"], within_noise)]
+    return [
+        plain,
+        searches.Chosen(row["method"], row["params"], row["auc"], name, abs(row["gap"])),
+        searches.Gain(row["gain"], row["gain_low"], row["gain_high"], len(table)),
+    ]
 
 
 class _Gains:
@@ -118,11 +119,10 @@ class _Gains:
     def __init__(self, contenders: Sequence[Contender], metric: Metric) -> None:
         self.repeats = {row: {0: c.predictions} for row, c in enumerate(contenders)}
         self.sign = 1 if metric.greater_is_better else -1
+        # A study's intervals hold for the AUC and ``delta_ed`` at once, and so do these.
         standard = metric == get_metric("delta_ed")
+        self.measures = STANDARD if standard else {"metric": of_metric(metric)}
         self.name = "delta_ed" if standard else "metric"
-        self.measures: Mapping[str, Measure] = (
-            STANDARD if standard else {"metric": of_metric(metric)}
-        )
 
     def over(self, reference: int) -> pd.DataFrame:
         """Each one's gain, with intervals that hold for all of them at once."""
@@ -131,7 +131,7 @@ class _Gains:
             if name == self.name:
                 limits = np.sort([self.sign * change.low, self.sign * change.high])
                 gains[row] = self.sign * change.value, *limits
-        return pd.DataFrame(gains + 0.0, columns=["gain", "gain_low", "gain_high"])
+        return pd.DataFrame(gains, columns=["gain", "gain_low", "gain_high"])
 
     def ties_with(self, best: int, rival: int) -> bool:
         """Whether the best leads by no more than a standard error."""

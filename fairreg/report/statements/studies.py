@@ -113,12 +113,12 @@ class Best(Statement, frozen=True):
     metric: str
     tied: tuple[str, ...]
     n_rivals: int
-    some_flagged_for_harm: bool
+    some_harm: bool
     baseline: str
     more_missed: float
 
     def words(self) -> str:
-        among = "Of the methods that are not flagged for harm, " * self.some_flagged_for_harm
+        among = "Of the methods that are not flagged for harm, " if self.some_harm else ""
         best = "highest AUC" if self.metric == "auc" else "smallest gap"
         words = f"{among}{self.method} has the {best}.{_cost(self.more_missed, self.baseline)}"
         if not self.tied:
