@@ -14,6 +14,8 @@ from fairreg.errors import InputError, unknown_name
 from fairreg.methods import protocol
 from fairreg.methods.debiaser import Debiaser
 from fairreg.methods.on_features import check_trainable
+from fairreg.methods.repair_classifier import RepairClassifier
+from fairreg.repair.base import as_postprocessor
 
 MAX_METHODS = 200
 
@@ -80,6 +82,8 @@ def _ready(method: Method, settings: Mapping[str, Any]) -> Method:
     registry.configure(estimator, name, {k: v for k, v in method.params.items() if k not in nested})
     if (inner := protocol.wrapped(estimator)) is not None:
         estimator.set_params(estimator=clone(inner))  # By name, its parameters could not be set.
+    if isinstance(estimator, RepairClassifier) and isinstance(estimator.postprocessor, str):
+        estimator.set_params(postprocessor=as_postprocessor(estimator.postprocessor))
     registry.configure(estimator, name, nested)
     protocol.request_metadata(estimator)
     fixed = _share_settings(estimator, settings, method.params) | dict(method.params)

@@ -18,7 +18,8 @@ from fairreg.metrics.statistics import defined_mean, pooled_auc
 from fairreg.stats.paired import performance
 from fairreg.stats.paired.intervals import ByMethod
 
-POOLED, MEAN = "overall", "per-attribute mean"
+POOLED = "overall"
+MEAN = "per-attribute mean"
 METRICS = ("delta_ed", "deodds", "dpd", "delta_auc", "es_auc", "worst_group_auc", "mean_group_auc")
 WORST_SENSITIVITY, ENCODING = "worst_group_sensitivity", "attribute_encoding"
 Record = dict[str, Any]

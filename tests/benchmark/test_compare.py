@@ -80,6 +80,12 @@ def test_every_method_gets_the_same_budget_and_fixed_settings_stay():
         assert all("joint" not in params for params in drawn)
 
 
+def test_a_post_processor_that_is_named_takes_its_own_settings():
+    params = {"postprocessor": "score-repair", "postprocessor__max_auc_loss": 0.05}
+    (method,) = as_methods([Method("repair", params)], {})
+    assert method.estimator.postprocessor.max_auc_loss == 0.05
+
+
 def test_selection_rules():
     candidates = [
         Candidate(0.90, 0.70, 0.20, False), Candidate(0.89, 0.80, 0.10, False),
