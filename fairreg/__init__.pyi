@@ -96,7 +96,6 @@ from .registry import (
     unregister as unregister,
 )
 from .repair.base import Postprocessor as Postprocessor
-from .repair.rates import Parity as Parity
 from .repair.rows import LabelledRows as LabelledRows, Learnt as Learnt, ScoredRows as ScoredRows
 from .repair.score_repair import ScoreRepair as ScoreRepair
 from .search.estimator import FairSearch as FairSearch

@@ -77,7 +77,7 @@ def seal(
     table: TableOptions | None,
 ) -> dict[str, str]:
     """A file's metadata. `buffers` are its tensors' bytes."""
-    header = json.dumps({**record, "table": asdict(table or TableOptions())}, default=_plain)
+    header = json.dumps({**record, "table": asdict(table or TableOptions())}, default=as_builtin)
     return {"format": str(FORMAT), "fairreg": header, "sha256": digest(header, buffers)}
 
 
@@ -135,7 +135,8 @@ def _record(metadata: Mapping[str, str]) -> dict[str, Any]:
     return record if int(metadata["format"]) == FORMAT else upgrade(record)
 
 
-def _plain(value: object) -> Any:
+def as_builtin(value: object) -> Any:
+    """What JSON takes in place of a value that it does not know."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, pd.Series):

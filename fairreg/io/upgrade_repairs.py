@@ -33,47 +33,40 @@ def upgrade_repair_classifier(state: Record) -> Record:
 
 
 def _single_label(record: Record) -> Record:
-    (classes, dtype, positive), plain = record["classes"], record["plain"]
     origin = ThresholdRule.parse(record["params"]["threshold"]).origin(_ROWS)
     part, report = _part(record), _report(record)
     return {
-        "kind": "single-label",
-        "classes": classes,
-        "classes_dtype": dtype,
-        "positive": positive,
-        "scale": part["score_map"]["scale"],
-        "squash": None,
+        "columns": ["single-label", *record["classes"]],
+        "scale": part["scale"],
         "needs": _needs(record),
-        "threshold_origin": plain.get("threshold_origin_", origin),
+        "threshold_origin": record["plain"].get("threshold_origin_", origin),
         "parts": [part],
         "reports": [report],
         "statements": report["statements"],
+        "squashed": False,
     }
 
 
 def _findings(record: Record) -> Record:
     old = record["by_finding"]
-    (names, dtype), scale = old["classes"], _UNKNOWN_RANGE | old["scale"]
-    rules = ThresholdRules.parse(record["params"]["threshold"], MultiLabel(np.array(names, dtype)))
-    shared = {"scale": scale, "calibration": old.get("calibration", _AS_LOGITS), "cut": None}
+    rules = ThresholdRules.parse(
+        record["params"]["threshold"], MultiLabel(np.array(*old["classes"]))
+    )
+    scale = _UNKNOWN_RANGE | old["scale"] | {"calibration": old.get("calibration", _AS_LOGITS)}
     squashed = old.get("squashed", True)
-    rare = {"scale": _PROBABILITIES, "calibration": _AS_LOGITS, "cut": None} if squashed else shared
-    unchanged = {"score_map": rare, "state": None, "groups": None, "features": None}
+    rare = {"scale": _PROBABILITIES if squashed else scale}
     return {
-        "kind": "multi-label",
-        "classes": names,
-        "classes_dtype": dtype,
-        "positive": 1,
+        "columns": ["multi-label", *old["classes"], 1],
         "scale": scale,
-        "squash": shared if squashed else None,
         "needs": _needs(next(filter(None, old["repairs"]))),
         "threshold_origin": old.get("origin", rules.origin(_ROWS)),
         "parts": [
-            (_part(own) if own else unchanged) | {"threshold": threshold}
+            (_part(own) if own else rare) | {"threshold": threshold}
             for own, threshold in zip(old["repairs"], old["thresholds"], strict=True)
         ],
         "reports": [own and _report(own) for own in old["repairs"]],
         "statements": _statements(old["said"], old.get("doubts", [])),
+        "squashed": squashed,
     }
 
 
@@ -83,29 +76,23 @@ def _needs(record: Record) -> str:
 
 def _part(record: Record) -> Record:
     old, plain = record["parts"], record["plain"]
-    calibration, threshold = plain["calibration_"], plain["threshold_"]
-    score_map = {
-        "scale": _UNKNOWN_RANGE | old["scale_"],
-        "calibration": _AS_LOGITS if old["shift_"] else calibration or _AS_LOGITS,
-        "cut": plain.get("cut"),
-    }
-    part = {"score_map": score_map, "threshold": threshold, "groups": None, "features": None}
+    scale = _UNKNOWN_RANGE | old["scale_"] | {"cut": plain.get("cut")}
+    output = {"calibration": plain["calibration_"] or _AS_LOGITS, "threshold": plain["threshold_"]}
+    part = {"scale": scale, "threshold": plain["threshold_"]}
     if old["shift_"] is None:
-        return part | {"state": None}
+        return part | {"scale": scale | {"calibration": output["calibration"]}}
+    # The source's keys that moved to the part are passed over when it is read.
     if known := old["known_"]:
         unrecorded = known.get("unrecorded") or [-1] * len(known["values"])
         part["groups"] = {"values": known["values"], "unrecorded": unrecorded}
-        source = {
-            "groups": known["groups"],
-            "shares": known["shares"],
-            "small": known.get("small", []),
-        }
+        source = {"type": "known", "small": []} | known
     else:
-        part["features"] = old["estimated_"]["coder"]
-        source = {key: old["estimated_"][key] for key in ("logit_scale", "heads")}
-    output = {"calibration": calibration, "cut": old["goal_"]["cut"], "threshold": threshold}
+        source = {"type": "estimated"} | old["estimated_"]
+        part["features"] = source["coder"]
     shift = {"bounds": None} | old["shift_"]
-    return part | {"state": {"shift": shift, "source": source, "output": output}}
+    return part | {
+        "state": {"source": source, "shift": shift, "cut": old["goal_"]["cut"], **output}
+    }
 
 
 def _report(record: Record) -> Record:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fairreg import registry
+from fairreg._utils.hyperparameters import Hyperparameters
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats, encode_attributes
 from fairreg.data.rows import check_rows
@@ -21,6 +22,7 @@ from fairreg.methods.storage import save
 from fairreg.methods.wrapping import FittedBase, inputs_for, wrapper_tags
 from fairreg.needs import BOTH_TARGETS, Needs, Strength
 from fairreg.repair.base import Postprocessor, as_postprocessor
+from fairreg.repair.fitted import as_plain
 from fairreg.report.statements.repairs import PerfectScores
 
 if TYPE_CHECKING:
@@ -28,11 +30,9 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
-# Its parameters that go to the post-processor, unless they have these values.
-_HANDED_ON = {
-    "constraints": "equalized_odds", "threshold": AUTO, "max_auc_loss": None, "max_gap": None,
-    "intersections": False, "level_up": False, "pos_label": None,
-}  # fmt: skip
+_HANDED_ON = (
+    "constraints", "threshold", "max_auc_loss", "max_gap", "intersections", "level_up", "pos_label",
+)  # fmt: skip
 _OF_THE_REPAIR = (
     "classes_", "threshold_", "threshold_origin_", "statements_", "findings_", "costs_",
     "frontier_", "by_target_",
@@ -49,7 +49,7 @@ class _AsConfigured(Generic[Value]):
         return self.read(owner() if instance is None else instance)
 
 
-class RepairClassifier(ClassifierMixin, BaseEstimator):
+class RepairClassifier(ClassifierMixin, Hyperparameters):
     """Fits a classifier, and repairs the scores that it gives on held-out folds of patients.
 
     Parameters
@@ -83,40 +83,21 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        postprocessor: str | Postprocessor | None = None,
-        use_attributes: bool = False,
-        constraints: str = "equalized_odds",
-        threshold: Any = AUTO,
-        max_auc_loss: float | None = None,
-        max_gap: float | None = None,
-        intersections: bool = False,
-        level_up: bool = False,
-        pos_label: Any = None,
-        folds: int = 3,
-        encoder: str | Encoder = "auto",
-        device: str = "auto",
-        verbose: bool = True,
-        random_state: int | None = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.postprocessor = postprocessor
-        self.use_attributes = use_attributes
-        self.constraints = constraints
-        self.threshold = threshold
-        self.max_auc_loss = max_auc_loss
-        self.max_gap = max_gap
-        self.intersections = intersections
-        self.level_up = level_up
-        self.pos_label = pos_label
-        self.folds = folds
-        self.encoder = encoder
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
+    estimator: Any = field(default=None, kw_only=False)
+    postprocessor: str | Postprocessor | None = None
+    use_attributes: bool = False
+    constraints: str = "equalized_odds"
+    threshold: Any = AUTO
+    max_auc_loss: float | None = None
+    max_gap: float | None = None
+    intersections: bool = False
+    level_up: bool = False
+    pos_label: Any = None
+    folds: int = 3
+    encoder: str | Encoder = "auto"
+    device: str = "auto"
+    verbose: bool = True
+    random_state: int | None = 0
 
     @_AsConfigured
     def needs(self) -> Needs:
@@ -155,8 +136,6 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         who = {"sensitive_features": sensitive_features, "patients": patients}
         check_aligned(X=X, y=y, **who, sample_weight=sample_weight, scores=held_out_scores)
         repair = self._configured()
-        if self.use_attributes not in (True, False):
-            raise InputError(f"use_attributes must be True or False, not {self.use_attributes!r}.")
         X = inputs_for([self.encoder, getattr(self.estimator, "encoder", None)], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         rows.target.positive(repair.pos_label)
@@ -167,7 +146,7 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
             )
         by_features = repair.input_for(bool(self.use_attributes)) == "features"
         base = FittedBase.fit(self, rows, X, with_features=by_features)
-        if repr(self.threshold) in ("None", repr(AUTO)) and _is_default(repair, "threshold"):
+        if not (_is_set(self, "threshold") or _is_set(repair, "threshold")):
             repair.threshold = base.threshold(self, rows) or repair.threshold
         out_of_fold = not base.frozen or held_out_scores is not None
         if held_out_scores is None:
@@ -177,9 +156,8 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
             features=base.features(X) if by_features else None, patients=rows.patients,
             sample_weight=rows.weights, out_of_fold=out_of_fold,
         )  # fmt: skip
-        if sum(isinstance(s, PerfectScores) for s in repair.statements_) == len(
-            repair.fitted_.reports
-        ):
+        n_perfect = sum(isinstance(each, PerfectScores) for each in repair.statements_)
+        if n_perfect == len(repair.fitted_.reports):
             raise InputError(
                 "The frozen estimator separates these rows' classes perfectly, as it would its own "
                 "training rows, so they show neither its gap nor a threshold. Fit the repair on "
@@ -190,16 +168,15 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
 
     def _configured(self) -> Postprocessor:
         """The post-processor, with the parameters that are set here."""
+        self._check_hyperparameters()
         if registry.is_postprocessor(self.estimator) or isinstance(self.estimator, Postprocessor):
             raise InputError(f"{self.estimator!r} is no classifier. Pass it as postprocessor=.")
         repair = as_postprocessor(self.postprocessor)
-        for name, unset in _HANDED_ON.items():
+        for name in (name for name in _HANDED_ON if _is_set(self, name)):
             value = getattr(self, name)
-            if value is None or repr(value) == repr(unset):
-                continue
             if name not in repair.get_params():
                 raise InputError(f"{type(repair).__name__} takes no {name}. Leave it out.")
-            if not _is_default(repair, name) and repr(value) != repr(getattr(repair, name)):
+            if _is_set(repair, name) and repr(value) != repr(getattr(repair, name)):
                 raise InputError(
                     f"{name} is {value!r} here, and {getattr(repair, name)!r} in the "
                     "post-processor. Keep one."
@@ -243,9 +220,11 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
 
     def to_record(self) -> dict[str, Any]:
         """What a model file holds besides the estimator."""
-        given = self.postprocessor
+        given: Any = self.postprocessor
+        if isinstance(given, Postprocessor):
+            given = as_plain(given.get_params(deep=False))
         return model_file.identify("postprocessor", self.repair_) | {
-            "argument": given.plain_params() if isinstance(given, Postprocessor) else given,
+            "argument": given,
             "postprocessor": self.repair_.to_record(),
         }
 
@@ -273,5 +252,9 @@ class RepairClassifier(ClassifierMixin, BaseEstimator):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
-def _is_default(repair: Postprocessor, name: str) -> bool:
-    return repr(getattr(repair, name)) == repr(getattr(type(repair), name, None))
+def _is_set(estimator: Hyperparameters, name: str) -> bool:
+    """Whether a parameter is neither None nor its default. It may be an array."""
+    return repr(getattr(estimator, name)) not in (
+        "None",
+        repr(getattr(type(estimator), name, None)),
+    )

@@ -15,6 +15,7 @@ from fairreg.auditing.results import under_targets
 from fairreg.data.groups import JOINT, Floats
 from fairreg.data.sample import Sample
 from fairreg.data.targets import reaches
+from fairreg.metrics.constraints import Constraint
 from fairreg.repair.base import Postprocessor
 from fairreg.report.statements import Statement, repairs as say
 from fairreg.stats.extra_metrics import BUNDLED
@@ -106,7 +107,7 @@ class RepairAudit(PairedAudit):
         yield from [gap for gap in widened if gap.metric == "calibration_gap"][:1]
 
     def _gap_change(self, name: Any) -> Statement:
-        constraint, part = self.repair.parity.constraint, self.parts[name]
+        constraint, part = Constraint.named(self.repair.constraints), self.parts[name]
         before, after = (
             audit.gaps.xs(_AUDITED_AS.get(constraint.metric, constraint.metric), level="metric")
             .drop(JOINT)[["value", "noise_floor"]]
@@ -136,14 +137,14 @@ def audit_repair(
     if not dataset.findings:
         saved = saved[:, repair.fitted_.columns.positive]
     held_out = not _cut_elsewhere(scores, saved, crossed, repair.threshold_)
-    metric = repair.parity.constraint.metric
+    metric = Constraint.named(repair.constraints).metric
     pair = audit_pair(
         dataset.y,
         scores,
         crossed if held_out else saved,
         **who,
         threshold=(repair.threshold, repair.threshold_),
-        threshold_origin=(None, LEVELLED if repair.keeps_positives else KEPT),
+        threshold_origin=(None, LEVELLED if repair.level_up else KEPT),
         pos_label=dataset.pos_label,
         metrics=None if metric in (*BUNDLED, *_AUDITED_AS) else [metric],
         n_boot=n_boot,

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -17,12 +18,11 @@ from fairreg import registry
 from fairreg._utils.hyperparameters import Hyperparameters
 from fairreg.auditing.results import under_targets
 from fairreg.data import splits
-from fairreg.data.coder import TableCoder
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.scores import are_probabilities
-from fairreg.data.targets import SingleLabel
-from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule, ThresholdRules, check_threshold
+from fairreg.data.targets import SingleLabel, too_rare
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules, check_threshold
 from fairreg.errors import FairregWarning, InputError, PluginError
 from fairreg.io.model_file import save_postprocessor
 from fairreg.metrics.constraints import Constraint
@@ -30,14 +30,17 @@ from fairreg.repair import review
 from fairreg.repair.columns import ScoreColumns
 from fairreg.repair.fitted import Fitted, FittedPart, GroupCoder, Input, as_plain
 from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
-from fairreg.repair.preparation import ROWS, RepairData
-from fairreg.repair.rates import Parity
+from fairreg.repair.preparation import RepairData
+from fairreg.repair.rates import Baseline
 from fairreg.repair.rows import LabelledRows, Learnt, ScoredRows
 from fairreg.report.statements import in_words
 from fairreg.report.statements.repairs import Doubt
+from fairreg.stats.noise import NoiseCheck
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+ROWS = "the repair's rows"
 
 
 class Postprocessor(Hyperparameters):
@@ -87,6 +90,14 @@ class Postprocessor(Hyperparameters):
     #: Whether `learn` tries many strengths and returns their `frontier`, which a page then draws.
     has_path: ClassVar[bool] = False
 
+    # A subclass may set the next three, or annotate them to make them parameters.
+    #: The gap that it narrows, which its findings and its page report.
+    constraints = "equalized_odds"
+    #: Whether that is the intersectional groups' gap too, and not only each attribute's.
+    intersections = False
+    #: Whether it promises to flag everyone whom the model flags.
+    level_up = False
+
     threshold: Any = DEFAULT_RULE
     pos_label: Any = None
     random_state: int | None = 0
@@ -105,26 +116,21 @@ class Postprocessor(Hyperparameters):
         """
         raise NotImplementedError
 
-    @property
-    def parity(self) -> Parity:
-        """The gap that it narrows, which its findings and its page report."""
-        return Parity()
-
-    @property
-    def keeps_positives(self) -> bool:
-        """Whether it promises to flag everyone whom the model flags."""
-        return False
-
     def with_limits(self, constraints: str, max_auc_loss: float, max_gap: float | None) -> Self:
-        """A copy that aims at a search's gap and keeps to its limits, as far as it knows how."""
-        copy: Self = clone(self)
+        """A copy with a search's gap and limits, where it has parameters of these names."""
+        params = self.get_params()
+        if params.get("max_auc_loss") is not None:
+            max_auc_loss = min(max_auc_loss, params["max_auc_loss"])
+        limits = {"constraints": constraints, "max_auc_loss": max_auc_loss, "max_gap": max_gap}
+        taken = {name: v for name, v in limits.items() if name in params and v is not None}
+        copy: Self = clone(self).set_params(**taken)
         return copy
 
     def check_params(self) -> None:
         """Refuse a wrong parameter, as `fit` does first."""
         self._check_hyperparameters()
         check_threshold(self.threshold)
-        Constraint.named(self.parity.constraints)
+        Constraint.named(self.constraints)
 
     @classmethod
     def input_for(cls, prefer_attributes: bool) -> Input | None:
@@ -158,7 +164,8 @@ class Postprocessor(Hyperparameters):
             The model was trained on these rows after all, and the scores are from held-out folds.
             It then knows no other prevalence than theirs.
         """
-        self._fit(y_score, y, sensitive_features, features, patients, sample_weight, out_of_fold)
+        who = {"sensitive_features": sensitive_features, "patients": patients}
+        self._fit(y_score, y, features, out_of_fold=out_of_fold, sample_weight=sample_weight, **who)
         return self
 
     def cross_fit(
@@ -176,9 +183,8 @@ class Postprocessor(Hyperparameters):
 
         They are for the positive class or for each finding, and `decide` takes them.
         """
-        return self._fit(
-            y_score, y, sensitive_features, features, patients, sample_weight, folds=folds
-        )
+        who = {"sensitive_features": sensitive_features, "patients": patients}
+        return self._fit(y_score, y, features, folds=folds, sample_weight=sample_weight, **who)
 
     def predict_proba(
         self, y_score: Any, *, sensitive_features: Any = None, features: Any = None
@@ -216,7 +222,7 @@ class Postprocessor(Hyperparameters):
         for (name, part), rule in zip(fitted.parts.items(), rules, strict=True):
             if report := fitted.reports.get(name):
                 alone = Fitted(
-                    ScoreColumns(SingleLabel(np.arange(2)), 1), part.score_map.scale, fitted.needs,
+                    ScoreColumns(SingleLabel(np.arange(2)), 1), part.scale, fitted.needs,
                     rule.origin(ROWS), {None: part}, {None: report}, report.statements,
                 )  # fmt: skip
                 each[name] = clone(self).set_params(threshold=rule, pos_label=None)._adopt(alone)
@@ -228,7 +234,7 @@ class Postprocessor(Hyperparameters):
 
         check_is_fitted(self)
         frontiers = {name: report.frontier for name, report in self.fitted_.reports.items()}
-        return draw_paths(frontiers, self.parity.constraint.title)
+        return draw_paths(frontiers, Constraint.named(self.constraints).title)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `fairreg.load` opens, without pickle."""
@@ -237,12 +243,7 @@ class Postprocessor(Hyperparameters):
     def to_record(self) -> dict[str, Any]:
         """The fitted post-processor as plain data."""
         check_is_fitted(self)
-        return {"params": self.plain_params(), **self.fitted_.to_record()}
-
-    def plain_params(self) -> dict[str, Any]:
-        """The parameters as a file holds them."""
-        params: dict[str, Any] = self.get_params(deep=False)
-        return {name: _written(v) if name == "threshold" else v for name, v in params.items()}
+        return dict(as_plain({"params": self.get_params(deep=False), **self.fitted_.to_record()}))
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -253,12 +254,10 @@ class Postprocessor(Hyperparameters):
         self,
         y_score: Any,
         y: Any,
-        sensitive_features: Any,
         features: Any,
-        patients: Any,
-        sample_weight: Any,
         out_of_fold: bool = False,
         folds: int | None = None,
+        **who: Any,
     ) -> Floats:
         """With `folds`, return the cross-fitted probabilities."""
         self.check_params()
@@ -266,28 +265,28 @@ class Postprocessor(Hyperparameters):
         if (needs == "features") != (features is not None):
             mistake = "needs" if features is None else "takes no"
             raise InputError(f"{type(self).__name__} {mistake} features=.")
-        data = RepairData.check(
-            y_score, y, sensitive_features=sensitive_features, features=features, patients=patients,
-            sample_weight=sample_weight, threshold=self.threshold, pos_label=self.pos_label,
-            parity=self.parity, out_of_fold=out_of_fold,
-        )  # fmt: skip
+        data = RepairData(y_score, y, features, self.threshold, self.pos_label, **who)
+        constraint, intersections = Constraint.named(self.constraints), bool(self.intersections)
+        noise = NoiseCheck(data.predictions, constraint.metric, intersections)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        parts, reports, held_out = data.unchanged_parts(), {}, {}
-        for labels in data.learnable:
-            rows, coder = data.rows(labels, seed)
-            learnt = self._learn(rows) if rows.auc > 0.5 else Learnt(None)
+        parts = dict.fromkeys(labels.name for labels in data.labels) | data.rare_parts()
+        reports, held_out = {}, {}
+        for labels in filterfalse(too_rare, data.labels):
+            rows, coder = data.rows(labels, noise, constraint, out_of_fold=out_of_fold, seed=seed)
+            baseline = Baseline(rows, rows, rows.flagged)
+            learnt = self._learn(rows) if baseline.auc > 0.5 else Learnt(None)
             adjusted = self._adjust(learnt.state, self._as_new(rows))
-            threshold = _threshold_after(rows, learnt, adjusted)
-            parts[labels.name] = _fitted_part(rows, learnt.state, threshold, needs, coder)
-            reports[labels.name] = review.report(
-                rows, learnt, adjusted, threshold, self.parity, has_path=self.has_path
-            )
+            part = FittedPart(rows.scale, rows.threshold)
+            if learnt.state is not None:
+                groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
+                threshold = _threshold_after(rows, learnt, adjusted)
+                part = FittedPart(rows.scale, threshold, learnt.state, groups, coder)
+            report = review.report(baseline, learnt, adjusted, part.threshold, self.has_path)
+            parts[labels.name], reports[labels.name] = part, report
             if folds is not None:
                 unchanged = learnt.state is None
                 held_out[labels] = adjusted if unchanged else self._cross_fit(rows, learnt, folds)
-        parts = {labels.name: parts[labels.name] for labels in data.labels}
-        statements = review.overview(parts, reports, data.doubts)
-        origin = data.rules.origin(ROWS)
+        origin, statements = data.rules.origin(ROWS), review.overview(data, parts, reports)
         self._adopt(Fitted(data.columns, data.scale, needs, origin, parts, reports, statements))
         for doubt in self.doubts_:
             warnings.warn(doubt, FairregWarning, stacklevel=3)
@@ -296,7 +295,7 @@ class Postprocessor(Hyperparameters):
         # A row that no fit has learnt from is held out of the whole fit too.
         crossed = np.empty_like(data.scores)
         if sum(map(len, held_out.values())) < crossed.size:
-            crossed = self._apply(data.scores, sensitive_features, data.features)
+            crossed = self._apply(data.scores, who["sensitive_features"], data.features)
         for labels, probabilities in held_out.items():
             crossed[labels.rows, labels.column or 0] = probabilities
         return crossed if data.columns.target.findings else crossed[:, 0]
@@ -308,7 +307,7 @@ class Postprocessor(Hyperparameters):
             return self._adjust(state, self._as_new(rows.take(held)))
 
         crossed, held_out = np.empty(len(rows)), learnt.held_out or learn_again
-        for kept, held in splits.folds(rows.grouped.cells, rows.patients, folds, rows.seed):
+        for kept, held in splits.folds(rows.cells, rows.patients, folds, rows.seed):
             crossed[held] = held_out(kept, held)
         return crossed
 
@@ -316,33 +315,25 @@ class Postprocessor(Hyperparameters):
         """Without the labels, and without anything else that new rows will lack."""
         known = self.input_for(prefer_attributes=rows.features is None) == "attributes"
         return ScoredRows(
-            raw_scores=rows.raw_scores,
-            score_map=rows.score_map,
-            attributes=rows.attributes if known else None,
-            features=rows.features,
+            rows.raw_scores, rows.scale, rows.attributes if known else None, rows.features
         )
 
     def _apply(self, scores: Floats, sensitive_features: Any, features: Any) -> Floats:
         """Each part's probabilities, from its column of scores."""
         fitted, n_rows = self.fitted_, len(scores)
-        if fitted.needs == "features" and features is None:
-            raise InputError("This repair shifts scores by features=. Pass them for these rows.")
+        given = features if fitted.needs == "features" else sensitive_features
+        if fitted.needs and given is None:
+            argument = "features" if fitted.needs == "features" else "sensitive_features"
+            raise InputError(f"This repair shifts scores by {argument}=. Pass them for these rows.")
         if fitted.needs == "attributes":
-            if sensitive_features is None:
-                raise InputError(
-                    "This repair shifts scores by sensitive_features=. Pass them for these rows."
-                )
-            sensitive_features = encode_attributes(sensitive_features, n_rows)
-        if fitted.squash:
-            scores = fitted.squash.probabilities(scores).clip(0, 1)
+            given = encode_attributes(given, n_rows)
+        if fitted.squashed:
+            scores = fitted.scale.probabilities(scores).clip(0, 1)
         adjusted = []
         for part, column in zip(fitted.parts.values(), scores.T, strict=True):
-            rows = ScoredRows(
-                raw_scores=part.score_map.lifted(column),
-                score_map=part.score_map,
-                attributes=part.groups.encode(sensitive_features) if part.groups else None,
-                features=part.features.encode(features, n_rows) if part.features else None,
-            )
+            attributes = part.groups.encode(given) if part.groups else None
+            matrix = part.features.encode(given, n_rows) if part.features else None
+            rows = ScoredRows(part.scale.lifted(column), part.scale, attributes, matrix)
             adjusted.append(self._adjust(part.state, rows))
         return np.column_stack(adjusted)
 
@@ -352,15 +343,15 @@ class Postprocessor(Hyperparameters):
         learnt = returned if isinstance(returned, Learnt) else Learnt(returned)
         try:
             return replace(learnt, state=as_plain(learnt.state))
-        except TypeError as error:
+        except (TypeError, InputError) as error:
             raise PluginError(
                 f"{type(self).__name__}.learn must return plain data, which can be saved without "
-                f"pickle: numbers, text, arrays, lists and dicts. But {error}."
+                f"pickle: numbers, text, arrays, lists and dicts. {error}"
             ) from error
 
     def _adjust(self, state: Any, rows: ScoredRows) -> Floats:
         if state is None:
-            return rows.score_map.probabilities(rows.raw_scores)
+            return rows.scale.probabilities(rows.raw_scores)
         adjusted = np.asarray(self.adjust(state, rows), dtype=np.float64)
         if adjusted.shape != (len(rows),) or not are_probabilities(adjusted):
             raise PluginError(
@@ -401,29 +392,8 @@ def as_postprocessor(given: Any) -> Postprocessor:
 
 def _threshold_after(rows: LabelledRows, learnt: Learnt, adjusted: Floats) -> float:
     """The post-processor's own threshold, or else the user's rule on the adjusted scores."""
-    if learnt.state is None:
-        return rows.threshold
     if learnt.threshold is not None:
         return float(learnt.threshold)
     if rows.rule.name == "fixed":
         return rows.threshold
     return rows.rule.choose(rows.truth, adjusted, rows.weights)
-
-
-def _fitted_part(
-    rows: LabelledRows, state: Any, threshold: float, needs: Input | None, coder: TableCoder | None
-) -> FittedPart:
-    """Scores that are left alone need no groups and no features."""
-    if state is None:
-        return FittedPart(rows.score_map, threshold, None, None, None)
-    groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
-    return FittedPart(rows.score_map, threshold, state, groups, coder)
-
-
-def _written(threshold: Any) -> Any:
-    """A threshold parameter as plain data."""
-    if isinstance(threshold, Mapping):
-        return {name: _written(rule) for name, rule in threshold.items()}
-    if isinstance(threshold, list):
-        return list(map(_written, threshold))
-    return threshold.written if isinstance(threshold, ThresholdRule) else threshold

@@ -1,27 +1,28 @@
 """What a row's shift depends on: its attributes, or estimates of them from its features."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
+import msgspec
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fairreg.data.groups import MISSING, Codes, Flags, Floats
+from fairreg.data.groups import MISSING, Codes, Flags, Floats, Grouping
 from fairreg.metrics.logistic import fit_logistic
 from fairreg.repair.path import ShiftFeatures, spread_of
-from fairreg.repair.rates import GroupedLogits, distinct_groups, measurable
-from fairreg.repair.rows import ScoredRows
-from fairreg.repair.shift import Goal
+from fairreg.repair.rates import distinct_groups
+from fairreg.repair.rows import LabelledRows, ScoredRows
 
+# For a shift of its own, a group must expect this many of the rarer decision among so many.
+FEWEST_EXPECTED_TO_SHIFT, FEWEST_PATIENTS = 5, 10
 FOLDS = 3
 FAR_ROW_WEIGHT = 0.1  # In a head, beside 1 more for a row at the threshold.
 MOST_ROWS = 30_000  # For each head.
 PRIOR_VARIANCE = 2.0  # Of a head's log-odds, which sets its ridge penalty.
 
 
-@dataclass(frozen=True)
-class KnownAttributes:
+class KnownAttributes(msgspec.Struct, frozen=True, tag="known"):
     """One-hot codes of the attributes, and perhaps of their intersections.
 
     Attributes
@@ -39,9 +40,9 @@ class KnownAttributes:
     small: list[list[int]]
 
     @classmethod
-    def fit(cls, grouped: GroupedLogits, goal: Goal) -> tuple[Self, ShiftFeatures]:
-        attributes, width = grouped.attributes, len(grouped.attributes.names)
-        large = [measurable(grouped, one, goal.cut, goal.parity) for one in attributes.each()]
+    def fit(cls, rows: LabelledRows) -> tuple[Self, ShiftFeatures]:
+        attributes, width = rows.distinct, len(rows.distinct.names)
+        large = [_measurable(rows, one) for one in attributes.each()]
         small = [np.flatnonzero(~own).tolist() for own in large]
         chosen = [
             np.where(np.arange(width) == column, code, MISSING)
@@ -49,18 +50,18 @@ class KnownAttributes:
             for code in np.flatnonzero(own)
         ]
         codes = _without(attributes.codes, small)
-        if goal.parity.intersections and width > 1:
+        if rows.intersections and width > 1:
             joint = attributes.joint(keep_missing=True)
-            crossed = measurable(grouped, joint, goal.cut, goal.parity)[joint.codes]
+            crossed = _measurable(rows, joint)[joint.codes]
             chosen += list(codes[crossed & (codes >= 0).all(axis=1)])
         groups = np.array(chosen, np.int64).reshape(-1, width)
         member, known = _membership(codes, groups)
-        weights = np.bincount(grouped.groups, grouped.weights, len(codes))
+        weights = np.bincount(rows.cells // 2, rows.weights, len(codes))
         shares = weights @ member / (weights @ known)
         made = cls(groups.tolist(), shares.tolist(), small)
-        return made, ShiftFeatures(made._table(codes), grouped.groups)
+        return made, ShiftFeatures(made._table(codes), rows.cells // 2)
 
-    def transform(self, rows: ScoredRows, logits: Floats) -> ShiftFeatures:
+    def transform(self, rows: ScoredRows) -> ShiftFeatures:
         assert rows.attributes is not None
         index, distinct = distinct_groups(rows.attributes)
         return ShiftFeatures(self._table(_without(distinct.codes, self.small)), index)
@@ -71,8 +72,7 @@ class KnownAttributes:
         return np.where(known, member, self.shares)
 
 
-@dataclass(frozen=True)
-class EstimatedAttributes:
+class EstimatedAttributes(msgspec.Struct, frozen=True, tag="estimated"):
     """P(attribute | features, class) for both classes, from one logistic head for each attribute.
 
     Xian and Zhao show that the best fair classifier without attributes is linear in these.
@@ -89,40 +89,55 @@ class EstimatedAttributes:
     heads: list[Any]
 
     @classmethod
-    def fit(
-        cls, grouped: GroupedLogits, goal: Goal, matrix: NDArray[Any], seed: int
-    ) -> tuple[Self, ShiftFeatures]:
+    def fit(cls, rows: LabelledRows) -> tuple[Self, ShiftFeatures]:
         """These rows' estimates are made out of fold. New rows get the mean of the folds' heads."""
-        rng, attributes = np.random.default_rng(seed), grouped.attributes
-        scale = [float(np.median(grouped.logits)), spread_of(grouped.logits, grouped.weights)]
-        design = _design(matrix, grouped.logits, scale)
+        rng, attributes = np.random.default_rng(rows.seed), rows.distinct
+        scale = [float(np.median(rows.raw_logits)), spread_of(rows.raw_logits, rows.weights)]
+        design = _design(rows, scale)
         # Only rows near the threshold change their decision, so the heads attend to those.
-        attention = np.exp(-0.5 * ((grouped.logits - goal.cut) / scale[1]) ** 2) + FAR_ROW_WEIGHT
-        fold = rng.permutation(grouped.patients.max() + 1)[grouped.patients] % FOLDS
-        joint = goal.parity.intersections and len(attributes.names) > 1
+        attention = np.exp(-0.5 * ((rows.raw_logits - rows.cut) / scale[1]) ** 2) + FAR_ROW_WEIGHT
+        fold = rng.permutation(rows.patients.max() + 1)[rows.patients] % FOLDS
+        joint = rows.intersections and len(attributes.names) > 1
         heads, estimates = [], [np.empty((len(design), 0))]
         for grouping in attributes.groupings() if joint else attributes.each():
-            large = measurable(grouped, grouping, goal.cut, goal.parity)
+            large = _measurable(rows, grouping)
             numbers = np.append(np.where(large, np.cumsum(large) - 1, MISSING), MISSING)
-            codes = numbers[grouping.codes[grouped.groups]]
+            codes = numbers[grouping.codes[rows.cells // 2]]
             if codes.max() < 1 or len(set(fold[codes >= 0])) < 2:
                 continue
             fitted, own = [], np.empty((len(design), 2 * (codes.max() + 1)))
             for k in range(FOLDS):
                 kept = rng.permutation(np.flatnonzero((fold != k) & (codes >= 0)))[:MOST_ROWS]
-                weights = grouped.weights[kept] * attention[kept]
-                labels = grouped.truth[kept], codes[kept]
+                weights = rows.weights[kept] * attention[kept]
+                labels = rows.truth[kept], codes[kept]
                 fitted.append(_fit_head(design[kept], *labels, weights, codes.max() + 1))
                 own[fold == k] = _estimate(design[fold == k], fitted[-1])
             heads.append(np.mean(fitted, axis=0).tolist())
             estimates.append(own)
         return cls(scale, heads), ShiftFeatures(np.hstack(estimates), np.arange(len(design)))
 
-    def transform(self, rows: ScoredRows, logits: Floats) -> ShiftFeatures:
-        assert rows.features is not None
-        design = _design(rows.features, logits, self.logit_scale)
+    def transform(self, rows: ScoredRows) -> ShiftFeatures:
+        design = _design(rows, self.logit_scale)
         estimates = [_estimate(design, np.array(head)) for head in self.heads]
         return ShiftFeatures(np.hstack(estimates), np.arange(len(design)))
+
+
+def _measurable(rows: LabelledRows, grouping: Grouping) -> Flags:
+    """Which groups have enough patients that a harmful shift would show in a compared rate.
+
+    `grouping` codes the rows' intersectional groups.
+    """
+    codes, n_groups = grouping.codes[rows.cells // 2], len(grouping.labels)
+    enough = np.zeros(n_groups, bool)
+    for classes in rows.constraint.classes:
+        own = np.isin(rows.truth, classes) & (codes >= 0)
+        if own.any():
+            rate = np.average(rows.raw_logits[own] >= rows.cut, weights=rows.weights[own])
+            members = pd.unique(rows.patients[own] * n_groups + codes[own]) % n_groups
+            sizes = np.bincount(members, minlength=n_groups)
+            expected = sizes * min(rate, 1 - rate)
+            enough |= (sizes >= FEWEST_PATIENTS) & (expected >= FEWEST_EXPECTED_TO_SHIFT)
+    return enough
 
 
 def _membership(codes: Codes, groups: Codes) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -142,9 +157,10 @@ def _without(codes: Codes, dropped: list[list[int]]) -> Codes:
     return kept
 
 
-def _design(matrix: NDArray[Any], logits: Floats, scale: list[float]) -> NDArray[Any]:
-    standardised = ((logits - scale[0]) / scale[1]).clip(-4, 4)
-    return np.column_stack([matrix, standardised.astype(np.float32)])
+def _design(rows: ScoredRows, scale: list[float]) -> NDArray[Any]:
+    assert rows.features is not None
+    standardised = ((rows.raw_logits - scale[0]) / scale[1]).clip(-4, 4)
+    return np.column_stack([rows.features, standardised.astype(np.float32)])
 
 
 def _fit_head(

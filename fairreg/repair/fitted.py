@@ -13,9 +13,11 @@ import pandas as pd
 from fairreg.data.coder import TableCoder
 from fairreg.data.groups import MISSING, NOT_RECORDED, Attributes
 from fairreg.data.targets import KINDS
+from fairreg.data.thresholds import ThresholdRule
 from fairreg.errors import FairregWarning
+from fairreg.io import model_file
 from fairreg.repair.columns import ScoreColumns
-from fairreg.repair.scale import Scale, ScoreMap
+from fairreg.repair.scale import Scale
 from fairreg.report.statements import Statement, Text
 from fairreg.report.statements.repairs import Doubt, WordedDoubt
 
@@ -25,14 +27,9 @@ FEWEST_EMPTY = 10  # So many rows without any value suggest a column that was no
 
 @dataclass(frozen=True)
 class GroupCoder:
-    """Matches new rows' attributes to those of the fit, by name.
+    """Matches new rows' attributes to the fit's `values`, by name.
 
-    Attributes
-    ----------
-    values : dict
-        Each attribute's values.
-    unrecorded : list of int
-        Each attribute's code for a row without a value, or -1 if the fit had no such row.
+    `unrecorded` is each attribute's code for a row without a value, or -1 if the fit had none.
     """
 
     values: dict[str, list[str]]
@@ -69,15 +66,15 @@ class FittedPart:
     and `features` read what it adjusts by. `threshold` is for the probabilities that come out.
     """
 
-    score_map: ScoreMap
+    scale: Scale
     threshold: float
-    state: Any
-    groups: GroupCoder | None
-    features: TableCoder | None
+    state: Any = None
+    groups: GroupCoder | None = None
+    features: TableCoder | None = None
 
 
 @dataclass(frozen=True)
-class PartReport:
+class Report:
     """What the post-processor does to one part's rows of the fit."""
 
     within_noise: bool
@@ -86,12 +83,8 @@ class PartReport:
     frontier: pd.DataFrame
 
     def to_record(self) -> dict[str, Any]:
-        return {
-            "within_noise": self.within_noise,
-            "statements": _written(self.statements),
-            "costs": self.costs.reset_index().to_dict("list"),
-            "frontier": self.frontier.to_dict("list"),
-        }
+        tables = {"costs": self.costs.reset_index(), "frontier": self.frontier}
+        return vars(self) | {name: table.to_dict("list") for name, table in tables.items()}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -102,18 +95,10 @@ class PartReport:
 
 @dataclass(frozen=True)
 class Fitted:
-    """All the parts, by name. A single label is the one part None.
+    """All the `parts` by name, and the `reports` of those that are not too rare.
 
-    Attributes
-    ----------
-    scale : Scale
-        Of all the scores together, since a rare finding's own may look like another scale's.
-    needs : str or None
-        What new rows bring besides their scores.
-    reports : dict
-        Of the parts that are not too rare.
-    squash : ScoreMap, optional
-        Applied to all the scores before the parts get them, as some stored files ask.
+    The `scale` is that of all the scores, since a rare finding's own may look like another's. If
+    `squashed`, as some stored files are, the parts get the scores as its probabilities.
     """
 
     columns: ScoreColumns
@@ -121,63 +106,54 @@ class Fitted:
     needs: Input | None
     threshold_origin: str
     parts: dict[Any, FittedPart]
-    reports: dict[Any, PartReport]
+    reports: dict[Any, Report]
     statements: list[Statement]
-    squash: ScoreMap | None = None
+    squashed: bool = False
 
     def to_record(self) -> dict[str, Any]:
-        target = self.columns.target
-        return {
-            "kind": target.kind,
-            "classes": target.classes.tolist(),
-            "classes_dtype": target.classes.dtype.str,
-            "positive": self.columns.positive,
-            "scale": as_plain(self.scale),
-            "squash": as_plain(self.squash),
-            "needs": self.needs,
-            "threshold_origin": self.threshold_origin,
-            "parts": as_plain(list(self.parts.values())),
-            "reports": [
-                self.reports[name].to_record() if name in self.reports else None
-                for name in self.parts
+        target, reports = self.columns.target, map(self.reports.get, self.parts)
+        return vars(self) | {
+            "columns": [
+                target.kind,
+                target.classes,
+                target.classes.dtype.str,
+                self.columns.positive,
             ],
-            "statements": _written(self.statements),
+            "parts": list(self.parts.values()),
+            "reports": [report and report.to_record() for report in reports],
         }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        target = KINDS[record["kind"]](np.array(record["classes"], dtype=record["classes_dtype"]))
-        names = record["classes"] if target.findings else [None]
+        kind, classes, dtype, positive = record["columns"]
+        target = KINDS[kind](np.array(classes, dtype))
+        names = classes if target.findings else [None]
         reports = zip(names, record["reports"], strict=True)
         return cls(
-            ScoreColumns(target, record["positive"]),
+            ScoreColumns(target, positive),
             msgspec.convert(record["scale"], Scale),
             record["needs"],
             record["threshold_origin"],
             dict(zip(names, msgspec.convert(record["parts"], list[FittedPart]), strict=True)),
-            {name: PartReport.from_record(report) for name, report in reports if report},
+            {name: Report.from_record(report) for name, report in reports if report},
             _read(record["statements"]),
-            record["squash"] and msgspec.convert(record["squash"], ScoreMap),
+            record["squashed"],
         )
 
 
 def as_plain(value: Any) -> Any:
-    """The value as a file would give it back. Raises TypeError for what no file can hold."""
-    return json.loads(json.dumps(value, default=_builtin))
+    """The value as a file would give it back."""
+    return json.loads(json.dumps(value, default=_written))
 
 
-def _builtin(value: object) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, pd.Series):
-        return value.to_dict()
+def _written(value: object) -> Any:
+    if isinstance(value, Statement):
+        return {"text": str(value), "doubt": isinstance(value, Doubt)}
+    if isinstance(value, ThresholdRule):
+        return value.written
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
-    raise TypeError(f"it holds a {type(value).__name__}")
-
-
-def _written(statements: list[Statement]) -> list[dict[str, Any]]:
-    return [{"text": str(each), "doubt": isinstance(each, Doubt)} for each in statements]
+    return dict(value) if isinstance(value, Mapping) else model_file.as_builtin(value)
 
 
 def _read(written: list[dict[str, Any]]) -> list[Statement]:

@@ -8,7 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from fairreg.data.groups import Codes, Floats
-from fairreg.repair.rates import Comparison, GroupedLogits
+from fairreg.repair.rates import Comparison
+from fairreg.repair.rows import LabelledRows
 
 STRENGTHS = np.geomspace(0.1, 300, 25)
 SMOOTHING = 0.15  # The width of a smoothed decision, in standard deviations of the logits.
@@ -64,7 +65,7 @@ class Objective:
 
     def __init__(
         self,
-        grouped: GroupedLogits,
+        rows: LabelledRows,
         margins: Floats,
         risks: Floats,
         features: ShiftFeatures,
@@ -72,10 +73,10 @@ class Objective:
         held: Floats,
         held_rate: float,
     ) -> None:
-        self.grouped, self.margins, self.comparisons = grouped, margins, comparisons
-        self.basis = features.whitening(grouped.weights)
+        self.rows, self.margins, self.comparisons = rows, margins, comparisons
+        self.basis = features.whitening(rows.weights)
         table = features.table @ self.basis
-        self.share = grouped.weights / grouped.weights.sum()
+        self.share = rows.weights / rows.weights.sum()
         self.features = ShiftFeatures(table - self.share @ table[features.index], features.index)
         self.held, self.held_rate, self.threshold = held / held.sum(), held_rate, 0.0
         # A rate near 0 or 1 answers less to a shift, and so its ridge is smaller.
@@ -100,9 +101,9 @@ class Objective:
         residuals = self.share * (probabilities - self.risks)
 
         decided = self._decide(scores)
-        penalty, by_cell = self._penalty(self.grouped.cell_sums(decided))
+        penalty, by_cell = self._penalty(self.rows.cell_sums(decided))
         density = decided * (1 - decided) / SMOOTHING
-        pull = by_cell[self.grouped.cells] * self.grouped.weights * density
+        pull = by_cell[self.rows.cells] * self.rows.weights * density
         # Raising a row's score also raises the threshold, which lowers everyone's decision.
         near = self.held * density
         pull -= near * (pull.sum() / max(near.sum(), 1e-12))
@@ -133,8 +134,7 @@ class Objective:
         for each in self.comparisons:
             variances, gradients = [], []
             for one in each:
-                rates = one.rates_from(sums) - one.noise
-                deviations = rates - one.reliability @ rates / one.reliability.sum()
+                deviations = one.deviations(sums)
                 variances.append(2 * one.reliability @ deviations**2)
                 gradients.append(4 * (one.reliability * deviations)[one.members] * one.shares)
             norm = max(float(np.linalg.norm(variances, NORM)), 1e-30)

@@ -1,37 +1,32 @@
 """From the arguments of a post-processor's fit to the rows of each part."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairreg.data.coder import TableCoder, as_table
 from fairreg.data.containers import check_aligned, unwrap
-from fairreg.data.groups import Codes, Floats
-from fairreg.data.inputs import Inputs
+from fairreg.data.groups import Flags, Floats
 from fairreg.data.predictions import Predictions
 from fairreg.data.sample import Sample
 from fairreg.data.targets import Part, read_target, too_rare
 from fairreg.data.thresholds import ThresholdRules
 from fairreg.errors import InputError
-from fairreg.repair import review, risks
+from fairreg.metrics.constraints import Constraint
+from fairreg.repair import risks
 from fairreg.repair.columns import ScoreColumns
 from fairreg.repair.fitted import FittedPart
-from fairreg.repair.rates import GroupedLogits, Parity
+from fairreg.repair.rates import distinct_groups
 from fairreg.repair.rows import LabelledRows
-from fairreg.repair.scale import AS_LOGITS, Scale, ScoreMap
-from fairreg.report.statements import Statement
-from fairreg.report.statements.repairs import TooRare, WordedDoubt
+from fairreg.repair.scale import Scale
+from fairreg.report.statements.repairs import TooRare
 from fairreg.stats.noise import NoiseCheck
 
-ROWS = "the repair's rows"
 
-
-@dataclass(frozen=True)
 class RepairData:
-    """A model's `predictions` before the repair, with what a repair needs besides.
+    """The checked arguments of a fit. `who` holds the attributes, patients and weights.
 
     Attributes
     ----------
@@ -42,70 +37,37 @@ class RepairData:
         Each part's rows that have a label and a weight.
     """
 
-    predictions: Predictions
-    columns: ScoreColumns
-    scores: Floats
-    y: Codes
-    labels: list[Part]
-    features: Inputs | None
-    rules: ThresholdRules
-    noise: NoiseCheck
-    out_of_fold: bool
-
-    @classmethod
-    def check(
-        cls,
-        y_score: Any,
-        y: Any,
-        *,
-        features: Any,
-        threshold: Any,
-        pos_label: Any,
-        parity: Parity,
-        out_of_fold: bool,
-        **who: Any,
-    ) -> Self:
-        """`who` holds the sensitive features, patients and weights."""
+    def __init__(
+        self, y_score: Any, y: Any, features: Any, threshold: Any, pos_label: Any, **who: Any
+    ) -> None:
         check_aligned(y_score=y_score, y=y, features=features, **who)
         y_score, y = unwrap(y_score, "y_score"), unwrap(y, "y")
-        target, codes = read_target(y)
-        columns = ScoreColumns.of(target, y_score, pos_label)
-        scores, rules = (
-            columns.read(y_score, codes, threshold)[0],
-            ThresholdRules.parse(threshold, target),
+        target, self.y = read_target(y)
+        self.columns = ScoreColumns.of(target, y_score, pos_label)
+        self.scores = self.columns.read(y_score, self.y, threshold)[0]
+        self.scale, self.rules = Scale.of(self.scores), ThresholdRules.parse(threshold, target)
+        self.predictions = Predictions.check(
+            y, self.scores, threshold=threshold, pos_label=pos_label, **who
         )
-        predictions = Predictions.check(y, scores, threshold=threshold, pos_label=pos_label, **who)
-        labels = [_weighed(part, predictions.sample) for part in predictions.labels]
-        if all(map(too_rare, labels)):
+        self.sample, self.labels = self.predictions.sample, self.predictions.labels
+        if self.sample.weights is not None:
+            counted = self.sample.weights > 0
+            self.labels = [
+                replace(part, rows=part.rows[counted[part.rows]], y=part.y[counted[part.rows]])
+                for part in self.labels
+            ]
+            self.y = np.where(counted[:, None], self.y, -1) if target.findings else self.y
+        if all(map(too_rare, self.labels)):
             raise InputError(f"Nothing can be repaired. {TooRare(tuple(target.classes.tolist()))}")
-        if target.findings and predictions.sample.weights is not None:
-            codes = np.where(predictions.sample.weights[:, None] > 0, codes, -1)
-        table = None if features is None else as_table(features, len(codes))
-        noise = NoiseCheck(predictions, parity.constraint.metric, parity.intersections)
-        return cls(predictions, columns, scores, codes, labels, table, rules, noise, out_of_fold)
+        self.features = None if features is None else as_table(features, len(self.y))
 
-    @cached_property
-    def scale(self) -> Scale:
-        return Scale.of(self.scores)
-
-    @property
-    def learnable(self) -> list[Part]:
-        return [part for part in self.labels if not too_rare(part)]
-
-    @property
-    def doubts(self) -> list[Statement]:
-        """Those that are about no one part."""
-        doubts = [
-            each for rule in self.rules.rules for each in review.scale_doubts(rule, self.scale)
-        ]
-        return doubts + [WordedDoubt(text) for text in self.rules.without_cases(self.y)]
-
-    def rows(self, labels: Part, seed: int) -> tuple[LabelledRows, TableCoder | None]:
-        """One of the `learnable` parts, and how its features were made numbers."""
-        column, predicted = labels.column or 0, self.predictions.parts[labels.name]
+    def rows(
+        self, labels: Part, noise: NoiseCheck, constraint: Constraint, **fields: Any
+    ) -> tuple[LabelledRows, TableCoder | None]:
+        """A part that is not too rare, and how its features were made numbers."""
+        predicted = self.predictions.parts[labels.name]
         truth = labels.y == labels.target.classes.tolist().index(predicted.questions[0].label)
-        scores, cut = self.scores[labels.rows, column], predicted.point.threshold
-        assert cut is not None
+        scores, sample = self.scores[labels.rows, labels.column or 0], predicted.sample
         if truth.all() or not truth.any():
             raise InputError("The rows with a weight are all of one class. A repair needs two.")
         if scores.min() < scores.max() and np.isin(scores, [0, 1]).all():
@@ -113,74 +75,55 @@ class RepairData:
                 "y_score holds only 0 and 1, which are decisions. A repair needs the scores behind "
                 "them, such as predict_proba's."
             )
-        sample = replace(self._sample(labels.rows), classes=1 * truth)
-        score_map = ScoreMap(self.scale, AS_LOGITS, cut)
-        scores = score_map.lifted(scores)
-        grouped = GroupedLogits.of(self.scale.logits(scores), truth, sample)
-        calibration = risks.for_raw_scores(self.scale, grouped, out_of_fold=self.out_of_fold)
-        coder, matrix = None, None
+        if len(truth) < len(self.sample):  # It keeps the attributes' values that these rows lack.
+            sample = replace(self.sample.take(labels.rows), classes=1 * truth)
+            sample = replace(sample, patient_ids=pd.factorize(sample.patient_ids)[0])
+        coder = None
         if self.features is not None:
             own = self.features.take(labels.rows)
-            coder, matrix = TableCoder.fit(own, len(own), sample.patient_ids)
-        rows = LabelledRows(
-            raw_scores=scores,
-            score_map=replace(score_map, calibration=calibration),
-            attributes=sample.attributes,
-            features=matrix,
-            truth=truth,
-            sample=sample,
-            rule=self.rules.rules[column],
-            raw_threshold=cut,
-            within_noise=not self.noise.beyond_noise[labels.name],
-            out_of_fold=self.out_of_fold,
-            seed=seed,
-            grouped=grouped,
-        )
+            coder, fields["features"] = TableCoder.fit(own, len(own), sample.patient_ids)
+        scale = replace(self.scale, cut=predicted.point.threshold)
+        rows = _labelled(
+            scale.lifted(scores), scale, truth, sample, constraint=constraint,
+            intersections=noise.intersections, rule=predicted.point.rule,
+            within_noise=not noise.beyond_noise[labels.name], **fields,
+        )  # fmt: skip
         return rows, coder
 
-    def unchanged_parts(self) -> dict[Any, FittedPart]:
+    def rare_parts(self) -> dict[Any, FittedPart]:
         """The findings that are too rare to learn from, which only get a threshold."""
-        rare = list(filter(too_rare, self.labels))
-        if not rare:
+        if not (rare := list(filter(too_rare, self.labels))):
             return {}
-        score_map = ScoreMap(self.scale, self._shared_calibration(), None)
+        scale, weights = self.scale, self.sample.weights
+        if scale.top is None:  # All the findings share one map, as a rare one has too few cases.
+            columns, rows = np.nonzero(self.y.T >= 0)
+            truth, sample = self.y[rows, columns] == 1, self.sample.take(rows)
+            scale = _labelled(self.scores[rows, columns], scale, truth, sample).scale
         # The rule is applied to the probabilities, as the map may close a tiny step.
-        probabilities, weights = (
-            score_map.probabilities(self.scores),
-            self.predictions.sample.weights,
-        )
+        probabilities = scale.probabilities(self.scores)
         unweighted, parts = np.asarray(self.rules.choose(self.y, probabilities)), {}
         for part in rare:
             assert part.column is not None
             rule, threshold = self.rules.rules[part.column], unweighted[part.column]
             if rule.name == "fixed":
-                threshold = score_map.probabilities(np.array(rule.value))
+                threshold = scale.probabilities(np.array(rule.value))
             elif weights is not None and len(part.rows):
                 own = probabilities[part.rows, part.column]
                 threshold = rule.choose(part.y == 1, own, weights[part.rows])
-            parts[part.name] = FittedPart(score_map, float(threshold), None, None, None)
+            parts[part.name] = FittedPart(scale, float(threshold))
         return parts
 
-    def _sample(self, rows: Codes) -> Sample:
-        """These rows, with every value of the attributes, also one that they lack."""
-        everyone = self.predictions.sample
-        if len(rows) == len(everyone):
-            return everyone
-        own = everyone.take(rows)
-        return replace(own, patient_ids=pd.factorize(own.patient_ids)[0])
 
-    def _shared_calibration(self) -> tuple[float, float]:
-        """One map for all the findings' raw scores, as a rare one has too few cases for one."""
-        if self.scale.top is not None:
-            return AS_LOGITS
-        columns, rows = np.nonzero(self.y.T >= 0)
-        sample = self.predictions.sample.take(rows)
-        pooled = GroupedLogits.of(self.scores[rows, columns], self.y[rows, columns] == 1, sample)
-        return risks.for_raw_scores(self.scale, pooled, out_of_fold=False)
-
-
-def _weighed(part: Part, sample: Sample) -> Part:
-    if sample.weights is None:
-        return part
-    kept = sample.weights[part.rows] > 0
-    return replace(part, rows=part.rows[kept], y=part.y[kept])
+def _labelled(
+    scores: Floats, scale: Scale, truth: Flags, sample: Sample, **fields: Any
+) -> LabelledRows:
+    """With a calibration, unless the scores are risks or their logits."""
+    groups, distinct = distinct_groups(sample.attributes.without_few_unknown(truth))
+    weights = np.ones(len(truth)) if sample.weights is None else sample.weights
+    rows = LabelledRows(
+        scores, scale, sample.attributes, truth=truth, weights=weights, sample=sample,
+        cells=2 * groups + truth, distinct=distinct, **fields,
+    )  # fmt: skip
+    if scale.top is not None or risks.have_own_level(rows):
+        return rows
+    return replace(rows, scale=replace(scale, calibration=risks.calibrate(scores, rows)))

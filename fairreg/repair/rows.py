@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 from fairreg.data.groups import Attributes, Codes, Flags, Floats, Grouping
 from fairreg.data.sample import Sample
 from fairreg.data.targets import reaches
-from fairreg.data.thresholds import ThresholdRule
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule
 from fairreg.errors import PluginError
-from fairreg.repair.rates import GroupedLogits
-from fairreg.repair.scale import ScoreMap
+from fairreg.metrics.constraints import CONSTRAINTS, Constraint
+from fairreg.repair.scale import Scale
 from fairreg.report.statements import Statement
 
+BY_PREVALENCE = ThresholdRule(DEFAULT_RULE)
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+
+@dataclass(frozen=True, eq=False)
 class ScoredRows:
     """The rows whose scores `Postprocessor.adjust` is to change.
 
@@ -34,25 +36,29 @@ class ScoredRows:
         The attributes one by one, in the fit's order; ``to_frame()`` gives their names.
     features : ndarray or None
         The ``features=`` as a matrix of numbers, imputed and scaled.
-    raw_scores : ndarray
-        The model's scores on their own scale, which `score_map` describes.
+    raw_scores, raw_logits : ndarray
+        The model's scores on their own `scale`, and as logits that are not calibrated.
     """
 
     raw_scores: Floats
-    score_map: ScoreMap
+    scale: Scale
     attributes: Attributes | None
-    features: NDArray[np.float32] | None
+    features: NDArray[np.float32] | None = None
 
     def __len__(self) -> int:
         return len(self.raw_scores)
 
     @cached_property
     def scores(self) -> Floats:
-        return self.score_map.probabilities(self.raw_scores).clip(0, 1)
+        return self.scale.probabilities(self.raw_scores).clip(0, 1)
+
+    @cached_property
+    def raw_logits(self) -> Floats:
+        return self.scale.raw_logits(self.raw_scores)
 
     @cached_property
     def logits(self) -> Floats:
-        return self.score_map.logits(self.raw_scores)
+        return self.scale.logits(self.raw_scores)
 
     @cached_property
     def groups(self) -> "pd.Series[Any]":
@@ -78,60 +84,73 @@ class LabelledRows(ScoredRows):
     groups : Series
         Here it is NaN in a group that is too small to compare, which ``groupby`` then passes over.
     threshold : float
-        The value of `scores` from which the model flags a row. `raw_threshold` is on the model's
-        own scale, and `rule` chose it.
+        The value of `scores` from which the model flags a row, as `rule` chose it.
     within_noise : bool
         Whether an audit of these scores finds the gap to be within sampling noise.
     out_of_fold : bool
         As given to `Postprocessor.fit`.
     seed : int
         For anything random.
+    cells : ndarray
+        Each row's class, plus twice the position of its intersectional group in `distinct`. There,
+        a group "not recorded" that is too small to compare is unknown.
     """
 
     truth: Flags
+    weights: Floats
     sample: Sample
-    rule: ThresholdRule
-    raw_threshold: float
-    within_noise: bool
-    out_of_fold: bool
-    seed: int
-    grouped: GroupedLogits
-
-    @property
-    def weights(self) -> Floats:
-        return self.grouped.weights
+    cells: Codes
+    distinct: Attributes
+    constraint: Constraint = CONSTRAINTS["equalized_odds"]
+    intersections: bool = False
+    rule: ThresholdRule = BY_PREVALENCE
+    within_noise: bool = False
+    out_of_fold: bool = False
+    seed: int = 0
 
     @property
     def patients(self) -> Codes:
-        return self.grouped.patients
+        return self.sample.patient_ids
 
     @cached_property
     def flagged(self) -> Flags:
-        return reaches(self.raw_scores, self.raw_threshold)
+        assert self.scale.cut is not None
+        return reaches(self.raw_scores, self.scale.cut)
 
     @cached_property
-    def auc(self) -> float:
-        return self.grouped.auc(self.grouped.logits)
+    def cut(self) -> float:
+        """The model's threshold among the `raw_logits`."""
+        return self.scale.raw_logits(np.array([self.scale.cut])).item()
 
     @property
     def threshold(self) -> float:
-        return float(self.score_map.probabilities(np.array(self.raw_threshold)))
+        return float(self.scale.probabilities(np.array(self.scale.cut)))
 
     @cached_property
     def groups(self) -> "pd.Series[Any]":
         return _names(self.sample.compared(self.sample.groupings[-1]))
 
+    def mean(self, values: Floats | Flags) -> float:
+        """The weighted mean over the rows."""
+        return float(np.average(values, weights=self.weights))
+
+    def cell_sums(self, values: Floats | Flags | float) -> Floats:
+        """The weighted sum in each cell."""
+        n_cells = 2 * len(self.distinct.codes)
+        return np.bincount(self.cells, self.weights * values, n_cells).astype(float)
+
     def take(self, rows: Codes) -> Self:
-        """Some of the rows, at the threshold and with the verdict on noise of them all."""
-        sample = self.sample.take(rows)
+        """Some of the rows, with the threshold, the verdict on noise and the groups of them all."""
+        compared = self.distinct.take(self.cells[rows] // 2)
         return replace(
             self,
             raw_scores=self.raw_scores[rows],
-            attributes=sample.attributes,
+            attributes=self.attributes and self.attributes.take(rows),
             features=None if self.features is None else self.features[rows],
             truth=self.truth[rows],
-            sample=sample,
-            grouped=self.grouped.take(rows),
+            weights=self.weights[rows],
+            sample=replace(self.sample.take(rows), attributes=compared, classes=None),
+            cells=self.cells[rows],
         )
 
 

@@ -22,7 +22,7 @@ LEAST_SHARE = 0.005  # Other patients differ, so no range of scores counts as ra
 
 @dataclass(frozen=True)
 class Scale:
-    """What the scores are.
+    """What the scores are, and how they become logits and probabilities.
 
     Attributes
     ----------
@@ -36,6 +36,10 @@ class Scale:
         How many there were.
     fractions, percents : float
         The shares of them from 0 to 1, and from 0 to 100.
+    calibration : pair of float
+        One part's slope and intercept, for scores that are neither probabilities nor percentages.
+    cut : float or None
+        The model's threshold for that part, on the scores' own scale.
     """
 
     top: float | None
@@ -45,6 +49,8 @@ class Scale:
     n_scores: int
     fractions: float
     percents: float
+    calibration: tuple[float, float] = AS_LOGITS
+    cut: float | None = None
 
     @classmethod
     def of(cls, scores: Floats) -> Self:
@@ -62,13 +68,28 @@ class Scale:
             return "probabilities" if self.top == 1 else "percentages"
         return "scores from {:.3g} to {:.3g}".format(*self.span) if self.span else "logits"
 
-    def logits(self, scores: Floats) -> Floats:
-        """Finite values in the scores' order."""
+    def lifted(self, scores: Floats) -> Floats:
+        """Lift a float32 that only rounding keeps below the cut, so that no new scale loses it."""
+        if self.cut is None:
+            return scores
+        return np.where(reaches(scores, self.cut), np.maximum(scores, self.cut), scores)
+
+    def raw_logits(self, scores: Floats) -> Floats:
+        """Finite values in the scores' order, before any calibration."""
         if self.top is None:
             return scores
-        found = logit((scores / self.top).clip(0, 1))
-        # A new score beyond those of the fit must not overtake an exact 0 or 1.
-        return np.asarray(_softly_within(found, self.lowest, self.highest))
+        exact = logit((scores / self.top).clip(0, 1))
+        # Scores beyond those of the fit are squeezed in, so that none overtakes an exact 0 or 1.
+        inside = exact.clip(self.lowest + 1, self.highest - 1)
+        return np.asarray(inside + 2 / np.pi * np.arctan(np.pi / 2 * (exact - inside)))
+
+    def logits(self, scores: Floats) -> Floats:
+        return self.calibration[0] * self.raw_logits(scores) + self.calibration[1]
+
+    def probabilities(self, scores: Floats) -> Floats:
+        if self.top is None:
+            return np.asarray(expit(self.logits(scores)))
+        return np.maximum(scores / self.top, 0)
 
     def check(self, scores: Floats) -> None:
         """Refuse new scores on another scale, or warn if they are too few to tell."""
@@ -101,41 +122,3 @@ class Scale:
             if low >= 0 and high <= 100 and self.span[1] > 500:
                 chances.append(max(self.percents, 0.8) ** len(np.unique(scores)))
         return float(min(chances))
-
-
-@dataclass(frozen=True)
-class ScoreMap:
-    """Makes probabilities of one part's scores.
-
-    Attributes
-    ----------
-    scale : Scale
-    calibration : pair of float
-        The slope and intercept for scores that are neither probabilities nor percentages.
-    cut : float or None
-        The model's threshold, on the scores' own scale.
-    """
-
-    scale: Scale
-    calibration: tuple[float, float]
-    cut: float | None
-
-    def lifted(self, scores: Floats) -> Floats:
-        """Lift a float32 that only rounding keeps below the cut, so that no new scale loses it."""
-        if self.cut is None:
-            return scores
-        return np.where(reaches(scores, self.cut), np.maximum(scores, self.cut), scores)
-
-    def logits(self, scores: Floats) -> Floats:
-        return self.calibration[0] * self.scale.logits(scores) + self.calibration[1]
-
-    def probabilities(self, scores: Floats) -> Floats:
-        if self.scale.top is None:
-            return np.asarray(expit(self.logits(scores)))
-        return np.maximum(scores / self.scale.top, 0)
-
-
-def _softly_within(values: Floats, lowest: float, highest: float) -> Floats:
-    """Leave the values from `lowest + 1` to `highest - 1`, and squeeze the rest in, in order."""
-    inside = values.clip(lowest + 1, highest - 1)
-    return np.asarray(inside + 2 / np.pi * np.arctan(np.pi / 2 * (values - inside)))

@@ -1,6 +1,7 @@
 """Chooses a shift on the path, and anchors it at the operating point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,12 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from fairreg.data.groups import Flags, Floats
-from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule
+from fairreg.data.thresholds import ThresholdRule
+from fairreg.metrics.constraints import CONSTRAINTS
 from fairreg.repair.path import Objective, ShiftFeatures, smoothed, spread_of
-from fairreg.repair.ranking import AucLoss
-from fairreg.repair.rates import (
-    MOST_ROWS,
-    Comparison,
-    GroupedLogits,
-    Parity,
-    compare_rates,
-    mean_gap,
-)
+from fairreg.repair.rates import Baseline, compare_rates, mean_gap, summarise
 from fairreg.repair.risks import calibrate
+from fairreg.repair.rows import BY_PREVALENCE, LabelledRows
 
 EDGE_STEPS = 6
 LEAST_SHARE_IN_HAND = 0.06
@@ -28,22 +23,10 @@ MOVED_SHARE = 0.05  # Ties may change the number flagged by this share of it wit
 
 
 @dataclass(frozen=True)
-class Goal:
-    """What the user asks for. `cut` is the threshold before the repair, as a logit."""
-
-    parity: Parity
-    level_up: bool
-    max_auc_loss: float
-    max_gap: float | None
-    cut: float
-    keeps_sensitivity: bool
-
-
-@dataclass(frozen=True)
 class Shift:
-    """A fitted repair: logits move by features @ `coefficients` + `offset`, and the cut stays.
+    """Logits move by features @ `coefficients` + `offset`, within `bounds`, and the cut stays.
 
-    With `upward`, none moves down. `bounds` are the least and the greatest move.
+    With `upward`, none moves down.
     """
 
     coefficients: list[float]
@@ -57,134 +40,122 @@ class Shift:
         return logits + (np.maximum(shifts, 0) if self.upward else shifts)
 
 
-def fit_shift(
-    grouped: GroupedLogits, features: ShiftFeatures, goal: Goal, whole_path: bool = True
-) -> tuple[Shift | None, pd.DataFrame | None]:
-    """The best shift, or None if none narrows the gap, and a row for each strength tried.
+@dataclass(frozen=True)
+class ShiftSearch:
+    """Finds the shift of these rows that has the smallest gap within the user's limits."""
 
-    Without `whole_path`, the strengths end where the budget does.
-    """
-    kept, weights = grouped.summary(MOST_ROWS)
-    summary, summarised = grouped.take(kept, weights), features.take(kept)
-    spread, flagged = spread_of(summary.logits, summary.weights), grouped.logits >= goal.cut
-    if flagged.all() or not flagged.any():
-        return None, None
-    # Smoothing at the cut itself would count a rating that just reaches it as half flagged.
-    middle = (grouped.logits[flagged].min() + grouped.logits[~flagged].max()) / 2
-    decided = smoothed((grouped.logits - middle) / spread)
-    comparisons = compare_rates(grouped, decided, goal.parity)
-    rate = _rate_to_keep(grouped, flagged, goal)
-    slope, intercept = calibrate(summary.logits, summary)
-    objective = Objective(
-        summary, (summary.logits - middle) / spread, expit(slope * summary.logits + intercept),
-        summarised, comparisons, _held(summary, goal), _rate_to_keep(grouped, decided, goal),
-    )  # fmt: skip
+    rows: LabelledRows
+    level_up: bool
+    max_auc_loss: float
+    max_gap: float | None
 
-    auc_loss = AucLoss(summary, grouped)
+    @property
+    def keeps_sensitivity(self) -> bool:
+        """Whether it keeps the share of the cases that is flagged, and not that of all rows."""
+        return self.level_up or self.rows.rule.name == "sensitivity"
 
-    def measure(strength: float, coefficients: Floats) -> dict[str, float]:
-        logits = summary.logits
-        if strength:
-            logits = _anchored(summary, summarised, coefficients, goal, rate).apply(
-                logits, summarised
-            )
-        return {
-            "strength": strength,
-            **auc_loss(logits),
-            **_rates(summary, logits, goal.cut, comparisons),
-        }
+    def run(
+        self, features: ShiftFeatures, *, whole_path: bool = True
+    ) -> tuple[Floats | None, pd.DataFrame | None]:
+        """The best coefficients, or None if none narrow the gap, and a row for each strength.
 
-    path = [(0.0, np.zeros(features.table.shape[1]))]
-    points = [measure(*path[0])]
-    with threadpool_limits(1):  # Threads only slow such small products down.
-        for strength, found in objective.path():
-            path.append((strength, spread * found))
-            points.append(measure(*path[-1]))
-            if not (whole_path or _affordable(points[-1], goal)):
-                break
-    beyond = next((k for k, point in enumerate(points) if not _affordable(point, goal)), None)
-    if beyond is not None and beyond > 1:  # One more point, at the edge of the budget.
-        inside, outside = path[beyond - 1], path[beyond]
-        for _ in range(EDGE_STEPS):
-            middle = (inside[0] + outside[0]) / 2, (inside[1] + outside[1]) / 2
-            fits = _affordable(measure(*middle), goal)
-            inside, outside = (middle, outside) if fits else (inside, middle)
-        path.insert(beyond, inside)
-        points.insert(beyond, measure(*inside))
-    frontier = _choose(pd.DataFrame(points), goal)
-    strength, coefficients = path[int(frontier["chosen"].argmax())]
-    return _anchored(grouped, features, coefficients, goal, rate) if strength else None, frontier
+        Without `whole_path`, the strengths end where the budget does.
+        """
+        rows, flagged = self.rows, self.rows.raw_logits >= self.rows.cut
+        if flagged.all() or not flagged.any():
+            return None, None
+        kept, weights = summarise(rows, rows.raw_logits)
+        summary = replace(rows.take(kept), weights=weights)
+        features, spread = features.take(kept), spread_of(summary.raw_logits, summary.weights)
+        # Smoothing at the cut itself would count a rating that just reaches it as half flagged.
+        middle = (rows.raw_logits[flagged].min() + rows.raw_logits[~flagged].max()) / 2
+        decided = smoothed((rows.raw_logits - middle) / spread)
+        baseline = Baseline(summary, rows, decided)
+        margins, rate = (summary.raw_logits - middle) / spread, self._rate_to_keep(decided)
+        slope, intercept = calibrate(summary.raw_logits, summary)
+        risks, held = expit(slope * summary.raw_logits + intercept), self._held(summary)
+        objective = Objective(summary, margins, risks, features, baseline.comparisons, held, rate)
 
+        def measure(strength: float, coefficients: Floats) -> dict[str, Any]:
+            logits = summary.raw_logits
+            if strength:
+                logits = self.anchor(summary, features, coefficients).apply(logits, features)
+            decided = logits >= rows.cut
+            return {
+                "strength": strength,
+                **baseline.measure(decided, logits),
+                "coefficients": coefficients,
+                "denoised_gap": mean_gap(
+                    baseline.comparisons, summary.cell_sums(decided), denoised=True
+                ),
+                "flagged": summary.mean(decided),
+            }
 
-def anchor(
-    grouped: GroupedLogits, features: ShiftFeatures, coefficients: Floats, goal: Goal
-) -> Shift:
-    """The shift with these coefficients that keeps the operating point of these rows."""
-    rate = _rate_to_keep(grouped, grouped.logits >= goal.cut, goal)
-    return _anchored(grouped, features, coefficients, goal, rate)
+        points = [measure(0.0, np.zeros(features.table.shape[1]))]
+        with threadpool_limits(1):  # Threads only slow such small products down.
+            for strength, found in objective.path():
+                points.append(measure(strength, spread * found))
+                if not (whole_path or self._affordable(points[-1])):
+                    break
+        beyond = next((k for k, point in enumerate(points) if not self._affordable(point)), 0)
+        if beyond > 1:  # One more point, at the edge of the budget.
+            inside, outside = points[beyond - 1], points[beyond]
+            for _ in range(EDGE_STEPS):
+                half = measure(
+                    *((inside[k] + outside[k]) / 2 for k in ("strength", "coefficients"))
+                )
+                inside, outside = (half, outside) if self._affordable(half) else (inside, half)
+            points.insert(beyond, inside)
+        table = pd.DataFrame(points)
+        chosen = self._choose(table)
+        frontier = table.loc[:, :"specificity"].assign(chosen=table.index == chosen)
+        return points[chosen]["coefficients"] if chosen else None, frontier
 
+    def anchor(self, rows: LabelledRows, features: ShiftFeatures, coefficients: Floats) -> Shift:
+        """Add the offset at which the old cut gives these rows the rate that is to be kept."""
+        shifted, held = rows.raw_logits + features.shifts(coefficients), self._held(rows)
+        if self.keeps_sensitivity:
+            last = ThresholdRule("sensitivity", self._sensitivity).choose(rows.truth, shifted, held)
+        else:  # Flag as many as were flagged, or as nearly as ties allow.
+            last = BY_PREVALENCE.choose(rows.raw_logits >= rows.cut, shifted, held)
+        # Halfway to the next score, so that rounding moves no decision.
+        below = shifted[shifted < last]
+        cut = (last + (below.max() if len(below) else last - 1)) / 2
+        # In every group the highest score stays flagged, and the lowest does not become so.
+        low, high = rows.raw_logits.min(), rows.raw_logits.max()
+        margin = 1e-6 * (high - low)
+        bounds = float(rows.cut - high + margin), float(rows.cut - low - margin)
+        return Shift(coefficients.tolist(), float(rows.cut - cut), self.level_up, bounds)
 
-def _held(grouped: GroupedLogits, goal: Goal) -> Floats:
-    """The weights of the rows whose decision rate the threshold keeps."""
-    return grouped.weights * (grouped.truth if goal.keeps_sensitivity or goal.level_up else 1)
+    @cached_property
+    def _sensitivity(self) -> float:
+        return self._rate_to_keep(self.rows.raw_logits >= self.rows.cut)
 
+    def _held(self, rows: LabelledRows) -> Floats:
+        """The weights of the rows whose decision rate the threshold keeps."""
+        return rows.weights * rows.truth if self.keeps_sensitivity else rows.weights
 
-def _rate_to_keep(grouped: GroupedLogits, decided: Floats | Flags, goal: Goal) -> float:
-    """The decision rate of the `_held` rows; to level up, the best served group's sensitivity."""
-    rate = float(np.average(decided, weights=_held(grouped, goal)))
-    if not goal.level_up:
-        return rate
-    sensitivities = Parity("true_positive_rate_parity", intersections=True)
-    compared = compare_rates(grouped, decided, sensitivities)
-    best = [float(np.max(tpr.rates - tpr.noise)) for (tpr,) in compared]
-    return min(max([rate, *best]), 0.999)
+    def _rate_to_keep(self, decided: Floats | Flags) -> float:
+        """The `_held` rows' decision rate; to level up, the best served group's sensitivity."""
+        rate = float(np.average(decided, weights=self._held(self.rows)))
+        if not self.level_up:
+            return rate
+        parity = CONSTRAINTS["true_positive_rate_parity"]
+        compared = compare_rates(replace(self.rows, constraint=parity, intersections=True), decided)
+        best = [float(np.max(tpr.rates - tpr.noise)) for (tpr,) in compared]
+        return min(max([rate, *best]), 0.999)
 
+    def _affordable(self, point: Any) -> Any:
+        """A little is kept in hand, so that the budget mostly holds on new patients too."""
+        in_hand = np.maximum(point["auc_loss_error"] / 2, LEAST_SHARE_IN_HAND * point["auc_loss"])
+        return point["auc_loss"] + in_hand <= self.max_auc_loss
 
-def _anchored(
-    grouped: GroupedLogits, features: ShiftFeatures, coefficients: Floats, goal: Goal, rate: float
-) -> Shift:
-    """Add the offset at which the old cut gives the decision rate that is to be kept."""
-    shifted, held = grouped.logits + features.shifts(coefficients), _held(grouped, goal)
-    if goal.keeps_sensitivity or goal.level_up:
-        last = ThresholdRule("sensitivity", rate).choose(grouped.truth, shifted, held)
-    else:  # Flag as many as were flagged, or as nearly as ties allow.
-        last = ThresholdRule(DEFAULT_RULE).choose(grouped.logits >= goal.cut, shifted, held)
-    # Halfway to the next score, so that rounding moves no decision.
-    below = shifted[shifted < last]
-    cut = (last + (below.max() if len(below) else last - 1)) / 2
-    # In every group the highest score stays flagged, and the lowest does not become so.
-    low, high = grouped.logits.min(), grouped.logits.max()
-    margin = 1e-6 * (high - low)
-    bounds = float(goal.cut - high + margin), float(goal.cut - low - margin)
-    return Shift(coefficients.tolist(), float(goal.cut - cut), goal.level_up, bounds)
-
-
-def _rates(
-    grouped: GroupedLogits, logits: Floats, cut: float, comparisons: list[list[Comparison]]
-) -> dict[str, float]:
-    sums = grouped.cell_sums(logits >= cut)
-    sensitivity, specificity = grouped.accuracies(sums)
-    return {
-        "gap": mean_gap(comparisons, sums),
-        "sensitivity": sensitivity,
-        "specificity": specificity,
-        "denoised_gap": mean_gap(comparisons, sums, Comparison.denoised_spread),
-        "flagged": sums.sum() / grouped.weights.sum(),
-    }
-
-
-def _affordable(point: Any, goal: Goal) -> Any:
-    """A little is kept in hand, so that the budget mostly holds on new patients too."""
-    in_hand = np.maximum(point["auc_loss_error"] / 2, LEAST_SHARE_IN_HAND * point["auc_loss"])
-    return point["auc_loss"] + in_hand <= goal.max_auc_loss
-
-
-def _choose(points: pd.DataFrame, goal: Goal) -> pd.DataFrame:
-    """Mark the smallest gap within the budget, or the weakest shift that reaches `max_gap`."""
-    flagged, change = points.pop("flagged"), points - points.iloc[0]
-    # Where ties make a shift flag fewer, it must take more off the gap than off the sensitivity.
-    wasteful = (flagged < (1 - MOVED_SHARE) * flagged[0]) & (change["sensitivity"] < change["gap"])
-    gaps = points.pop("denoised_gap").where(_affordable(points, goal) & ~wasteful)
-    enough = gaps.notna() & (points["gap"] <= (-1 if goal.max_gap is None else goal.max_gap))
-    chosen = enough.argmax() if enough.any() else gaps.fillna(np.inf).argmin()
-    return points.assign(chosen=points.index == chosen)
+    def _choose(self, points: pd.DataFrame) -> int:
+        """The smallest gap within the budget, or the weakest shift that reaches `max_gap`."""
+        flagged, gap, sensitivity = points[["flagged", "gap", "sensitivity"]].to_numpy().T
+        # Where ties make a shift flag fewer, it must take more off the gap than the sensitivity.
+        fewer = flagged < (1 - MOVED_SHARE) * flagged[0]
+        wasteful = fewer & (sensitivity - sensitivity[0] < gap - gap[0])
+        gaps = points["denoised_gap"].where(self._affordable(points) & ~wasteful)
+        enough = gaps.notna() & (gap <= (-1 if self.max_gap is None else self.max_gap))
+        return int(enough.argmax() if enough.any() else gaps.fillna(np.inf).argmin())

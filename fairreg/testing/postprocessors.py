@@ -172,12 +172,10 @@ def cross_fitting(subject: _Subject) -> None:
 
 def declarations(subject: _Subject) -> None:
     fitted = subject.fitted
-    if fitted.keeps_positives:
-        before = reaches(subject.scores, fitted.fitted_.parts[None].score_map.cut)
+    if fitted.level_up:
+        before = reaches(subject.scores, fitted.fitted_.parts[None].scale.cut)
         after = reaches(subject.adjusted(fitted), fitted.threshold_)
-        require(after[before].all(), "it has keeps_positives, and takes positive decisions away")
-    limited = subject.make().with_limits("equalized_odds", 0.02, None)
-    require(type(limited) is type(fitted), "with_limits returns no copy of it")
+        require(after[before].all(), "it has level_up, and takes positive decisions away")
     fitted.plot()
 
 

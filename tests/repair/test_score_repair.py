@@ -2,6 +2,8 @@
 
 import functools
 import warnings
+from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,6 @@ from sklearn.base import clone
 
 import fairreg
 from fairreg import FairregWarning, InputError, ScoreRepair, metrics
-from fairreg.data.sample import Sample
 from fairreg.repair import rates, shift
 from fairreg.repair.features import KnownAttributes
 from fairreg.repair.path import Objective, smoothed
@@ -258,13 +259,13 @@ def test_the_findings_count_the_missed_cases():
 
 
 def test_cross_fitting_keeps_a_rows_own_label_out_of_its_score(monkeypatch):
-    fitted_on, fit_shift = [], shift.fit_shift
+    fitted_on, run = [], shift.ShiftSearch.run
 
-    def recording(rows, *more, **options):
-        fitted_on.append(set(rows.patients))
-        return fit_shift(rows, *more, **options)
+    def recording(search, *more, **options):
+        fitted_on.append(set(search.rows.patients))
+        return run(search, *more, **options)
 
-    monkeypatch.setattr("fairreg.repair.score_repair.fit_shift", recording)
+    monkeypatch.setattr(shift.ShiftSearch, "run", recording)
     fix = ScoreRepair()
     held_out = fix.cross_fit(score, y, sensitive_features=S, patients=np.arange(8000) // 4, folds=3)
     everyone, *folds = fitted_on
@@ -311,17 +312,18 @@ def test_a_summary_of_many_rows_gives_the_repair_of_them_all(monkeypatch):
         )
 
     summarised = decisions()
-    monkeypatch.setattr(shift, "MOST_ROWS", len(new_y))
+    monkeypatch.setattr(rates, "MOST_ROWS", len(new_y))
     assert (decisions() == summarised).mean() > 0.995
 
 
-def test_the_gradient_follows_the_moving_threshold():
-    rows = rates.GroupedLogits.of(logit(score), y == 1, Sample.check(len(y), S))
-    margins = rows.logits / 3
+def test_the_gradient_follows_the_moving_threshold(monkeypatch):
+    learn = Mock(return_value=None)
+    monkeypatch.setattr(ScoreRepair, "learn", learn)
+    ScoreRepair(intersections=True).fit(score, y, sensitive_features=S)
+    (rows,) = learn.call_args.args
+    margins, table = rows.logits / 3, KnownAttributes.fit(replace(rows, intersections=False))[1]
     with warnings.catch_warnings(action="error"):
-        compared = rates.compare_rates(rows, smoothed(margins), rates.Parity(intersections=True))
-        goal = shift.Goal(rates.Parity(), False, 1.0, None, 0.0, False)
-        table = KnownAttributes.fit(rows, goal)[1]
+        compared = rates.compare_rates(rows, smoothed(margins))
         objective = Objective(rows, margins, score, table, compared, rows.weights, 0.3)
         objective.ridge = 0.1
     point = np.array([0.1, -0.2, 0.05, 1.5, 0.2])

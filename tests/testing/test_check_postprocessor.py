@@ -77,7 +77,7 @@ class TakesRawScores(CaseMeans):
 
 
 class BreaksItsPromise(CaseMeans):
-    keeps_positives = True
+    level_up = True
 
 
 FAULTS = [
