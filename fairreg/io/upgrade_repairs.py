@@ -81,7 +81,7 @@ def _part(record: Record) -> Record:
     part = {"scale": scale, "threshold": plain["threshold_"]}
     if old["shift_"] is None:
         return part | {"scale": scale | {"calibration": output["calibration"]}}
-    # The source's keys that moved to the part are passed over when it is read.
+    # Keys that the state no longer has are passed over when it is read.
     if known := old["known_"]:
         unrecorded = known.get("unrecorded") or [-1] * len(known["values"])
         part["groups"] = {"values": known["values"], "unrecorded": unrecorded}
@@ -89,7 +89,9 @@ def _part(record: Record) -> Record:
     else:
         source = {"type": "estimated"} | old["estimated_"]
         part["features"] = source["coder"]
-    shift = {"bounds": None} | old["shift_"]
+    bounds = old["shift_"].get("bounds") or [-np.inf, np.inf]
+    least = 0.0 if old["shift_"]["upward"] else -np.inf
+    shift = old["shift_"] | {"bounds": [max(bound, least) for bound in bounds]}
     return part | {
         "state": {"source": source, "shift": shift, "cut": old["goal_"]["cut"], **output}
     }

@@ -24,20 +24,15 @@ MOVED_SHARE = 0.05  # Ties may change the number flagged by this share of it wit
 
 @dataclass(frozen=True)
 class Shift:
-    """Logits move by features @ `coefficients` + `offset`, within `bounds`, and the cut stays.
-
-    With `upward`, none moves down.
-    """
+    """Logits move by features @ `coefficients` + `offset`, within `bounds`, and the cut stays."""
 
     coefficients: list[float]
     offset: float
-    upward: bool
-    bounds: tuple[float, float] | None
+    bounds: tuple[float, float]
 
     def apply(self, logits: Floats, features: ShiftFeatures) -> Floats:
         shifts = features.shifts(np.array(self.coefficients)) + self.offset
-        shifts = shifts.clip(*self.bounds) if self.bounds else shifts
-        return logits + (np.maximum(shifts, 0) if self.upward else shifts)
+        return logits + shifts.clip(*self.bounds)
 
 
 @dataclass(frozen=True)
@@ -124,8 +119,9 @@ class ShiftSearch:
         # In every group the highest score stays flagged, and the lowest does not become so.
         low, high = rows.raw_logits.min(), rows.raw_logits.max()
         margin = 1e-6 * (high - low)
-        bounds = float(rows.cut - high + margin), float(rows.cut - low - margin)
-        return Shift(coefficients.tolist(), float(rows.cut - cut), self.level_up, bounds)
+        bounds = np.array([rows.cut - high + margin, rows.cut - low - margin])
+        least, most = (bounds.clip(min=0) if self.level_up else bounds).tolist()
+        return Shift(coefficients.tolist(), float(rows.cut - cut), (least, most))
 
     @cached_property
     def _sensitivity(self) -> float:
