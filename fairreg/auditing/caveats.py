@@ -1,5 +1,6 @@
 """Which statements hold about what an audit could not see."""
 
+import math
 from collections.abc import Iterator
 from itertools import compress
 from typing import Any
@@ -11,6 +12,7 @@ from fairreg.data.sample import Sample
 from fairreg.data.scores import are_probabilities
 from fairreg.report.statements import Statement, audit_caveats as says
 from fairreg.report.statements.audit_cautions import ValuesMissing
+from fairreg.report.statements.audit_caveats import Kind, Remark
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.cells import Cells
 
@@ -18,28 +20,27 @@ from fairreg.stats.cells import Cells
 def of_part(part: PartResults) -> Iterator[Statement]:
     """Near misses, small groups, and what was left out."""
     predicted, questions = part.predicted, part.predicted.questions
-    gaps, groups = distinct(part.gaps, part.sample), _shown_groups(part)
     # A class that no row has would make every group look too small.
-    if absent := tuple(q.label for q in questions if not q.truth.any()):
+    groups, absent = _shown_groups(part), [q.label for q in questions if not q.truth.any()]
+    if absent:
         groups = groups[~groups.index.get_level_values(-1).isin(absent)]
     yield from _near_misses(part)
     yield from _small_groups(groups[groups["too_small"]], part.sample)
-    undefined = tuple(gaps.index[gaps["value"].isna()])
+    undefined = tuple(key for key, gap in part.each_gap.items() if math.isnan(gap.value))
     if undefined and part.n_tests and not predicted.decides_alike:
-        yield says.UndefinedGaps(undefined)
-    if few := part.sample.few_unknown:
-        yield says.FewUnknown(tuple(few))
-    if absent:
-        yield says.AbsentClasses(absent)
-    never = tuple(q.label for q in questions if not q.decided.any())
-    if 0 < len(never) < len(questions):
-        yield says.NeverDecided(never)
+        yield says.UnsettledGaps(undefined, undefined=True)
+    yield from Remark.if_any(Kind.FEW_UNKNOWN, part.sample.few_unknown)
+    yield from Remark.if_any(Kind.ABSENT_CLASSES, absent)
+    if len(never := [q.label for q in questions if not q.decided.any()]) < len(questions):
+        yield from Remark.if_any(Kind.NEVER_DECIDED, never)
     if len(lacking := groups[groups[["tpr", "fpr"]].isna().any(axis=1)]):
         yield says.NoneOfAClass(tuple(lacking.index.unique("group")), _classes(lacking))
-    if not predicted.has_scores:
-        yield says.OnlyDecisions(predicted.point.scores_are_decisions)
+    if predicted.point.scores_are_decisions:
+        yield Remark(Kind.TWO_VALUES)
+    elif not predicted.has_scores:
+        yield Remark(Kind.ONLY_DECISIONS)
     elif not all(are_probabilities(q.scores) for q in questions):
-        yield says.NotProbabilities()
+        yield Remark(Kind.NOT_PROBABILITIES)
     yield from withheld(part.sample)
 
 
@@ -49,21 +50,19 @@ def of_values(audit: ValueResults) -> Iterator[Statement]:
         yield ValuesMissing(audit.n_without_value)
     yield from _near_misses(audit)
     yield from withheld(audit.sample)
-    if small := tuple(_shown_groups(audit).query("too_small").index.unique("group")):
-        yield says.FewPatients(small)
+    small = _shown_groups(audit).query("too_small")
+    yield from Remark.if_any(Kind.FEW_PATIENTS, small.index.unique("group"))
 
 
 def rarity(audit: AuditResults) -> Iterator[Statement]:
     """The findings in which only a gross gap could show, and those without a whole audit."""
     parts, attributes = audit.parts, audit.sample.attributes
-    if rare := {name: parts[name].n_cases for name in audit.too_rare if name in parts}:
+    if rare := {name: int(parts[name].errors.cases) for name in audit.too_rare if name in parts}:
         yield says.RareFindings(rare)
-    if absent := tuple(each.name for each in audit.predictions.labels if each.name not in parts):
-        yield says.UnauditedFindings(absent)
-    if untested := tuple(
-        n for n, p in parts.items() if not (p.n_tests or p.predicted.decides_alike)
-    ):
-        yield says.UntestedFindings(untested)
+    absent = (each.name for each in audit.predictions.labels if each.name not in parts)
+    yield from Remark.if_any(Kind.UNAUDITED, absent)
+    untested = (name for name, p in parts.items() if not (p.n_tests or p.predicted.decides_alike))
+    yield from Remark.if_any(Kind.UNTESTED, untested)
     unlabelled = tuple(
         (name, grouping.name, group)
         for name, part in parts.items()
@@ -87,9 +86,9 @@ def withheld(sample: Sample) -> Iterator[Statement]:
 
 
 def _near_misses(results: GroupResults) -> Iterator[Statement]:
-    gaps = distinct(results.gaps, results.sample).drop("deodds", level="metric", errors="ignore")
-    if hints := tuple(gaps.index[~gaps["exceeds_noise"] & (gaps["p_value"] <= ALPHA)]):
-        yield says.NearMisses(hints)
+    alone = [key for key, gap in results.each_gap.items() if gap.p_value <= ALPHA < gap.p_adjusted]
+    if hints := tuple(key for key in alone if key[1] != "deodds"):
+        yield says.UnsettledGaps(hints, undefined=False)
 
 
 def _shown_groups(results: GroupResults) -> pd.DataFrame:

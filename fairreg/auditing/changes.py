@@ -1,15 +1,17 @@
 """Which statements hold about a change of model. Harm comes first."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from fairreg.auditing import caveats
-from fairreg.auditing.results import PairedResults, PartChanges, distinct
+from fairreg.auditing.results import PairedResults, PartChanges, count_errors, distinct
 from fairreg.auditing.verdicts import N_LEADING, nothing_to_compare, part_alerts
 from fairreg.data.groups import JOINT
 from fairreg.report.statements import Statement, audit_changes as says, gathered
+from fairreg.report.statements.audit_caveats import Kind, Remark
 from fairreg.report.statements.audit_changes import Change, MetricChange
 
 # These repeat another gap, or follow prevalence.
@@ -28,15 +30,16 @@ def headline(pair: PairedResults) -> list[Statement]:
     """The change in missed cases and who bears it, and then the gaps that change."""
     if not pair.before.several:
         part = pair.parts[None]
-        return [*harm(part), *_or_no_change(clear_changes(part)[:N_LEADING], pair)]
+        return [*harm(part), *(clear_changes(part)[:N_LEADING] or [_why_no_change(pair)])]
     lost = {name: _most_lost(part) for name, part in pair.parts.items()}
     harmed = sorted(filter(lost.get, lost), key=lost.__getitem__, reverse=True)
     gaps = [gap.about(name) for name, part in pair.parts.items() for gap in clear_changes(part)[:1]]
+    old, new = (count_errors(audit.parts.values()) for audit in (pair.before, pair.after))
     return [
-        _totals(pair),
-        says.HarmedFindings(tuple(harmed)),
+        says.TotalCost(old, new, over_findings=True),
+        Remark(Kind.HARMED if harmed else Kind.NONE_HARMED, tuple(harmed)),
         *(harm(pair.parts[name])[0].about(name) for name in harmed[:N_LEADING]),
-        *_or_no_change(gaps, pair),
+        *(gaps or [_why_no_change(pair)]),
         *caveats.rarity(pair.before),
     ]
 
@@ -50,22 +53,17 @@ def harm(part: PartChanges) -> list[Statement]:
     # With several classes, each whose misses clearly rise is named, or else the nearest to that.
     rises = everyone[everyone["missed_per_1000_low"] > 0]
     named = rises if len(rises) else everyone.nlargest(1, "missed_per_1000_low")
-    overall = [
-        says.ErrorsChange(
-            _key(row)[2],
-            _change(row, "missed_per_1000_"),
-            _change(row, "false_alarms_per_1000_"),
-            unit,
-        )
-        for row in named.itertuples()
-    ]
+    overall = []
+    for row in named.itertuples():
+        errors = _change(row, "missed_per_1000_"), _change(row, "false_alarms_per_1000_")
+        overall.append(says.ErrorsChange(_key(row)[2], *errors, unit))
     pays, gains = (list(_groups_that(groups, sign)) for sign in (-1, 1))
     harmed = (groups["sensitivity_clear"] & (groups["sensitivity_change"] < 0)).any()
     first = [*pays, *overall] if harmed and rises.empty else [*overall, *pays]
     return [*first, *_more_alarms(groups, unit), *gains]
 
 
-def details(part: PartChanges, n_shown: int = N_LEADING) -> list[Statement]:
+def details(part: PartChanges, n_shown: int) -> list[Statement]:
     """The clear changes after the first `n_shown`, and that in AUC."""
     aucs = part.changes[part.changes.index.isin([(JOINT, "auc")])]
     return [
@@ -84,28 +82,18 @@ def clear_changes(part: PartChanges, *, secondary: bool = False) -> list[MetricC
     return [MetricChange(row.attribute, row.metric, _change(row)) for row in rows]
 
 
-def _or_no_change(changed: Sequence[Statement], pair: PairedResults) -> Sequence[Statement]:
-    """The gaps that clearly change, or else why there are none."""
-    if changed:
-        return changed
+def _why_no_change(pair: PairedResults) -> Statement:
     undecided = tuple(
         name
         for name, part in pair.parts.items()
         if part.before.predicted.decides_alike or part.after.predicted.decides_alike
     )
-    if undecided:
-        findings = undecided if pair.before.several else ()
-        return [says.GapsNotComparable(findings, len(undecided) < len(pair.parts))]
-    return [says.GapsSteady() if pair.before.n_tests else nothing_to_compare(pair.before.sample)]
-
-
-def _totals(pair: PairedResults) -> Statement:
-    old, new = pair.before.parts.values(), pair.after.parts.values()
-    return says.TotalErrorsChange(
-        n_cases=sum(part.n_cases for part in old),
-        missed=(sum(p.n_missed for p in old), sum(p.n_missed for p in new)),
-        false_alarms=(sum(p.n_false_alarms for p in old), sum(p.n_false_alarms for p in new)),
-    )
+    if undecided and pair.before.several:
+        others = len(undecided) < len(pair.parts)
+        return Remark(Kind.SOME_COMPARABLE if others else Kind.NONE_COMPARABLE, undecided)
+    if undecided or pair.before.n_tests:
+        return Remark(Kind.NOT_COMPARABLE if undecided else Kind.GAPS_STEADY)
+    return nothing_to_compare(pair.before.sample)
 
 
 def _most_lost(part: PartChanges) -> float:
@@ -131,13 +119,9 @@ def _groups_that(groups: pd.DataFrame, sign: int) -> Iterator[Statement]:
         if not rows[0].sensitivity_clear or (sign < 0 and steepest.change > 2 * rows[0].change):
             rows.append(steepest)
     for row in rows:
-        yield says.GroupCasesChange(
-            *_key(row),
-            more_missed=-sign * row.cases,
-            n_cases=None if pd.isna(row.positives) else int(row.positives),
-            sensitivity=_change(row, "sensitivity_"),
-            most=row is rows[0],
-        )
+        counts = -sign * row.cases, math.nan if pd.isna(row.positives) else row.positives
+        sensitivity = _change(row, "sensitivity_")
+        yield says.GroupCasesChange(*_key(row), *counts, sensitivity, most=row is rows[0])
 
 
 def _more_alarms(groups: pd.DataFrame, unit: str) -> Iterator[Statement]:

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fairreg.auditing.measurement import judged_by, measure_changes, measure_part
+from fairreg.auditing.measurement import measure_changes, measure_part
 from fairreg.auditing.reports import Audit, FindingsAudit, PairedAudit, PairedFindingsAudit
-from fairreg.auditing.results import Subject, name_of
 from fairreg.data.containers import check_aligned
 from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.predictions import PredictedPart, Predictions
@@ -18,7 +17,6 @@ from fairreg.stats.extra_metrics import BUNDLED
 from fairreg.stats.gap_tests import in_threads, measure_gaps
 from fairreg.stats.group_table import FEWEST_PATIENTS
 
-UNNAMED = Subject()
 SHARED_THRESHOLD = "as for the first model, since some groups' scores are the same in both"
 
 
@@ -106,8 +104,8 @@ def audit(
         min_group_size=min_group_size,
         **who,
     )
-    subject = Subject(model_name or name_of(y_score) or name_of(y_pred), target_name or name_of(y))
-    return audit_predictions(predictions, subject, metrics=named, n_boot=n_boot, seed=random_state)
+    names = model_name or name_of(y_score, y_pred), target_name or name_of(y)
+    return audit_predictions(predictions, *names, metrics=named, n_boot=n_boot, seed=random_state)
 
 
 def audit_pair(
@@ -159,10 +157,6 @@ def audit_pair(
     if not isinstance(threshold, tuple | list) and any(given is None for given in decisions):
         rules = [threshold if given is None else None for given in decisions]
     origins = _for_each_model(threshold_origin, "threshold_origin")
-    old, new = (
-        Subject(name or name_of(scores[k]) or name_of(decisions[k]), target_name or name_of(y))
-        for k, name in enumerate(model_names or (None, None))
-    )
     named = name_metrics(metrics, BUNDLED)
     before, after = (
         Predictions.check(
@@ -181,12 +175,24 @@ def audit_pair(
         before, after = before.map(_without_other_answers), after.map(_without_other_answers)
     if all(rule is None for rule in rules):
         after = after.map(lambda part: _on_one_scale(before.parts[part.name], part))
-    return audit_change(before, after, (old, new), metrics=named, n_boot=n_boot, seed=random_state)
+    for name, part in before.parts.items():
+        if (n_old := len(part.questions)) != (n_new := len(after.parts[name].questions)):
+            raise InputError(
+                f"y_score_before has scores for {n_old} classes and y_score_after for {n_new}. "
+                "Pass scores of the same classes for both."
+            )
+    names = [n or name_of(scores[k], decisions[k]) for k, n in enumerate(model_names or ("", ""))]
+    options: dict[str, Any] = {"metrics": named, "n_boot": n_boot, "seed": random_state}
+    old = audit_predictions(before, names[0], target_name or name_of(y), **options)
+    new = audit_predictions(after, names[1], target_name or name_of(y), **options)
+    kind: type[PairedAudit] = PairedFindingsAudit if old.several else PairedAudit
+    return kind(before=old, after=new, parts=measure_changes(old, new))
 
 
 def audit_predictions(
     predictions: Predictions,
-    subject: Subject = UNNAMED,
+    model_name: str | None = None,
+    target_name: str | None = None,
     *,
     metrics: dict[str, Metric] | None = None,
     n_boot: int = 1000,
@@ -195,60 +201,31 @@ def audit_predictions(
     """`audit`, of arguments that are already checked."""
     if predictions.sample.weights is not None:
         raise InputError("An audit counts patients and cases, so it takes no sample_weight.")
-    metrics = metrics or {}
-    tests = measure_gaps(predictions, metrics=metrics, n_boot=n_boot, seed=seed)
+    named = metrics or {}
+    tests = measure_gaps(predictions, metrics=named, n_boot=n_boot, seed=seed)
     if not tests:
         raise InputError("y has one class. An audit needs two or more.")
-    names = list(tests)
-    measured = in_threads(lambda n: measure_part(predictions.parts[n], tests[n], metrics), names)
-    parts = dict(zip(names, measured, strict=True))
-    shared: dict[str, Any] = {"metrics": metrics, "n_boot": n_boot, "seed": seed}
+    measured = in_threads(lambda n: measure_part(predictions.parts[n], tests[n], named), [*tests])
+    parts = dict(zip(tests, measured, strict=True))
+    shared: dict[str, Any] = {"model_name": model_name, "n_boot": n_boot, "seed": seed}
     if predictions.target.findings:
-        by_target = {
-            name: Audit(
-                predictions=predictions.only(name),
-                parts={None: judged_by(tests[name].alone(), part)},
-                subject=replace(subject, target=str(name)),
-                **shared,
-            )
-            for name, part in parts.items()
-        }
-        result: Audit = FindingsAudit(
-            predictions=predictions,
-            parts=parts,
-            by_target=by_target,
-            subject=Subject(subject.model),
-            **shared,
-        )
+        by_target = {}
+        for name, part in parts.items():
+            alone = tests[name].alone()
+            own = {None: replace(part, tested=alone.gaps, disparities=alone.disparities)}
+            by_target[name] = Audit(predictions.only(name), own, target_name=str(name), **shared)
+        result: Audit = FindingsAudit(predictions, parts, by_target=by_target, **shared)
     else:
-        result = Audit(predictions=predictions, parts=parts, subject=subject, **shared)
+        result = Audit(predictions, parts, target_name=target_name, **shared)
     for caution in result.cautions:
         warnings.warn(caution, FairregWarning, stacklevel=3)
     return result
 
 
-def audit_change(
-    before: Predictions,
-    after: Predictions,
-    subjects: tuple[Subject, Subject] = (UNNAMED, UNNAMED),
-    *,
-    metrics: dict[str, Metric] | None = None,
-    n_boot: int = 1000,
-    seed: int | None = 0,
-) -> PairedAudit:
-    """`audit_pair`, of two models' checked predictions for the same rows."""
-    for name, part in before.parts.items():
-        if (n_old := len(part.questions)) != (n_new := len(after.parts[name].questions)):
-            raise InputError(
-                f"y_score_before has scores for {n_old} classes and y_score_after for {n_new}. "
-                "Pass scores of the same classes for both."
-            )
-    old, new = (
-        audit_predictions(predictions, subject, metrics=metrics, n_boot=n_boot, seed=seed)
-        for predictions, subject in zip((before, after), subjects, strict=True)
-    )
-    kind: type[PairedAudit] = PairedFindingsAudit if old.several else PairedAudit
-    return kind(before=old, after=new, parts=measure_changes(old, new))
+def name_of(*columns: object) -> str | None:
+    """The first name of a Series that is in words."""
+    names = (getattr(column, "name", None) for column in columns)
+    return next((name for name in names if isinstance(name, str) and name), None)
 
 
 def _for_each_model(given: Any, argument: str) -> list[Any]:

@@ -9,7 +9,7 @@ from fairreg.data.groups import JOINT, Flags, Grouping
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.sample import Sample
 from fairreg.report.statements import Statement
-from fairreg.report.statements.costs import GroupAlarms, GroupCost, TotalCost
+from fairreg.report.statements.audit_changes import Errors, GroupAlarms, GroupCost, TotalCost
 
 
 def count_costs(truth: Flags, before: Flags, after: Flags, sample: Sample) -> pd.DataFrame:
@@ -36,17 +36,14 @@ def count_costs(truth: Flags, before: Flags, after: Flags, sample: Sample) -> pd
             name: np.bincount(grouping.codes + 1, weights * rows, size)[1:]
             for name, rows in counted.items()
         }
-        index = pd.MultiIndex.from_product(
-            [[grouping.name], grouping.labels], names=["attribute", "group"]
-        )
-        table = pd.DataFrame(sums, index)
+        table = pd.DataFrame(sums, pd.Index(grouping.labels, name="group"))
         for when in ("before", "after"):
             table[f"sensitivity_{when}"] = 1 - table[f"missed_{when}"] / table["cases"]
         for error in ("missed", "false_alarms"):
             table[f"{error}_change"] = table[f"{error}_after"] - table[f"{error}_before"]
         if grouping is not everyone:
             table = sample.withheld[grouping.name].apply(table, list(counted))
-        tables.append(table)
+        tables.append(pd.concat({grouping.name: table}, names=["attribute"]))
     return pd.concat(tables)
 
 
@@ -59,16 +56,14 @@ def part_costs(before: PredictedPart, after: PredictedPart) -> pd.DataFrame:
 def cost_statements(costs: pd.DataFrame) -> list[Statement]:
     """The totals, then the groups that lose and gain the most cases, and get most new alarms."""
     total, groups = costs.iloc[0], costs.iloc[1:].drop(JOINT, level="attribute", errors="ignore")
-    statements: list[Statement] = [msgspec.convert(total.to_dict(), TotalCost)]
-    named = groups.reset_index().assign(
-        more_missed=groups["missed_change"].round().to_numpy(),
-        more_alarms=groups["false_alarms_change"].round().to_numpy(),
+    before, after = (
+        Errors(*total[["cases", f"missed_{when}", f"false_alarms_{when}"]])
+        for when in ("before", "after")
     )
-    for kind, change in (
-        (GroupCost, named["more_missed"]),
-        (GroupCost, -named["more_missed"]),
-        (GroupAlarms, named["more_alarms"]),
-    ):
+    statements: list[Statement] = [TotalCost(before, after)]
+    named = groups.round({"missed_change": 0, "false_alarms_change": 0}).reset_index()
+    missed, alarms = named["missed_change"], named["false_alarms_change"]
+    for kind, change in ((GroupCost, missed), (GroupCost, -missed), (GroupAlarms, alarms)):
         if change.max() > 0:
             statements.append(msgspec.convert(named.iloc[int(change.argmax())].to_dict(), kind))
     return statements

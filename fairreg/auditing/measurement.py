@@ -1,7 +1,5 @@
 """Turns what `stats` measures into the tables of one model, and of the change between two."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,12 +7,18 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing.cautions import differing_prevalence, find_cautions
-from fairreg.auditing.results import OVERALL, AuditResults, PartChanges, PartResults
+from fairreg.auditing.results import (
+    INTERVAL_COLUMNS,
+    OVERALL,
+    AuditResults,
+    PartChanges,
+    PartResults,
+    tabulate,
+)
 from fairreg.data.groups import Grouping
 from fairreg.data.predictions import PredictedPart
-from fairreg.data.sample import Sample
 from fairreg.errors import InputError
-from fairreg.report.statements.audit_verdicts import describe_contrast
+from fairreg.metrics.metric import Metric
 from fairreg.stats.bounds import ALPHA, TAIL
 from fairreg.stats.cells import Cells
 from fairreg.stats.changes import ChangeLimits, PairedEstimates, bootstrap_limits
@@ -24,45 +28,22 @@ from fairreg.stats.gaps import TERMS, WEIGHTS, tests_of
 from fairreg.stats.group_table import SIZES, describe_changes, describe_part, join_classes
 from fairreg.stats.power import cost_of_levels, patients_to_find
 
-INTERVAL_COLUMNS = ["value", "low", "high"]
-TEST_COLUMNS = ["noise_floor", "p_value", "p_adjusted", "exceeds_noise"]
 
-
-def measure_part(part: PredictedPart, tests: GapTests, metrics: Iterable[str]) -> PartResults:
-    """One part's tables and cautions. `metrics` names the user's own."""
+def measure_part(part: PredictedPart, tests: GapTests, metrics: dict[str, Metric]) -> PartResults:
+    """One part's tables and cautions."""
     sample, tables = part.sample, describe_part(part, tests)
     return PartResults(
         predicted=part,
         sample=sample,
-        gaps=tabulate_gaps(tests, sample, several_classes=len(part.questions) > 1),
-        summary=_tabulate(sample, tables.summaries, INTERVAL_COLUMNS).astype(float),
+        tested=tests.gaps,
+        disparities=tests.disparities,
+        summary=tabulate(sample, tables.summaries, INTERVAL_COLUMNS).astype(float),
         groups=sample.stack(tables.groups),
         overall=tables.overall,
-        n_tests=tests.n_tests,
-        disparities=tests.disparities,
         doubts=find_cautions(part),
         prevalences=differing_prevalence(part.questions, sample),
-        extra_metrics=tuple(metrics),
+        metrics=metrics,
     )
-
-
-def judged_by(tests: GapTests, part: PartResults) -> PartResults:
-    """The same figures of a finding, with the verdicts of these tests."""
-    return replace(part, gaps=tabulate_gaps(tests, part.sample), disparities=tests.disparities)
-
-
-def tabulate_gaps(tests: GapTests, sample: Sample, several_classes: bool = False) -> pd.DataFrame:
-    columns = [*INTERVAL_COLUMNS, *TEST_COLUMNS, "higher_group", "lower_group", "quantity"]
-    if several_classes:
-        columns.append("class")
-    if sample.within:
-        columns.append("level")
-    rows = {
-        attribute: {metric: gap.as_row() for metric, gap in gaps.items()}
-        for attribute, gaps in tests.gaps.items()
-    }
-    table = _tabulate(sample, rows, [*columns, "clearest"])
-    return table.assign(clearest=table["clearest"].map(describe_contrast, na_action="ignore"))
 
 
 def patients_needed(part: PartResults, n_parts: int, gap: float, power: float) -> pd.DataFrame:
@@ -71,7 +52,7 @@ def patients_needed(part: PartResults, n_parts: int, gap: float, power: float) -
         if not (isinstance(value, Real) and value > 0 and least <= float(value) < 1):
             raise InputError(f"{name}={value!r} must be a fraction between {least} and 1.")
     sample, questions = part.sample, part.predicted.questions
-    tests = {t for m in part.gaps.index.unique("metric") if m in TERMS for t in tests_of(m)}
+    tests = {test for _, name in part.each_gap if name in TERMS for test in tests_of(name)}
     total = sum(WEIGHTS[test] for test in tests) * len(sample.groupings) * len(questions)
     alpha, tables = ALPHA * WEIGHTS["tpr"] / (total * n_parts), {}
     if sample.within:  # The test then looks twice: at each level, and over all of them.
@@ -134,7 +115,7 @@ def _changes_in_metrics(
         old, new = (table.xs(grouping.name) for table in tables)
         compared = Cells.compared(sample, grouping)
         limits = PairedEstimates.measure(*questions, compared, risks=risks).gap_limits()
-        for name, metric in audit.metrics.items():
+        for name, metric in before.metrics.items():
             cells = Cells.compared(sample, grouping, by_level=metric.gap)
             extra_old, extra_new = (ExtraMetric(name, metric, asked, cells) for asked in questions)
             floors = old["noise_floor"][name], new["noise_floor"][name]
@@ -147,7 +128,7 @@ def _changes_in_metrics(
             name: _change_row(old["value"][name], new["value"][name], limits_at, n_changes)
             for name, limits_at in {**pooled, **limits}.items()
         }
-    return _tabulate(sample, rows, ["before", "after", *INTERVAL_COLUMNS, "clear"])
+    return tabulate(sample, rows, ["before", "after", *INTERVAL_COLUMNS, "clear"])
 
 
 def _change_row(
@@ -158,20 +139,7 @@ def _change_row(
     if np.isnan(row["value"]):
         return row
     low, high = limits(TAIL)
-    clear = _excludes_zero(low, high) and _excludes_zero(*limits(TAIL / n_changes))
-    return row | {"low": low, "high": high, "clear": clear}
-
-
-def _excludes_zero(low: float, high: float) -> bool:
-    return bool(low > 0 or high < 0)
-
-
-def _tabulate(
-    sample: Sample, rows: Mapping[str, Mapping[str, Any]], columns: list[str]
-) -> pd.DataFrame:
-    """Turn each grouping's rows into one table, indexed by attribute and metric."""
-    tables = {
-        name: pd.DataFrame(list(own.values()), pd.Index(list(own), name="metric"), columns)
-        for name, own in rows.items()
-    }
-    return sample.stack(tables)
+    if low > 0 or high < 0:
+        strict_low, strict_high = limits(TAIL / n_changes)
+        row["clear"] = bool(strict_low > 0 or strict_high < 0)
+    return row | {"low": low, "high": high}

@@ -7,32 +7,31 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from fairreg.auditing import caveats, changes, description, verdicts
+from fairreg.auditing import caveats, changes, verdicts
 from fairreg.auditing.measurement import measure_changes, patients_needed
 from fairreg.auditing.results import (
     AuditResults,
     PairedResults,
     PartResults,
-    Subject,
     ValueResults,
+    count_errors,
     under_targets,
 )
+from fairreg.data.groups import JOINT
 from fairreg.errors import InputError
-from fairreg.report import tables
-from fairreg.report.statements import Statement, gathered, in_words
-from fairreg.report.statements.audit_facts import Facts
+from fairreg.report import page as pages, tables
+from fairreg.report.page import Section
+from fairreg.report.statements import Statement, audit_facts as says, gathered, in_words
 from fairreg.report.tables import Destination
-from fairreg.report.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fairreg.report.page import Section
+METHODS = "Methods, for a paper"
 
 
 @dataclass(frozen=True)
@@ -41,29 +40,17 @@ class FirstScreen:
 
     title: str
     statements: Sequence[Statement]
-    facts: Facts
+    facts: dict[str, str | None]
     alerts: Sequence[Statement] = ()
 
-    def page(self, sections: Iterable["Section"], path: Destination | None = None) -> str:
-        """The report that opens with this, which is also written to `path` if one is given."""
-        from fairreg.report.page import render_page
-
-        return render_page(sections=[s for s in sections if s.blocks], path=path, **self._words())
-
-    def fragment(self, sections: Iterable["Section"]) -> str:
-        """The same for a notebook, with the first two sections."""
-        from fairreg.report.page import render_fragment
-
-        shown = islice((section for section in sections if section.blocks), 2)
-        return render_fragment(sections=list(shown), **self._words())
-
-    def _words(self) -> dict[str, Any]:
-        return {
-            "title": self.title,
-            "findings": in_words(self.statements),
-            "facts": self.facts.table(),
-            "alerts": in_words(self.alerts),
-        }
+    def page(
+        self, sections: Iterable[Section], path: Destination | None = None, notebook: bool = False
+    ) -> str:
+        """The report that opens with this, as `render_page` makes it."""
+        findings, alerts = in_words(self.statements), in_words(self.alerts)
+        return pages.render_page(
+            self.title, findings, sections, path, facts=self.facts, alerts=alerts, notebook=notebook
+        )
 
 
 class Reportable(ABC):
@@ -81,7 +68,7 @@ class Reportable(ABC):
         """What the page opens with."""
 
     @abstractmethod
-    def sections(self) -> Iterator["Section"]:
+    def sections(self) -> Iterator[Section]:
         """What the page shows below that."""
 
     def details(self) -> list[Statement]:
@@ -91,7 +78,7 @@ class Reportable(ABC):
     def statements(self) -> list[Statement]:
         """What was found, as typed data. The verdict comes first, after anything that voids it."""
         top = self.first_screen()
-        return [*top.alerts, *top.statements, *self.details(), top.facts]
+        return [*top.alerts, *top.statements, *self.details(), says.Facts(top.facts)]
 
     def findings(self) -> list[str]:
         """The `statements` in plain words."""
@@ -114,13 +101,13 @@ class Reportable(ABC):
         return tables.to_latex(self.results, path)
 
     def __repr__(self) -> str:
-        return printable("\n".join(self.findings()))
+        return tables.printable("\n".join(self.findings()))
 
     def _repr_html_(self) -> str:
-        return self.first_screen().fragment(self.sections())
+        return self.first_screen().page(self.sections(), notebook=True)
 
-    def _titled(self, subject: Subject) -> str:
-        return f"{self.title}: {subject.target}" if subject.target else self.title
+    def _titled(self, target: str | None) -> str:
+        return f"{self.title}: {target}" if target else self.title
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -167,13 +154,13 @@ class Audit(AuditResults, Reportable):
 
     def methods(self) -> str:
         """A paragraph on how this audit was made, which a paper can quote."""
-        return str(description.methods(self))
+        return says.methods([self.predictions], self.sample, self.n_boot, self.n_tests)
 
     def plot_thresholds(self) -> "Figure":
         """The gaps and the false alarms against the missed cases, across all thresholds."""
         from fairreg.auditing import layout
 
-        if figure := layout.threshold_figure(self._only_part()):
+        if figure := layout.threshold_figure({self.title: self._only_part()}):
             return figure
         raise InputError("The plot needs one class's scores and a threshold, and not y_pred.")
 
@@ -188,16 +175,32 @@ class Audit(AuditResults, Reportable):
         return layout.attribute_figures(self._only_part(), attribute, label)
 
     def first_screen(self) -> FirstScreen:
-        headline, facts = verdicts.headline(self), description.facts(self)
-        return FirstScreen(self._titled(self.subject), headline, facts, verdicts.alerts(self))
+        facts = {
+            "Model": self.model_name or None,
+            **says.target(self.predictions, self.target_name),
+            "Decision": says.decision(self.predictions),
+            "Compared": says.compared(self.sample),
+            "Overall": self._performance(),
+        }
+        title = self._titled(self.target_name)
+        return FirstScreen(title, verdicts.headline(self), facts, verdicts.alerts(self))
 
     def details(self) -> list[Statement]:
         return verdicts.details(self)
 
-    def sections(self) -> Iterator["Section"]:
+    def sections(self) -> Iterator[Section]:
         from fairreg.auditing import layout
 
-        return layout.audit_sections(self)
+        yield from layout.audit_sections(self)
+        yield Section(METHODS, [self.methods()])
+
+    def _performance(self) -> str:
+        errors = count_errors(self.parts.values())
+        if self.several:
+            aucs = self.overall["auc"].drop(list(self.too_rare), errors="ignore").dropna()
+            return says.total_performance(errors, list(aucs))
+        auc = self.summary.loc[JOINT, "auc"] if self.parts[None].predicted.has_scores else ()
+        return says.performance(errors, self.sample, list(self.overall["tpr"]), list(auc))
 
     def _only_part(self) -> PartResults:
         if self.several:
@@ -258,25 +261,34 @@ class PairedAudit(PairedResults, Reportable):
 
     title = "Paired audit of two models"
     stages: ClassVar[tuple[str, str]] = ("First model", "Second model")
+    n_shown: ClassVar[int] = verdicts.N_LEADING  # The changes in gaps on the first screen.
 
     before: Audit
     after: Audit
 
     def methods(self) -> str:
         """A paragraph on how this audit was made, which a paper can quote."""
-        return str(description.methods(self.before, self.after))
+        first, models = self.before, [self.before.predictions, self.after.predictions]
+        return says.methods(models, first.sample, first.n_boot, first.n_tests)
 
     def first_screen(self) -> FirstScreen:
-        title, facts = self._titled(self.before.subject), description.pair_facts(self, self.stages)
+        first, models = self.before, zip(self.stages, (self.before, self.after), strict=True)
+        facts: dict[str, str | None] = {
+            **{stage: says.decision(own.predictions, own.model_name) for stage, own in models},
+            **says.target(first.predictions, first.target_name),
+            "Compared": says.compared(first.sample),
+        }
+        title = self._titled(first.target_name)
         return FirstScreen(title, changes.headline(self), facts, changes.alerts(self))
 
     def details(self) -> list[Statement]:
-        return [] if self.before.several else changes.details(self.parts[None])
+        return [] if self.before.several else changes.details(self.parts[None], self.n_shown)
 
-    def sections(self) -> Iterator["Section"]:
+    def sections(self) -> Iterator[Section]:
         from fairreg.auditing import layout
 
-        return layout.pair_sections(self, self.stages)
+        yield from layout.pair_sections(self, self.stages, self.n_shown)
+        yield Section(METHODS, [self.methods()])
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -327,7 +339,7 @@ class ValueAudit(ValueResults, Reportable):
 
     def methods(self) -> str:
         """A paragraph on how this audit was made, which a paper can quote."""
-        return str(description.value_methods(self))
+        return says.value_methods(self.target_name, self.sample, self.n_boot, self.n_tests)
 
     def plot(self) -> "Figure":
         """Each group's mean and its interval."""
@@ -336,13 +348,20 @@ class ValueAudit(ValueResults, Reportable):
         return layout.value_figure(self)
 
     def first_screen(self) -> FirstScreen:
-        headline, facts = verdicts.value_headline(self), description.value_facts(self)
-        return FirstScreen(self._titled(self.subject), headline, facts, self.doubts)
+        facts = {
+            **({"Model": self.model_name} if self.model_name else {}),
+            "Measure": says.measure(self.target_name, self.greater_is_better),
+            "Compared": says.compared(self.sample),
+            "Overall": says.overall_mean(*self.overall[["mean", "mean_low", "mean_high"]].iloc[0]),
+        }
+        title = self._titled(self.target_name)
+        return FirstScreen(title, verdicts.value_headline(self), facts, self.doubts)
 
     def details(self) -> list[Statement]:
         return list(caveats.of_values(self))
 
-    def sections(self) -> Iterator["Section"]:
+    def sections(self) -> Iterator[Section]:
         from fairreg.auditing import layout
 
-        return layout.value_sections(self)
+        yield from layout.value_sections(self)
+        yield Section(METHODS, [self.methods()])

@@ -3,7 +3,7 @@
 A single label is the one part None. Tables of findings stand under an index level ``target``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,33 +16,68 @@ from fairreg.data.sample import Sample
 from fairreg.data.targets import too_rare
 from fairreg.metrics.metric import Metric
 from fairreg.report.statements import Statement
+from fairreg.report.statements.audit_changes import Errors
+from fairreg.report.statements.audit_verdicts import describe_contrast
 from fairreg.stats.contrasts import Contrast, Disparity
+from fairreg.stats.gaps import Gap
 
 OVERALL = "overall"  # The attribute under which a table holds all rows.
-
-
-@dataclass(frozen=True)
-class Subject:
-    """The names of the model and of what it predicts, as far as they are known."""
-
-    model: str | None = None
-    target: str | None = None
+INTERVAL_COLUMNS = ["value", "low", "high"]
+TEST_COLUMNS = ["noise_floor", "p_value", "p_adjusted", "exceeds_noise"]
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class GroupResults:
     """The groups of one part, or of a number per case. `Audit` describes the tables.
 
-    `doubts` are the signs that the arguments are not what the audit takes them for.
+    `tested` holds the gaps by attribute and metric. `doubts` are the signs that the arguments are
+    not what the audit takes them for.
     """
 
     sample: Sample
-    gaps: pd.DataFrame
+    tested: dict[str, dict[str, Gap]]
+    disparities: tuple[Disparity, ...]
     groups: pd.DataFrame
     overall: pd.DataFrame
-    n_tests: int
-    disparities: tuple[Disparity, ...]
     doubts: tuple[Statement, ...]
+
+    @property
+    def each_gap(self) -> dict[tuple[str, str], Gap]:
+        return {(by, name): gap for by, own in self.tested.items() for name, gap in own.items()}
+
+    @property
+    def n_tests(self) -> int:
+        return sum(bool(gap.tests) for gap in self.each_gap.values())
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        columns = [*INTERVAL_COLUMNS, *TEST_COLUMNS, "higher_group", "lower_group", "quantity"]
+        if "class" in self.groups.index.names:
+            columns.append("class")
+        if self.sample.within:
+            columns.append("level")
+        rows = {by: {n: gap.as_row() for n, gap in own.items()} for by, own in self.tested.items()}
+        table = tabulate(self.sample, rows, [*columns, "clearest"])
+        return table.assign(clearest=table["clearest"].map(describe_contrast, na_action="ignore"))
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class PartResults(GroupResults):
+    """One label or finding. `prevalences` has each attribute by which prevalence differs."""
+
+    predicted: PredictedPart
+    summary: pd.DataFrame
+    prevalences: tuple[Contrast, ...]
+    metrics: dict[str, Metric]  # The user's own.
+
+    @property
+    def results(self) -> pd.DataFrame:
+        both = pd.concat([self.gaps.drop(columns="clearest"), self.summary])
+        return both.iloc[pd.factorize(both.index.get_level_values(0))[0].argsort(kind="stable")]
+
+    @cached_property
+    def errors(self) -> Errors:
+        return count_errors([self])
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -52,7 +87,8 @@ class ValueResults(GroupResults):
     greater_is_better: bool | None
     n_without_value: int
     n_boot: int
-    subject: Subject
+    model_name: str | None
+    target_name: str | None
     notes: tuple[str, ...] = ()
 
     @property
@@ -66,43 +102,16 @@ class ValueResults(GroupResults):
         return self.gaps.drop(columns="clearest")
 
 
-@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class PartResults(GroupResults):
-    """One label or finding. `prevalences` has each attribute by which prevalence differs."""
-
-    predicted: PredictedPart
-    summary: pd.DataFrame
-    prevalences: tuple[Contrast, ...]
-    extra_metrics: tuple[str, ...]
-
-    @property
-    def results(self) -> pd.DataFrame:
-        both = pd.concat([self.gaps.drop(columns="clearest"), self.summary])
-        return both.iloc[pd.factorize(both.index.get_level_values(0))[0].argsort(kind="stable")]
-
-    @property
-    def n_cases(self) -> int:
-        return sum(int(q.truth.sum()) for q in self.predicted.questions)
-
-    @property
-    def n_missed(self) -> int:
-        return sum(int((q.truth & ~q.decided).sum()) for q in self.predicted.questions)
-
-    @property
-    def n_false_alarms(self) -> int:
-        return sum(int((~q.truth & q.decided).sum()) for q in self.predicted.questions)
-
-
-@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class AuditResults:
     """One model's `parts`, whose verdicts allow for them all, and what they were made from."""
 
     predictions: Predictions
     parts: dict[Any, PartResults]
-    metrics: dict[str, Metric]
     n_boot: int
     seed: int | None
-    subject: Subject
+    model_name: str | None = None
+    target_name: str | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -113,6 +122,11 @@ class AuditResults:
     @property
     def sample(self) -> Sample:
         return self.predictions.sample if self.several else self.parts[None].sample
+
+    @property
+    def missing(self) -> "pd.Series[int]":
+        """How many rows are in a group "not recorded", by attribute."""
+        return _count_unknown(self.sample)
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
@@ -152,11 +166,6 @@ class AuditResults:
     def too_rare(self) -> tuple[Any, ...]:
         """The findings with under 20 cases, or under 20 others."""
         return tuple(labels.name for labels in self.predictions.labels if too_rare(labels))
-
-    @property
-    def missing(self) -> "pd.Series[int]":
-        """How many rows are in a group "not recorded", by attribute."""
-        return _count_unknown(self.sample)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -202,10 +211,20 @@ def distinct(table: pd.DataFrame, sample: Sample) -> pd.DataFrame:
     return table if len(sample.groupings) > 1 else table.drop(JOINT, level="attribute")
 
 
-def name_of(column: object) -> str | None:
-    """The name of a Series, if it has one in words."""
-    name = getattr(column, "name", None)
-    return name if isinstance(name, str) and name else None
+def tabulate(sample: Sample, rows: Mapping[str, Any], columns: list[str]) -> pd.DataFrame:
+    """Turn each grouping's rows, by metric, into one table."""
+    tables = {
+        name: pd.DataFrame(list(own.values()), pd.Index(list(own), name="metric"), columns)
+        for name, own in rows.items()
+    }
+    return sample.stack(tables)
+
+
+def count_errors(parts: Iterable[PartResults]) -> Errors:
+    """Summed over the parts and their classes."""
+    questions = [question for part in parts for question in part.predicted.questions]
+    rows = ((q.truth, q.truth & ~q.decided, ~q.truth & q.decided) for q in questions)
+    return Errors(*(sum(int(each.sum()) for each in kind) for kind in zip(*rows, strict=True)))
 
 
 def _count_unknown(sample: Sample) -> "pd.Series[int]":

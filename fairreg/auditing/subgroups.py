@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,24 +12,22 @@ import scipy  # It loads scipy.stats, which is slow to import, on first use.
 from fairreg.auditing.cautions import doubts_about_scores, one_decision
 from fairreg.auditing.reports import FirstScreen, Reportable
 from fairreg.data.containers import as_frame, check_aligned, unwrap
-from fairreg.data.decisions import OperatingPoint
 from fairreg.data.groups import Flags, Grouping, check_length
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.targets import read_target
 from fairreg.errors import FairregWarning, InputError, unknown_name
+from fairreg.report.page import Section
 from fairreg.report.statements import Statement, in_words
-from fairreg.report.statements.audit_facts import DecisionRule, Facts
+from fairreg.report.statements.audit_caveats import Kind, Remark
+from fairreg.report.statements.audit_facts import decision
 from fairreg.report.statements.phrases import QUANTITIES
-from fairreg.report.statements.subgroups import NotSearched, SearchVerdict, WorseSubgroup
+from fairreg.report.statements.subgroups import SearchVerdict, WorseSubgroup
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.cells import Cells
 from fairreg.stats.limits import check_seed
 from fairreg.stats.means import Means
 from fairreg.stats.quantities import Rate
 from fairreg.stats.subgroup_search import Conditions, best_rules, soft_errors, without_repeats
-
-if TYPE_CHECKING:
-    from fairreg.report.page import Section
 
 # The shares of the false alarms: for each error rate, and for a half's best three rules.
 RATE_SHARES, RANK_SHARES = {"tpr": 0.6, "fpr": 0.4}, (0.7, 0.2, 0.1)
@@ -63,7 +61,7 @@ class Subgroups(Reportable):
     skipped: tuple[str, ...]
     members: dict[str, Flags]
     doubts: tuple[Statement, ...]
-    point: OperatingPoint
+    decision: str
 
     @property
     def cautions(self) -> tuple[str, ...]:
@@ -85,13 +83,10 @@ class Subgroups(Reportable):
         rows = self.table.loc[self.table["exceeds_noise"], list(WorseSubgroup.__match_args__)]
         worse = [WorseSubgroup(*row) for row in rows.itertuples(index=False)]
         verdict = SearchVerdict(len(self.columns), len(self.table), len(worse), bool(self.doubts))
-        skipped = [NotSearched(self.skipped)] if self.skipped else []
-        facts = Facts({"Decision": DecisionRule((self.point,))})
-        return FirstScreen(self.title, [verdict, *worse, *skipped], facts, self.doubts)
+        statements = [verdict, *worse, *Remark.if_any(Kind.NOT_SEARCHED, self.skipped)]
+        return FirstScreen(self.title, statements, {"Decision": self.decision}, self.doubts)
 
-    def sections(self) -> Iterator["Section"]:
-        from fairreg.report.page import Section
-
+    def sections(self) -> Iterator[Section]:
         table = self.table[COLUMNS].replace({"quantity": QUANTITIES})
         headers = ["rule", "rows", "measure", "inside", "in the rest", "adjusted p", "beyond noise"]
         searched = (
@@ -133,7 +128,7 @@ def find_subgroups(
     target, labels = read_target(y)
     if target.findings:
         raise InputError("The search takes one finding at a time. Pass that finding's column as y.")
-    part = Predictions.check(
+    predictions = Predictions.check(
         y,
         y_score,
         y_pred=y_pred,
@@ -142,7 +137,8 @@ def find_subgroups(
         pos_label=pos_label,
         sensitive_features=np.zeros(len(labels), bool),  # The search has no groups to start from.
         patients=patients,
-    ).parts[None]
+    )
+    part = predictions.parts[None]
     if len(part.questions) > 1:
         raise InputError(
             "The search needs one positive class. Name it with pos_label=, or --positive."
@@ -164,7 +160,7 @@ def find_subgroups(
     members = {conditions.describe(rule): conditions.rows(rule) for rule in ranked["rule"]}
     ranked["rule"] = ranked["rule"].map(conditions.describe)
     skipped = tuple(str(name) for name in table.columns if str(name) not in conditions.columns)
-    return Subgroups(ranked, conditions.columns, skipped, members, doubts, part.point)
+    return Subgroups(ranked, conditions.columns, skipped, members, doubts, decision(predictions))
 
 
 def _as_table(candidates: Any, n_rows: int) -> pd.DataFrame:

@@ -18,7 +18,6 @@ from fairreg.auditing.results import (
 from fairreg.data.groups import JOINT
 from fairreg.report.statements.phrases import GAPS, QUANTITIES, attribute_name
 from fairreg.report.tables import with_interval
-from fairreg.stats.gaps import TERMS, tests_of
 
 SUMMARIES = {
     "auc": "pooled AUC",
@@ -26,6 +25,7 @@ SUMMARIES = {
     "mean_group_auc": "mean AUC within groups",
     "es_auc": "equity-scaled AUC",
 }
+CROSSED = {JOINT: "intersection"}
 HARMS = {"tpr": "missed cases", "risk": "calibration", "fpr": "false alarms", "auc": "AUC"}
 # One wide table of all these would fit neither a screen nor a sheet of paper.
 NARROW_TABLES = ("tpr", "fpr", "decision_rate"), ("auc", "ppv", "npv", "calibration_error")
@@ -39,7 +39,7 @@ CHANGED_RATES = {
 
 def in_plain_names(table: pd.DataFrame, results: GroupResults) -> pd.DataFrame:
     """Rename the distinct rows of a table that is indexed by attribute, and perhaps by metric."""
-    table = distinct(table, results.sample).rename(index={JOINT: "intersection"}, level="attribute")
+    table = distinct(table, results.sample).rename(index=CROSSED, level="attribute")
     if "metric" not in table.index.names:
         return table
     table = table.rename(index=SUMMARIES | GAPS, level="metric")
@@ -83,24 +83,16 @@ def gaps(results: GroupResults) -> pd.DataFrame:
 
 def gaps_with_sources(results: GroupResults) -> pd.DataFrame:
     """`gaps`, with the quantities and the groups behind each."""
-    own = distinct(results.gaps, results.sample)
     differing = {(d.contrast.attribute, d.test): d.contrast.quantity for d in results.disparities}
-
-    def evidence(row: Any) -> str:
-        attribute, metric = row.Index
-        tests = tests_of(metric) if row.exceeds_noise and metric in TERMS else []
-        return ", ".join(
-            QUANTITIES[differing[attribute, t]] for t in tests if (attribute, t) in differing
-        )
-
-    sources = {
-        "evidence in": pd.Series(map(evidence, own.itertuples())),
-        "widest in": own["quantity"].map(QUANTITIES),
-        **{name: own[name] for name in ("class", "level") if name in own},
-        "lowest group": own["lower_group"],
-        "highest group": own["higher_group"],
-    }
-    return gaps(results).assign(**{name: column.to_numpy() for name, column in sources.items()})
+    evidence = []
+    for (by, _), gap in results.each_gap.items():
+        tests = [test for test in gap.tests if gap.exceeds_noise and (by, test) in differing]
+        evidence.append(", ".join(QUANTITIES[differing[by, test]] for test in tests))
+    own, table = in_plain_names(results.gaps, results), gaps(results)
+    table["evidence in"], table["widest in"] = evidence, own["quantity"].map(QUANTITIES)
+    sources = own.filter(["class", "level", "lower_group", "higher_group"])
+    names = {"lower_group": "lowest group", "higher_group": "highest group"}
+    return pd.concat([table, sources.rename(columns=names)], axis=1)
 
 
 def harms(part: PartResults) -> dict[str, list[str]]:
@@ -135,8 +127,8 @@ def each_finding_changes(pair: PairedResults) -> pd.DataFrame:
         gap = part.gaps.xs("delta_ed", level="metric").drop(JOINT)["value"].mean()
         shares = {"AUC": part.overall["auc"].item(), "gap": gap}
         return {
-            "missed": f"{part.n_missed:,}",
-            "false alarms": f"{part.n_false_alarms:,}",
+            "missed": f"{part.errors.missed:,}",
+            "false alarms": f"{part.errors.false_alarms:,}",
             **{title: f"{value:.3f}" for title, value in shares.items() if pd.notna(value)},
         }
 
@@ -144,7 +136,7 @@ def each_finding_changes(pair: PairedResults) -> pd.DataFrame:
     for name, part in pair.parts.items():
         old, new = figures(part.before), figures(part.after)
         moves = {title: f"{old[title]} → {new[title]}" for title in old if title in new}
-        rows[name] = {"cases": part.before.n_cases, **moves}
+        rows[name] = {"cases": part.before.errors.cases, **moves}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("finding")
 
 

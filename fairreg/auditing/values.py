@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fairreg.auditing.cautions import values_missing_unevenly
-from fairreg.auditing.measurement import tabulate_gaps
+from fairreg.auditing.classifiers import name_of
 from fairreg.auditing.reports import ValueAudit
-from fairreg.auditing.results import Subject, name_of
 from fairreg.data.containers import check_aligned
 from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.groups import Floats, as_vector
@@ -71,14 +70,14 @@ def audit_values(
         table = describe_values(Mean.of(numbers, Cells.shown(sample, grouping)))
         groups[grouping.name] = sample.withheld[grouping.name].apply(table, kept=SIZES)
     return ValueAudit(
-        gaps=tabulate_gaps(tests, sample),
+        tested=tests.gaps,
         groups=sample.stack(groups),
         overall=describe_values(Mean.of(numbers, Cells.shown(sample))),
         sample=sample,
         n_boot=n_boot,
-        n_tests=tests.n_tests,
         disparities=tests.disparities,
-        subject=Subject(model_name, value_name or name_of(values)),
+        model_name=model_name,
+        target_name=value_name or name_of(values),
         greater_is_better=None if greater_is_better is None else bool(greater_is_better),
         n_without_value=int(np.sum(~known)),
         doubts=values_missing_unevenly(~known, everyone),

@@ -1,21 +1,22 @@
 """Which statements hold of one model: what voids its audit, the verdict, and who is worse off."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
 from itertools import zip_longest
 from typing import Any, TypeVar
 
-import pandas as pd
-
 from fairreg.auditing import caveats
 from fairreg.auditing.cautions import one_decision
-from fairreg.auditing.results import AuditResults, PartResults, ValueResults, distinct
+from fairreg.auditing.results import AuditResults, PartResults, ValueResults
 from fairreg.data.groups import JOINT
 from fairreg.data.sample import Sample
 from fairreg.report.statements import Statement, audit_verdicts as says, gathered
 from fairreg.report.statements.audit_cautions import Which
+from fairreg.report.statements.audit_caveats import Kind, Remark
 from fairreg.report.statements.audit_verdicts import Calibration
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.contrasts import Disparity
+from fairreg.stats.gaps import Gap
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ def headline(audit: AuditResults) -> list[Statement]:
     harms = _harms(audit)
     top = [_groups_differ(audit, list(harms)), *_leading(harms)] if harms else _no_harm(audit)
     if not top:
-        return [says.NoVerdict(), *caveats.rarity(audit)]
+        return [Remark(Kind.NO_VERDICT), *caveats.rarity(audit)]
     differing = _prevalences(audit) if audit.several else prevalence(audit.parts[None])
     return [*top[:2], *differing, *top[2:], *caveats.rarity(audit)]
 
@@ -69,7 +70,7 @@ def nothing_to_compare(sample: Sample) -> Statement:
 def shares_flagged(part: PartResults) -> list[Statement]:
     """Differences that need not be harms."""
     flagged = [_difference(d, part.sample) for d in part.disparities if d.test == NO_HARM]
-    return [*flagged, says.ShareFollowsPrevalence()] if flagged else []
+    return [*flagged, Remark(Kind.SHARE_FLAGGED)] if flagged else []
 
 
 def prevalence(part: PartResults) -> list[Statement]:
@@ -87,12 +88,8 @@ def harmful(part: PartResults) -> list[Disparity]:
 
 def own_gaps(part: PartResults) -> list[says.MetricBeyondNoise]:
     """The user's own gaps that exceed noise."""
-    if not part.extra_metrics:
-        return []
-    gaps = distinct(part.gaps, part.sample).reset_index()
-    beyond = gaps[gaps["exceeds_noise"] & gaps["metric"].isin(part.extra_metrics)]
-    columns = ["attribute", "metric", "value", "low", "high", "noise_floor", "p_adjusted"]
-    return [says.MetricBeyondNoise(*row) for row in beyond[columns].itertuples(index=False)]
+    beyond = [(key, gap) for key, gap in part.each_gap.items() if gap.exceeds_noise]
+    return [says.MetricBeyondNoise(*key, gap) for key, gap in beyond if key[1] in part.metrics]
 
 
 def value_headline(audit: ValueResults) -> list[Statement]:
@@ -102,21 +99,21 @@ def value_headline(audit: ValueResults) -> list[Statement]:
         return [nothing_to_compare(sample)]
     attributes = tuple(d.contrast.attribute for d in differences)
     verdict = says.MeanVerdict(
-        audit.subject.target, attributes, sample.within_name, bool(audit.doubts)
+        audit.target_name, attributes, sample.within_name, bool(audit.doubts)
     )
     if differences or audit.doubts:
         better = audit.greater_is_better
         return [verdict, *(says.MeanDifference(d, sample.unit, better) for d in differences)]
-    limits = distinct(audit.gaps, sample)["high"].droplevel("metric")
-    return [verdict, says.MeanGapStillPossible(str(limits.idxmax()), limits.max())]
+    limits = {by: gap.high for (by, _), gap in audit.each_gap.items() if gap.tests}
+    return [verdict, says.MeanGapStillPossible(*max(limits.items(), key=lambda each: each[1]))]
 
 
 def _harms(audit: AuditResults) -> dict[Any, list[Statement]]:
     """By part: first those with more missed cases in some group, and then the commoner ones."""
 
-    def urgency(name: Any) -> tuple[bool, int]:
+    def urgency(name: Any) -> tuple[bool, float]:
         part = audit.parts[name]
-        return any(d.test == "tpr" for d in part.disparities), part.n_cases
+        return any(d.test == "tpr" for d in part.disparities), part.errors.cases
 
     ranked = sorted(audit.parts, key=urgency, reverse=True)
     harms = {name: [h.about(name) for h in _part_harms(audit.parts[name])] for name in ranked}
@@ -173,28 +170,20 @@ def _no_harm(audit: AuditResults) -> list[Statement]:
     cleared = tuple(name for name, part in parts.items() if part.n_tests and name not in doubtful)
     if not cleared:
         return []
-    commonest = max(cleared, key=lambda name: parts[name].n_cases)
+    name = max(cleared, key=lambda name: parts[name].errors.cases)
+    part = parts[name]
     if audit.several:
         verdict = says.NoDifference(within, cleared=cleared, doubtful=doubtful)
     else:
-        verdict = says.NoDifference(within, tuple(q.label for q in parts[None].predicted.undecided))
-    return [verdict, *_gap_still_possible(parts[commonest], commonest)]
-
-
-def _gap_still_possible(part: PartResults, name: Any) -> Iterator[Statement]:
-    """The largest gap in missed cases that the data allow, by one attribute."""
-    gaps = part.gaps.reset_index().dropna(subset="value")
-    gaps = gaps[(gaps["metric"] == "tpr_gap") & (gaps["attribute"] != JOINT)]
-    if gaps.empty or "tpr_gap" in part.extra_metrics:
-        return
-    gap: Any = gaps.nlargest(1, "high").iloc[0]
-    yield says.GapStillPossible(
-        **gap[["attribute", "lower_group", "higher_group", "value", "high", "noise_floor"]],
-        label=gap.get("class"),
-        within=part.sample.within_name,
-        level=gap.get("level"),
-        commonest=name,
-    )
+        verdict = says.NoDifference(within, tuple(q.label for q in part.predicted.undecided))
+    # The largest gap in missed cases that the data allow, by one attribute.
+    gaps = {by: gap for (by, metric), gap in part.each_gap.items() if metric == "tpr_gap"}
+    attributes = [by for by, gap in gaps.items() if by != JOINT and gap.tests]
+    if not attributes or "tpr_gap" in part.metrics:
+        return [verdict]
+    by = max(attributes, key=lambda by: gaps[by].high)
+    several_classes = len(part.predicted.questions) > 1
+    return [verdict, says.GapStillPossible(by, gaps[by], several_classes, within, name)]
 
 
 def _prevalences(audit: AuditResults) -> list[Statement]:
@@ -210,11 +199,9 @@ def _prevalences(audit: AuditResults) -> list[Statement]:
 
 
 def _calibration(part: PartResults, attribute: str) -> Calibration:
-    if not part.predicted.has_risks or (attribute, "calibration_gap") not in part.gaps.index:
+    gap = part.tested[attribute].get("calibration_gap", Gap())
+    if not part.predicted.has_risks or math.isnan(gap.p_value):
         return Calibration.UNTESTED
-    gap: Any = part.gaps.xs(attribute).loc["calibration_gap"]
-    if pd.isna(gap["p_value"]):
-        return Calibration.UNTESTED
-    if gap["exceeds_noise"]:
+    if gap.exceeds_noise:
         return Calibration.FAILS
-    return Calibration.DOUBTFUL if gap["p_value"] <= ALPHA else Calibration.HOLDS
+    return Calibration.DOUBTFUL if gap.p_value <= ALPHA else Calibration.HOLDS

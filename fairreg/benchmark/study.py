@@ -95,4 +95,4 @@ class Study(StudyResults):
         return "\n".join([self.summary().to_string(), "", *self.findings()])
 
     def _repr_html_(self) -> str:
-        return page.render_fragment(self.title, self.findings(), [layout.overview(self)])
+        return page.render_page(self.title, self.findings(), [layout.overview(self)], notebook=True)

@@ -17,13 +17,13 @@ from fairreg.data.sample import Sample
 from fairreg.data.targets import reaches
 from fairreg.metrics.constraints import Constraint
 from fairreg.repair.base import Postprocessor
+from fairreg.report.page import Section
 from fairreg.report.statements import Statement, repairs as say
 from fairreg.stats.extra_metrics import BUNDLED
 from fairreg.stats.limits import check_draws
 
 if TYPE_CHECKING:
     from fairreg.datasets import Dataset
-    from fairreg.report.page import Section
 
 _AUDITED_AS = {"delta_tpr": "tpr_gap"}
 HOW_TO_USE = (
@@ -47,6 +47,7 @@ class RepairAudit(PairedAudit):
 
     title = "Repair of a model's scores"
     stages = ("Before the repair", "After the repair")
+    n_shown = 0
 
     repair: Postprocessor
     held_out: bool
@@ -75,17 +76,11 @@ class RepairAudit(PairedAudit):
         statements = [*self._headline(), *limits, source, *caveats.rarity(self.before)]
         return replace(super().first_screen(), statements=statements)
 
-    def details(self) -> list[Statement]:
-        return [] if self.before.several else changes.details(self.parts[None], n_shown=0)
-
-    def sections(self) -> Iterator["Section"]:
-        from fairreg.auditing.layout import pair_sections
-        from fairreg.report.page import Section
-
+    def sections(self) -> Iterator[Section]:
         if not self.repair.changed_:
             yield from self.before.sections()
             return
-        sections = pair_sections(self, self.stages, n_shown=0)
+        sections = super().sections()
         yield from islice(sections, 1 if self.before.several else 2)
         yield Section("Using the repair", [HOW_TO_USE])
         if self.repair.has_path:

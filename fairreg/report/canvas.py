@@ -13,19 +13,21 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from fairreg.report.text import one_line
-
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+MARKERS = "osD^vPX<>"  # More than there are colours, so that the pairs do not repeat.
 GREY, GRID = "#8a949e", "#e6ebf0"
-FONT_SIZE = 9
+FONT_SIZE, LONGEST_LABEL = 9, 48
 TOP, BOTTOM, RIGHT, FOR_AN_AXIS, BETWEEN_SHARED = 0.3, 0.55, 0.2, 0.7, 0.35
 ROW_HEIGHT, LEGEND_ROW = 0.27, 0.2
 
 
 def plain(label: object) -> str:
     """Make a user's label safe to draw: one short line, in which ``$`` starts no formula."""
-    return one_line(label).replace("$", r"\$")
+    text = "".join(c if c.isprintable() else " " for c in str(label))
+    if len(text) > LONGEST_LABEL:
+        text = f"{text[: LONGEST_LABEL // 2]}…{text[1 - LONGEST_LABEL // 2 :]}"
+    return text.replace("$", r"\$")
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -99,10 +101,6 @@ def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[objec
 def text_width(labels: Iterable[object]) -> float:
     """Of the widest label, in inches. A letter that the font may lack counts as a wide one."""
     font = FontProperties(size=FONT_SIZE)
-    widths = (
-        text_to_path.get_text_width_height_descent(
-            "".join(c if c.isascii() else "@" for c in one_line(label)), font, ismath=False
-        )[0]
-        for label in labels
-    )
+    texts = ("".join(c if c.isascii() else "@" for c in plain(label)) for label in labels)
+    widths = (text_to_path.get_text_width_height_descent(t, font, ismath=False)[0] for t in texts)
     return 1.1 * float(max(widths, default=0)) / 72  # Hinting widens letters on a screen.

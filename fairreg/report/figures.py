@@ -1,13 +1,15 @@
 """Figures that compare groups, from plain tables and arrays."""
 
-from collections.abc import Mapping
-from typing import Any
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from fairreg.report.canvas import (
@@ -19,13 +21,25 @@ from fairreg.report.canvas import (
     line_style,
     name_panel,
     new_figure,
+    plain,
 )
 
 BAR_HEIGHT = 0.7
 ROC_POINTS = 300
 ROWS_PER_BIN = 25
+LABELLED_SHARES = (0.05, 0.2, 0.4, 0.6, 0.8)  # Of the cases that are missed.
+BEYOND_NOISE, WITHIN_NOISE, MUTED = "#f6c9a8", "#eaf2f8", "#f3f4f5"
+INK, FAINT_INK = "#1b2733", "#66707a"
 
 Curves = Mapping[str, tuple[ArrayLike, ArrayLike]]
+
+
+class Sweep(NamedTuple):
+    """One model by threshold: ``missed`` and ``false_alarms`` per 1,000 rows, and gaps by name."""
+
+    errors: pd.DataFrame
+    gaps: pd.DataFrame
+    chosen: float
 
 
 def intervals(
@@ -88,13 +102,7 @@ def group_sizes(table: pd.DataFrame) -> Figure:
 
 
 def roc_curves(groups: Curves) -> Figure:
-    """Draw a ROC curve for each group that has both classes.
-
-    Parameters
-    ----------
-    groups : mapping
-        Each group's label, and its rows' (is positive, score) arrays.
-    """
+    """Draw a ROC curve from each group's (is positive, score) arrays, if it has both classes."""
     lines = {}
     for label, (truth, scores) in groups.items():
         positive = np.asarray(truth, bool)
@@ -112,12 +120,7 @@ def roc_curves(groups: Curves) -> Figure:
 def calibration_curves(groups: Curves, bins: int = 10) -> Figure:
     """Draw each group's share of positives against its mean score, in bins of equal size.
 
-    Parameters
-    ----------
-    groups : mapping
-        Each group's label, and its rows' (is positive, probability) arrays.
-    bins : int
-        The most bins. A small group gets fewer, so that each holds about 25 rows or more.
+    `groups` is as in `roc_curves`. A small group gets fewer `bins`, of about 25 rows or more.
     """
     lines = {}
     for label, (truth, scores) in groups.items():
@@ -129,6 +132,63 @@ def calibration_curves(groups: Curves, bins: int = 10) -> Figure:
             means = rows.groupby(np.searchsorted(edges, probabilities)).mean()
             lines[label] = means["score"], means["share"]
     return _unit_square("Calibration curves", "Mean score", "Share of positives", lines, "o")
+
+
+def thresholds(models: Sequence[Sweep]) -> Figure:
+    """Draw the gaps and the false alarms against the missed cases. A dot is the threshold in use.
+
+    Of several models each has one gap, whose colour it keeps. A single one's thresholds are named.
+    """
+    figure, (left, right) = new_figure("Gaps and errors at every threshold", 3.5, 3.4, 2)
+    alone = len(models) == 1
+    lines: list[Line2D] = []
+    for errors, gaps, chosen in models:
+        missed, alarms = errors["missed"], errors["false_alarms"]
+        dot: dict[str, Any] = {"marker": "o", "markersize": 7, "markevery": errors.index == chosen}
+        for _, gap in gaps.items():
+            lines += left.plot(missed, gap, **line_style(len(lines)), **dot)
+        colour = GREY if alone else lines[-1].get_color()
+        right.plot(missed, alarms, color=colour, linewidth=1.3, **dot)
+    if alone:
+        marked = np.unique(np.searchsorted(missed, missed.max() * np.array(LABELLED_SHARES)))
+        right.plot(missed.iloc[marked], alarms.iloc[marked], "o", color=GREY, markersize=4)
+        for threshold in errors.index[marked]:
+            point = missed[threshold], alarms[threshold]
+            right.annotate(f"{threshold:.3g}", point, (4, 4), textcoords="offset points", size=8)
+    across, labelled = "Missed cases per 1,000 rows", ", and thresholds" if alone else ""
+    name_panel(left, "Equalised-odds gap", across)
+    name_panel(right, f"False alarms per 1,000 rows{labelled}", across)
+    add_legend(figure, lines, [name for model in models for name in model.gaps])
+    return figure
+
+
+def gap_map(
+    rows: Sequence[tuple[object, str, bool]],
+    columns: Sequence[str],
+    cells: Sequence[Sequence[tuple[str, str]]],
+) -> Figure:
+    """Draw a grid of gaps, in which those beyond noise stand out.
+
+    A row is a name, a caption and whether it is muted. A cell is a value and a verdict, if any.
+    """
+    figure = Figure(figsize=(2.2 + 2 * len(columns), 0.5 + 0.42 * len(rows)), layout="constrained")
+    figure.set_label("The gap of each finding by each attribute")
+    axes = figure.subplots()
+    for y, ((name, caption, faint), row) in enumerate(zip(rows, cells, strict=True)):
+        axes.text(-0.55, y - 0.16, plain(name), ha="right", va="center", size=9, color=INK)
+        axes.text(-0.55, y + 0.22, caption, ha="right", va="center", size=7.5, color=FAINT_INK)
+        for x, (value, verdict) in enumerate(row):
+            colour = BEYOND_NOISE if verdict else MUTED if faint else WITHIN_NOISE
+            axes.bar(x, 1, 1, y - 0.5, color=colour, edgecolor="white", linewidth=2)
+            ink = FAINT_INK if faint and not verdict else INK
+            short = plain(textwrap.shorten(verdict, 38, placeholder=" …"))
+            axes.text(x, y - 0.16 if verdict else y, value, ha="center", va="center", size=9, c=ink)
+            axes.text(x, y + 0.22, short, ha="center", va="center", size=7, color=INK)
+    axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5), yticks=[])
+    axes.set_xticks(range(len(columns)), list(map(plain, columns)))
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    return figure
 
 
 def _in_rows(

@@ -8,8 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairreg.report.canvas import COLOURS, GREY, add_legend, name_panel, new_figure, plain
-from fairreg.report.tradeoffs import MARKERS
+from fairreg.report.canvas import COLOURS, GREY, MARKERS, add_legend, name_panel, new_figure, plain
 
 
 def variance_by_rank(shares: "pd.Series[float]") -> Figure:
@@ -24,17 +23,11 @@ def variance_by_rank(shares: "pd.Series[float]") -> Figure:
 def embedding_and_probe(points: Mapping[str, NDArray[Any]], probe: "pd.Series[float]") -> Figure:
     """Draw each group's (n, 2) points, beside the AUC with which each attribute can be read."""
     figure, (scatter, bars) = new_figure("A representation by subgroup", 3.8, 4.2, 2)
-    handles = [
-        scatter.scatter(
-            *xy.T,
-            s=14,
-            alpha=0.6,
-            color=COLOURS[i % len(COLOURS)],
-            marker=MARKERS[i // len(COLOURS) % len(MARKERS)],
-            linewidths=0,
-        )
-        for i, xy in enumerate(points.values())
-    ]
+    handles = []
+    for index, xy in enumerate(points.values()):
+        turn, colour = divmod(index, len(COLOURS))
+        marker = MARKERS[turn % len(MARKERS)]
+        handles += scatter.plot(*xy.T, marker, color=COLOURS[colour], alpha=0.6, ms=3.7, mew=0)
     scatter.set(xticks=[], yticks=[])
     name_panel(scatter, "t-SNE")
     drawn = bars.barh(np.arange(len(probe)), probe, color=COLOURS[0], height=0.5)

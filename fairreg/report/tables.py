@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 
 from fairreg._utils.files import atomic_path
-from fairreg.report.text import printable
 
 Destination = str | PathLike[str]
 
 # Text that already has an apostrophe is left alone, so saving a file again adds none.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r" *[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)? *")
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -45,13 +45,13 @@ def to_csv(table: pd.DataFrame, path: Destination | None = None) -> str:
     """
     if path is not None:
         write_csv(table, path)
-    return str(_as_csv(table, None, _separator(path)))
+    return str(_as_csv(table, path))
 
 
 def write_csv(table: pd.DataFrame, path: Destination) -> None:
     """Write `to_csv` without keeping the text, compressed if the suffix says so."""
     with atomic_path(path) as temporary:
-        _as_csv(table, temporary, _separator(path))
+        _as_csv(table, path, temporary)
 
 
 def to_markdown(table: pd.DataFrame, path: Destination | None = None, *, digits: int = 3) -> str:
@@ -91,6 +91,11 @@ def with_interval(value: float, low: float, high: float, digits: int = 3) -> str
     return "" if np.isnan(value) else f"{value:.{digits}f}{interval}"
 
 
+def printable(text: str) -> str:
+    """A user's text with spaces for the characters that break XML or steer a terminal."""
+    return _CONTROLS.sub(" ", text)
+
+
 def save(text: str, path: Destination | None) -> str:
     """Write the text to `path` if one is given, and return it."""
     if path is not None:
@@ -99,16 +104,13 @@ def save(text: str, path: Destination | None) -> str:
     return text
 
 
-def _as_csv(table: pd.DataFrame, path: Path | None, separator: str) -> str | None:
+def _as_csv(table: pd.DataFrame, name: Destination | None, file: Path | None = None) -> str | None:
+    separator = "\t" if {".tsv", ".tab"} & set(Path(str(name).lower()).suffixes[-2:]) else ","
     safe = _flat(table).astype(object).map(_escape_formula).rename(columns=_escape_formula)
     # Quoting all text also holds a label together where the separator is ";" or a tab.
     return safe.to_csv(
-        path, sep=separator, index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+        file, sep=separator, index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
     )
-
-
-def _separator(path: Destination | None) -> str:
-    return "\t" if {".tsv", ".tab"} & set(Path(str(path).lower()).suffixes[-2:]) else ","
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,9 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairreg.report.canvas import COLOURS, GREY, add_legend, name_panel, new_figure, plain
+from fairreg.report.canvas import COLOURS, GREY, MARKERS, add_legend, name_panel, new_figure, plain
 
-MARKERS = "osD^vPX<>"  # More than there are colours, so that the pairs do not repeat.
 AUC_SPAN = 0.1
 BINS = 5
 
@@ -48,22 +47,13 @@ def auc_against_gap(
     handles: list[Any] = []
     labels: list[object] = []
     for i, (label, rows) in enumerate(points.groupby(level=0, sort=False)):
-        style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "linestyle": ""}
-        bars: dict[str, Any] = {"xerr": rows.get("gap_std"), "yerr": rows.get("auc_std")}
-        axes.errorbar(rows["gap"], rows["auc"], **bars, elinewidth=0.8, alpha=0.35, **style)
-        handles += axes.plot(
-            rows["gap"],
-            rows["auc"],
-            marker=MARKERS[i % len(MARKERS)],
-            zorder=3,
-            clip_on=False,
-            **style,
-        )
+        colour, marker = COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]
+        gap, auc, spreads = rows["gap"], rows["auc"], (rows.get("auc_std"), rows.get("gap_std"))
+        axes.errorbar(gap, auc, *spreads, "none", color=colour, elinewidth=0.8, alpha=0.35)
+        handles += axes.plot(gap, auc, marker, color=colour, zorder=3, clip_on=False)
         off_scale = true_auc[str(label)] < floor
         labels.append(f"{label} (AUC {true_auc[str(label)]:.2f})" if off_scale else label)
-    front = points[pareto_front(points["gap"].to_numpy(), points["auc"].to_numpy())].sort_values(
-        "gap"
-    )
+    front = points[pareto_front(*points[["gap", "auc"]].to_numpy().T)].sort_values("gap")
     if len(front) > 1:
         handles += axes.plot(front["gap"], front["auc"], "--", color=GREY, linewidth=1)
         labels.append("Pareto front")
@@ -98,16 +88,10 @@ def calibration_bands(models: Mapping[str, Sequence[tuple[NDArray[Any], NDArray[
             grid = np.linspace(0, 1, 101)
             heights = np.array([np.interp(grid, x, y, np.nan, np.nan) for x, y in curves])
             reached = (~np.isnan(heights)).sum(0) >= min(2, len(curves))
-            mean, spread = np.nanmean(heights[:, reached], 0), np.nanstd(heights[:, reached], 0)
-            axes.fill_between(
-                grid[reached],
-                mean - spread,
-                mean + spread,
-                color=COLOURS[0],
-                alpha=0.25,
-                linewidth=0,
-            )
-            axes.plot(grid[reached], mean, color=COLOURS[0])
+            grid, heights = grid[reached], heights[:, reached]
+            mean, spread = np.nanmean(heights, 0), np.nanstd(heights, 0)
+            axes.fill_between(grid, mean - spread, mean + spread, fc=COLOURS[0], alpha=0.25)
+            axes.plot(grid, mean, color=COLOURS[0])
     return figure
 
 

@@ -94,7 +94,7 @@ def test_every_output_says_where_the_threshold_came_from():
     words = "0.3 or more, set on the validation patients"
     assert all(words in found.methods() for found in reports)
     for found in [*reports, find_subgroups(y, risk, candidates=sex, **given)]:
-        assert words in repr(found) and words in str(found.first_screen().facts.table())
+        assert words in repr(found) and words in str(found.first_screen().facts)
 
 
 def test_a_pair_shares_a_threshold_only_on_one_scale():

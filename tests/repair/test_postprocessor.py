@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import fairreg
 from fairreg import FairregWarning, InputError, PluginError, Postprocessor, RepairClassifier
 from fairreg.io.model_file import save_postprocessor
-from fairreg.report.statements.costs import TotalCost
+from fairreg.report.statements.audit_changes import TotalCost
 from samples import table
 
 rng = np.random.default_rng(0)
@@ -53,7 +53,7 @@ def test_the_base_keeps_the_operating_point_counts_the_cost_and_saves(case_means
     decided = fix.predict(scores, sensitive_features=S[["site", "sex"]]) == "ill"
     assert decided.sum() == y.sum() and gap(decided) < gap(score >= np.sort(score)[-y.sum()]) / 3
     (cost,) = (each for each in fix.statements_ if isinstance(each, TotalCost))
-    assert cost.missed_after == fix.costs_["missed_after"].iloc[0] == (y > decided).sum()
+    assert cost.after.missed == fix.costs_["missed_after"].iloc[0] == (y > decided).sum()
     fix.save(tmp_path / "fix")
     loaded = fairreg.load(tmp_path / "fix")
     assert ((loaded.predict(scores, sensitive_features=S) == "ill") == decided).all()

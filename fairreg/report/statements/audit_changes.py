@@ -1,16 +1,22 @@
 """What a change of model costs and gains. `label` is None where only one class is judged."""
 
+import math
 from typing import Any, NamedTuple
 
-from fairreg.report.statements import Statement, listed
-from fairreg.report.statements.phrases import (
-    attribute_name,
-    count_if_shown,
-    gap_name,
-    interval,
-    of_class,
-    quoted,
-)
+from fairreg.report.statements import Statement
+from fairreg.report.statements.phrases import attribute_name, gap_name, interval, of_class, quoted
+
+
+class Errors(NamedTuple):
+    """One model's counts on all rows."""
+
+    cases: float
+    missed: float
+    false_alarms: float
+
+    @property
+    def sensitivity(self) -> float:
+        return 1 - self.missed / self.cases if self.cases else math.nan
 
 
 class Change(NamedTuple):
@@ -36,6 +42,62 @@ class Change(NamedTuple):
         )
 
 
+class TotalCost(Statement, frozen=True):
+    """The counts on all rows: of one label, or summed `over_findings`."""
+
+    before: Errors
+    after: Errors
+    over_findings: bool = False
+
+    def words(self) -> str:
+        old, new = self.before, self.after
+        alarms = f"from {old.false_alarms:,.0f} to {new.false_alarms:,.0f}"
+        if self.over_findings:
+            return (
+                f"Over all findings, missed cases go from {old.missed:,.0f} to {new.missed:,.0f} "
+                f"of {old.cases:,.0f}, and false alarms {alarms}."
+            )
+        return (
+            f"Of {old.cases:,.0f} cases, {old.missed:,.0f} were missed before and "
+            f"{new.missed:,.0f} are missed after (sensitivity {old.sensitivity:.2f} to "
+            f"{new.sensitivity:.2f}). False alarms go {alarms}."
+        )
+
+
+class GroupCost(Statement, frozen=True):
+    """The group that loses the most cases, or gains the most. `cases` is NaN if withheld."""
+
+    attribute: str
+    group: str
+    missed_change: float
+    cases: float
+    sensitivity_before: float
+    sensitivity_after: float
+
+    def words(self) -> str:
+        verb, outcome = ("pays", "missed") if self.missed_change > 0 else ("gains", "found")
+        return (
+            f"The group “{self.group}” of {self.attribute} {verb} most, with "
+            f"{abs(self.missed_change):,.0f} more of its {_if_shown(self.cases)}cases {outcome} "
+            f"(sensitivity {self.sensitivity_before:.2f} to {self.sensitivity_after:.2f})."
+        )
+
+
+class GroupAlarms(Statement, frozen=True):
+    """The group that gets the most new false alarms. `others` is NaN if withheld."""
+
+    attribute: str
+    group: str
+    false_alarms_change: float
+    others: float
+
+    def words(self) -> str:
+        return (
+            f"The group “{self.group}” of {self.attribute} gets the most new false alarms: "
+            f"{self.false_alarms_change:,.0f} more among its {_if_shown(self.others)}negative rows."
+        )
+
+
 class ErrorsChange(Statement, frozen=True):
     """On all rows, per 1,000."""
 
@@ -52,13 +114,13 @@ class ErrorsChange(Statement, frozen=True):
 
 
 class GroupCasesChange(Statement, frozen=True):
-    """A group of whose cases more, or fewer, are missed. `n_cases` is None if it is withheld."""
+    """A group of whose cases more, or fewer, are missed. `cases` is NaN if withheld."""
 
     attribute: str
     group: str
     label: Any
     more_missed: float
-    n_cases: int | None
+    cases: float
     sensitivity: Change
     most: bool
 
@@ -67,7 +129,7 @@ class GroupCasesChange(Statement, frozen=True):
         return (
             f"By {attribute_name(self.attribute)}, {quoted(self.group)} {verb} "
             f"{'most' if self.most else 'too'}: {abs(self.more_missed):,.0f} more of its "
-            f"{count_if_shown(self.n_cases)}cases{of_class(self.label)} are {outcome}. Its "
+            f"{_if_shown(self.cases)}cases{of_class(self.label)} are {outcome}. Its "
             "sensitivity goes "
             f"{self.sensitivity.written('.2f', '; may be noise among so many groups')}."
         )
@@ -100,48 +162,9 @@ class MetricChange(Statement, frozen=True):
         return f"{name} {verb} {self.change.written('.3f', '; may be noise')}."
 
 
-class GapsSteady(Statement, frozen=True):
-    def words(self) -> str:
-        return "No gap in errors between groups changes by more than sampling noise."
-
-
-class GapsNotComparable(Statement, frozen=True):
-    """`findings` is empty for a single label."""
-
-    findings: tuple[Any, ...]
-    others_steady: bool
-
-    def words(self) -> str:
-        which = f"{listed(self.findings)}: " if self.findings else ""
-        others = " No other gap changes by more than sampling noise." if self.others_steady else ""
-        return (
-            f"{which}The gaps in errors cannot be compared, as a model decides alike for nearly "
-            f"all.{others}"
-        )
-
-
-class TotalErrorsChange(Statement, frozen=True):
-    """Counts over all findings, before and after."""
-
-    n_cases: int
-    missed: tuple[int, int]
-    false_alarms: tuple[int, int]
-
-    def words(self) -> str:
-        return (
-            f"Over all findings, missed cases go from {self.missed[0]:,} to {self.missed[1]:,} of "
-            f"{self.n_cases:,}, and false alarms from {self.false_alarms[0]:,} to "
-            f"{self.false_alarms[1]:,}."
-        )
-
-
-class HarmedFindings(Statement, frozen=True):
-    findings: tuple[Any, ...]
-
-    def words(self) -> str:
-        if not self.findings:
-            return "In no finding or group do missed cases rise by more than sampling noise."
-        return f"Clearly more cases are missed, overall or in a group, of {listed(self.findings)}."
+def _if_shown(count: float) -> str:
+    """A count and a space, to stand before a noun; or nothing if it is withheld."""
+    return "" if math.isnan(count) else f"{count:,.0f} "
 
 
 def _per_1000(change: Change, unit: str) -> str:

@@ -1,235 +1,136 @@
 """What was audited and how: the facts at the top of a page, and a paragraph for a paper."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from fairreg import __version__
 from fairreg.data.decisions import OperatingPoint
+from fairreg.data.groups import NOT_RECORDED
+from fairreg.data.predictions import Predictions
+from fairreg.data.sample import Sample
 from fairreg.errors import preview
 from fairreg.report.statements import Statement, listed
+from fairreg.report.statements.audit_changes import Errors
 from fairreg.report.statements.phrases import interval, number, quoted, share, within_levels
-
-Interval = tuple[float, float, float]  # A value, and its 95% limits.
 
 
 class Facts(Statement, frozen=True):
     """Phrases under their headings. None stands for a name that was not given."""
 
-    facts: dict[str, Statement | None]
-
-    def table(self) -> dict[str, str]:
-        return {heading: str(fact or "Not named") for heading, fact in self.facts.items()}
+    facts: dict[str, str | None]
 
     def words(self) -> str:
         return " ".join(f"{heading}: {fact}." for heading, fact in self.facts.items() if fact)
 
 
-class DecisionRule(Statement, frozen=True):
-    """How each part's decisions were made, and where they or their threshold came from."""
-
-    points: tuple[OperatingPoint, ...]
-    model: str | None = None
-
-    def words(self) -> str:
-        return f"{self.model}. {self.rule()}" if self.model else self.rule()
-
-    def rule(self) -> str:
-        if len(rules := set(map(_decision, self.points))) == 1:
-            return rules.pop()
-        origins = [_origin(point) for point in self.points if point.threshold is not None]
-        if len(origins) < len(self.points):
+def decision(predictions: Predictions, model: str | None = None) -> str:
+    """How the decisions were made, and where they or their thresholds came from."""
+    points = [part.point for part in predictions.parts.values()]
+    rule, *others = set(map(_rule, points))
+    if others:
+        origins = [p.origin or p.rule.origin() for p in points if p.threshold is not None]
+        if len(origins) < len(points):
             origins.append("taken from scores of only two values")
-        return f"Flagged at each finding's own threshold, {', or '.join(dict.fromkeys(origins))}"
-
-    def in_sentence(self) -> str:
-        return self.rule()[0].lower() + self.rule()[1:]
+        rule = f"Flagged at each finding's own threshold, {', or '.join(dict.fromkeys(origins))}"
+    return f"{model}. {rule}" if model else rule
 
 
-class Compared(Statement, frozen=True):
-    """Who was audited.
-
-    `few_unknown` holds the attributes whose group "not recorded" is not compared, and
-    `min_group_size` is None if no group is smaller.
-    """
-
-    n_rows: int
-    n_patients: int
-    attributes: tuple[str, ...]
-    within: str | None
-    any_unknown: bool
-    few_unknown: tuple[str, ...]
-    min_group_size: int | None
-
-    def words(self) -> str:
-        rows = f"{self.n_rows:,} rows of " if self.n_patients < self.n_rows else ""
-        crossed = ["their intersection"] if len(self.attributes) > 1 else []
-        within = f",{within_levels(self.within)}" if self.within else ""
-        by = listed([*self.attributes, *crossed])
-        return f"{rows}{self.n_patients:,} patients, by {by}{within}"
-
-    def design(self, what: str) -> str:
-        sentences = [f"We audited {what} with fairreg {__version__} on {self}."]
-        if self.n_patients < self.n_rows:
-            sentences.append("Patients were the independent units.")
-        else:
-            sentences.append("Rows were taken as independent.")
-        if self.any_unknown:
-            sentences.append(
-                "Patients with no recorded value of an attribute formed a group of their own."
-            )
-        if self.few_unknown:
-            sentences.append(f"By {listed(self.few_unknown)}, it was too small to be compared.")
-        if least := self.min_group_size:
-            sentences.append(f"Groups of fewer than {least} patients were not compared.")
-        return " ".join(sentences)
+def compared(sample: Sample) -> str:
+    """Who was audited, and in which groups."""
+    rows = f"{len(sample):,} rows of " if sample.unit == "rows" else ""
+    names = sample.attributes.names
+    by = listed([*names, "their intersection"] if len(names) > 1 else names)
+    within = f",{within_levels(sample.within_name)}" if sample.within else ""
+    return f"{rows}{sample.n_patients:,} patients, by {by}{within}"
 
 
-class PositiveClass(Statement, frozen=True):
-    target: str | None
-    label: Any
-    n_cases: int
-    prevalence: float
-    unit: str
-
-    def words(self) -> str:
-        return (
-            f"{self.target or 'the label'} is {quoted(self.label)}, which holds for "
-            f"{self.n_cases:,} {self.unit} ({share(self.prevalence)})"
-        )
-
-
-class Classes(Statement, frozen=True):
-    target: str | None
-    classes: tuple[Any, ...]
-
-    def words(self) -> str:
-        return (
-            f"{self.target or 'the label'}, in {len(self.classes)} classes, each against the rest: "
-            f"{preview(map(quoted, self.classes))}"
-        )
+def target(predictions: Predictions, name: str | None) -> dict[str, str]:
+    """What the model predicts, under the heading that suits it."""
+    if predictions.target.findings:
+        findings = [each.name for each in predictions.labels]
+        return {"Findings": f"{len(findings)}: {preview(findings, 20)}"}
+    name, questions = name or "the label", predictions.parts[None].questions
+    classes, truth = preview(quoted(question.label) for question in questions), questions[0].truth
+    if len(questions) > 1:
+        return {"Finding": f"{name}, in {len(questions)} classes, each against the rest: {classes}"}
+    cases = f"{truth.sum():,} {predictions.sample.unit} ({share(truth.mean())})"
+    return {"A case": f"{name} is {classes}, which holds for {cases}"}
 
 
-class Findings(Statement, frozen=True):
-    findings: tuple[Any, ...]
-
-    def words(self) -> str:
-        return f"{len(self.findings)}: {preview(self.findings, 20)}"
-
-
-class Measure(Statement, frozen=True):
-    name: str | None
-    greater_is_better: bool | None
-
-    def words(self) -> str:
-        better = {True: "; higher is better", False: "; lower is better", None: ""}
-        return (self.name or "Not named") + better[self.greater_is_better]
+def performance(errors: Errors, sample: Sample, tprs: Sequence[float], auc: Sequence[float]) -> str:
+    """Of a single label, with each class's sensitivity, and any AUC with its limits."""
+    ranking = f". AUC {auc[0]:.3f} ({interval(auc[1], auc[2])})" if auc else ""
+    missed, alarms = (1000 * (n / len(sample)) for n in (errors.missed, errors.false_alarms))
+    if len(tprs) > 1:
+        return f"Per 1,000 {sample.unit}, {missed:.0f} get the wrong class{ranking}"
+    return (
+        f"Finds {share(tprs[0])} of the cases. Per 1,000 {sample.unit}: {missed:.0f} missed cases "
+        f"and {alarms:.0f} false alarms{ranking}"
+    )
 
 
-class Performance(Statement, frozen=True):
-    """Errors as shares of all rows. `sensitivity` is None for several classes."""
-
-    missed: float
-    false_alarms: float
-    sensitivity: float | None
-    auc: Interval | None
-    unit: str
-
-    def words(self) -> str:
-        auc = f". AUC {self.auc[0]:.3f} ({interval(*self.auc[1:])})" if self.auc else ""
-        if self.sensitivity is None:
-            return f"Per 1,000 {self.unit}, {1000 * self.missed:.0f} get the wrong class{auc}"
-        return (
-            f"Finds {share(self.sensitivity)} of the cases. Per 1,000 {self.unit}: "
-            f"{1000 * self.missed:.0f} missed cases and {1000 * self.false_alarms:.0f} false "
-            f"alarms{auc}"
-        )
+def total_performance(errors: Errors, aucs: Sequence[float]) -> str:
+    """Of several findings. `aucs` has those that are not too rare."""
+    mean = f". Mean AUC {fmean(aucs):.3f} in the {len(aucs)} that are not too rare" if aucs else ""
+    return (
+        f"Over all findings, {errors.missed:,} of {errors.cases:,} cases are missed, with "
+        f"{errors.false_alarms:,} false alarms{mean}"
+    )
 
 
-class TotalPerformance(Statement, frozen=True):
-    """Counts over all findings, and the mean AUC of the `n_common` that are not too rare."""
-
-    n_cases: int
-    missed: int
-    false_alarms: int
-    mean_auc: float
-    n_common: int
-
-    def words(self) -> str:
-        auc = f". Mean AUC {self.mean_auc:.3f} in the {self.n_common} that are not too rare"
-        return (
-            f"Over all findings, {self.missed:,} of {self.n_cases:,} cases are missed, with "
-            f"{self.false_alarms:,} false alarms{auc if self.n_common else ''}"
-        )
+def measure(name: str | None, greater_is_better: bool | None) -> str | None:
+    """What a number per case is."""
+    if greater_is_better is None:
+        return name
+    return f"{name or 'Not named'}; {'higher' if greater_is_better else 'lower'} is better"
 
 
-class OverallMean(Statement, frozen=True):
-    mean: Interval
-
-    def words(self) -> str:
-        return f"The mean is {number(self.mean[0])} ({interval(*self.mean[1:], None)})"
+def overall_mean(mean: float, low: float, high: float) -> str:
+    return f"The mean is {number(mean)} ({interval(low, high, None)})"
 
 
-class Methods(Statement, frozen=True):
-    """`n_findings` is None for a single label. A pair has a `second` model."""
-
-    compared: Compared
-    decision: DecisionRule
-    n_findings: int | None
-    several_classes: bool
-    has_auc: bool
-    has_calibration: bool
-    n_boot: int
-    n_tests: int
-    second: DecisionRule | None
-
-    def words(self) -> str:
-        what = "the model"
-        if self.n_findings:
-            what += f"'s {self.n_findings} findings, each on the rows where its label is known,"
-        sentences = [
-            self.compared.design(what),
-            f"The decision rule was: {self.decision.in_sentence()}.",
-        ]
-        if self.several_classes:
-            sentences.append("Each class was judged against the rest.")
+def methods(models: Sequence[Predictions], sample: Sample, n_boot: int, n_tests: int) -> str:
+    """A paragraph that a paper can quote, on one model or on a pair."""
+    what, parts = "the model", models[0].parts.values()
+    if models[0].target.findings:
+        what += f"'s {len(parts)} findings, each on the rows where its label is known,"
+    rules = [rule[0].lower() + rule[1:] for rule in map(decision, models)]
+    sentences = [*_design(what, sample), f"The decision rule was: {rules[0]}."]
+    if any(len(part.questions) > 1 for part in parts):
+        sentences.append("Each class was judged against the rest.")
+    sentences.append(
+        "In each group we estimated the sensitivity, the false positive rate and the share "
+        "flagged, with 95% Clopper-Pearson intervals."
+    )
+    if any(part.has_scores for part in parts):
+        sentences.append("AUC intervals use the larger of DeLong's and Newcombe's variances.")
+    if any(part.has_risks for part in parts):
         sentences.append(
-            "In each group we estimated the sensitivity, the false positive rate and the share "
-            "flagged, with 95% Clopper-Pearson intervals."
+            "Calibration was compared as each group's mean residual from the calibration curve "
+            "of all groups, at lower and at higher scores."
         )
-        if self.has_auc:
-            sentences.append("AUC intervals use the larger of DeLong's and Newcombe's variances.")
-        if self.has_calibration:
-            sentences.append(
-                "Calibration was compared as each group's mean residual from the calibration curve "
-                "of all groups, at lower and at higher scores."
-            )
-        sentences.append(_inference(self.n_boot, self.n_tests))
-        if self.second:
-            sentences.append(
-                "A second model was audited on the same rows. Its decision rule was: "
-                f"{self.second.in_sentence()}. Changes in rates have paired Wald intervals with "
-                "Bonett and Price's adjustment, and changes in gaps are bounded pair by pair. A "
-                "change was called clear if it remained so after Bonferroni's adjustment."
-            )
-        return " ".join(sentences)
-
-
-class ValueMethods(Statement, frozen=True):
-    compared: Compared
-    name: str | None
-    n_boot: int
-    n_tests: int
-
-    def words(self) -> str:
-        design = self.compared.design(f"the mean of {self.name or 'the value'}")
-        return (
-            f"{design} Means have 95% Student intervals, widened for skewness. "
-            f"{_inference(self.n_boot, self.n_tests)}"
+    sentences.append(_inference(n_boot, n_tests))
+    if len(models) > 1:
+        sentences.append(
+            f"A second model was audited on the same rows. Its decision rule was: {rules[1]}. "
+            "Changes in rates have paired Wald intervals with Bonett and Price's adjustment, and "
+            "changes in gaps are bounded pair by pair. A change was called clear if it remained "
+            "so after Bonferroni's adjustment."
         )
+    return " ".join(sentences)
 
 
-def _decision(point: OperatingPoint) -> str:
+def value_methods(name: str | None, sample: Sample, n_boot: int, n_tests: int) -> str:
+    """The same for a number per case."""
+    design = _design(f"the mean of {name or 'the value'}", sample)
+    intervals = "Means have 95% Student intervals, widened for skewness."
+    return " ".join([*design, intervals, _inference(n_boot, n_tests)])
+
+
+def _rule(point: OperatingPoint) -> str:
     if point.threshold is not None:
-        return f"Flagged at a score of {point.threshold:.4g} or more, {_origin(point)}"
+        origin = point.origin or point.rule.origin()
+        return f"Flagged at a score of {point.threshold:.4g} or more, {origin}"
     if point.decisions_given:
         return f"The model's own decisions, {point.origin or 'as given'}"
     if point.scores_are_decisions:
@@ -237,8 +138,18 @@ def _decision(point: OperatingPoint) -> str:
     return "The class with the highest score"
 
 
-def _origin(point: OperatingPoint) -> str:
-    return point.origin or point.rule.origin()
+def _design(what: str, sample: Sample) -> Iterator[str]:
+    yield f"We audited {what} with fairreg {__version__} on {compared(sample)}."
+    if sample.unit == "rows":
+        yield "Patients were the independent units."
+    else:
+        yield "Rows were taken as independent."
+    if any(NOT_RECORDED in values for values in sample.attributes.values):
+        yield "Patients with no recorded value of an attribute formed a group of their own."
+    if sample.few_unknown:
+        yield f"By {listed(sample.few_unknown)}, it was too small to be compared."
+    if any(hidden.figures.any() for hidden in sample.withheld.values()):
+        yield f"Groups of fewer than {sample.min_group_size} patients were not compared."
 
 
 def _inference(n_boot: int, n_tests: int) -> str:

@@ -21,6 +21,7 @@ from fairreg.report.statements.phrases import (
     within_levels,
 )
 from fairreg.stats.contrasts import Contrast, Disparity, Side
+from fairreg.stats.gaps import Gap
 
 _HARMS = {
     "tpr": "missed cases",
@@ -55,13 +56,11 @@ class GroupsDiffer(Statement, frozen=True):
 
     def words(self) -> str:
         named = {_HARMS[test]: by for test, by in self.tests.items()} | self.metrics
-        kinds = (
+        kinds = listed(
             f"{what} (by {preview(attribute_name(a) for a in by if a != JOINT or len(by) == 1)})"
             for what, by in named.items()
         )
-        return (
-            f"Groups differ beyond sampling noise{within_levels(self.within)} in {listed(kinds)}."
-        )
+        return f"Groups differ beyond sampling noise{within_levels(self.within)} in {kinds}."
 
 
 class GroupsDifferInFindings(Statement, frozen=True):
@@ -103,11 +102,6 @@ class NoDifference(Statement, frozen=True):
         )
 
 
-class NoVerdict(Statement, frozen=True):
-    def words(self) -> str:
-        return "No verdict until that is checked: as they stand, these rows cannot clear the model."
-
-
 class NothingToCompare(Statement, frozen=True):
     """`min_group_size` is None if no attribute has two groups of any size."""
 
@@ -125,27 +119,23 @@ class GapStillPossible(Statement, frozen=True):
     """The gap in sensitivity whose upper limit is largest; of findings, in the `commonest`."""
 
     attribute: str
-    lower_group: str
-    higher_group: str
-    value: float
-    high: float
-    noise_floor: float
-    label: Any
+    gap: Gap
+    several_classes: bool
     within: str | None
-    level: str | None
     commonest: Any
 
     def words(self) -> str:
+        gap = self.gap
         finding = "" if self.commonest is None else f"{self.commonest}, the commonest finding: "
-        where = "" if self.label is None else f", for the class {quoted(self.label)}"
+        where = f", for the class {quoted(gap.label)}" if self.several_classes else ""
         if self.within:
-            where += f", where {self.within} is {self.level}"
+            where += f", where {self.within} is {gap.level}"
         return (
-            f"{finding}That is no proof of fairness. By {self.attribute}, {1000 * self.value:.0f} "
-            f"more cases per 1,000 are missed in {quoted(self.lower_group)} than in "
-            f"{quoted(self.higher_group)}{where}. Chance alone gives a gap of about "
-            f"{1000 * self.noise_floor:.0f}, and the true one could be as large as "
-            f"{1000 * self.high:.0f}."
+            f"{finding}That is no proof of fairness. By {self.attribute}, {1000 * gap.value:.0f} "
+            f"more cases per 1,000 are missed in {quoted(gap.lower_group)} than in "
+            f"{quoted(gap.higher_group)}{where}. Chance alone gives a gap of about "
+            f"{1000 * gap.noise_floor:.0f}, and the true one could be as large as "
+            f"{1000 * gap.high:.0f}."
         )
 
 
@@ -242,24 +232,16 @@ class MetricBeyondNoise(Statement, frozen=True):
 
     attribute: str
     metric: str
-    value: float
-    low: float
-    high: float
-    noise_floor: float
-    p_adjusted: float
+    gap: Gap
 
     def words(self) -> str:
-        limits = f" ({interval(self.low, self.high)})" if self.low * self.high > 0 else ""
+        gap = self.gap
+        limits = f" ({interval(gap.low, gap.high)})" if gap.low * gap.high > 0 else ""
         return (
             f"Beyond noise: {self.metric} for {attribute_name(self.attribute)} is "
-            f"{self.value:.3f}{limits}, where a fair model would show about "
-            f"{self.noise_floor:.3f}; {adjusted(self.p_adjusted)}."
+            f"{gap.value:.3f}{limits}, where a fair model would show about "
+            f"{gap.noise_floor:.3f}; {adjusted(gap.p_adjusted)}."
         )
-
-
-class ShareFollowsPrevalence(Statement, frozen=True):
-    def words(self) -> str:
-        return "The share flagged differs even for an accurate model if prevalence does."
 
 
 class MeanVerdict(Statement, frozen=True):

@@ -65,11 +65,6 @@ def share(fraction: float) -> str:
     return f"{fraction:.{digits}%}"
 
 
-def count_if_shown(count: float | None) -> str:
-    """A count and a space, to stand before a noun; or nothing if it is withheld."""
-    return "" if count is None or math.isnan(count) else f"{count:,.0f} "
-
-
 def interval(low: float, high: float, form: str | None = ".3f") -> str:
     """With no `form`, the limits are written as `number` writes them."""
     first, second = (number(v) if form is None else format(v, form) for v in (low, high))

@@ -1,9 +1,7 @@
 """What a search for subgroups found."""
 
-from fairreg.errors import preview
 from fairreg.report.statements import Statement
 from fairreg.report.statements.phrases import adjusted, interval
-from fairreg.stats.subgroup_search import FEWEST_ROWS
 
 
 class SearchVerdict(Statement, frozen=True):
@@ -48,14 +46,4 @@ class WorseSubgroup(Statement, frozen=True):
             f"Where {self.rule} ({self.n:,} rows), {inside:.0f} per 1,000 {what} "
             f"({interval(low, high, '.0f')}), against {rest:.0f} in the rest; "
             f"{adjusted(self.p_adjusted)}."
-        )
-
-
-class NotSearched(Statement, frozen=True):
-    columns: tuple[str, ...]
-
-    def words(self) -> str:
-        return (
-            "Not searched, since they identify patients, hold lists, or have no value that "
-            f"{FEWEST_ROWS} patients share and {FEWEST_ROWS} lack: {preview(self.columns)}."
         )
