@@ -46,10 +46,13 @@ from .encoders.base import (
     describe_encoder as describe_encoder,
     resolve_encoder as resolve_encoder,
 )
-from .encoders.image import IMAGENET as IMAGENET, ImageEncoder as ImageEncoder
+from .encoders.image import (
+    IMAGENET as IMAGENET,
+    ImageEncoder as ImageEncoder,
+    VisionLanguageEncoder as VisionLanguageEncoder,
+)
 from .encoders.pixels import to_square as to_square
 from .encoders.table import TableEncoder as TableEncoder
-from .encoders.vision_language import VisionLanguageEncoder as VisionLanguageEncoder
 from .encoders.volume import VolumeEncoder as VolumeEncoder
 from .encoders.wrapped import ModuleEncoder as ModuleEncoder
 from .errors import (

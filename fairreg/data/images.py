@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,42 +15,19 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from fairreg._utils.outputs import file_digest
 from fairreg.data.containers import unwrap
-from fairreg.data.formats.dicom import (
-    decode_dicom,
-    has_display_range,
-    is_dicom,
-    open_dicom,
-    read_dicom,
-    shared_ct_limits,
-)
-from fairreg.data.formats.dicom_display import is_ct
-from fairreg.data.formats.proportions import with_square_pixels
+from fairreg.data.formats.dicom import CTLimits, decode_dicom, has_display_range, is_dicom
+from fairreg.data.formats.stored import Scale, StoredImage, check_pixels, with_square_pixels
 from fairreg.errors import FairregError, FairregWarning, InputError
 
-MAX_PIXELS = 80_000_000
 BIT_DEPTHS = (8, 10, 12, 14, 16, 32)
 # Where Pillow puts a file's pixels per unit of length, across and down.
 DENSITY_KEYS = ("dpi", "aspect", "resolution", "jfif_density")
 MOST_OBLONG = 10  # Beyond it, one of the two was left at a default.
 TURNED = (5, 6, 7, 8)  # The EXIF orientations that swap rows and columns.
 
-# Only "display" says what black and white are: it is uint8, or floats in [0, 1].
-Scale = Literal["display", "integer", "float", "dicom"]
-# The Hounsfield units of black and white in every CT file. With None, each has its own window.
-CTLimits = Sequence[float] | None
-
 
 class UnreadableImageError(InputError):
     """An image cannot be decoded."""
-
-
-@dataclass(frozen=True)
-class StoredImage:
-    """Pixel values as they are stored, shaped (height, width, 1 or 3). `inverted`: low is white."""
-
-    values: NDArray[Any]
-    scale: Scale
-    inverted: bool = False
 
 
 def read_image(source: Any) -> NDArray[Any]:
@@ -59,20 +36,21 @@ def read_image(source: Any) -> NDArray[Any]:
     Files and PIL images come back as uint8, or if they are deeper as floats in [0, 1], scaled by
     their own brightest pixel. Arrays keep their values.
     """
-    with _naming(source):
-        if isinstance(source, str | os.PathLike) and is_dicom(Path(source)):
-            return _channels_last(read_dicom(Path(source), _check_size))
-        if not isinstance(source, str | os.PathLike | Image.Image):
+    if not isinstance(source, str | os.PathLike | Image.Image):
+        with _naming(source):
             return _channels_last(np.asarray(unwrap(source, "the image")))
-        pixels = _channels_last(_decode(source).values)
-        if pixels.dtype == np.uint8:
-            return pixels
-        black, white = black_and_white(float(pixels.min()), float(pixels.max()))
-        return np.asarray((pixels - black) / (white - black), np.float32)
+    image = read_stored(source)
+    if image.scale == "display":
+        return image.values
+    black, white = float(image.values.min()), float(image.values.max())
+    if image.scale != "dicom":
+        black, white = black_and_white(black, white)
+    shown = np.asarray((image.values - black) / ((white - black) or 1.0), np.float32)
+    return 1 - shown if image.inverted else shown
 
 
 def read_stored(source: Any, ct_limits: CTLimits = None) -> StoredImage:
-    """Decode an image and leave its values alone, for a scale that all images share."""
+    """Decode an image as (height, width, 1 or 3), for a scale that all images share."""
     with _naming(source):
         stored = _decode(source, ct_limits)
         return replace(stored, values=_channels_last(stored.values))
@@ -81,28 +59,19 @@ def read_stored(source: Any, ct_limits: CTLimits = None) -> StoredImage:
 def is_display_ready(source: Any, ct_limits: CTLimits = None) -> bool:
     """Whether `read_stored` would give the scale ``"display"``. Only a file's header is read."""
     with _naming(source):
-        if isinstance(source, str | os.PathLike) and is_dicom(Path(source)):
-            if ct_limits and is_ct(open_dicom(Path(source), stop_before_pixels=True)):
-                return True
-            return has_display_range(Path(source))
+        if is_dicom(source):
+            return has_display_range(Path(source), ct_limits)
         if not isinstance(source, str | os.PathLike | Image.Image):
             return getattr(source, "display_ready", False) or np.asarray(source).dtype == np.uint8
         with _opened(source) as image:
             return not (_is_deep_grey(image) or _is_deep_colour(image, source))
 
 
-def find_ct_limits(images: Any) -> CTLimits:
-    """One window for the CT files among the training images, if there are any."""
-    may_hold_files = isinstance(images, list) or isinstance(images[0], str | os.PathLike)
-    return shared_ct_limits(images, _check_size) if may_hold_files else None
-
-
 def content_hash(source: Any) -> bytes:
     """A digest that changes whenever the image does, whatever its name or date."""
-    if isinstance(source, str | os.PathLike):
-        with _naming(source):
-            return bytes.fromhex(file_digest(Path(source)))
     with _naming(source):
+        if isinstance(source, str | os.PathLike):
+            return bytes.fromhex(file_digest(Path(source)))
         stored = _decode(source)  # Of any shape: a user's own network may take a volume.
     layout = f"{stored.values.shape}{stored.values.dtype}{stored.scale}"
     return hashlib.sha256(layout.encode() + stored.values.tobytes()).digest()
@@ -125,15 +94,13 @@ def _naming(source: Any) -> Iterator[None]:
     except FairregError:
         raise
     except Exception as error:  # Each decoder has errors of its own.
-        raise UnreadableImageError(f"Cannot read the image {_name(source)}: {error}") from error
+        name = f"array of shape {source.shape}" if isinstance(source, np.ndarray) else source
+        raise UnreadableImageError(f"Cannot read the image {name}: {error}") from error
 
 
 def _decode(source: Any, ct_limits: CTLimits = None) -> StoredImage:
-    if isinstance(source, str | os.PathLike) and is_dicom(Path(source)):
-        dicom = decode_dicom(Path(source), _check_size, ct_limits)
-        if dicom.windowed:
-            return StoredImage(dicom.values, "display")
-        return StoredImage(dicom.values, "dicom", dicom.inverted)
+    if is_dicom(source):
+        return decode_dicom(Path(source), ct_limits)
     if not isinstance(source, str | os.PathLike | Image.Image):
         values = np.asarray(source)
         if getattr(source, "display_ready", False) or values.dtype == np.uint8:
@@ -145,7 +112,7 @@ def _decode(source: Any, ct_limits: CTLimits = None) -> StoredImage:
         _warn_of_lost_alpha(image)
         deep: Scale = "float" if image.mode == "F" else "integer"
         scale = deep if deep_colour or _is_deep_grey(image) else "display"
-    return StoredImage(with_square_pixels(values, size, _check_size), scale)
+    return StoredImage(with_square_pixels(values, size), scale)
 
 
 def _pixel_size(image: Image.Image) -> tuple[float, float]:
@@ -180,7 +147,7 @@ def _opened(source: Any) -> Iterator[Image.Image]:
         return
     # Given the name, Pillow maps a TIFF file into memory, and scrambles one that is stored turned.
     with Path(source).open("rb") as file, Image.open(file) as image:
-        _check_size(image.height, image.width)
+        check_pixels(image.height, image.width)
         # A phone's JPEG may hold previews of its picture.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ValueError(
@@ -246,7 +213,7 @@ def _channels_last(pixels: NDArray[Any]) -> NDArray[Any]:
         raise ValueError(_lost_channels(min(pixels.shape[::2])))
     if pixels.shape[2] == 4 and pixels[:, :, 3].any() and not _is_opaque(pixels[:, :, 3]):
         raise ValueError(_lost_channels(4))
-    _check_size(*pixels.shape[:2])
+    check_pixels(*pixels.shape[:2])
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise ValueError("it holds NaN or infinite values.")
     return pixels[:, :, :3]
@@ -269,17 +236,3 @@ def _ways_to_keep(n_channels: int) -> str:
         f"encoder=fairreg.VolumeEncoder(slices={n_channels}, pooling='attention'), or float arrays "
         "to a network of your own in fairreg.ModuleEncoder."
     )
-
-
-def _check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise ValueError(
-            f"it is {width} x {height}, and the limit is {MAX_PIXELS // 10**6} megapixels. "
-            "Shrink it, or cut it into tiles."
-        )
-
-
-def _name(source: Any) -> str:
-    if isinstance(source, np.ndarray):
-        return f"array of shape {source.shape}"
-    return str(source)

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairreg.data.formats.dicom import is_dicom
-from fairreg.data.formats.hounsfield import Limits
+from fairreg.data.formats.hounsfield import Units, find_units
 from fairreg.data.formats.nifti import open_nifti
 from fairreg.data.formats.series import holds_frames, open_series, series_files
 from fairreg.data.formats.stacks import PLANES, Plane, Stack
@@ -28,26 +29,26 @@ OTHER_FORMATS = (".nrrd", ".nhdr", ".mha", ".mhd", ".mgz", ".mgh", ".mnc")
 class Slices:
     """Part of a volume, with the values of its file.
 
-    Attributes
-    ----------
-    values : ndarray of float32
-        Shaped (slices, height, width), or with three colours as a last axis.
-    aspect : float
-        A pixel's height over its width.
-    white, inverted, modality, padding, thick_plane
-        As in `Stack`.
-    outside : ndarray of bool
-        Where the file has NaN. `values` has its lowest value there.
+    `values` is shaped (slices, height, width), or has three colours as a last axis. `outside` is
+    where the file has NaN, and `values` its lowest value.
     """
 
     values: NDArray[np.float32]
-    aspect: float
-    white: float | None
-    inverted: bool
     outside: NDArray[np.bool_]
-    modality: str | None
-    padding: Limits | None
-    thick_plane: Plane | None
+    aspect: float  # A pixel's height over its width.
+    stack: Stack
+
+    @cached_property
+    def units(self) -> Units | None:
+        """What the format, the header and the values show the units to be."""
+        if self.stack.white or self.stack.modality not in (None, "CT", "OT"):
+            return "other"
+        return find_units(self.values)
+
+    @property
+    def is_ct(self) -> bool:
+        """Whether it is CT in Hounsfield units, by its values or else by its header."""
+        return self.units == "hounsfield" or (self.units is None and self.stack.modality == "CT")
 
 
 def is_nifti(path: str | os.PathLike[str]) -> bool:
@@ -65,7 +66,7 @@ def is_volume(entry: Any) -> bool:
         return bool(getattr(entry, "is_volume", False))
     if is_volume_file(entry) or os.path.isdir(entry):  # noqa: PTH112 (Path raises on very long text)
         return True
-    return os.path.isfile(entry) and is_dicom(Path(entry)) and holds_frames(Path(entry))  # noqa: PTH113
+    return os.path.isfile(entry) and is_dicom(entry) and holds_frames(Path(entry))  # noqa: PTH113
 
 
 def read_slices(source: Any, count: int = DEFAULT_SLICES, plane: Plane | None = None) -> Slices:
@@ -88,9 +89,7 @@ def read_slices(source: Any, count: int = DEFAULT_SLICES, plane: Plane | None = 
         doubts.append(f"its thick {own} images are cut across, as the model takes {plane} slices.")
     for doubt in doubts:
         warnings.warn(f"In the volume {source}, {doubt}", FairregWarning, stacklevel=2)
-    return Slices(
-        values, aspect, stack.white, stack.inverted, outside, stack.modality, stack.padding, own
-    )
+    return Slices(values, outside, aspect, stack)
 
 
 def check_header(source: Any) -> None:
@@ -127,7 +126,7 @@ def _open(source: Any) -> Stack:
         return _open_array(np.asarray(source), getattr(source, "display_ready", False))
     if is_nifti(source):
         return open_nifti(Path(source))
-    if Path(source).is_dir() or is_dicom(Path(source)):
+    if Path(source).is_dir() or is_dicom(source):
         return open_series(Path(source))
     raise ValueError(
         "it is no .nii or .nii.gz file, multi-frame DICOM file or folder of a series. Convert it "

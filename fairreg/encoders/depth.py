@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from fairreg._utils.digests import digest
 from fairreg._utils.outputs import file_digest
+from fairreg.data.formats.dicom import CTLimits
+from fairreg.data.formats.stored import Scale, StoredImage
 from fairreg.data.images import (
-    CTLimits,
-    Scale,
-    StoredImage,
     black_and_white,
     content_hash,
     is_display_ready,
+    read_image,
     read_stored,
 )
 from fairreg.encoders.cache import FeatureCache
@@ -54,14 +54,22 @@ def learn(images: Iterable[Any], ct_limits: CTLimits = None) -> dict[str, Any]:
     }
 
 
-def value_range(image: StoredImage, ranges: Ranges) -> list[float]:
-    """The stored values that become 0 and 1."""
-    if image.scale == "display":
-        return [0.0, 255.0 if image.values.dtype == np.uint8 else 1.0]
-    black, white = ranges.get(image.scale) or _borrowed_range(
-        image.scale, _extremes(image.values)[None], ranges
-    )
-    return [white, black] if image.inverted else [black, white]
+def read_pixels(
+    image: Any, ranges: Ranges | None, ct_limits: CTLimits
+) -> tuple[NDArray[Any], float, float]:
+    """An image's pixels, and the values that stand for black and white in them.
+
+    Without `ranges`, a deep file is scaled by its own brightest pixel.
+    """
+    if ranges is None:
+        stored, ranges = StoredImage(read_image(image), "display"), {}
+    else:
+        stored = read_stored(image, ct_limits)
+    pixels, scale = stored.values, stored.scale
+    if scale == "display":
+        return pixels, 0.0, 255.0 if pixels.dtype == np.uint8 else 1.0
+    black, white = ranges.get(scale) or _borrowed_range(scale, _extremes(pixels)[None], ranges)
+    return (pixels, white, black) if stored.inverted else (pixels, black, white)
 
 
 def check(images: Iterable[Any], state: Mapping[str, Any], *, converts: bool = True) -> None:
@@ -74,9 +82,8 @@ def check(images: Iterable[Any], state: Mapping[str, Any], *, converts: bool = T
     ranges, spans = state[RANGES], state[SPANS]
     for scale, extremes in _extremes_by_scale(images, state[CT_LIMITS]).items():
         if scale in ranges or scale in spans:
-            problem = _out_of_range(extremes, ranges.get(scale)) or _unusual(
-                extremes, spans.get(scale)
-            )
+            usual = spans.get(scale)
+            problem = _out_of_range(extremes, ranges.get(scale)) or _unusual(extremes, usual)
         elif converts and _converts_safely(scale, extremes, ranges):
             problem = _unusual_once_converted(scale, extremes, ranges, spans)
         else:
@@ -204,7 +211,7 @@ def reading_digest() -> str:
     encoders = Path(__file__).parent
     data = encoders.with_name("data")
     files = [*data.glob("formats/*.py"), data / "images.py", data / "volumes.py"]
-    files += [encoders / f"{name}.py" for name in ("depth", "pixels", "slices", "viewing")]
+    files += [encoders / name for name in ("depth.py", "pixels.py", "slices.py")]
     return digest(sorted(map(file_digest, files)))
 
 

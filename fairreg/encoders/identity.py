@@ -38,16 +38,12 @@ def encoder_identity(encoder: Encoder, inputs: Inputs) -> str:
 
 
 def _settings(encoder: Encoder) -> dict[str, Any]:
+    """A network among the arguments is left out: it counts as the encoder's copy of it is."""
     return {
         name: [type(value), _settings(value)] if isinstance(value, Encoder) else value
         for name, value in vars(encoder).items()
-        if _is_setting(name, value)
+        if name not in ("state", "_shared") and not isinstance(value, nn.Module)
     }
-
-
-def _is_setting(name: str, value: Any) -> bool:
-    """A network among the arguments counts as the encoder's copy of it is."""
-    return name not in ("state", "_shared") and not isinstance(value, nn.Module)
 
 
 def _rounded(summary: Any) -> Any:

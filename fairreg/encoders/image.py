@@ -1,7 +1,7 @@
-"""The base of encoders for images."""
+"""The bases of encoders for images."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairreg.data.images import find_ct_limits, read_image, read_stored
+from fairreg.data.formats.dicom import find_ct_limits
 from fairreg.encoders import depth
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.pixels import AUGMENTATIONS, to_square
 from fairreg.encoders.volume import VolumeEncoder
 from fairreg.errors import InputError, unknown_name
 from fairreg.needs import Needs
+from fairreg.nn.towers import VisionLanguageTowers
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 """The ``mean`` and ``std`` of ImageNet's channels, on a scale from 0 to 1."""
@@ -84,12 +85,9 @@ class ImageEncoder(Encoder):
 
     def read_pixels(self, row: Any) -> tuple[NDArray[Any], float, float]:
         """An image's pixels, and the values that stand for black and white in them."""
-        if self.state[depth.SCALES_EACH_FILE] and not isinstance(row, np.ndarray):
-            pixels = read_image(row)
-            return pixels, 0.0, 255.0 if pixels.dtype == np.uint8 else 1.0
-        stored = read_stored(row, self.state[depth.CT_LIMITS])
-        black, white = depth.value_range(stored, self.state[depth.RANGES])
-        return stored.values, black, white
+        by_itself = self.state[depth.SCALES_EACH_FILE] and not isinstance(row, np.ndarray)
+        ranges = None if by_itself else self.state[depth.RANGES]
+        return depth.read_pixels(row, ranges, self.state[depth.CT_LIMITS])
 
     def unit_square(self, row: Any, augment: bool) -> Tensor:
         """One image as (3, side, side), with black at 0 and white at 1. Nothing is clipped."""
@@ -100,3 +98,13 @@ class ImageEncoder(Encoder):
         )
         scaled: Tensor = (image - black) / (white - black) if black else image / white
         return scaled
+
+
+class VisionLanguageEncoder(ImageEncoder, VisionLanguageTowers):
+    """An image encoder with a text tower in the same space. `Needs.clip` asks for one.
+
+    A subclass also implements the methods of `fairreg.nn.towers.VisionLanguageTowers`.
+    """
+
+    def as_vision_language(self) -> Self:
+        return self

@@ -77,21 +77,15 @@ def _centre_crop(pixels: NDArray[Any]) -> NDArray[Any]:
 def _random_crop(image: Tensor, size: int) -> Tensor:
     from torchvision.transforms import v2  # It is slow to import.
 
-    aspects = _crop_aspects(*image.shape[2:])
+    # No squarish crop holds half of a long image, and torchvision would always take its centre.
+    # So beyond 3:2, the crops' aspects move towards the image's own.
+    (height, width), (low, high) = image.shape[2:], CROP_ASPECT
+    elongation = max(1.0, CROP_AREA[0] * max(height, width) / min(height, width) / low)
+    shift = elongation if width > height else 1 / elongation
+    aspects = low * shift, high * shift
     crop = v2.RandomResizedCrop(size, CROP_AREA, aspects, v2.InterpolationMode.BICUBIC)
     flipped: Tensor = v2.RandomHorizontalFlip()(crop(image))
     return flipped
-
-
-def _crop_aspects(height: int, width: int) -> tuple[float, float]:
-    """`CROP_ASPECT`, moved towards the image's own aspect if that is beyond 3:2.
-
-    No squarish crop holds half of a long image, and torchvision would always take its centre.
-    """
-    low, high = CROP_ASPECT
-    elongation = max(1.0, CROP_AREA[0] * max(height, width) / min(height, width) / low)
-    shift = elongation if width > height else 1 / elongation
-    return low * shift, high * shift
 
 
 def _random_rotation(image: Tensor) -> Tensor:

@@ -1,22 +1,29 @@
-"""Brings a volume's slices to the display: one scale, true proportions, and a square."""
+"""Shows a volume's slices as the training volumes' were: in one plane, scale and shape."""
 
 import math
+import os
+import warnings
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 from torch.nn import functional as F
 
-from fairreg.data.formats.hounsfield import CT_LIMITS, Limits, Units, find_units
-from fairreg.data.volumes import Slices
-from fairreg.errors import InputError
+from fairreg.data.formats import hounsfield
+from fairreg.data.formats.hounsfield import Limits, Units
+from fairreg.data.formats.stacks import Plane
+from fairreg.data.volumes import Slices, read_slices
+from fairreg.errors import FairregWarning, InputError
 
 # The centre and the width, in Hounsfield units.
 WINDOWS = {"lung": (-600, 1500), "soft-tissue": (40, 400), "brain": (40, 80), "bone": (400, 1800)}
 OWN_RANGE = "own"
 LARGEST_PADDED_SIDE = 1024  # For a strip, whose square would be nearly all padding.
+VOLUMES_SAMPLED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +42,84 @@ class ShownSlice:
 class Scale:
     """How a deep volume is shown when there is no window.
 
-    Attributes
-    ----------
-    ct : bool
-        On the fixed scale of CT, and not by its own range.
-    outlier_share : float
-        The share of voxels at either end that its own range leaves out.
-    ceiling : float or None
-        How far above white a value may lie, so that a bright lesion stands out and a spike does
-        not swamp the rest. None leaves all values as they are, and padding too.
+    `ceiling` is how far above white a value may lie, so that a bright lesion stands out and a spike
+    does not swamp the rest. None leaves all values as they are, and padding too.
     """
 
-    ct: bool
-    outlier_share: float = 0.01
+    ct: bool  # On the fixed scale of CT, and not by its own range.
+    outlier_share: float = 0.01  # Of the voxels at either end, which its own range leaves out.
     ceiling: float | None = 2.0
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """The part of a `VolumeEncoder`'s state that is its own."""
+
+    plane: Plane  # In which every volume is cut.
+    scale: Scale
+    units: Units | None  # Those that a fixed scale or a window is in, if they are known.
+    masked: bool  # NaN marks what lies outside a mask.
+
+    @classmethod
+    def learn(cls, volumes: Sequence[Any], count: int, window: Any) -> Self:
+        """Read an evenly spaced sample of the training volumes."""
+        planes: Counter[Plane] = Counter()
+        found: set[Units | None] = set()
+        ct = masked = False
+        for position in range(0, len(volumes), -(-len(volumes) // VOLUMES_SAMPLED)):
+            slices = read_slices(volumes[position], count)
+            planes.update(filter(None, [slices.stack.thick_plane]))
+            found.add(slices.units)
+            ct, masked = ct or slices.is_ct, masked or bool(slices.outside.any())
+        if masked:
+            warnings.warn(
+                "Some training volumes hold NaN. It is taken to mark what lies outside a mask, and "
+                "is shown as black, in new volumes too.",
+                FairregWarning,
+                stacklevel=3,
+            )
+        limits = window_limits(window)
+        units: Units | None = None
+        ct = ct and not (isinstance(window, str) and window == OWN_RANGE)
+        if (ct and "hounsfield" in found) or _is_for_ct(limits):
+            units = "hounsfield"
+        elif limits and found == {"other"}:
+            units = "other"
+        return cls(max(planes, key=planes.__getitem__, default="axial"), Scale(ct), units, masked)
+
+    def show(self, volume: Any, count: int, window: Any) -> list[ShownSlice]:
+        """Cut and scale one volume, or refuse it if it would mislead the model."""
+        slices = read_slices(volume, count, self.plane)
+        if not self.masked and slices.outside.any():
+            raise InputError(
+                f"{_name(volume)} holds NaN, unlike the training volumes. If that marks what lies "
+                "outside a mask, replace it with the background's value."
+            )
+        if not _is_8_bit_array(volume):  # The encoder's probe is one, and must get through.
+            self._check_units(volume, slices)
+        return show(slices, window_limits(window), self.scale)
+
+    def check(self, volumes: Sequence[Any]) -> None:
+        """Refuse what `show` lets through. No file is read."""
+        if self.units == "hounsfield":
+            of_each_type = volumes if isinstance(volumes, list) else volumes[:1]
+            for volume in filter(_is_8_bit_array, of_each_type):
+                self._check_units(volume, read_slices(volume, 1))
+
+    def _check_units(self, volume: Any, slices: Slices) -> None:
+        if self.units is None or slices.units in (None, self.units):
+            return
+        if self.units == "other":
+            raise InputError(
+                f"{_name(volume)} is in Hounsfield units, and the training volumes were not. Store "
+                "it as they were stored, or fit again on volumes like it."
+            )
+        raise InputError(
+            f"{_name(volume)} cannot be shown on this model's CT scale: "
+            f"{hounsfield.NOT_HOUNSFIELD} Convert it. Or fit with window={OWN_RANGE!r}, which "
+            "scales each volume by its own range, or with a centre and a width in your volumes' "
+            "units."
+        )
 
 
 def window_limits(window: Any) -> Limits | None:
@@ -74,36 +145,40 @@ def window_limits(window: Any) -> Limits | None:
     return centre - width / 2, centre + width / 2
 
 
-def units_of(slices: Slices) -> Units | None:
-    """What a volume's format, header and values show its units to be."""
-    if slices.white or slices.modality not in (None, "CT", "OT"):
-        return "other"
-    return find_units(slices.values)
+def _is_for_ct(window: Limits | None) -> bool:
+    """A named window, or one that starts below water and would show shifted tissue as white."""
+    if window is None:
+        return False
+    black, white = window
+    like_ct = black < -hounsfield.LARGEST_NORMALISED and white < hounsfield.SOFT_TISSUE_PLUS_1024
+    return like_ct or window in map(window_limits, WINDOWS)
 
 
-def is_ct(slices: Slices) -> bool:
-    """Whether a volume is CT in Hounsfield units, by its values or else by its header."""
-    units = units_of(slices)
-    return units == "hounsfield" or (units is None and slices.modality == "CT")
+def _is_8_bit_array(volume: Any) -> bool:
+    return isinstance(volume, np.ndarray) and volume.dtype == np.uint8
+
+
+def _name(volume: Any) -> str:
+    return f"The volume {volume}" if isinstance(volume, str | os.PathLike) else "A volume in X"
 
 
 def show(slices: Slices, window: Limits | None, scale: Scale | None = None) -> list[ShownSlice]:
     """Apply the window, or else the range that the format fixes, or else the scale."""
-    scale = scale or Scale(ct=is_ct(slices))
-    values, unseen = slices.values, slices.outside
-    if slices.padding and scale.ceiling:
-        unseen = unseen | (values == values.clip(*slices.padding))
+    scale = scale or Scale(slices.is_ct)
+    values, unseen, stack = slices.values, slices.outside, slices.stack
+    if stack.padding and scale.ceiling:
+        unseen = unseen | (values == values.clip(*stack.padding))
     if window:
-        values = values.clip(*window)
-    if window or slices.white:
-        black, white = window or (0, slices.white or 1)
+        values, (black, white) = values.clip(*window), window
+    elif stack.white:
+        black, white = 0, stack.white
     elif scale.ct:
-        black, white = CT_LIMITS
+        black, white = hounsfield.CT_LIMITS
     else:
         seen = values[~unseen] if scale.ceiling and not unseen.all() else values
         black, white = _own_limits(seen, scale)
     shown = ((values - black) / ((white - black) or 1)).astype(np.float32)
-    shown = 1 - shown if slices.inverted else shown
+    shown = 1 - shown if stack.inverted else shown
     shown = shown.clip(0, scale.ceiling) if scale.ceiling else shown
     shown[unseen] = 0
     return list(map(ShownSlice, _to_square(shown, slices.aspect)))

@@ -4,17 +4,17 @@ import copy
 import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
 from fairreg.data.volumes import DEFAULT_SLICES, check_header, volume_hash
 from fairreg.encoders.base import Encoder, output_width, resolve_encoder
-from fairreg.encoders.slices import ShownSlice, window_limits
-from fairreg.encoders.viewing import Viewing
+from fairreg.encoders.slices import Viewing, window_limits
 from fairreg.errors import InputError, unknown_name
 from fairreg.needs import Needs
 from fairreg.nn.layers import Features
@@ -27,6 +27,7 @@ MAX_SLICES = 1024
 VIEWING = "viewing"  # The key of the state that is not the image encoder's.
 
 
+@dataclass(eq=False, repr=False)
 class VolumeEncoder(Encoder):
     """Encodes evenly spaced slices of each volume with an image encoder, and pools them.
 
@@ -48,19 +49,11 @@ class VolumeEncoder(Encoder):
     """
 
     takes: ClassVar[str] = "volumes"
-    viewing: Viewing
 
-    def __init__(
-        self,
-        encoder: str | Encoder = "auto",
-        slices: int = DEFAULT_SLICES,
-        pooling: str = "mean",
-        window: str | Sequence[float] | None = None,
-    ) -> None:
-        self.encoder = encoder
-        self.slices = slices
-        self.pooling = pooling
-        self.window = window
+    encoder: str | Encoder = "auto"
+    slices: int = DEFAULT_SLICES
+    pooling: str = "mean"
+    window: str | Sequence[float] | None = None
 
     @functools.cached_property
     def of_slices(self) -> Encoder:
@@ -73,7 +66,7 @@ class VolumeEncoder(Encoder):
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
-        self.viewing = Viewing.from_dict(state[VIEWING])
+        self.viewing = msgspec.convert(state[VIEWING], Viewing)
         self.of_slices.state = {key: value for key, value in state.items() if key != VIEWING}
 
     def choose(self, kind: str, needs: Needs) -> Encoder:
@@ -107,7 +100,7 @@ class VolumeEncoder(Encoder):
         self.viewing.check(rows)
 
     def transform(self, rows: Sequence[Any], augment: bool) -> Tensor:
-        return torch.stack([self._transform(self._shown(row), augment) for row in rows])
+        return torch.stack([self._transform(row, augment) for row in rows])
 
     def module(self) -> nn.Module:
         network = self.of_slices.module()
@@ -186,10 +179,8 @@ class VolumeEncoder(Encoder):
             twin.of_slices = self.of_slices.__sklearn_clone__()
         return twin
 
-    def _shown(self, row: Any) -> list[ShownSlice]:
-        return self.viewing.show(row, self.slices, self.window)
-
-    def _transform(self, slices: list[ShownSlice], augment: bool) -> Tensor:
+    def _transform(self, volume: Any, augment: bool) -> Tensor:
+        slices = self.viewing.show(volume, self.slices, self.window)
         if not augment:
             return self.of_slices.transform(slices, False)
         seed, views = int(torch.randint(2**62, ())), []

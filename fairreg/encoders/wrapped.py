@@ -9,11 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from fairreg.data.images import CTLimits, find_ct_limits, read_image, read_stored
+from fairreg.data.formats.dicom import CTLimits, find_ct_limits
 from fairreg.encoders import depth
 from fairreg.encoders.base import Encoder, checksum
 from fairreg.errors import InputError
@@ -60,14 +59,15 @@ class ModuleEncoder(Encoder):
 
     def prepare(self, X: Any) -> dict[str, Any]:
         self.shared.clear()  # The user may have trained the network since the last copy.
-        scales = UNSCALED if _go_unscaled(X) else depth.learn(X, find_ct_limits(X))
+        state = UNSCALED if _go_unscaled(X) else depth.learn(X, find_ct_limits(X))
+        first = apply_transform(self.preprocess, X[:1], state[depth.RANGES], state[depth.CT_LIMITS])
         with torch.no_grad():
-            example = self.backbone()(apply_transform(self.preprocess, X[:1], *_scaling(scales)))
-        return {"dim": example[0].numel(), **scales}
+            return {"dim": self.backbone()(first)[0].numel(), **state}
 
     def transform(self, rows: Any, augment: bool) -> Tensor:
-        scaling = _scaling(getattr(self, "state", UNSCALED))
-        return apply_transform((augment and self.augment) or self.preprocess, rows, *scaling)
+        state = getattr(self, "state", UNSCALED)
+        transform = (augment and self.augment) or self.preprocess
+        return apply_transform(transform, rows, state[depth.RANGES], state[depth.CT_LIMITS])
 
     def check_inputs(self, rows: Any) -> None:
         if not _go_unscaled(rows):
@@ -132,47 +132,27 @@ def apply_transform(
         rows = rows.to_numpy(np.float32, copy=True)
         if transform is None:
             return torch.from_numpy(rows)
-    if transform is None:
-        return torch.stack([_plain_tensor(row, ranges, ct_limits) for row in rows])
-    return torch.stack(
-        [torch.as_tensor(transform(_as_given(row, ranges, ct_limits))) for row in rows]
-    )
 
+    def as_tensor(row: Any) -> Tensor:
+        if transform is not None and isinstance(row, np.ndarray | Tensor):
+            return torch.as_tensor(transform(row))
+        if isinstance(row, Tensor):
+            return row
+        if isinstance(row, np.ndarray) and row.dtype != np.uint8:
+            return torch.tensor(row, dtype=torch.float32)
+        pixels, black, white = depth.read_pixels(row, ranges, ct_limits)
+        if transform is None:
+            image = torch.from_numpy(pixels.astype(np.float32)).permute(2, 0, 1)
+            return (image - black) / (white - black)
+        if pixels.dtype != np.uint8:
+            unit = (pixels.astype(np.float32) - black) / (white - black)
+            pixels = (unit.clip(0, 1) * 255).round().astype(np.uint8)
+        picture = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy())
+        return torch.as_tensor(transform(picture))
 
-def _scaling(state: dict[str, Any]) -> tuple[depth.Ranges | None, CTLimits]:
-    return state[depth.RANGES], state[depth.CT_LIMITS]
+    return torch.stack([as_tensor(row) for row in rows])
 
 
 def _go_unscaled(rows: Any) -> bool:
     """Whether the rows are a table's, or tensors that a dataset has made ready."""
     return isinstance(rows, pd.DataFrame) or isinstance(rows[0], Tensor)
-
-
-def _as_given(row: Any, ranges: depth.Ranges | None, ct_limits: CTLimits) -> Any:
-    if isinstance(row, np.ndarray | Tensor):
-        return row
-    pixels = _displayed(row, ranges, ct_limits)
-    if pixels.dtype != np.uint8:
-        pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
-    return Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy())
-
-
-def _plain_tensor(row: Any, ranges: depth.Ranges | None, ct_limits: CTLimits) -> Tensor:
-    if isinstance(row, Tensor):
-        return row
-    if isinstance(row, np.ndarray) and row.dtype != np.uint8:
-        return torch.tensor(row, dtype=torch.float32)
-    pixels = _displayed(row, ranges, ct_limits)
-    scale = 255 if pixels.dtype == np.uint8 else 1
-    return torch.tensor(pixels, dtype=torch.float32).permute(2, 0, 1) / scale
-
-
-def _displayed(row: Any, ranges: depth.Ranges | None, ct_limits: CTLimits) -> NDArray[Any]:
-    """The image as uint8, or as floats from black at 0 to white at 1."""
-    if ranges is None:
-        return read_image(row)
-    stored = read_stored(row, ct_limits)
-    if stored.scale == "display":
-        return stored.values
-    black, white = depth.value_range(stored, ranges)
-    return (stored.values.astype(np.float32) - black) / (white - black)

@@ -11,8 +11,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from fairreg import ERMClassifier, InputError, load, read_image
-from fairreg.data.formats.dicom import decode_dicom, has_display_range, is_dicom, shared_ct_limits
-from fairreg.data.images import find_ct_limits
+from fairreg.data.formats.dicom import decode_dicom, find_ct_limits, has_display_range, is_dicom
 from fairreg.data.items import Items
 from samples import python
 
@@ -64,10 +63,6 @@ def compressed(dataset, syntax, stream):
     return dataset
 
 
-def decode(path):
-    return decode_dicom(path, lambda height, width: None)
-
-
 def near(expected):
     return pytest.approx(expected, abs=1e-6)
 
@@ -83,7 +78,7 @@ def show(path):
         dataset.save_as(path, enforce_file_format=True)
         shown = read_image(path)
         assert shown.dtype == np.float32
-        assert has_display_range(path) == decode(path).windowed
+        assert has_display_range(path) == (decode_dicom(path).scale == "display")
         return shown.squeeze()
 
     return read
@@ -194,8 +189,8 @@ def test_the_first_usable_window_counts(show):
 )
 def test_modality_values_come_before_the_window(show, path, tags, expected):
     assert show(image(**tags)) == near((expected - expected.min()) / np.ptp(expected))
-    pixels = decode(path)
-    assert (pixels.windowed, pixels.inverted, pixels.values.dtype) == (False, False, np.float32)
+    pixels = decode_dicom(path)
+    assert (pixels.scale, pixels.inverted, pixels.values.dtype) == ("dicom", False, np.float32)
     assert pixels.values == near(expected)
     assert show(image(**tags, **WINDOW)) == near(((expected - 500) / 1000).clip(0, 1))
 
@@ -210,10 +205,10 @@ def test_modality_values_come_before_the_window(show, path, tags, expected):
 )
 def test_inversion_happens_once(show, path, tags):
     assert show(image(**tags)) == near(1 - RAMP / 4095)
-    assert decode(path).inverted
-    assert decode(path).values == near(RAMP)
+    assert decode_dicom(path).inverted
+    assert decode_dicom(path).values == near(RAMP)
     assert show(image(**tags, **WINDOW)) == near(1 - WINDOWED)
-    assert not decode(path).inverted
+    assert not decode_dicom(path).inverted
 
 
 def test_one_frame_of_an_enhanced_object(show):
@@ -324,7 +319,7 @@ def test_lossless_jpeg_in_ybr(show):
 def test_lossy_jpeg_of_12_bits(show, path):
     stream = imagecodecs.jpeg8_encode(RAMP, level=100, bitspersample=12)
     show(compressed(image(), uid.JPEGExtended12Bit, stream))
-    assert decode(path).values == pytest.approx(RAMP, abs=2)
+    assert decode_dicom(path).values == pytest.approx(RAMP, abs=2)
 
 
 def test_decoding_works_beside_torch_in_a_new_process():
@@ -383,7 +378,7 @@ def test_every_sample_with_one_image_is_read(name):
     shown = read_image(SAMPLES / name)
     assert shown.shape[:2] == (header.Rows, header.Columns)
     assert 0 <= shown.min() < shown.max() <= 1
-    assert has_display_range(SAMPLES / name) == decode(SAMPLES / name).windowed
+    assert has_display_range(SAMPLES / name) == (decode_dicom(SAMPLES / name).scale == "display")
 
 
 @pytest.mark.parametrize("form", ["RLE", "bigendian", "jp2klossless", "jpeg_ls_lossless"])
@@ -417,20 +412,20 @@ def ct_file(path, pixels=RAMP, **tags):
 def test_ct_images_share_the_window_that_most_of_them_state(tmp_path):
     lung, soft = ({"WindowCenter": c, "WindowWidth": w} for c, w in [(-600, 1500), (40, 400)])
     paths = [ct_file(tmp_path / str(k), **tags) for k, tags in enumerate([lung, soft, soft, {}])]
-    assert shared_ct_limits(paths, max) == [-160, 240]
-    assert shared_ct_limits(paths[3:], max) == [-1000, 1000]
-    assert shared_ct_limits([ct_file(tmp_path / "mr", Modality="MR"), RAMP], max) is None
+    assert find_ct_limits(paths) == [-160, 240]
+    assert find_ct_limits(paths[3:]) == [-1000, 1000]
+    assert find_ct_limits([ct_file(tmp_path / "mr", Modality="MR"), RAMP]) is None
     for path in paths:
-        shown = decode_dicom(path, max, [-160, 240]).values
+        shown = decode_dicom(path, [-160, 240]).values
         assert shown == near(((RAMP - 1024.0 + 160) / 400).clip(0, 1))
     shifted = ct_file(tmp_path / "shifted", RescaleIntercept=0)
-    assert shared_ct_limits([shifted], max) is None
+    assert find_ct_limits([shifted]) is None
     unclear = ct_file(tmp_path / "dark", RAMP // 8, RescaleIntercept=0)
-    assert shared_ct_limits([unclear, shifted], max) is None
-    assert shared_ct_limits([shifted, paths[3]], max) == [-1000, 1000]
+    assert find_ct_limits([unclear, shifted]) is None
+    assert find_ct_limits([shifted, paths[3]]) == [-1000, 1000]
     assert find_ct_limits(Items(paths, range(4))) == [-160, 240]
     with pytest.raises(ValueError, match="not in Hounsfield units"):
-        decode_dicom(shifted, max, [-160, 240])
+        decode_dicom(shifted, [-160, 240])
 
 
 @pytest.mark.filterwarnings("error")

@@ -48,7 +48,7 @@ def test_pydicoms_series_is_ordered_by_position_and_rescaled():
 def test_frames_without_positions_of_their_own_keep_their_order(name):
     stored = pydicom.dcmread(PYDICOM_FILES / name).pixel_array
     found = read_slices(PYDICOM_FILES / name, len(stored))
-    np.testing.assert_allclose(found.values * (255 if found.white else 1), stored, rtol=1e-6)
+    np.testing.assert_allclose(found.values * (255 if found.stack.white else 1), stored, rtol=1e-6)
 
 
 def test_a_nifti_files_scaling_applies_and_nan_is_background(tmp_path):

@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -13,20 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairreg.data.formats.dicom_display import (
-    LookupTable,
-    Window,
-    apply_voi,
-    find_voi,
-    is_ct,
-    is_inverted,
-    modality_values,
-    number,
-    pixel_size,
-)
+from fairreg.data.formats import dicom_display as display
 from fairreg.data.formats.hounsfield import CT_LIMITS, NOT_HOUNSFIELD, Limits, Units, find_units
-from fairreg.data.formats.proportions import with_square_pixels
+from fairreg.data.formats.stored import StoredImage, check_pixels, with_square_pixels
 from fairreg.errors import import_extra
+
+# The Hounsfield units of black and white in every CT file. With None, each has its own window.
+CTLimits = Sequence[float] | None
 
 HEADERS_SAMPLED = 100
 IMAGES_SAMPLED = 8
@@ -41,107 +34,77 @@ _SEVERAL_FRAMES = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class DicomPixels:
-    """One decoded image.
-
-    Attributes
-    ----------
-    values : ndarray of float32
-        Of shape (height, width), or (height, width, 3) in colour.
-    windowed : bool
-        The values are display values in [0, 1], any inversion included. Otherwise they are
-        modality values, and the file does not say which of them are black and white.
-    inverted : bool
-        Low values are still to be shown as white. Never true of windowed values.
-    """
-
-    values: NDArray[np.float32]
-    windowed: bool
-    inverted: bool = False
-
-
-def is_dicom(path: Path) -> bool:
+def is_dicom(source: Any) -> bool:
     """Archives name their files by UID, so the first bytes count, not the suffix."""
-    start = _first_bytes(path)
+    if not isinstance(source, str | os.PathLike):
+        return False
+    start = _first_bytes(source)
     return start[_PREAMBLE:] == _MARKER or start.startswith((_MARKER, *_FIRST_GROUPS))
 
 
-def has_display_range(path: Path) -> bool:
-    """Whether `decode_dicom` gives windowed values. Only the header is read."""
-    dataset = open_dicom(path, stop_before_pixels=True)
-    return _is_colour(dataset) or find_voi(dataset) is not None
+def has_display_range(path: Path, ct_limits: CTLimits = None) -> bool:
+    """Whether `decode_dicom` gives the scale ``"display"``. Only the header is read."""
+    header = open_dicom(path, stop_before_pixels=True)
+    on_shared_scale = bool(ct_limits) and display.is_ct(header)
+    return on_shared_scale or _is_colour(header) or display.find_voi(header) is not None
 
 
-def read_dicom(path: Path, check_size: Callable[[int, int], None]) -> NDArray[Any]:
-    """Display values in [0, 1]. An image without a window is scaled by its own range."""
-    pixels = decode_dicom(path, check_size)
-    if pixels.windowed:
-        return pixels.values
-    black, white = float(pixels.values.min()), float(pixels.values.max())
-    shown = (pixels.values - black) / ((white - black) or 1.0)
-    return 1 - shown if pixels.inverted else shown
-
-
-def decode_dicom(
-    path: Path, check_size: Callable[[int, int], None], ct_limits: Sequence[float] | None = None
-) -> DicomPixels:
+def decode_dicom(path: Path, ct_limits: CTLimits = None) -> StoredImage:
     """Decode the image, with square pixels, and take it as far towards the display as it says how.
 
-    `ct_limits`, from `shared_ct_limits`, take the place of a CT image's own window.
+    Without a window it stays in modality values. `ct_limits` take the place of a CT image's own.
     """
     dataset = open_dicom(path)
-    stored = _stored_values(dataset, check_size)
+    stored = _stored_values(dataset)
     if _is_colour(dataset):
-        pixels = DicomPixels(_colours(stored, dataset).astype(np.float32), windowed=True)
+        image = StoredImage(_colours(stored, dataset), "display")
     else:
-        pixels = _greys(stored, dataset, ct_limits if is_ct(dataset) else None)
-    values = with_square_pixels(pixels.values, pixel_size(dataset), check_size)
-    return replace(pixels, values=values)
+        image = _greys(stored, dataset, ct_limits if display.is_ct(dataset) else None)
+    values = with_square_pixels(image.values.astype(np.float32), display.pixel_size(dataset))
+    return replace(image, values=values)
 
 
-def shared_ct_limits(
-    images: Sequence[Any], check_size: Callable[[int, int], None]
-) -> list[float] | None:
+def find_ct_limits(images: Sequence[Any]) -> CTLimits:
     """One black and white for the CT files among `images`, or None if there are none.
 
     It is the window that most of them state, since a window is a viewer's choice, and may follow
     the site or the diagnosis.
     """
+    if not isinstance(images, list) and not isinstance(images[0], str | os.PathLike):
+        return None
     windows: dict[Limits, list[Path]] = defaultdict(list)
     for image in images[:: 1 + len(images) // HEADERS_SAMPLED]:
         with contextlib.suppress(Exception):  # Reading it gives the reason.
-            if isinstance(image, str | os.PathLike) and is_dicom(Path(image)):
-                header = open_dicom(Path(image), stop_before_pixels=True)
-                if is_ct(header):
-                    voi = find_voi(header)
-                    limits = voi.limits if isinstance(voi, Window) else CT_LIMITS
-                    windows[limits].append(Path(image))
+            header = is_dicom(image) and open_dicom(Path(image), stop_before_pixels=True)
+            if header and display.is_ct(header):
+                voi = display.find_voi(header)
+                limits = voi.limits if isinstance(voi, display.Window) else CT_LIMITS
+                windows[limits].append(Path(image))
     if not windows:
         return None
     commonest = max(sorted(windows), key=lambda limits: len(windows[limits]))
     paths = list(itertools.chain(*windows.values()))
-    units = {_units(path, check_size) for path in paths[:: 1 + len(paths) // IMAGES_SAMPLED]}
+    units = set(map(_units, paths[:: 1 + len(paths) // IMAGES_SAMPLED]))
     # Cone-beam CT has grey values of its own.
     return None if "other" in units and "hounsfield" not in units else list(commonest)
 
 
-def _units(path: Path, check_size: Callable[[int, int], None]) -> Units | None:
+def _units(path: Path) -> Units | None:
     with contextlib.suppress(Exception):  # Reading it gives the reason.
         dataset = open_dicom(path)
-        return find_units(modality_values(_stored_values(dataset, check_size), dataset))
+        return find_units(display.modality_values(_stored_values(dataset), dataset))
     return None
 
 
 def count_frames(dataset: Any) -> int:
     """How many frames the header states."""
-    return max(1, int(number(dataset, "NumberOfFrames") or 1))
+    return max(1, int(display.number(dataset, "NumberOfFrames") or 1))
 
 
 def frame_values(path: Path, header: Any, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
     """These frames' modality values, or their RGB in [0, 1]. The caller has checked their size."""
     if count_frames(header) == 1:
-        stored = iter([_stored_values(open_dicom(path), lambda height, width: None)] * len(frames))
+        stored = iter([_stored_values(open_dicom(path), any_size=True)] * len(frames))
     else:
         _check_channels(header)
         # pydicom reads single frames from a file only if it is standard and not deflated.
@@ -155,22 +118,22 @@ def frame_values(path: Path, header: Any, frames: Sequence[int]) -> Iterator[NDA
         stored = read(source, indices=frames)
     colour = _is_colour(header)
     for frame, values in zip(frames, stored, strict=True):
-        yield _colours(values, header) if colour else modality_values(values, header, frame)
+        yield _colours(values, header) if colour else display.modality_values(values, header, frame)
 
 
-def _greys(stored: NDArray[Any], dataset: Any, ct_limits: Sequence[float] | None) -> DicomPixels:
-    values, voi = modality_values(stored, dataset), find_voi(dataset)
+def _greys(stored: NDArray[Any], dataset: Any, ct_limits: CTLimits) -> StoredImage:
+    values, voi = display.modality_values(stored, dataset), display.find_voi(dataset)
     if not np.isfinite(values).all():
         raise ValueError("it holds NaN or infinite values.")
     if ct_limits is not None:
         if find_units(values) == "other" and np.ptp(values):
             raise ValueError(f"{NOT_HOUNSFIELD} Check its RescaleSlope and RescaleIntercept.")
         black, white = ct_limits
-        voi = Window((black + white) / 2, white - black, "LINEAR_EXACT")
+        voi = display.Window((black + white) / 2, white - black, "LINEAR_EXACT")
     if voi is None:
-        return DicomPixels(values.astype(np.float32), False, is_inverted(dataset))
-    shown = apply_voi(values, voi, dataset).astype(np.float32)
-    return DicomPixels(1 - shown if is_inverted(dataset) else shown, windowed=True)
+        return StoredImage(values, "dicom", display.is_inverted(dataset))
+    shown = display.apply_voi(values, voi, dataset).astype(np.float32)
+    return StoredImage(1 - shown if display.is_inverted(dataset) else shown, "display")
 
 
 def _check_channels(dataset: Any) -> None:
@@ -178,8 +141,8 @@ def _check_channels(dataset: Any) -> None:
         raise ValueError(f"it has {channels} channels, not 1 or 3. Export it as grey or RGB.")
 
 
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
+def _first_bytes(path: str | os.PathLike[str]) -> bytes:
+    with Path(path).open("rb") as file:
         return file.read(_PREAMBLE + len(_MARKER))
 
 
@@ -193,7 +156,7 @@ def open_dicom(path: Path, *, stop_before_pixels: bool = False) -> Any:
     return pydicom.dcmread(source, stop_before_pixels=stop_before_pixels, force=True)
 
 
-def _stored_values(dataset: Any, check_size: Callable[[int, int], None]) -> NDArray[Any]:
+def _stored_values(dataset: Any, *, any_size: bool = False) -> NDArray[Any]:
     if not (
         dataset.get("Rows") and dataset.get("Columns") and any(map(dataset.get, _PIXEL_KEYWORDS))
     ):
@@ -202,7 +165,8 @@ def _stored_values(dataset: Any, check_size: Callable[[int, int], None]) -> NDAr
             f"it is a DICOM file ({kind}) with no image in it. Leave it out, or copy it again "
             "if it was cut short."
         )
-    check_size(dataset.Rows, dataset.Columns)
+    if not any_size:
+        check_pixels(dataset.Rows, dataset.Columns)
     _check_channels(dataset)
     if count_frames(dataset) > 1:
         raise ValueError(_SEVERAL_FRAMES)
@@ -250,7 +214,7 @@ def _colours(stored: NDArray[Any], dataset: Any) -> NDArray[Any]:
     channels, brightest = [], 0.0
     for colour in ("Red", "Green", "Blue"):
         prefix = f"{colour}PaletteColorLookupTable"
-        table = LookupTable.read(dataset, f"{prefix}Descriptor", f"{prefix}Data")
+        table = display.LookupTable.read(dataset, f"{prefix}Descriptor", f"{prefix}Data")
         if table is None:
             raise ValueError(f"its {prefix}Data is absent or incomplete. Export it again.")
         channels.append(table.look_up(stored, signed=bool(dataset.PixelRepresentation)))

@@ -12,16 +12,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from fairreg.data.formats import dicom_display as display
 from fairreg.data.formats.dicom import count_frames, frame_values, is_dicom, open_dicom
-from fairreg.data.formats.dicom_display import (
-    is_ct,
-    is_inverted,
-    number,
-    numbers,
-    padding_limits,
-    pixel_size,
-    tag_sources,
-)
+from fairreg.data.formats.dicom_display import number, numbers, tag_sources
 from fairreg.data.formats.stacks import Stack, check_size
 from fairreg.data.groups import Codes, Floats
 
@@ -90,10 +83,10 @@ def open_series(path: Path) -> Stack:
         return np.stack([values.take(positions, axis - 1) for values in _decoded(frames)])
 
     return Stack(
-        shape, take, steps, white, is_inverted(first),
-        aspect=operator.truediv(*pixel_size(first)),
-        modality="CT" if is_ct(first) else first.get("Modality") or None,
-        padding=padding_limits(first) if grey else None,
+        shape, take, steps, white, display.is_inverted(first),
+        aspect=operator.truediv(*display.pixel_size(first)),
+        modality="CT" if display.is_ct(first) else first.get("Modality") or None,
+        padding=display.padding_limits(first) if grey else None,
         upright=not (first.get("Modality") == "MG" or "Breast" in _kind(first)),
         doubts=_check_gaps(frames, gaps),
     )  # fmt: skip
@@ -159,7 +152,7 @@ def _in_order(frames: list[_Frame]) -> tuple[list[_Frame], Floats | None, Floats
     gaps = np.diff(places[order] @ normal)
     if gaps.min() < SAME_POSITION_MM:
         raise ValueError(AT_ONE_POSITION)
-    down, across = pixel_size(frames[0].header, frames[0].index)
+    down, across = display.pixel_size(frames[0].header, frames[0].index)
     steps = np.array([normal * gaps.mean(), along_column * down, along_row * across])
     # DICOM's coordinates point to the left, the back and the head.
     return [frames[place] for place in order], steps[:, ::-1], gaps
@@ -170,7 +163,7 @@ def _check_gaps(frames: list[_Frame], gaps: Floats) -> tuple[str, ...]:
     passes = [str(frame.header.get("AcquisitionNumber")) for frame in frames]
     alternate = sum(a != b for a, b in itertools.pairwise(passes)) >= 2 * len(set(passes))
     # MRI often takes its odd and its even slices in turn, and then they are evenly spaced.
-    if alternate and (is_ct(frames[0].header) or gaps.max() > EVEN * gaps.min()):
+    if alternate and (display.is_ct(frames[0].header) or gaps.max() > EVEN * gaps.min()):
         raise ValueError(
             "it holds several acquisitions over the same region, as contrast phases are. Give each "
             "AcquisitionNumber a folder of its own."

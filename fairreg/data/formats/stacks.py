@@ -24,41 +24,21 @@ MAX_CUT_VOXELS = 600_000_000  # Only the slices that are cut are held in memory.
 class Stack:
     """What a header says, before any voxel is read.
 
-    Attributes
-    ----------
-    shape : tuple of int
-        The length of each stored axis.
-    take : callable
-        From an axis and positions along it to those planes, as `numpy.take` gives them.
-    steps : ndarray or None
-        Row i is one step along stored axis i, in mm towards the patient's head, back and left.
-        Without them it is cut along its first axis.
-    white : float or None
-        The value for white, if black is 0 and the format fixes both.
-    inverted : bool
-        Low values are white.
-    aspect : float
-        A pixel's height over its width, if there are no `steps`.
-    modality : str or None
-        ``"CT"``, ``"MR"`` and so on.
-    padding : (float, float) or None
-        The range of values that fill what the scanner did not see.
-    upright : bool
-        Its images are to be turned by the patient's axes. Those of a breast are not.
-    doubts : tuple of str
-        What may be wrong with it, where the header cannot settle that.
+    `take` reads the planes at some positions along an axis, as `numpy.take` gives them. Row i of
+    `steps` is one step along stored axis i, in mm towards the patient's head, back and left.
+    Without them, the volume is cut along its first axis.
     """
 
     shape: tuple[int, ...]
     take: Callable[[int, Codes], NDArray[Any]]
     steps: Floats | None = None
-    white: float | None = None
-    inverted: bool = False
-    aspect: float = 1.0
-    modality: str | None = None
-    padding: Limits | None = None
-    upright: bool = True
-    doubts: tuple[str, ...] = ()
+    white: float | None = None  # If black is 0, and the format fixes both.
+    inverted: bool = False  # Low values are white.
+    aspect: float = 1.0  # A pixel's height over its width, if there are no steps.
+    modality: str | None = None  # "CT", "MR" and so on.
+    padding: Limits | None = None  # The values that fill what the scanner did not see.
+    upright: bool = True  # Its images are turned by the patient's axes. Those of a breast are not.
+    doubts: tuple[str, ...] = ()  # What may be wrong with it, where the header cannot settle that.
 
     def __post_init__(self) -> None:
         check_size(self.shape)
