@@ -20,22 +20,21 @@ class FineTuned(Accelerated):
     """A pretrained network that trains whole, or from the start of its `last_blocks` on.
 
     `calls` is the order in which its layers run, from `recording_calls`. Without it, they are
-    taken in the order that the network lists them.
+    taken in the order that the network lists them. `blocks` holds the parameters of the stem, and
+    then of each block.
     """
 
     def __init__(
         self, network: nn.Module, last_blocks: int | None = None, calls: Sequence[nn.Module] = ()
     ) -> None:
         super().__init__(network)
-        self._calls = list(calls)
-        self._fixed: list[nn.Module] = []
-        if last_blocks is not None:
-            layers = _layers_in_blocks(network, calls)
-            n_fixed = max(1, len(layers) - last_blocks)
-            for parameter in chain(*_parameters(layers)[:n_fixed]):
-                parameter.requires_grad_(False)
-            fixed = dict.fromkeys(chain(*layers[:n_fixed]))
-            self._fixed = [layer for layer in fixed if all(m in fixed for m in layer.modules())]
+        layers = _layers_in_blocks(network, calls)
+        self.blocks = _parameters(layers)
+        n_fixed = 0 if last_blocks is None else max(1, len(layers) - last_blocks)
+        for parameter in chain(*self.blocks[:n_fixed]):
+            parameter.requires_grad_(False)
+        fixed = dict.fromkeys(chain(*layers[:n_fixed]))
+        self._fixed = [layer for layer in fixed if all(m in fixed for m in layer.modules())]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -50,9 +49,8 @@ def heights(parts: Iterable[nn.Module | Tensor]) -> dict[Tensor, float]:
     modules = (m for part in parts if isinstance(part, nn.Module) for m in part.modules())
     found: dict[Tensor, float] = {}
     for backbone in (module for module in modules if isinstance(module, FineTuned)):
-        blocks = in_blocks(backbone.network, backbone._calls)
-        for position, block in enumerate(blocks):
-            found |= dict.fromkeys(block, position / max(1, len(blocks) - 1))
+        for position, block in enumerate(backbone.blocks):
+            found |= dict.fromkeys(block, position / max(1, len(backbone.blocks) - 1))
     return found
 
 
@@ -67,15 +65,6 @@ def recording_calls(network: nn.Module) -> Iterator[list[nn.Module]]:
         yield calls
 
 
-def in_blocks(network: nn.Module, calls: Sequence[nn.Module] = ()) -> list[list[Tensor]]:
-    """The parameters of the stem, and then of each block.
-
-    A block is one of the repeated units, such as a residual block. Layers between blocks go with
-    the one before. In a network that repeats nothing, each layer with a weight matrix is a block.
-    """
-    return _parameters(_layers_in_blocks(network, calls))
-
-
 def _parameters(layers_in_blocks: list[list[nn.Module]]) -> list[list[Tensor]]:
     blocks: list[list[Tensor]] = []
     projections: list[Tensor] = []
@@ -88,7 +77,11 @@ def _parameters(layers_in_blocks: list[list[nn.Module]]) -> list[list[Tensor]]:
 
 
 def _layers_in_blocks(network: nn.Module, calls: Sequence[nn.Module]) -> list[list[nn.Module]]:
-    """A volume's pooling is new, and so belongs to no block."""
+    """A block is one of the repeated units, such as a residual block.
+
+    Layers between blocks go with the one before. In a network that repeats nothing, each layer with
+    a weight matrix is a block. A volume's pooling is new, and so belongs to none.
+    """
     repeated = set(_repeated_units(network))
     new = {
         m for pool in network.modules() if isinstance(pool, SlicePooling) for m in pool.modules()

@@ -89,9 +89,13 @@ class Classifier(nn.Module):
         features: Tensor = self.encoder(x)
         return features
 
-    def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.embed(x))
+    def classify(self, z: Tensor) -> Tensor:
+        """The logits of a representation."""
+        logits: Tensor = self.head(z)
         return logits
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classify(self.embed(x))
 
 
 class Frozen(nn.Module):
@@ -143,12 +147,7 @@ class UnitClassifier(Classifier):
         self.register_buffer("offset", fixed_logits(prior, n_classes))
 
     def classify(self, z: Tensor) -> Tensor:
-        """The logits of a representation."""
-        logits: Tensor = self.scale * self.head(z) + self.offset
-        return logits
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.classify(self.embed(x))
+        return self.scale * super().classify(z) + self.offset
 
 
 class AttributeHeads(nn.ModuleList):

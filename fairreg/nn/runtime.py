@@ -1,18 +1,19 @@
 """Where a fit runs, at what precision, and from which random state."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 
 from fairreg.errors import InputError, TrainingError, unknown_name
 from fairreg.nn import batch_norm, distributed
-from fairreg.nn.casts import CastOnce
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -101,8 +102,33 @@ def mixed_precision(*, frozen: bool = False) -> Iterator[None]:
             contexts.enter_context(torch.autocast(runtime.device.type, runtime.dtype))
             # A GPU casts in less time than it takes to watch every call.
             if frozen and runtime.device.type == "cpu":
-                contexts.enter_context(CastOnce(runtime.dtype, runtime.cast_weights))
+                contexts.enter_context(_CastOnce(runtime))
         yield
+
+
+class _CastOnce(TorchFunctionMode):
+    """Gives linear layers and convolutions the runtime's copy of their frozen weights.
+
+    Autocast has such a cache too, but only for weights that train, and only for one pass.
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()
+        self.dtype, self.kept = runtime.dtype, runtime.cast_weights
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is F.linear or func is F.conv2d:
+            args = [self._cast(argument) for argument in args]
+        return func(*args, **(kwargs or {}))
+
+    def _cast(self, value: Any) -> Any:
+        if type(value) is not nn.Parameter or value.requires_grad or value.dtype != torch.float32:
+            return value
+        if value not in self.kept:
+            self.kept[value] = value.to(self.dtype)
+        return self.kept[value]
 
 
 class Accelerated(nn.Module):
@@ -135,11 +161,8 @@ class Accelerated(nn.Module):
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch for the block, and then put its generators back."""
-    on_device = device is not None and device.type != "cpu"
-    devices = [device] if on_device else []
-    with torch.random.fork_rng(
-        devices, device_type=device.type if device and on_device else "cuda"
-    ):
+    devices = [] if device is None or device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
         reseed(seed, device)
         yield
 

@@ -5,34 +5,15 @@ from fairreg import Spec, hookimpl
 
 @hookimpl
 def fairreg_debiasers() -> list[Spec]:
-    return [
-        Spec("erm", "fairreg_baselines.erm:ERMClassifier", "Plain training, with no mitigation"),
-        Spec(
-            "boosting",
-            "fairreg_baselines.boosting:BoostingClassifier",
-            "Boosted trees, with no mitigation",
-        ),
-        Spec(
-            "reweight",
-            "fairreg_baselines.reweight:ReweightClassifier",
-            "Balancing by weights or resampling",
-        ),
-        Spec(
-            "group-dro",
-            "fairreg_baselines.group_dro:GroupDROClassifier",
-            "Minimises the worst cell's loss",
-        ),
-        Spec("jtt", "fairreg_baselines.jtt:JTTClassifier", "Trains again, repeating the errors"),
-        Spec(
-            "br-net",
-            "fairreg_baselines.br_net:BRNetClassifier",
-            "Decorrelates features from attributes",
-        ),
-        Spec("dfr", "fairreg_baselines.dfr:DFRClassifier", "Refits the head on balanced rows"),
-        Spec("leace", "fairreg_baselines.leace:LEACEClassifier", "Erases attributes linearly"),
-        Spec(
-            "fair-probe",
-            "fairreg_baselines.fair_probe:FairProbeClassifier",
-            "Convex probe with equal mean scores",
-        ),
+    entries = [
+        ("erm", "erm:ERMClassifier", "Plain training, with no mitigation"),
+        ("boosting", "boosting:BoostingClassifier", "Boosted trees, with no mitigation"),
+        ("reweight", "reweight:ReweightClassifier", "Balancing by weights or resampling"),
+        ("group-dro", "group_dro:GroupDROClassifier", "Minimises the worst cell's loss"),
+        ("jtt", "jtt:JTTClassifier", "Trains again, repeating the errors"),
+        ("br-net", "br_net:BRNetClassifier", "Decorrelates features from attributes"),
+        ("dfr", "dfr:DFRClassifier", "Refits the head on balanced rows"),
+        ("leace", "leace:LEACEClassifier", "Erases attributes linearly"),
+        ("fair-probe", "fair_probe:FairProbeClassifier", "Convex probe with equal mean scores"),
     ]
+    return [Spec(name, f"{__name__}.{target}", summary) for name, target, summary in entries]

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from fairreg import Debiaser, InputError, Needs, Step, Task, Trainer
 from fairreg.nn import Classifier, Features
 from fairreg_baselines.heads import as_matrix
-from fairreg_baselines.trees import Tree, boost
+from fairreg_baselines.trees import boost
 
 FEWEST_TO_STOP_EARLY = 100  # Rows of each class, since a tenth of them are held out.
 
@@ -40,28 +40,17 @@ class Trees(Classifier):
         self.register_buffer("values", torch.zeros(shape))
         self.register_buffer("baseline", torch.zeros(shape[1]))
 
-    def store(self, step: int, trees: list[Tree]) -> None:
-        """Keep one round's trees."""
-        for score, tree in enumerate(trees):
-            self.columns[step, score] = torch.from_numpy(tree.columns)
-            self.cuts[step, score] = torch.from_numpy(tree.cuts)
-            self.children_of[step, score] = torch.from_numpy(tree.children)
-            self.values[step, score] = torch.from_numpy(tree.values)
-
-    def classify(self, features: Tensor) -> Tensor:
+    def classify(self, z: Tensor) -> Tensor:
         rounds, n_scores, n_nodes = self.cuts.shape
-        roots = torch.arange(rounds * n_scores, device=features.device) * n_nodes
-        nodes = roots.expand(len(features), -1)
+        roots = torch.arange(rounds * n_scores, device=z.device) * n_nodes
+        nodes = roots.expand(len(z), -1)
         for _ in range(n_nodes):
-            right = features.gather(1, self.columns.take(nodes)) > self.cuts.take(nodes)
+            right = z.gather(1, self.columns.take(nodes)) > self.cuts.take(nodes)
             nodes, before = roots + self.children_of.take(2 * nodes + right), nodes
             if nodes.equal(before):
                 break
         scores = self.baseline + self.values.take(nodes).view(-1, rounds, n_scores).sum(1)
         return F.pad(scores, (1, 0)) if n_scores == 1 else scores
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.classify(self.embed(x))
 
 
 class BoostingClassifier(Debiaser):
@@ -112,4 +101,6 @@ class BoostingClassifier(Debiaser):
         model.baseline.copy_(torch.from_numpy(baseline[-len(model.baseline) :]))
         rounds = boost(X, y, weight, baseline, held, self.leaves, self.shrinkage)
         for step, trees in enumerate(itertools.islice(rounds, self.rounds)):
-            model.store(step, trees)
+            for score, tree in enumerate(trees):
+                for name, array in vars(tree).items():
+                    model.get_buffer(name)[step, score] = torch.from_numpy(array)

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from fairreg import Codes, Debiaser, FairregWarning, Step, Trainer
 from fairreg.training.risks import restore_prevalence
-from fairreg_baselines.heads import Matrix, as_matrix, standardise, write_head
+from fairreg_baselines.heads import Matrix, as_matrix, write_head
 
 C_VALUES = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 
@@ -41,12 +41,21 @@ class _HeldOut:
             heads.append(np.r_[solver.coef_[0], solver.intercept_])
         return np.array(heads)
 
-    def worst_accuracy(self, heads: Matrix, rows: Codes, min_cell: int) -> float:
-        scores = self.features[rows] @ heads[:, :-1].T + heads[:, -1]
-        right = (scores[:, 0] > 0 if len(heads) == 1 else scores.argmax(1)) == self.y[rows]
-        cells, counts = np.unique(self.cells[rows], return_counts=True)
+    def best_c(self, min_cell: int, rng: np.random.Generator) -> float:
+        """The c with which a fit on one half of the rows does best on the other's worst cell."""
+        order = np.lexsort((rng.random(len(self.y)), self.cells, self.y))
+        half, other = order[::2], order[1::2]
+        subsample = half[balanced_subsample(self.cells[half], min_cell // 2, rng)]
+        cells, counts = np.unique(self.cells[other], return_counts=True)
         judged = cells[counts >= min(min_cell / 2, counts.max())]
-        return min(float(right[self.cells[rows] == cell].mean()) for cell in judged)
+
+        def worst_accuracy(c: float) -> float:
+            heads = self.fit(subsample, c)
+            scores = self.features[other] @ heads[:, :-1].T + heads[:, -1]
+            right = (scores[:, 0] > 0 if len(heads) == 1 else scores.argmax(1)) == self.y[other]
+            return min(float(right[self.cells[other] == cell].mean()) for cell in judged)
+
+        return max(C_VALUES, key=worst_accuracy)
 
 
 class DFRClassifier(Debiaser):
@@ -90,11 +99,13 @@ class DFRClassifier(Debiaser):
 
         trainer.run(Step(lambda batch: self.loss(model, batch), model), rows=kept)
         features = as_matrix(trainer.collect(lambda batch: model.embed(batch.x)))
-        mean, scale = standardise(features[kept])
+        mean, scale = features[kept].mean(0), features[kept].std(0)
+        # A unit that hardly fires is not blown up.
+        scale = np.maximum(scale, max(0.1 * scale.mean(), 1e-9))
         weight = as_matrix(trainer.weight)[held]
         rows = _HeldOut((features[held] - mean) / scale, y, cells, weight, task.n_classes)
         rng = np.random.default_rng(trainer.seed)
-        c = self.c or self._choose_c(rows, rng)
+        c = self.c or rows.best_c(self.min_cell, rng)
         subsamples = (balanced_subsample(cells, self.min_cell, rng) for _ in range(self.refits))
         heads = np.mean([rows.fit(subsample, c) for subsample in subsamples], axis=0)
         if not heads[:, :-1].any():
@@ -107,12 +118,3 @@ class DFRClassifier(Debiaser):
         if self.prior_correction:
             restore_prevalence(model, model.head.bias, trainer, held)
         return None
-
-    def _choose_c(self, rows: _HeldOut, rng: np.random.Generator) -> float:
-        order = np.lexsort((rng.random(len(rows.y)), rows.cells, rows.y))
-        half, other = order[::2], order[1::2]
-        subsample = half[balanced_subsample(rows.cells[half], self.min_cell // 2, rng)]
-        return max(
-            C_VALUES,
-            key=lambda c: rows.worst_accuracy(rows.fit(subsample, c), other, self.min_cell),
-        )

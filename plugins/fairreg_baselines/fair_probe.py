@@ -3,29 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 from torch import nn
 
-from fairreg import BOTH_TARGETS, Codes, Debiaser, InputError, Needs, Part, Strength, Task, Trainer
-from fairreg.metrics.logistic import fit_logistic
+from fairreg import BOTH_TARGETS, Debiaser, InputError, Needs, Strength, Task, Trainer
 from fairreg.nn import Classifier, Features, Standardise
-from fairreg_baselines.heads import Matrix, as_matrix, refit_head
-
-
-def mean_contrasts(features: Matrix, y: Codes, groups: Codes, weight: Matrix) -> Matrix:
-    """Rows C such that |C w|^2 is the variance of the groups' mean scores, averaged over classes.
-
-    Groups count by their weight within the class, so a tiny one cannot steer the fit.
-    """
-    rows = []
-    for label in np.unique(y):
-        in_class = weight * (y == label)
-        members = (groups == np.unique(groups[y == label])[:, None]) * in_class
-        sizes = members.sum(1, keepdims=True)
-        means, shares = members @ features / sizes, sizes / sizes.sum()
-        rows.append(np.sqrt(shares) * (means - shares.T @ means))
-    contrasts: Matrix = np.concatenate(rows) / len(rows) ** 0.5
-    return contrasts
+from fairreg_baselines.heads import as_matrix, refit_head
 
 
 class FairProbeClassifier(Debiaser):
@@ -64,15 +46,4 @@ class FairProbeClassifier(Debiaser):
         if trainer.task.vector_dim is None:
             super().train(model, trainer)
         features = as_matrix(trainer.collect(lambda batch: model.embed(batch.x)))
-        groups, weights = trainer.group.cpu().numpy(), as_matrix(trainer.weight)
-        spread = max(features.var(0).sum(), 1e-6)
-
-        def fit(part: Part) -> tuple[Matrix, Matrix]:
-            own, weight, contrasts = features[part.rows], weights[part.rows], None
-            if self.strength:
-                contrasts = mean_contrasts(own, part.y, groups[part.rows], weight)
-                contrasts *= self.strength**0.5
-            ridge, n_classes = spread / (self.prior_variance * len(own)), part.target.n_outputs
-            return fit_logistic(own, part.y, weight, n_classes, ridge=ridge, contrasts=contrasts)
-
-        refit_head(model.head, trainer, fit)
+        refit_head(model.head, features, trainer, self.prior_variance, self.strength)

@@ -1,6 +1,5 @@
 """Linear heads that are fitted outside the training loop."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fairreg import Part, Trainer
+from fairreg import Codes, Trainer
+from fairreg.metrics.logistic import fit_logistic
 from fairreg.nn import Head
 
 Matrix = NDArray[np.float64]
@@ -16,12 +16,6 @@ Matrix = NDArray[np.float64]
 
 def as_matrix(tensor: Tensor) -> Matrix:
     return tensor.cpu().double().numpy()
-
-
-def standardise(features: Matrix) -> tuple[Matrix, Matrix]:
-    """The mean and scale of each column. A unit that hardly fires is not blown up."""
-    mean, scale = features.mean(0), features.std(0)
-    return mean, np.maximum(scale, max(0.1 * scale.mean(), 1e-9))
 
 
 def write_head(head: nn.Linear, weight: Any, bias: Any, mean: Any = 0.0, scale: Any = 1.0) -> None:
@@ -34,16 +28,42 @@ def write_head(head: nn.Linear, weight: Any, bias: Any, mean: Any = 0.0, scale: 
         head.bias.copy_(torch.from_numpy(bias - (weight * mean).sum(1)))
 
 
-def refit_head(head: Head, trainer: Trainer, fit: Callable[[Part], tuple[Matrix, Matrix]]) -> None:
-    """Set a head to the weights and biases that `fit` gives for each part of the target."""
-    fitted = []
+def mean_contrasts(features: Matrix, y: Codes, groups: Codes, weight: Matrix) -> Matrix:
+    """Rows C such that |C w|^2 is the variance of the groups' mean scores, averaged over classes.
+
+    Groups count by their weight within the class, so a tiny one cannot steer the fit.
+    """
+    rows = []
+    for label in np.unique(y):
+        in_class = weight * (y == label)
+        members = (groups == np.unique(groups[y == label])[:, None]) * in_class
+        sizes = members.sum(1, keepdims=True)
+        means, shares = members @ features / sizes, sizes / sizes.sum()
+        rows.append(np.sqrt(shares) * (means - shares.T @ means))
+    contrasts: Matrix = np.concatenate(rows) / len(rows) ** 0.5
+    return contrasts
+
+
+def refit_head(
+    head: Head, features: Matrix, trainer: Trainer, prior_variance: float, strength: float = 0.0
+) -> None:
+    """Set a head to a logistic regression for each part of the target.
+
+    `prior_variance` is that of the log-odds, and `strength` weighs the `mean_contrasts`.
+    """
+    groups, weights = trainer.group.cpu().numpy(), as_matrix(trainer.weight)
+    spread, fitted = max(features.var(0).sum(), 1e-6), []
     for part in trainer.task.target.parts(trainer.y.cpu().numpy()):
-        if part.column is None or len(set(part.y)) > 1:
-            fitted.append(fit(part))
-        else:  # A finding that is always or never there gets its smoothed prevalence.
-            fitted.append(
-                (np.zeros((1, head.in_features)), head.prior[[part.column]].cpu().numpy())
-            )
+        if part.column is not None and len(set(part.y)) < 2:
+            # A finding that is always or never there gets its smoothed prevalence.
+            prior = head.prior[[part.column]].cpu().numpy()
+            fitted.append((np.zeros((1, head.in_features)), prior))
+            continue
+        own, y, weight, contrasts = features[part.rows], part.y, weights[part.rows], None
+        if strength:
+            contrasts = strength**0.5 * mean_contrasts(own, y, groups[part.rows], weight)
+        ridge, n_classes = spread / (prior_variance * len(y)), part.target.n_outputs
+        fitted.append(fit_logistic(own, y, weight, n_classes, ridge=ridge, contrasts=contrasts))
     write_head(head, *(np.concatenate(rows) for rows in zip(*fitted, strict=True)))
     with torch.no_grad():
         head.bias.sub_(head.prior)

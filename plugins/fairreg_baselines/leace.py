@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairreg import BOTH_TARGETS, Debiaser, Needs, Part, Task, Trainer, import_extra
-from fairreg.metrics.logistic import fit_logistic
+from fairreg import BOTH_TARGETS, Debiaser, Needs, Task, Trainer, import_extra
 from fairreg.nn import Classifier, Features, one_hot_attributes
-from fairreg_baselines.heads import Matrix, as_matrix, refit_head
+from fairreg_baselines.heads import as_matrix, refit_head
 
 
 class Eraser(nn.Module):
@@ -73,21 +72,13 @@ class LEACEClassifier(Debiaser):
         encoder, eraser = model.encoder
         features = trainer.collect(lambda batch: encoder(batch.x))
         eraser.fit(features, self._concepts(trainer), self.tolerance)
-        erased, weights = as_matrix(eraser(features)), as_matrix(trainer.weight)
-        spread = max(erased.var(0).sum(), 1e-6)
-
-        def fit(part: Part) -> tuple[Matrix, Matrix]:
-            own, weight, ridge = erased[part.rows], weights[part.rows], spread / (16 * len(part.y))
-            return fit_logistic(own, part.y, weight, part.target.n_outputs, ridge=ridge)
-
-        refit_head(model.head, trainer, fit)
+        refit_head(model.head, as_matrix(eraser(features)), trainer, prior_variance=16)
 
     def _concepts(self, trainer: Trainer) -> Tensor:
+        task = trainer.task
         if self.joint:
-            return F.one_hot(trainer.group, trainer.task.n_groups)
-        blocks = one_hot_attributes(trainer.s, trainer.task.n_values).split(
-            trainer.task.n_values, 1
-        )
+            return F.one_hot(trainer.group, task.n_groups)
+        blocks = one_hot_attributes(trainer.s, task.n_values).split(task.n_values, 1)
         # An unknown value takes the mean, and so adds nothing to the covariance.
         filled = [
             b + (1 - b.sum(1, keepdim=True)) * b.sum(0) / b.sum().clamp(min=1) for b in blocks

@@ -84,14 +84,14 @@ class Tree:
 
     columns: Codes
     cuts: Table
-    children: Codes
+    children_of: Codes
     values: Matrix
 
     def predict(self, X: Table) -> Matrix:
         rows, nodes, before = np.arange(len(X)), np.zeros(len(X), np.int64), -1
         while np.any(nodes != before):
             right = X[rows, self.columns[nodes]] > self.cuts[nodes]
-            nodes, before = self.children[nodes, 1 * right], nodes
+            nodes, before = self.children_of[nodes, 1 * right], nodes
         return self.values[nodes]
 
 

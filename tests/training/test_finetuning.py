@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import fairreg
-from fairreg.nn.finetuning import FineTuned, in_blocks
+from fairreg.nn.finetuning import FineTuned
 from fairreg.nn.pooling import SlicePooling
 from samples import Interrupted, images
 
@@ -63,14 +63,14 @@ def floats(layer):
 def test_blocks_are_the_repeated_units_and_hold_every_parameter_once(name, n_blocks):
     with torch.device("meta"):
         model = timm.create_model(name, num_classes=0)
-    stem, *blocks = in_blocks(model)
+    stem, *blocks = FineTuned(model).blocks
     assert len(blocks) == n_blocks + 3 * (name == "densenet121")  # Its transitions count too.
     assert list(map(id, sum(blocks, stem))) == list(map(id, model.parameters()))
 
 
 def test_each_weight_matrix_starts_a_block_where_nothing_repeats():
     layers = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.ReLU(), nn.Linear(4, 5))
-    assert [len(block) for block in in_blocks(layers)] == [0, 4, 2]
+    assert [len(block) for block in FineTuned(layers).blocks] == [0, 4, 2]
 
 
 @pytest.mark.parametrize("name", ["erm", "fcro", "frp", "adv", "br-net"])
