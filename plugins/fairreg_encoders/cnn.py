@@ -1,6 +1,7 @@
 """A small convolutional network that needs no download."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from fairreg.nn import Features
 LARGEST_DEFAULT_SIZE = 64
 
 
+@dataclass(eq=False, repr=False)
 class CNNEncoder(ImageEncoder):
     """Strided convolutions, trained from scratch.
 
@@ -26,16 +28,10 @@ class CNNEncoder(ImageEncoder):
         By default the image is padded to a square. True squeezes it, and False keeps its centre.
     """
 
-    def __init__(
-        self,
-        size: int | None = None,
-        channels: Sequence[int] = (16, 32, 64),
-        *,
-        stretch: bool | None = None,
-    ) -> None:
-        self.size = size
-        self.channels = channels
-        self.stretch = stretch
+    size: int | None = None
+    channels: Sequence[int] = (16, 32, 64)
+    _: KW_ONLY
+    stretch: bool | None = None
 
     def preprocessing(self, X: Sequence[Any]) -> dict[str, Any]:
         side_kept = min if self.stretch is False else max

@@ -11,8 +11,8 @@ import transformers
 from torch import Tensor, nn
 
 from fairreg.nn import Features
-from fairreg_encoders.channels import convert
 from fairreg_encoders.hf_processor import ProcessorProbe
+from fairreg_encoders.preprocessing import convert
 from fairreg_encoders.pretrained import PretrainedEncoder
 
 

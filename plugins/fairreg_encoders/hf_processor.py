@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fairreg import InputError
-from fairreg_encoders.channels import LUMA
-from fairreg_encoders.resizing import warn_unless_square
+from fairreg_encoders.preprocessing import LUMA, warn_unless_square
 
 # Three different levels tell the channels' order, and whether the mapping is linear.
 PROBE_COLOUR = (51, 102, 204)

@@ -1,8 +1,9 @@
 """What the encoders that load published weights have in common."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from fairreg import (
     to_square,
     unknown_name,
 )
-from fairreg_encoders.resizing import pad, resize
+from fairreg_encoders.preprocessing import resize
 
 ALTERNATIVES = (
     "Check the name and the connection, load a local copy (timm:FOLDER, hf:FOLDER, "
@@ -28,7 +29,10 @@ ALTERNATIVES = (
 REPEAT_TOLERANCE = 1e-5
 BLACK = (0.0, 0.0, 0.0)
 
+Value = TypeVar("Value")
 
+
+@dataclass(eq=False, repr=False)
 class PretrainedEncoder(ImageEncoder):
     """An image encoder whose network is loaded by name, once.
 
@@ -49,20 +53,12 @@ class PretrainedEncoder(ImageEncoder):
         Whose pixel statistics to use.
     """
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        size: int | None = None,
-        augmentation: str | None = None,
-        stretch: bool | None = None,
-        normalization: str = "own",
-    ) -> None:
-        self.name = name
-        self.size = size
-        self.augmentation = augmentation
-        self.stretch = stretch
-        self.normalization = normalization
+    name: str
+    _: KW_ONLY
+    size: int | None = None
+    augmentation: str | None = None
+    stretch: bool | None = None
+    normalization: str = "own"
 
     def load(self) -> nn.Module:
         """Load the network with its weights, or raise."""
@@ -103,16 +99,12 @@ class PretrainedEncoder(ImageEncoder):
 
     @property
     def fingerprint(self) -> str:
-        if "fingerprint" not in self.shared:
-            self.shared["fingerprint"] = checksum(self.network)
-        return str(self.shared["fingerprint"])
+        return self._once("fingerprint", lambda: checksum(self.network))
 
     def preprocessing(self, X: Sequence[Any]) -> dict[str, Any]:
         if self.normalization not in ("own", "imagenet"):
             raise unknown_name("normalization", self.normalization, ["own", "imagenet"])
-        if "described" not in self.shared:
-            self.shared["described"] = self.describe()
-        described = self.shared["described"]
+        described = self._once("described", self.describe)
         self._refuse_mismatch()
         statistics = IMAGENET if self.normalization == "imagenet" else {}
         return {**described, "size": self.size or described["size"], **statistics}
@@ -127,7 +119,8 @@ class PretrainedEncoder(ImageEncoder):
             state["fill"] = None
         cropped = state["stretch"] is False
         state["margin"] = 0 if cropped else state["size"] % _patch_size(self.network)
-        return {"dim": self._probe(state), **state}
+        probed = f"probe {state['size']} {state['layers']}"
+        return {"dim": self._once(probed, lambda: self._probe(state)), **state}
 
     def export_weights(self) -> Mapping[str, Tensor]:
         weights: Mapping[str, Tensor] = self.network.state_dict()
@@ -152,38 +145,37 @@ class PretrainedEncoder(ImageEncoder):
         cropped_at_random = augment and state["augmentation"] == "crop"
         if cropped_at_random or (interpolation == "bicubic" and fill is None):
             return super().unit_square(row, augment)
-        size, (pixels, black, white) = self._side, self.read_pixels(row)
         fill = fill or (BLACK if state["stretch"] is None else None)
-        image = resize(pixels, size, interpolation, stretch=state["stretch"], whole=bool(fill))
-        image = (image - black) / (white - black)
-        if fill:
-            image = pad(image, size, fill)
+        image = resize(*self.read_pixels(row), self._side, interpolation, state["stretch"], fill)
         if not augment:
             return image
         square = image.permute(1, 2, 0).numpy()
-        return to_square(square, size, stretch=True, augmentation=state["augmentation"])
+        return to_square(square, self._side, stretch=True, augmentation=state["augmentation"])
 
     def _probe(self, state: dict[str, Any]) -> int:
         """Return the features' width, once the network gives one repeatable vector an image."""
         twin = copy.copy(self)
         twin.state = {"dim": 0, **state}
-        size = state["size"]
-        key = f"probe {size} {twin._layer_settings()}"
+        module, size = twin.module().cpu().eval(), state["size"]
+        image = torch.arange(3.0 * size * size).sin().view(1, 3, size, size)
+        try:
+            with torch.no_grad():
+                first, second = module(image), module(image)
+        except Exception as error:  # Each family fails in its own way.
+            problem = f"fails on an image of {size} by {size} pixels ({first_line(error)})"
+            raise self._unusable(problem, own_size=self.size is None) from error
+        if first.ndim != 2:
+            raise self._unusable(f"gives features of shape {tuple(first.shape[1:])}, unpooled")
+        if (first - second).abs().max() > REPEAT_TOLERANCE * first.abs().max():
+            raise self._unusable("gives random features, even in eval mode")
+        return int(first.shape[1])
+
+    def _once(self, key: str, make: Callable[[], Value]) -> Value:
+        """What is slow to make, kept for this encoder and its clones."""
         if key not in self.shared:
-            module = twin.module().cpu().eval()
-            image = torch.arange(3.0 * size * size).sin().view(1, 3, size, size)
-            try:
-                with torch.no_grad():
-                    first, second = module(image), module(image)
-            except Exception as error:  # Each family fails in its own way.
-                problem = f"fails on an image of {size} by {size} pixels ({first_line(error)})"
-                raise self._unusable(problem, own_size=self.size is None) from error
-            if first.ndim != 2:
-                raise self._unusable(f"gives features of shape {tuple(first.shape[1:])}, unpooled")
-            if (first - second).abs().max() > REPEAT_TOLERANCE * first.abs().max():
-                raise self._unusable("gives random features, even in eval mode")
-            self.shared[key] = first.shape[1]
-        return int(self.shared[key])
+            self.shared[key] = make()
+        made: Value = self.shared[key]
+        return made
 
     def _unusable(self, problem: str, own_size: bool = True) -> InputError:
         fix = "Choose another model" if own_size else f"Leave out size={self.size}"

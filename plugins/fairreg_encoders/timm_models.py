@@ -16,9 +16,8 @@ from timm.data.config import resolve_model_data_config
 from torch import Tensor, nn
 
 from fairreg.nn import Features
-from fairreg_encoders.channels import convert
+from fairreg_encoders.preprocessing import convert, warn_unless_square
 from fairreg_encoders.pretrained import PretrainedEncoder
-from fairreg_encoders.resizing import warn_unless_square
 
 # The entries of a pretrained config that timm passes on to the architecture.
 STRUCTURAL = ("input_size", "fixed_input_size", "tag")

@@ -5,6 +5,7 @@ import json
 import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,20 +27,19 @@ from fairreg import (
     mixed_precision,
 )
 from fairreg.nn import Features
-from fairreg_encoders.clip import passages, tokenizer_files
-from fairreg_encoders.clip.frozen_tower import lightened
-from fairreg_encoders.clip.prompt_tokens import lay_out, lay_out_unmeasured
+from fairreg_encoders.clip import tokenizer_files, tokens
 from fairreg_encoders.clip.tags import activation_mismatch, warn_about_file
 from fairreg_encoders.clip.text import TextPrompts, TrainableText, encode_tokens
-from fairreg_encoders.clip.vision import PromptedVision, pooled
+from fairreg_encoders.clip.vision import PromptedVision, lightened, pooled
+from fairreg_encoders.preprocessing import warn_unless_square
 from fairreg_encoders.pretrained import PretrainedEncoder, first_line
-from fairreg_encoders.resizing import warn_unless_square
 
 CLIP_VOCABULARY = 49408
 LONGEST_CONTEXT = 512
 RESERVED_POSITIONS = 2  # As in RoBERTa.
 
 
+@dataclass(eq=False, repr=False)
 class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
     """``clip:ARCH/WEIGHTS``, ``clip:hf-hub:REPO`` or ``clip:FOLDER``. WEIGHTS is a tag or a file.
 
@@ -53,19 +53,10 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         As for the other pretrained encoders.
     """
 
-    def __init__(
-        self,
-        name: Any = "ViT-B-16-quickgelu/openai",
-        *,
-        tokenizer: Callable[[list[str]], Tensor] | None = None,
-        augmentation: str | None = None,
-        stretch: bool | None = None,
-        normalization: str = "own",
-    ) -> None:
-        super().__init__(
-            name, augmentation=augmentation, stretch=stretch, normalization=normalization
-        )
-        self.tokenizer = tokenizer
+    name: Any = "ViT-B-16-quickgelu/openai"
+    _: KW_ONLY
+    size: None = field(default=None, init=False)
+    tokenizer: Callable[[list[str]], Tensor] | None = None
 
     def prepare(self, X: Sequence[Any]) -> dict[str, Any]:
         ready = self.name if isinstance(self.name, nn.Module) else None
@@ -143,23 +134,23 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         return Features(pooled(visual), dim=self.state["dim"])
 
     def backbone(self) -> nn.Module:
-        return pooled(lightened(self.network.visual))
+        return lightened(self.network.visual)
 
     @property
     def logit_scale(self) -> float:
         return float(self.network.logit_scale.exp())
 
     def tokenize(self, texts: Sequence[str]) -> Tensor:
-        tokens = self._tokenize(texts)
-        if n_long := sum(passages.fill_the_tower(self._tokenize, texts)):
+        ids = self._tokenize(texts)
+        if n_long := sum(tokens.fill_the_tower(self._tokenize, texts)):
             raise InputError(
                 f"{n_long} of {len(texts)} texts overflow the text tower's context of "
-                f"{tokens.shape[1]} tokens. Shorten them, or split them with split_texts."
+                f"{ids.shape[1]} tokens. Shorten them, or split them with split_texts."
             )
-        return tokens
+        return ids
 
     def split_texts(self, texts: Sequence[str]) -> list[list[str]]:
-        return passages.split(self._tokenize, texts)
+        return tokens.split(self._tokenize, texts)
 
     def embed_text(self, texts: Sequence[str]) -> Tensor:
         by_text = self.split_texts(texts)
@@ -177,8 +168,8 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
     def prompt_tower(
         self, class_names: Sequence[str], n_ctx: int, dim: int, phrase: str = ""
     ) -> PromptTower:
-        layout = lay_out if self._measures_prompts() else lay_out_unmeasured
-        return TextPrompts(self.network, self._tokenize, class_names, n_ctx, phrase, layout)
+        lay_out = tokens.lay_out if self._measures_prompts() else tokens.lay_out_unmeasured
+        return TextPrompts(self.network, lay_out(self._tokenize, class_names, n_ctx, phrase))
 
     def text_module(self) -> nn.Module:
         return Accelerated(TrainableText(self.network))
@@ -188,10 +179,8 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
 
     def _tokenize(self, texts: Sequence[str]) -> Tensor:
         """Token ids, cut off at the end of the context."""
-        if "tokenizer" not in self.shared:
-            self.shared["tokenizer"] = self.tokenizer or self._find_tokenizer()
-        tokens: Tensor = self.shared["tokenizer"](list(texts))
-        return tokens
+        tokenizer = self._once("tokenizer", lambda: self.tokenizer or self._find_tokenizer())
+        return tokenizer(list(texts))
 
     def _split_name(self) -> tuple[str, str | None]:
         if Path(self.name).is_dir():

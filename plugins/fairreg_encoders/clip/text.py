@@ -1,7 +1,7 @@
 """CLIP's text tower, run from embeddings, and only as far as the last token that matters."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,10 +11,40 @@ from torch import Tensor, nn
 
 from fairreg import InputError, PromptTower, mixed_precision
 from fairreg.nn import Frozen
-from fairreg_encoders.clip.hooks import replacing_tokens, splice
-from fairreg_encoders.clip.last_block import at_tokens
-from fairreg_encoders.clip.prompt_tokens import PromptTokens, Tokenize, lay_out
-from fairreg_encoders.clip.prompt_tree import PromptTree
+from fairreg_encoders.clip.blocks import at_tokens, replacing_tokens, splice
+from fairreg_encoders.clip.tokens import PromptTokens
+
+
+class PromptTree(nn.Module):
+    """All classes' prompts as one sequence of nodes, in which their common start stands once.
+
+    Under a causal mask a token depends only on those before it, so equal starts are shared. The
+    first prompt comes first, in order.
+    """
+
+    ids: Tensor  # Each node's token.
+    positions: Tensor  # Its place in a prompt.
+    visible: Tensor  # The nodes that it attends to: itself, and those before it in its prompts.
+    ends: Tensor  # The node of each prompt's end token.
+
+    def __init__(self, tokens: Tensor) -> None:
+        super().__init__()
+        nodes: dict[tuple[int, ...], int] = {}
+        paths = [
+            [nodes.setdefault(tuple(row[: at + 1]), len(nodes)) for at in range(end + 1)]
+            for row, end in zip(tokens.tolist(), tokens.argmax(dim=1).tolist(), strict=True)
+        ]
+        visible = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
+        for path in map(torch.tensor, paths):
+            visible[path[:, None], path] = path[:, None] >= path
+        buffers = {
+            "ids": torch.tensor([start[-1] for start in nodes]),
+            "positions": torch.tensor([len(start) - 1 for start in nodes]),
+            "visible": visible,
+            "ends": torch.tensor([path[-1] for path in paths]),
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
 
 
 class _NativeTower:
@@ -27,11 +57,8 @@ class _NativeTower:
                 f"Prompts cannot enter this model's text tower, a {type(text).__name__}. Use a "
                 "CLIP or SigLIP model, or a method without learned prompts."
             )
-        self.text, self.embedding, self.blocks = (
-            text,
-            text.token_embedding,
-            text.transformer.resblocks,
-        )
+        self.text, self.embedding = text, text.token_embedding
+        self.blocks = text.transformer.resblocks
         self.pooling = getattr(text, "text_pool_type", None) or text.pool_type
         self.end_id = getattr(text, "text_eos_id", getattr(text, "eos_id", None))
         # Under a causal mask, nothing after the end token can reach it.
@@ -116,24 +143,16 @@ class TextPrompts(PromptTower):
 
     tokens: Tensor
 
-    def __init__(
-        self,
-        model: Any,
-        tokenize: Tokenize,
-        class_names: Sequence[str],
-        n_ctx: int,
-        phrase: str,
-        layout: Callable[[Tokenize, Sequence[str], int, str], PromptTokens] = lay_out,
-    ) -> None:
+    def __init__(self, model: Any, prompts: PromptTokens) -> None:
         super().__init__()
         tower = _tower(model)
-        self.clip, self.n_ctx, self.scale = Frozen(model), n_ctx, float(model.logit_scale.exp())
+        self.clip, self.scale = Frozen(model), float(model.logit_scale.exp())
         self.width, self.depth = tower.embedding.embedding_dim, len(tower.blocks)
-        tokens, self.start, self.n_random = layout(tokenize, class_names, n_ctx, phrase)
+        tokens, self.start, self.n_ctx, self.n_random = prompts
         self.register_buffer("tokens", tokens[:, : tower.length(tokens)], persistent=False)
         shared = isinstance(tower, _NativeTower) and tower.shares_starts
         # An unmeasured layout may hold a class's name where the context goes.
-        alike = bool((tokens == tokens[0])[:, : self.start + n_ctx].all())
+        alike = bool((tokens == tokens[0])[:, : self.start + self.n_ctx].all())
         self.tree = PromptTree(tokens) if shared and alike else None
 
     def initial_context(self) -> Tensor:

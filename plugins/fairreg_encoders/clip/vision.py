@@ -1,13 +1,16 @@
-"""CLIP's image tower with prompt tokens."""
+"""CLIP's image tower: frozen, with the same features for less work, or with prompt tokens."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from open_clip.layers import QuickGELU
 from torch import Tensor, nn
 
 from fairreg import Accelerated, InputError
 from fairreg.nn import Frozen
-from fairreg_encoders.clip.hooks import replacing_tokens, splice
+from fairreg_encoders.clip.blocks import at_tokens, replacing_tokens, splice
 
 
 def pooled(visual: nn.Module) -> nn.Module:
@@ -18,6 +21,45 @@ def pooled(visual: nn.Module) -> nn.Module:
 class _First(nn.Module):
     def forward(self, outputs: tuple[Tensor, Tensor]) -> Tensor:
         return outputs[0]
+
+
+def lightened(visual: Any) -> nn.Module:
+    """A `pooled` tower with the same weights, which does less work if it reads its class token."""
+    if not _reads_class_token(visual) or visual.output_tokens:
+        return pooled(visual)
+    *earlier, last = visual.transformer.resblocks
+    blocks = nn.ModuleList([*map(_activating_in_place, earlier), _ClassToken(last)])
+    return _with(visual, transformer=_with(visual.transformer, resblocks=blocks)).eval()
+
+
+class _ClassToken(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor, attn_mask: Tensor | None = None) -> Tensor:
+        return at_tokens(self.block, x, slice(1), attn_mask)
+
+
+class _InPlaceQuickGELU(QuickGELU):
+    """open_clip's makes three more copies of a block's largest tensor, each in fresh memory."""
+
+    def forward(self, x: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            return super().forward(x)
+        return x.mul_((1.702 * x).sigmoid_())
+
+
+def _activating_in_place(block: Any) -> Any:
+    if type(getattr(block.mlp, "gelu", None)) is not QuickGELU:
+        return block
+    return _with(block, mlp=_with(block.mlp, gelu=_InPlaceQuickGELU()))
+
+
+def _with(module: nn.Module, **children: nn.Module) -> nn.Module:
+    twin = copy.copy(module)
+    twin._modules = {**module._modules, **children}
+    return twin
 
 
 class PromptedVision(Accelerated):
@@ -46,9 +88,14 @@ class _WithTokens(nn.Module):
         return features
 
 
+def _reads_class_token(visual: Any) -> bool:
+    """Whether it is open_clip's own transformer, and its features are its first token's."""
+    return hasattr(visual, "ln_pre") and visual.pool_type == "tok" and visual.attn_pool is None
+
+
 def _parts(visual: Any) -> tuple[nn.Module, Any, int]:
     """The layer that follows the positions, the blocks, and their width."""
-    if hasattr(visual, "ln_pre") and visual.pool_type == "tok" and visual.attn_pool is None:
+    if _reads_class_token(visual):
         return visual.ln_pre, visual.transformer.resblocks, visual.transformer.width
     trunk: Any = getattr(visual, "trunk", None)
     if getattr(trunk, "rope", None) is not None:

@@ -1,4 +1,4 @@
-"""Swaps tokens on their way into a transformer block, without changing the network."""
+"""Runs a transformer's blocks on other tokens, or on fewer, without changing the network."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from open_clip.transformer import ResidualAttentionBlock
 from torch import Tensor, nn
 
 
@@ -31,3 +32,14 @@ def _replace(
 ) -> tuple[Any, ...]:
     x, *rest = arguments
     return splice(x, prompt, x.shape[1] - len(prompt) if start is None else start), *rest
+
+
+def at_tokens(block: Any, x: Tensor, read: Tensor | slice, mask: Tensor | None = None) -> Tensor:
+    """The same as ``block(x)[:, read]``. The other tokens serve only as keys and values."""
+    if type(block) is not ResidualAttentionBlock:
+        whole: Tensor = block(x, attn_mask=mask)
+        return whole[:, read]
+    normed, rows = block.ln_1(x), None if mask is None else mask[read]
+    x = x[:, read] + block.ls_1(block.attention(normed[:, read], normed, normed, rows))
+    output: Tensor = x + block.ls_2(block.mlp(block.ln_2(x)))
+    return output

@@ -1,4 +1,4 @@
-"""Resizes images as a pretrained model's own library does: with its filter, and its padding."""
+"""Prepares images as a pretrained model's own library does: its filter, padding and channels."""
 
 import warnings
 from collections.abc import Sequence
@@ -12,20 +12,28 @@ from torch import Tensor
 
 from fairreg import FairregWarning
 
+LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow's conversion to grey.
+
 
 def resize(
-    pixels: NDArray[Any], size: int, interpolation: str, *, stretch: bool, whole: bool
+    pixels: NDArray[Any],
+    black: float,
+    white: float,
+    size: int,
+    interpolation: str,
+    stretch: bool | None,
+    fill: Sequence[float] | None,
 ) -> Tensor:
-    """Return (3, rows, columns) floats on the scale of `pixels`.
+    """Return (3, size, size) floats, with black at 0 and white at 1.
 
-    The result is the centre square, unless `stretch` squeezes all of the image into the square
-    or `whole` fits its long side to `size`.
+    With a `fill`, the whole image lies in the middle of a square of that colour. Otherwise the
+    result is its centre square, unless `stretch` squeezes all of it into the square.
     """
     height, width = pixels.shape[:2]
-    shape, box = (size, size), (0.0, 0.0, float(width), float(height))
-    if whole:
+    rows, columns, box = size, size, (0.0, 0.0, float(width), float(height))
+    if fill:
         shrink = max(height, width) / size
-        shape = (max(1, round(width / shrink)), max(1, round(height / shrink)))
+        rows, columns = max(1, round(height / shrink)), max(1, round(width / shrink))
     elif not stretch:
         side = min(height, width)
         left, top = (width - side) / 2, (height - side) / 2
@@ -33,17 +41,21 @@ def resize(
     # Pillow takes floats only one channel at a time.
     planes = np.moveaxis(pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32), 2, 0)
     resample = Image.Resampling[interpolation.upper()]
-    resized = [Image.fromarray(plane).resize(shape, resample, box) for plane in planes]
-    return torch.from_numpy(np.array(resized, np.float32)).expand(3, -1, -1)
-
-
-def pad(image: Tensor, size: int, fill: Sequence[float]) -> Tensor:
-    """Put a (3, rows, columns) image in the middle of a square of the colour `fill`."""
-    rows, columns = image.shape[1:]
-    top, left = (size - rows) // 2, (size - columns) // 2
+    resized = [Image.fromarray(plane).resize((columns, rows), resample, box) for plane in planes]
+    image = (torch.from_numpy(np.array(resized, np.float32)) - black) / (white - black)
+    if not fill:
+        return image.expand(3, -1, -1)
     square = torch.tensor(fill).view(3, 1, 1).repeat(1, size, size)
+    top, left = (size - rows) // 2, (size - columns) // 2
     square[:, top : top + rows, left : left + columns] = image
     return square
+
+
+def convert(images: Tensor, mode: str) -> Tensor:
+    """Turn a batch of RGB images into the mode "RGB", "BGR" or "L", which is one grey channel."""
+    if mode == "L":
+        return (images * images.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+    return images.flip(1) if mode == "BGR" else images
 
 
 def warn_unless_square(name: object, height: int, width: int) -> None:

@@ -1,4 +1,4 @@
-"""Lays out a prompt's token ids, for any tokenizer that pads on the right."""
+"""Fits prompts and notes into a text tower, for any tokenizer that pads on the right."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,12 +15,13 @@ PLACEHOLDER = "X"
 class PromptTokens(NamedTuple):
     """One row of ids for each class.
 
-    The context begins at `start`. Its first `n_random` positions hold a placeholder, and the
-    rest hold the phrase.
+    The context's `n_ctx` positions begin at `start`. The first `n_random` hold a placeholder, and
+    the rest hold the phrase.
     """
 
     ids: Tensor
     start: int
+    n_ctx: int
     n_random: int
 
 
@@ -50,7 +51,7 @@ def lay_out(
                 "positions. Lower n_ctx, or shorten class_names."
             )
         rows.append(torch.cat([text, blank[len(text) :]]))
-    return PromptTokens(torch.stack(rows), start, n_random)
+    return PromptTokens(torch.stack(rows), start, n_ctx, n_random)
 
 
 def lay_out_unmeasured(
@@ -60,7 +61,32 @@ def lay_out_unmeasured(
     blank, written = tokenize(["", phrase])
     n_random = max(0, n_ctx - int((written != blank[-1]).sum() - (blank != blank[-1]).sum()))
     context = " ".join([PLACEHOLDER] * n_random + phrase.split())
-    return PromptTokens(tokenize([f"{context} {name}." for name in class_names]), 1, n_random)
+    ids = tokenize([f"{context} {name}." for name in class_names])
+    return PromptTokens(ids, 1, n_ctx, n_random)
+
+
+def fill_the_tower(tokenize: Tokenize, texts: Sequence[str]) -> list[bool]:
+    """Whether one more word would be lost. Tokenizers do not say when they truncate."""
+    longer = tokenize([f"{text} {PLACEHOLDER}" for text in texts])
+    full: list[bool] = (tokenize(texts) == longer).all(dim=1).tolist()
+    return full
+
+
+def split(tokenize: Tokenize, texts: Sequence[str]) -> list[list[str]]:
+    """Halve each text until its passages fit."""
+    distinct = list(dict.fromkeys(texts))
+    full = fill_the_tower(tokenize, distinct) if distinct else []
+    long = [text for text, fills in zip(distinct, full, strict=True) if fills and len(text) > 1]
+    parts = split(tokenize, [half for text in long for half in _halves(text)]) if long else []
+    passages = {text: parts[2 * k] + parts[2 * k + 1] for k, text in enumerate(long)}
+    return [passages.get(text, [text]) for text in texts]
+
+
+def _halves(text: str) -> tuple[str, str]:
+    words = text.split()
+    if len(words) < 2:  # Not every language writes spaces.
+        return text[: len(text) // 2], text[len(text) // 2 :]
+    return " ".join(words[: len(words) // 2]), " ".join(words[len(words) // 2 :])
 
 
 def _position_after(tokenize: Tokenize, text: str) -> int:
