@@ -25,8 +25,7 @@ from fairreg import (
 )
 from fairreg.nn import AttributeHeads, UnitClassifier, default_dropout, unit_length
 from fairreg.training.risks import restore_prevalence
-from fairreg_fcro.by_finding import FindingPenalties
-from fairreg_fcro.losses import column_loss, row_loss, soft_decisions
+from fairreg_fcro.losses import FindingPenalties, column_loss, row_loss, soft_decisions
 from fairreg_fcro.subspace import Subspaces
 
 ACCUMULATION_EPOCHS = 4
@@ -36,29 +35,20 @@ ROW_WEIGHT_AFTER_FINETUNING = 700
 
 @dataclass(frozen=True)
 class Settings:
-    """The hyperparameters that a preset fills in."""
+    """The hyperparameters that a preset fills in, and their values without one."""
 
-    lambda_col: float
-    lambda_row: float | None
-    live: bool
-    end_to_end: bool
-    noise_free: bool
-    decisions: bool
-    logit_scale: float  # `load` reads it, so changing a preset's value changes saved models.
-    prior_correction: bool
+    lambda_col: float = 10.0
+    lambda_row: float | None = None
+    live: bool = False
+    end_to_end: bool = False
+    noise_free: bool = True
+    decisions: bool = True
+    logit_scale: float = 10.0  # `load` reads it, so changing a preset's value changes saved models.
+    prior_correction: bool = True
 
 
 PRESETS = {
-    None: Settings(
-        lambda_col=10.0,
-        lambda_row=None,
-        live=False,
-        end_to_end=False,
-        noise_free=True,
-        decisions=True,
-        logit_scale=10.0,
-        prior_correction=True,
-    ),
+    None: Settings(),
     "paper": Settings(
         lambda_col=80.0,
         lambda_row=500.0,
@@ -210,26 +200,22 @@ class FCROClassifier(Debiaser):
         everyone = self._members(trainer.y, task)
         subspaces = Subspaces(len(everyone), self.dim, self.rank).to(trainer.device)
         if not self.accumulative:
-            for key, member in enumerate(everyone):
-                subspaces.fit(key, stored[member])
+            subspaces.fit(stored, everyone)
+        counts = trainer.y.new_tensor(task.class_counts).view(task.target.shape).clamp(min=1)
         by_finding = FindingPenalties(
-            task, conditional=self.conditional, noise_free=settings.noise_free,
+            counts, conditional=self.conditional, noise_free=settings.noise_free,
             decisions=settings.decisions,
-        ).to(trainer.device)  # fmt: skip
+        )  # fmt: skip
 
         def loss(batch: Batch) -> Tensor:
             sensitive = sensitive_of(batch)
             if self.accumulative and trainer.epoch < ACCUMULATION_EPOCHS:
-                for key, member in enumerate(self._members(batch.y, task)):
-                    subspaces.update(key, sensitive[member])
-            target = encoder(batch.x)
-            bases = [subspaces.basis(key) for key in range(len(everyone))]
+                subspaces.update(sensitive, self._members(batch.y, task))
+            target, bases = encoder(batch.x), subspaces.in_use
             logits = model.classify(target)
             if task.findings:
-                column, row = by_finding(
-                    target, sensitive, logits, model.head.weight, torch.stack(bases),
-                    self._members(batch.y, task), batch,
-                )  # fmt: skip
+                head, members = model.head.weight, self._members(batch.y, task)
+                column, row = by_finding(target, sensitive, logits, head, bases, members, batch)
             else:
                 if settings.decisions:
                     target = torch.cat([target, soft_decisions(logits)], dim=1)
@@ -252,16 +238,17 @@ class FCROClassifier(Debiaser):
         return (energies.cumsum(0) / energies.sum()).tolist()
 
     def penalties(
-        self, target: Tensor, sensitive: Tensor, bases: list[Tensor], y: Tensor, weight: Tensor
+        self, target: Tensor, sensitive: Tensor, bases: Tensor, y: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The column and row losses, averaged over the classes with two rows or more.
 
         Columns of `target` beyond the bases' width count in the row loss only.
         """
         noise_free = self.settings().noise_free
+        keys = y if self.conditional else torch.zeros_like(y)
         column = row = usable = target.new_zeros(())
         for key, basis in enumerate(bases):
-            member = self._keys(y) == key
+            member = keys == key
             enough = member.sum() >= 2
             # Weights of zero stand in for selecting rows, which would make a GPU wait.
             inside = weight * member * enough
@@ -278,9 +265,6 @@ class FCROClassifier(Debiaser):
             return given
         # In tiny batches the loss is mostly noise, which must not be blown up.
         return default * (128 / max(batch_size, 32)) ** 2
-
-    def _keys(self, y: Tensor) -> Tensor:
-        return y if self.conditional else torch.zeros_like(y)
 
     def _members(self, y: Tensor, task: Task) -> Tensor:
         """Flag the rows of each class of each part, or else each part's known rows."""

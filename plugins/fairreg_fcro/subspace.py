@@ -54,12 +54,17 @@ class Subspaces(nn.Module):
         self.rank = rank
         self.register_buffer("bases", torch.zeros(count, dim, dim))
 
-    def fit(self, key: int, rows: Tensor) -> None:
-        self.bases[key] = leading_basis(rows.T @ rows, self.rank)
+    def fit(self, rows: Tensor, members: Tensor) -> None:
+        """`members` flags the rows of each basis."""
+        for basis, member in zip(self.bases, members, strict=True):
+            own = rows[member]
+            basis.copy_(leading_basis(own.T @ own, self.rank))
 
-    def update(self, key: int, rows: Tensor) -> None:
-        if len(rows):
-            self.bases[key] = updated_basis(self.bases[key], rows, self.rank)
+    def update(self, rows: Tensor, members: Tensor) -> None:
+        for basis, member in zip(self.bases, members, strict=True):
+            if member.any():
+                basis.copy_(updated_basis(basis, rows[member], self.rank))
 
-    def basis(self, key: int) -> Tensor:
-        return self.bases[key] if self.rank < 1 else self.bases[key, :, : int(self.rank)]
+    @property
+    def in_use(self) -> Tensor:
+        return self.bases if self.rank < 1 else self.bases[:, :, : int(self.rank)]
