@@ -1,9 +1,12 @@
 """The command line. Each command imports what it needs, so that ``fairreg list`` is instant."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from functools import partial, wraps
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +15,8 @@ import typer
 import fairreg
 from fairreg._utils.permissions import as_private_as
 from fairreg.cli import audit, compare, demo, manage, models, prediction, repair
-from fairreg.cli.command import Command
 from fairreg.cli.output import say
-from fairreg.errors import FairregError, FairregWarning
+from fairreg.errors import FairregError, FairregWarning, InputError
 
 app = typer.Typer(
     help="Train and audit classifiers for fairness across intersecting groups.",
@@ -24,24 +26,32 @@ app = typer.Typer(
 )
 
 
-def _private(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command write nothing that is more readable than the files that it is given."""
+def _add(command: Callable[..., None]) -> None:
+    """Offer a command that reads files. Typer gets each field of its groups as a flag."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    flat: list[inspect.Parameter] = []
+    for name, each in own.items():
+        flat += inspect.signature(groups[name]).parameters.values() if name in groups else [each]
 
     @wraps(command)
-    def run(**arguments: Any) -> None:
-        paths = {name: value for name, value in arguments.items() if isinstance(value, Path)}
+    def run(**flags: Any) -> None:
+        paths = {name: value for name, value in flags.items() if isinstance(value, Path)}
         destination = paths.pop("out", Path())
+        for name, group in groups.items():
+            flags[name] = group(*map(flags.pop, group.__annotations__))
         with as_private_as(paths.values(), destination):
-            command(**arguments)
+            command(**flags)
 
-    return run
+    vars(run)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    app.command()(run)
 
 
-app.command("list", cls=Command)(manage.list_entries)
-app.command(cls=Command)(demo.demo)
+app.command("list")(manage.list_entries)
+app.command()(demo.demo)
 for _command in (compare.compare, audit.audit, repair.repair, models.fit, prediction.predict):
-    app.command(cls=Command)(_private(_command))
-app.command(cls=Command)(manage.cache)
+    _add(_command)
+app.command()(manage.cache)
 
 
 def _show_version(asked: bool) -> None:
@@ -68,13 +78,28 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("always", FairregWarning)  # They are part of a command's answer.
         warnings.showwarning = partial(_show_warning, set())
         try:
-            app(arguments, prog_name="fairreg")
+            program = typer.main.get_command(app)
+            _check_repeats(program, sys.argv[1:] if arguments is None else arguments)
+            program(arguments, prog_name="fairreg")
         except (FairregError, OSError) as error:
             say(f"Error: {error}", file=sys.stderr)
             raise SystemExit(1) from None
         except MemoryError:
             say("Error: The input is too large for the memory that is free.", file=sys.stderr)
             raise SystemExit(1) from None
+
+
+def _check_repeats(program: Any, arguments: list[str]) -> None:
+    """Typer would keep the last value of a repeated flag, and say nothing."""
+    words = [part for word in arguments for part in word.split("=", word.startswith("--"))]
+    for option in program.commands.get(words[0] if words else "", program).params:
+        if option.opts[0].startswith("--") and not (option.multiple or option.is_flag):
+            values = dict.fromkeys(value for flag, value in pairwise(words) if flag in option.opts)
+            if len(values) > 1:
+                raise InputError(
+                    f"{option.opts[0]} takes one value, but is given as "
+                    f"{' and '.join(map(repr, values))}. Keep one."
+                )
 
 
 def _show_warning(shown: set[str], message: Warning | str, *location: Any, **more: Any) -> None:

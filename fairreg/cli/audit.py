@@ -14,28 +14,24 @@ FILES = ("report.html", "results.csv", "groups.csv", "subgroups.csv")
 
 def audit(
     table: options.Table,
+    *,
     target: Annotated[list[str] | None, options.TARGET] = None,
     score: Annotated[
         list[str] | None,
         Option(help="The column of scores, or one for each class or finding, as 'score_*'."),
     ] = None,
     sensitive: Annotated[list[str] | None, options.SENSITIVE] = None,
-    positive: options.Positive = None,
+    labels: options.Labels,
     threshold: options.ScoresThreshold = None,
-    patient: options.Patient = None,
     within: Annotated[
         str | None, Option(help="A confounder to judge gaps within, such as site.")
     ] = None,
     metric: Annotated[list[str] | None, Option(help="Further metrics to judge.")] = None,
-    missing: options.Missing = None,
-    sheet: options.Sheet = None,
     resamples: Annotated[int, Option(help="For intervals and the noise floor.")] = 1000,
     seed: int = 0,
     out: Annotated[
         Path | None, Option(help="The folder for report.html and results.csv; out by default.")
     ] = None,
-    header_row: options.HeaderRow = None,
-    recode: options.Recode = None,
     where: Annotated[
         list[str] | None, Option(help="Audit only these rows, as split=test. Repeat for several.")
     ] = None,
@@ -65,16 +61,15 @@ def audit(
         bool | None, Option("--higher-is-better/--lower-is-better", help="For --value.")
     ] = None,
     model_name: Annotated[str | None, Option(help="What the report calls the model.")] = None,
-    separator: options.Separator = None,
-    negative: options.Negative = None,
+    reading: options.Reading,
 ) -> None:
     """Tell bias from sampling noise in any model's scores, decisions or values."""
     explore = explore or bool(candidates)
     of_a_classifier = {
         "--target": target, "--score": score, "--decision": decision, "--against": against,
-        "--positive": positive, "--metric": metric, "--explore": explore,
-        "--threshold": threshold, "--separator": separator,
-        "--negative": negative is not None,
+        "--positive": labels.positive, "--metric": metric, "--explore": explore,
+        "--threshold": threshold, "--separator": labels.separator,
+        "--negative": labels.negative is not None,
     }  # fmt: skip
     conflicts = {
         **{("--value", flag): value and given for flag, given in of_a_classifier.items()},
@@ -98,24 +93,26 @@ def audit(
     out = claim_folder(out, "audit", FILES, table)
     from fairreg.cli.audit_output import write_audit
     from fairreg.cli.audit_table import TableAudit
+    from fairreg.io.tables.scored_table import load_scores, load_values
     from fairreg.io.tables.table import Table
 
-    cells = Table.open(table, missing or (), sheet, header_row, recode or ())
-    rows = options.row_filter(where or [], list(cells.cells.columns))
-    job = TableAudit(cells, rows, sensitive or [], within, patient, resamples, seed, model_name)
+    cells = Table.open(table, **vars(reading))
+    specs = [*(sensitive or []), *filter(None, [within])]
+    scores, decisions = cells.matching(score), cells.matching(decision)
+    if value:
+        dataset = load_values(cells, value, specs, where, labels.patient)
+    else:
+        dataset = load_scores(
+            cells, target=target or [], scores=scores, decisions=decisions, sensitive=specs,
+            where=where, **vars(labels),
+        )  # fmt: skip
+    job = TableAudit(
+        cells, dataset, target or [], bool(within), metric, resamples, seed, model_name
+    )
     if value:
         return write_audit(job.of_values(value, greater_is_better), out)
-    assert target is not None
-    labels = {"positive": positive, "negative": negative, "separator": separator}
-    outputs = job.read(target, labels, score, decision)
-    metrics = options.names(metric) or None
-    first, second = (
-        options.thresholds(text, outputs.dataset.findings)
-        for text in (threshold, against_threshold or threshold)
-    )
-    outputs = job.at_threshold(outputs, first)
+    model = job.model(scores, decisions, threshold)
     if against:
-        new = job.at_threshold(job.read_other(outputs, against), second, outputs)
-        return write_audit(job.of_two(outputs, new, metrics), out)
-    subgroups = job.subgroups(outputs, options.names(candidates)) if explore else None
-    return write_audit(job.of_one(outputs, metrics), out, subgroups)
+        return write_audit(job.of_two(model, against, against_threshold or threshold), out)
+    subgroups = job.subgroups(model, options.names(candidates)) if explore else None
+    return write_audit(job.of_one(model), out, subgroups)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -15,30 +16,24 @@ from fairreg.report.tables import as_text, to_csv
 AnyAudit = Audit | PairedAudit | ValueAudit
 
 
-def write_audit(audit: AnyAudit, out: Path, subgroups: Subgroups | None = None) -> None:
-    """Publish any kind of audit in a folder, and print it."""
-    with publishing(out, "audit") as staging:
-        findings = write_files(audit, staging, subgroups)
-    print_audit(audit, findings, out)
-
-
-def write_files(audit: AnyAudit, folder: Path, subgroups: Subgroups | None = None) -> list[str]:
-    """Write the page and the tables, and return the findings."""
+def write_audit(
+    audit: AnyAudit, out: Path, subgroups: Subgroups | None = None, *, scored: Any = None
+) -> None:
+    """Publish any kind of audit, and print it. ``fit`` adds the rows that it `scored`."""
     top, sections, findings = audit.first_screen(), list(audit.sections()), audit.findings()
-    if subgroups:
-        explored = subgroups.first_screen().statements
-        blocks = [tuple(in_words(explored)), *next(subgroups.sections()).blocks]
-        sections.insert(1, Section("Groups that nobody named", blocks))
-        top = replace(top, statements=[*top.statements, *explored[:2]])
-        findings += in_words(explored)
-        subgroups.to_csv(folder / "subgroups.csv")
-    top.page(sections, folder / "report.html")
-    audit.to_csv(folder / "results.csv")
-    to_csv(audit.groups, folder / "groups.csv")
-    return findings
-
-
-def print_audit(audit: AnyAudit, findings: list[str], out: Path) -> None:
+    with publishing(out, "audit" if scored is None else "fit") as folder:
+        if subgroups:
+            explored = subgroups.first_screen().statements
+            blocks = [tuple(in_words(explored)), *next(subgroups.sections()).blocks]
+            sections.insert(1, Section("Groups that nobody named", blocks))
+            top = replace(top, statements=[*top.statements, *explored[:2]])
+            findings += in_words(explored)
+            subgroups.to_csv(folder / "subgroups.csv")
+        top.page(sections, folder / "report.html")
+        audit.to_csv(folder / "results.csv")
+        to_csv(audit.groups, folder / "groups.csv")
+        if scored is not None:
+            to_csv(scored, folder / "scores.csv")
     print_table(*as_text(_printed_table(audit))[:2])
     say(*findings)
     print_notes((audit.before if isinstance(audit, PairedAudit) else audit).notes)

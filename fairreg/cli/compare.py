@@ -33,18 +33,11 @@ Out = Annotated[
 
 def compare(
     table: Annotated[Path | None, Argument(help="A CSV, TSV, Excel or Parquet file.")] = None,
+    *,
     target: Annotated[list[str] | None, options.TARGET] = None,
     sensitive: Annotated[list[str] | None, options.SENSITIVE] = None,
-    image: options.Image = None,
-    patient: options.Patient = None,
-    positive: options.Positive = None,
-    text: options.Text = None,
-    split: options.Split = None,
-    features: options.Features = None,
-    drop: options.Drop = None,
-    missing: options.Missing = None,
-    text_columns: options.TextColumns = None,
-    sheet: options.Sheet = None,
+    labels: options.Labels,
+    inputs: options.Inputs,
     methods: Annotated[list[str] | None, Option(help="As erm,frp,fcro, the default.")] = None,
     encoder: options.Encoder = None,
     settings: options.Settings = None,
@@ -64,18 +57,9 @@ def compare(
     data: Annotated[Path | None, Option(help="The folder that a config's data is in.")] = None,
     smoke: Annotated[bool, Option("--smoke", help="Try a config with one seed and epoch.")] = False,
     out: Out = None,
-    header_row: options.HeaderRow = None,
-    recode: options.Recode = None,
     baseline: Annotated[
         str | None, Option(help="The method that differences are measured from; by default ERM.")
     ] = None,
-    skip_unreadable: options.SkipUnreadable = False,
-    separator: options.Separator = None,
-    negative: options.Negative = None,
-    image_root: options.ImageRoot = None,
-    slices: options.Slices = None,
-    pooling: options.Pooling = None,
-    window: options.Window = None,
     cv: Annotated[
         int | None,
         Option(help="Test every patient, in this many folds; 5 unless there is a split."),
@@ -94,6 +78,8 @@ def compare(
     test_size: Annotated[
         float | None, Option(help="Test on this share of the rows, instead of on every patient.")
     ] = None,
+    reading: options.Reading,
+    volumes: options.Volumes,
 ) -> None:
     """Train several methods on the same splits, and compare their accuracy and fairness."""
     study: dict[str, Any] = {
@@ -103,20 +89,12 @@ def compare(
         "test_size": test_size,
     }  # fmt: skip
     study = {name: value for name, value in study.items() if value is not None}
-    columns: dict[str, Any] = {
-        "image": image, "patient": patient, "positive": positive, "text": text, "split": split,
-        "features": options.names(features) or None, "drop": options.names(drop), "sheet": sheet,
-        "missing": missing or (), "text_columns": options.names(text_columns),
-        "header_row": header_row, "recode": recode or (), "skip_unreadable": skip_unreadable,
-        "separator": separator, "negative": negative, "image_root": image_root, "site": site,
-    }  # fmt: skip
-    volume_flags = slices, pooling, window
+    columns = vars(labels) | vars(inputs) | vars(reading) | {"site": site}
     others = _external_tables(external or [])
     out = claim_folder(out, "compare", FILES, *filter(None, [table, config]), *others.values())
     if config is not None:
-        if any(
-            [table, target, sensitive, methods, settings, others, *columns.values(), *volume_flags]
-        ):
+        flags = columns | vars(volumes)
+        if any([table, target, sensitive, methods, settings, others, *flags.values()]):
             raise InputError(
                 "--config names the data, methods and settings, so leave their flags out."
             )
@@ -146,7 +124,7 @@ def compare(
         out=out,
         title=f"Fairness methods on {table.name}: {preview(as_list(target), 4)}",
         methods=options.names(methods) or ["erm", "frp", "fcro"],
-        encoder=options.encoder_for(encoder, *volume_flags),
+        encoder=volumes.around(encoder),
         settings=shared,
         **study,
     )

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from fairreg._utils.files import atomic_path, check_writable
@@ -15,28 +15,24 @@ DEFAULT_FOLDER = Path("out")
 REPAIR_FILE = "repair.fairreg"
 
 
-def check_file(out: Path, *inputs: Path) -> None:
-    """Refuse a file that cannot be written, or that is one of the command's inputs."""
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder. Name a file.")
-    _check_not_input(out, inputs)
-    check_writable(out)
-
-
-def taken(default: Path) -> InputError:
-    """The error for a default output that would replace a file of the user's."""
-    return InputError(
-        f"{default} exists, and is not this command's earlier output. Name another file with "
-        f"--out, or pass --out {default} to overwrite it."
-    )
+def claim_file(
+    out: Path | None, default: Path, is_own: Callable[[Path], bool], *inputs: Path
+) -> Path:
+    """The file for a command's result. The `default` one is replaced only if it `is_own`."""
+    _check_replaceable(out or default, inputs)
+    if out is None and default.exists() and not is_own(default):
+        raise InputError(
+            f"{default} exists, and is not this command's earlier output. Name another file with "
+            f"--out, or pass --out {default} to overwrite it."
+        )
+    return out or default
 
 
 def remember(table: Path) -> None:
     """Keep a table's digest in the cache, since the table itself cannot say who wrote it."""
-    with contextlib.suppress(OSError):  # The next run then asks before it replaces the table.
-        if table.is_file():
-            with atomic_path(_record_of(table), private=True) as record:
-                record.write_text(file_digest(table))
+    # If this fails, the next run asks before it replaces the table.
+    with contextlib.suppress(OSError), atomic_path(_record_of(table), private=True) as record:
+        record.write_text(file_digest(table))
 
 
 def is_remembered(table: Path) -> bool:
@@ -62,8 +58,7 @@ def claim_folder(
         raise InputError(f"--out {folder} is a file. Name a folder.")
     check_writable(folder, folder=True)
     for name in names:
-        _check_not_input(folder / name, inputs)
-        check_writable(folder / name)
+        _check_replaceable(folder / name, inputs)
     run = check_not_taken(folder, command, report)
     if REPAIR_FILE not in names and (folder / REPAIR_FILE).exists() and not run:
         raise InputError(
@@ -79,6 +74,7 @@ def claim_folder(
     return folder
 
 
-def _check_not_input(out: Path, inputs: Iterable[Path]) -> None:
+def _check_replaceable(out: Path, inputs: Iterable[Path]) -> None:
     if out.is_file() and any(source.is_file() and out.samefile(source) for source in inputs):
         raise InputError(f"Writing {out} would overwrite the input. Choose another --out.")
+    check_writable(out)

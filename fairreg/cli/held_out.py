@@ -1,47 +1,27 @@
-"""``fairreg fit --test-size``: holds out patients, and audits the model on them."""
+"""The rows that ``fairreg fit`` holds out, and the audit of the model on them."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fairreg._utils.outputs import earlier_run, publishing, withdraw
-from fairreg.cli.destinations import claim_folder
-from fairreg.cli.prediction import beside, operating_point, predictions
+import pandas as pd
+
+from fairreg.cli.output import operating_point
+from fairreg.cli.table_output import with_predictions
+from fairreg.data import splits
+from fairreg.data.rows import check_rows
+from fairreg.data.unreadable import listing_unreadable
+from fairreg.datasets import Dataset
 from fairreg.errors import InputError
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-    from fairreg.datasets import Dataset
-
-FILES = ("report.html", "results.csv", "groups.csv", "scores.csv")
-
-
-def check_audit_folder(model: Path, table: Path) -> Path:
-    """The folder beside the model file that its audit goes into."""
-    return claim_folder(None, "fit", FILES, table, default=_audit_folder(model))
-
-
-def withdraw_audit(model: Path) -> None:
-    """Remove the audit of a model that is being replaced, since it would pass for the new one's."""
-    if (run := earlier_run(_audit_folder(model))) and run.command == "fit":
-        withdraw(_audit_folder(model))
-
-
-def _audit_folder(model: Path) -> Path:
-    return model.with_name(f"{model.stem}-audit")
-
-
-def patients_of(dataset: "Dataset") -> Any:
+def patients_of(dataset: Dataset) -> Any:
     """The loader has looked for ids already. If it has none, each row is a patient."""
     return range(len(dataset)) if dataset.patients is None else dataset.patients
 
 
-def split_off(dataset: "Dataset", share: float, seed: int) -> "tuple[Dataset, Dataset]":
+def split_off(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]:
     """The rows to fit on, and those of the test patients."""
-    from fairreg.data import splits
-    from fairreg.data.rows import check_rows
-    from fairreg.data.unreadable import listing_unreadable
     from fairreg.training import leaks
 
     if not 0 < share < 1:
@@ -64,22 +44,35 @@ def split_off(dataset: "Dataset", share: float, seed: int) -> "tuple[Dataset, Da
     return replace(dataset.take(kept), notes=(*dataset.notes, *copies, note)), dataset.take(out)
 
 
+def follow_split(dataset: Dataset, *, pool: bool) -> tuple[Dataset, Dataset | None]:
+    """The rows to train and to validate on. With `pool`, the fit holds out rows of its own."""
+    if dataset.split is None:
+        return dataset, None
+    parts = dataset.split.replace("validation", "train") if pool else dataset.split
+    train, held = dataset.take(parts == "train"), dataset.take(parts == "validation")
+    if not len(train):
+        raise InputError(
+            f"The column {parts.name!r} marks no row as train. To ignore it, pass --split none."
+        )
+    note = (
+        f"Following {parts.name!r}, the fit uses {len(train)} rows and {len(held)} validation "
+        f"rows, and leaves out {(parts == 'test').sum()} test rows."
+    )
+    return replace(train, notes=(*dataset.notes, note)), held if len(held) else None
+
+
 def audit_model(
-    fitted: Any, test: "Dataset", cells: "pd.DataFrame", folder: Path, name: str, seed: int
+    fitted: Any, test: Dataset, cells: pd.DataFrame, folder: Path, name: str, seed: int
 ) -> None:
     """Audit the model's own decisions, and write the test rows with their scores."""
-    import pandas as pd
-
     from fairreg.auditing import audit
-    from fairreg.cli.audit_output import print_audit, write_files
+    from fairreg.cli.audit_output import write_audit
     from fairreg.methods import protocol
-    from fairreg.report.tables import to_csv
 
     assert test.row_numbers is not None
     attributes = test.sensitive_features
     probabilities = protocol.call(fitted, "predict_proba", test.X, sensitive_features=attributes)
     written = cells.loc[test.row_numbers].reset_index(drop=True)
-    scored = beside(written, predictions(fitted, probabilities), written.index)
     held_out = audit(
         test.y,
         pd.DataFrame(probabilities, columns=fitted.classes_),
@@ -91,7 +84,5 @@ def audit_model(
         random_state=seed,
         model_name=f"{name}, on rows that it was not fitted on",
     )
-    with publishing(folder, "fit") as staging:
-        to_csv(scored, staging / "scores.csv")
-        findings = write_files(held_out, staging)
-    print_audit(held_out, findings, folder)
+    scored = with_predictions(written, written.index, fitted, probabilities)
+    write_audit(held_out, folder, scored=scored)

@@ -1,8 +1,13 @@
-"""The flags that several commands share."""
+"""The flags that several commands share.
+
+A command takes a group, such as `Reading`, as one parameter. Its fields are named as the arguments
+of `load_table` are.
+"""
 
 import re
 import tomllib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,9 +18,6 @@ from fairreg.errors import InputError
 
 Table = Annotated[Path, Argument(help="A CSV, TSV, Excel or Parquet file.", metavar="TABLE")]
 TARGET = Option(help="The column of labels. Repeat for several findings.")
-Separator = Annotated[
-    str | None, Option(help="What parts the findings in a cell, as '|' in Effusion|Mass.")
-]
 SENSITIVE = Option(help="An attribute: sex, age:40,60 or race=White. Repeat for several.")
 Image = Annotated[
     str | None, Option(help="The column of image or volume paths, relative to the table.")
@@ -23,40 +25,8 @@ Image = Annotated[
 ImageRoot = Annotated[
     Path | None, Option(help="The folder that those paths start from, if not the table's.")
 ]
-Slices = Annotated[int | None, Option(help="Of a volume, how many to encode; 16 by default.")]
-Pooling = Annotated[str | None, Option(help="Over a volume's slices: mean, max or attention.")]
-Window = Annotated[
-    str | None,
-    Option(help="For CT: lung, soft-tissue, brain, bone or CENTRE,WIDTH; own for each's range."),
-]
-Patient = Annotated[
-    str | None, Option(help="The column of patient ids, if it is not recognised; or none.")
-]
-Positive = Annotated[str | None, Option(help="The positive class, unless the labels are 0 and 1.")]
-Negative = Annotated[
-    str | None, Option(help="The class or word that means no finding. All others are positive.")
-]
-Text = Annotated[str | None, Option(help="The column of clinical notes.")]
-Missing = Annotated[list[str] | None, Option(help="A word that means unknown. Repeat for several.")]
-Features = Annotated[list[str] | None, Option(help="The input columns, as a,b,c.")]
-Drop = Annotated[list[str] | None, Option(help="Columns that are not inputs, as a,b,c.")]
-TextColumns = Annotated[
-    list[str] | None, Option(help="Columns of categories that look like numbers.")
-]
-Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
-HeaderRow = Annotated[
-    int | None, Option(help="The header's row, counted from 1, if a title stands above it.")
-]
-Recode = Annotated[
-    list[str] | None,
-    Option(help="Rename a value, as sex:M=Male or 'race:White*=White'. Repeat for several."),
-]
 SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="Leave out the images that cannot be read.")
-]
-Split = Annotated[
-    str | None,
-    Option(help="A column of train, validation and test, if it is not recognised; or none."),
 ]
 Encoder = Annotated[str | None, Option(help="Such as timm:resnet18.a1_in1k; see `fairreg list`.")]
 Settings = Annotated[
@@ -72,32 +42,94 @@ ScoresThreshold = Annotated[
 _NAMED_RULE = re.compile(r"([^=]+)=([^=,;]+)(?:[,;]\s*|$)")
 
 
+@dataclass
+class Reading:
+    """How a file's cells are read."""
+
+    missing: Annotated[
+        list[str] | None, Option(help="A word that means unknown. Repeat for several.")
+    ] = None
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
+    header_row: Annotated[
+        int | None, Option(help="The header's row, counted from 1, if a title stands above it.")
+    ] = None
+    recode: Annotated[
+        list[str] | None,
+        Option(help="Rename a value, as sex:M=Male or 'race:White*=White'. Repeat for several."),
+    ] = None
+
+
+@dataclass
+class Labels:
+    """What the labels mean, and whose they are."""
+
+    positive: Annotated[
+        str | None, Option(help="The positive class, unless the labels are 0 and 1.")
+    ] = None
+    negative: Annotated[
+        str | None, Option(help="The class or word that means no finding. All others are positive.")
+    ] = None
+    separator: Annotated[
+        str | None, Option(help="What parts the findings in a cell, as '|' in Effusion|Mass.")
+    ] = None
+    patient: Annotated[
+        str | None, Option(help="The column of patient ids, if it is not recognised; or none.")
+    ] = None
+
+
+@dataclass
+class Inputs:
+    """What a method is trained on."""
+
+    image: Image = None
+    image_root: ImageRoot = None
+    skip_unreadable: SkipUnreadable = False
+    text: Annotated[str | None, Option(help="The column of clinical notes.")] = None
+    features: Annotated[list[str] | None, Option(help="The input columns, as a,b,c.")] = None
+    drop: Annotated[list[str] | None, Option(help="Columns that are not inputs, as a,b,c.")] = None
+    text_columns: Annotated[
+        list[str] | None, Option(help="Columns of categories that look like numbers.")
+    ] = None
+    split: Annotated[
+        str | None,
+        Option(help="A column of train, validation and test, if it is not recognised; or none."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        self.features = names(self.features) or None
+        self.drop, self.text_columns = names(self.drop), names(self.text_columns)
+
+
+@dataclass
+class Volumes:
+    """How a volume's slices are encoded."""
+
+    slices: Annotated[
+        int | None, Option(help="Of a volume, how many to encode; 16 by default.")
+    ] = None
+    pooling: Annotated[
+        str | None, Option(help="Over a volume's slices: mean, max or attention.")
+    ] = None
+    window: Annotated[
+        str | None,
+        Option(
+            help="For CT: lung, soft-tissue, brain, bone or CENTRE,WIDTH; own for each's range."
+        ),
+    ] = None
+
+    def around(self, encoder: str | None) -> Any:
+        """The encoder's name, or with any of these flags a `VolumeEncoder` around it."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if not given:
+            return encoder or "auto"
+        from fairreg.encoders.volume import VolumeEncoder
+
+        return VolumeEncoder(re.sub(r"^volume(:|$)", "", encoder or "") or "auto", **given)
+
+
 def names(values: list[str] | None) -> list[str]:
     """Flatten a flag that may be repeated, and may hold commas."""
     return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]
-
-
-def columns_named(given: Iterable[str] | str | None, columns: Iterable[str]) -> list[str]:
-    """Read a flag of columns, as ``a,b`` or ``'score_*'``. A column's own name may hold either."""
-    known, found = list(columns), []
-    for value in [given] if isinstance(given, str) else given or []:
-        for name in [value] if value in known else names([value]):
-            pattern = re.escape(name).replace(r"\*", ".*")
-            matches = [] if name in known else [c for c in known if re.fullmatch(pattern, c, re.I)]
-            found += matches or [name]
-    return found
-
-
-def encoder_for(encoder: str | None, slices: int | None, pooling: Any, window: Any) -> Any:
-    """The encoder's name, or with any of the volume flags a `VolumeEncoder` around it."""
-    flags = {"slices": slices, "pooling": pooling, "window": window}
-    given = {name: value for name, value in flags.items() if value is not None}
-    if not given:
-        return encoder or "auto"
-    from fairreg.encoders.volume import VolumeEncoder
-
-    inner = re.sub(r"^volume(:|$)", "", encoder or "")
-    return VolumeEncoder(inner or "auto", **given)
 
 
 def hyperparameters(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -147,16 +179,3 @@ def thresholds(text: str | None, findings: Iterable[str] = ()) -> Any:
         if rules.setdefault(name, rule) != rule:
             raise InputError(f"--threshold gives {name!r} {rules[name]!r} and {rule!r}. Keep one.")
     return rules
-
-
-def row_filter(conditions: list[str], columns: list[str]) -> dict[str, list[str]]:
-    """Read the conditions of ``--where``."""
-    from fairreg.io.tables.words import split_spec
-
-    wanted: dict[str, list[str]] = {}
-    for condition in conditions:
-        name, operator, value = split_spec(condition, columns)
-        if operator != "=":
-            raise InputError(f"--where takes COLUMN=VALUE, such as split=test, not {condition!r}.")
-        wanted.setdefault(name, []).append(value)
-    return wanted

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -32,6 +32,21 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str
 
 def print_notes(notes: Iterable[str], file: TextIO | None = None) -> None:
     say(*(f"Note: {note}" for note in notes), file=file)
+
+
+def operating_point(fitted: Any) -> str:
+    """How a fitted model decides, as a phrase."""
+    threshold, origin = (
+        getattr(fitted, name, None) for name in ("threshold_", "threshold_origin_")
+    )
+    if threshold is None:
+        return "for the most probable class" if hasattr(fitted, "threshold_") else "by its own rule"
+    at = (
+        f"a score of {threshold:.3g}"
+        if isinstance(threshold, float)
+        else "each finding's threshold"
+    )
+    return f"at {at}, which was {origin}" if origin else f"at {at}"
 
 
 def _visible(text: str) -> str:

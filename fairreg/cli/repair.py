@@ -31,6 +31,7 @@ def repair(
         Option(help="The positive class's scores, or a column for each finding, as 'score_*'."),
     ],
     sensitive: Annotated[list[str], options.SENSITIVE],
+    *,
     method: Annotated[
         str, Option(help="A post-processor from `fairreg list`.")
     ] = DEFAULT_POSTPROCESSOR,
@@ -38,8 +39,7 @@ def repair(
         list[str] | None,
         Option("--set", help="Its parameter, as max_gap=0.05. Repeat for several."),
     ] = None,
-    positive: options.Positive = None,
-    patient: options.Patient = None,
+    labels: options.Labels,
     threshold: options.ScoresThreshold = None,
     constraints: Annotated[
         str | None,
@@ -64,18 +64,13 @@ def repair(
     where: Annotated[
         list[str] | None, Option(help="Use only these rows, as split=validation.")
     ] = None,
-    missing: options.Missing = None,
-    sheet: options.Sheet = None,
-    header_row: options.HeaderRow = None,
-    recode: options.Recode = None,
     folds: Annotated[int, Option(help="For judging it on patients it was not fitted on.")] = 5,
     resamples: Annotated[int, Option(help="For intervals and the noise floor.")] = 1000,
     seed: Annotated[int | None, Option(help="0 by default.")] = None,
     out: Annotated[
         Path | None, Option(help="The folder for the report and the repair; out by default.")
     ] = None,
-    separator: options.Separator = None,
-    negative: options.Negative = None,
+    reading: options.Reading,
 ) -> None:
     """Shift any model's scores towards equal error rates, without retraining it."""
     folder = claim_folder(out, "repair", FILES, table)
@@ -94,18 +89,17 @@ def repair(
         "intersections": intersections or None, "level_up": level_up or None,
     }  # fmt: skip
     chosen = options.hyperparameters(
-        settings, **flags, threshold=threshold, random_state=seed, pos_label=positive
+        settings, **flags, threshold=threshold, random_state=seed, pos_label=labels.positive
     )
-    positive = str(chosen.pop("pos_label")) if "pos_label" in chosen else positive
+    if "pos_label" in chosen:
+        labels.positive = str(chosen.pop("pos_label"))
     threshold = str(chosen.pop("threshold")) if "threshold" in chosen else threshold
     fix = _postprocessor(method, flags, {"random_state": seed or 0} | chosen, bool(features))
-    cells = Table.open(table, missing or (), sheet, header_row, recode or ())
-    rows = options.row_filter(where or [], list(cells.cells.columns))
-    columns = options.columns_named(score, cells.cells.columns)
-    dataset, _ = load_scores(
-        cells, target=target, scores=columns, sensitive=sensitive, patient=patient,
-        positive=positive, where=rows, separator=separator, negative=negative,
-    )  # fmt: skip
+    cells = Table.open(table, **vars(reading))
+    columns = cells.matching(score)
+    dataset = load_scores(
+        cells, target=target, scores=columns, sensitive=sensitive, where=where, **vars(labels)
+    )
     if dataset.findings:
         columns = list(columns_of_findings(cells, columns, dataset.findings).values())
     elif len(columns) > 1:
@@ -124,21 +118,23 @@ def repair(
         model_name=f"The column{'s' * (len(columns) > 1)} {preview(columns, 3)} of {table.name}",
     )
 
-    reading = model_file.TableOptions(
-        command="repair", missing=missing or [], score=columns if dataset.findings else columns[0]
+    stored = model_file.TableOptions(
+        command="repair",
+        missing=reading.missing or [],
+        score=columns if dataset.findings else columns[0],
     )
     used = list(columns)
     if inputs is not None:
         used += list(inputs.columns)
-        reading = replace(
-            reading, features=list(inputs.columns), categories=_categories(inputs, dataset)
+        stored = replace(
+            stored, features=list(inputs.columns), categories=_categories(inputs, dataset)
         )
     elif fix.needs_ == "attributes":
         used += list(dataset.sensitive_features.columns)
-        reading = replace(reading, attributes=describe_attributes(cells, sensitive))
-    reading = replace(reading, recode=rules_for(recode, used))
+        stored = replace(stored, attributes=describe_attributes(cells, sensitive))
+    stored = replace(stored, recode=rules_for(reading.recode, used))
     with publishing(folder, "repair") as staging:
-        model_file.save_postprocessor(fix, staging / REPAIR_FILE, reading)
+        model_file.save_postprocessor(fix, staging / REPAIR_FILE, stored)
         audit.to_html(staging / "report.html")
         audit.to_csv(staging / "results.csv")
         to_csv(audit.costs, staging / "groups.csv")
@@ -171,8 +167,8 @@ def _postprocessor(
 
 def _own_rule(table: "Table", scores: list[str], dataset: "Dataset") -> Any:
     """The model's own operating point if the table shows it, and else the default rule."""
-    from fairreg.cli.decisions import own_decisions
     from fairreg.data.thresholds import DEFAULT_RULE
+    from fairreg.io.tables.decisions import own_decisions
 
     own = own_decisions(table, scores, dataset)
     if own and own.threshold is None:
@@ -189,7 +185,7 @@ def _read_features(
 ) -> "pd.DataFrame":
     from fairreg.io.tables.target import target_names
 
-    names = options.columns_named(patterns, table.cells.columns)
+    names = table.matching(patterns)
     for name in target_names(table, target):
         if table.header(name) in map(table.header, names):
             raise InputError(f"The target {name!r} is among --features. New rows will not have it.")

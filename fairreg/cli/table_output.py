@@ -1,4 +1,4 @@
-"""Writes a table in the format that its file's name says."""
+"""A table with a model's predictions, written in the format that its file's name says."""
 
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,16 @@ _WORKBOOK = ".xlsx"
 _NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".feather", ".dta", ".sav", ".rds")
 # A leading zero or a sixteenth digit would be lost, as in an id.
 _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[-+]\d\d)?"
+
+
+def with_predictions(table: pd.DataFrame, rows: Any, fitted: Any, scores: Any) -> pd.DataFrame:
+    """Add a model's scores and decisions to some `rows`. A name that is taken gets ``new_``."""
+    added: dict[str, Any] = {}
+    for name, values in _predictions(fitted, scores).items():
+        while name in table or name in added:
+            name = f"new_{name}"
+        added[name] = pd.Series(values, rows, dtype=object)
+    return pd.concat([table, pd.DataFrame(added)], axis=1)
 
 
 def check_format(path: Path, n_rows: int) -> None:
@@ -41,6 +51,18 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
             _write_workbook(typed, temporary)
         else:
             typed.to_parquet(temporary, index=False)
+
+
+def _predictions(fitted: Any, probabilities: Any) -> dict[str, Any]:
+    classes, decided = fitted.classes_.tolist(), fitted.decide(probabilities)
+    columns = {f"score_{label}": probabilities[:, k] for k, label in enumerate(classes)}
+    if decided.ndim == 2:
+        return columns | {f"prediction_{name}": decided[:, k] for k, name in enumerate(classes)}
+    label = getattr(fitted, "repair_", fitted).pos_label
+    if label in classes or classes in ([0, 1], [-1, 1]):
+        positive = classes.index(label) if label in classes else 1
+        columns = {"score": probabilities[:, positive], **(columns if len(classes) > 2 else {})}
+    return {**columns, "prediction": decided}
 
 
 def _with_numbers(column: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -1,14 +1,11 @@
 """The commands read, match and write tables without a silent change of meaning."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import fairreg
-from fairreg.cli import prediction
 from samples import manifest
 
 AUDIT = ["--target", "dx", "--sensitive", "sex", "--resamples", "20"]
@@ -178,13 +175,12 @@ def test_predict_recodes_features_as_the_fit_did(cli):
     assert written["score"].tolist() == pytest.approx(expected[:, 1].tolist())
 
 
-def test_many_classes_give_no_warning(tmp_path):
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_many_classes_give_no_warning(cli):
     rows = pd.DataFrame({"x": np.linspace(0, 1, 240)})
     fairreg.ERMClassifier(epochs=1).fit(rows, np.arange(240) % 120).save("m.fairreg")
     rows[:3].to_csv("new.csv", index=False)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", pd.errors.PerformanceWarning)
-        prediction.predict(tmp_path / "m.fairreg", tmp_path / "new.csv")
+    assert cli("predict", "m.fairreg", "new.csv")[::2] == (0, "")
     assert pd.read_csv("scores.csv").shape == (3, 122)
 
 

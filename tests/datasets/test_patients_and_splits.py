@@ -33,8 +33,9 @@ def to_fit(path, **options):
 
 
 def to_audit(path, patient=None, **where):
-    columns = {"target": "dx", "scores": ["x"], "sensitive": ["sex"], "positive": None}
-    return load_scores(Table.open(path), patient=patient, where=where, **columns)[0]
+    columns = {"target": "dx", "scores": ["x"], "sensitive": ["sex"]}
+    conditions = [f"{name}={v}" for name, values in where.items() for v in np.ravel(values)]
+    return load_scores(Table.open(path), patient=patient, where=conditions, **columns)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def classes_in_python(scores, labels):
 
 
 def classes_in_a_file(scores, labels):
-    return read_scores(Table(Path("t.csv"), scores), list(scores), pd.Series(labels), None)[0]
+    return read_scores(Table(Path("t.csv"), scores), list(scores), pd.Series(labels), None)
 
 
 FINDINGS, CLASSES = [findings_in_python, findings_in_a_file], [classes_in_python, classes_in_a_file]
@@ -116,7 +116,7 @@ def test_spare_outputs_may_have_empty_names():
 def test_the_scores_of_lists_that_hold_the_positive_class_add_up():
     scores = pd.DataFrame({"score_Mass": [0.5, 0], "score_Edema": 0.25, "score_Edema|Mass": 0.125})
     y = pd.Series(["Mass", "not Mass"])
-    summed, _ = read_scores(Table(Path("t.csv"), scores), list(scores), y, "Mass")
+    summed = read_scores(Table(Path("t.csv"), scores), list(scores), y, "Mass")
     assert summed.squeeze().tolist() == [0.625, 0.125]
 
 

@@ -154,7 +154,7 @@ def load_table(
         text=None if text is None else table.text(text).fillna("").reset_index(drop=True),
         split=parts,
         pos_label=pos_label,
-        notes=tuple(dict.fromkeys(table.notes)),
+        notes=table.distinct_notes(),
         row_numbers=pd.Series(table.cells.index),
         sites=sites,
     )

@@ -13,18 +13,18 @@ from fairreg.io.tables.table import Table
 from fairreg.io.tables.words import Column, find_value
 
 
-def read_scores(
-    table: Table, names: list[str], y: Column, positive: Any
-) -> tuple[pd.DataFrame, list[Any] | None]:
-    """Return the scores and, where there are several, each one's class.
+def read_scores(table: Table, names: list[str], y: Any, positive: Any) -> pd.DataFrame:
+    """One column of scores, or one under the name of each class or finding of `y`.
 
-    The classes of `y` come first, in sorted order, and then those that no row has.
+    Its classes come first, in sorted order, and then those that no row has.
     """
+    if y.ndim == 2:
+        return read_scores_by_finding(table, names, list(y))
     headers = _headers(table, names)
     scores = pd.DataFrame({name: read_score_column(table, name) for name in headers})
     if len(headers) == 1:
         _check_single_column(table, headers[0], y, positive)
-        return scores, None
+        return scores
     codes, present = pd.factorize(y, sort=True)
     classes = present.tolist()
     if set(classes) == {positive, f"not {positive}"}:
@@ -32,23 +32,24 @@ def read_scores(
         own = score_columns.own_names(headers, classes)
         listing = [has_finding(name, positive) for name in own]
         if any(listing) and f"not {positive}" not in own:
-            return scores.loc[:, listing].sum(axis=1).to_frame(), None
+            return scores.loc[:, listing].sum(axis=1).to_frame()
     match = _match(table, headers, classes, "class", (codes, scores.to_numpy(float)))
     if positive is not None and match.by_name:
-        return scores.iloc[:, [match.labels.index(positive)]], None
+        return scores.iloc[:, [match.labels.index(positive)]]
     absent = [place for place in range(len(headers)) if place not in match.places]
     others = [match.labels[place] for place in absent]
     if absent:
         listed = preview(map(repr, others))
         table.notes.append(f"No row has the class {listed}. Deciding it counts as an error.")
-    return scores.iloc[:, match.places + absent], classes + others
+    return scores.iloc[:, match.places + absent].set_axis(classes + others, axis=1)
 
 
 def read_scores_by_finding(table: Table, names: list[str], findings: list[Any]) -> pd.DataFrame:
     """A column of scores under each finding's name."""
     matched = columns_of_findings(table, names, findings)
-    scores = {finding: read_score_column(table, header) for finding, header in matched.items()}
-    return pd.DataFrame(scores).reset_index(drop=True)
+    return pd.DataFrame(
+        {name: read_score_column(table, header) for name, header in matched.items()}
+    )
 
 
 def columns_of_findings(table: Table, names: list[str], findings: list[Any]) -> dict[Any, str]:
@@ -83,10 +84,19 @@ def named_findings(table: Table, names: list[str], findings: list[Any]) -> list[
 def read_score_column(table: Table, name: str) -> Column:
     """One column of scores, each a finite number."""
     fix = "Scores must be numbers."
-    scores = table.measurements(name, fix, f"is no score. {fix}")
+    scores = read_measurements(table, name, fix, f"is no score. {fix}")
     if (faulty := ~np.isfinite(scores)).any():
         raise table.fault(table.text(name)[faulty], "is no score. Add one, or delete the row.")
-    return scores
+    return scores.reset_index(drop=True)
+
+
+def read_measurements(table: Table, name: str, fix: str, if_words: str) -> Column:
+    """A column that a program wrote, as numbers or booleans. It has no ages, and no words."""
+    values = table.values(name, may_be_ages=False, fix=fix)
+    if values.dtype.kind not in "biuf":
+        words = values[values.notna() & pd.to_numeric(values, errors="coerce").isna()]
+        raise table.fault(words if len(words) else values, if_words)
+    return values
 
 
 def _headers(table: Table, names: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """A user's table, read column by column as numbers, categories or ids."""
 
 import copy
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
@@ -128,6 +129,18 @@ class Table:
         taken = {self.header(name) for name in names if name is not None}
         return [name for name in self.cells.columns if name not in taken]
 
+    def matching(self, given: Iterable[str] | None) -> list[str]:
+        """The columns in flags such as ``a,b`` or ``score_*``. A column's name may hold either."""
+        known, found = list(self.cells.columns), []
+        for value in as_list(given):
+            for name in (
+                [value] if value in known else filter(None, map(str.strip, value.split(",")))
+            ):
+                pattern = re.compile(re.escape(name).replace(r"\*", ".*"), re.IGNORECASE)
+                matches = [] if name in known else list(filter(pattern.fullmatch, known))
+                found += matches or [name]
+        return found
+
     def keep(self, rows: Column) -> None:
         """Go on with the flagged rows only."""
         if not rows.all():
@@ -142,6 +155,10 @@ class Table:
                     known = column.dropna().unique()
                     raise unknown_name(f"value of {name!r} in {self.path}:", value, known)
             self.keep(spelled_as(column, wanted))
+
+    def distinct_notes(self) -> tuple[str, ...]:
+        """How the table has been read so far. A column that is read twice is noted once."""
+        return tuple(dict.fromkeys(self.notes))
 
     def fault(self, cells: Column, problem: str) -> InputError:
         """Build the error for faulty cells of one column, pointing at the first."""
@@ -200,9 +217,9 @@ class Table:
         self.notes += _category_notes(name, written, words)
         return words
 
-    def numbers(self, name: str, other_fix: str = "") -> Column:
+    def numbers(self, name: str) -> Column:
         """A column as numbers, or an error at the first cell that is not one."""
-        return self._number_reader().numbers(self._numeric_text(name), other_fix)
+        return self._number_reader().numbers(self._numeric_text(name))
 
     def bounds(self, name: str) -> tuple[Column, Column]:
         """The least and the greatest number that each cell allows. They differ for "90+"."""
@@ -223,14 +240,6 @@ class Table:
             complete = len(flags) == len(self.cells)
             return flags if complete else flags.astype(np.float64).reindex(self.cells.index)
         return self.words(name)
-
-    def measurements(self, name: str, fix: str, if_words: str) -> Column:
-        """A column that a program wrote, as numbers or booleans. It has no ages, and no words."""
-        values = self.values(name, may_be_ages=False, fix=fix)
-        if values.dtype.kind not in "biuf":
-            words = values[values.notna() & pd.to_numeric(values, errors="coerce").isna()]
-            raise self.fault(words if len(words) else values, if_words)
-        return values
 
     def codes(self, name: str) -> Column:
         """A column that names groups: numbers if all of it is numbers, or else categories."""

@@ -57,7 +57,9 @@ def shell_quoted(text: str) -> str:
 
 
 def as_list(given: Any) -> list[Any]:
-    """Accept one name or value where several may be given."""
+    """Accept one name or value, or None, where several may be given."""
+    if given is None:
+        return []
     several = isinstance(given, Iterable) and not isinstance(given, str)
     return list(given) if several else [given]
 
