@@ -102,13 +102,18 @@ def load_chexpert(
         _read_rows(root / file, findings, frontal_only).assign(split=part)
         for part, file in files.items()
     )
-    rows, notes = _with_known_sex(rows)
-    rows, on_labels = _settle_uncertain(rows, findings, coding, uncertain)
-    notes += on_labels
+    known_sex, notes = rows["sex"].isin(["Male", "Female"]), []
+    if not known_sex.all():
+        notes.append(f"Left out {(~known_sex).sum()} rows whose sex is neither Male nor Female.")
+    rows = _settle_uncertain(rows.loc[known_sex], findings, coding, uncertain, notes)
     if "race" in names:
-        stated = rows["patient"].map(_read_races(demographics or _find_workbook(root)))
-        rows["race"] = _code_race(stated.astype("str"), coding)
-        notes += _withheld_race_notes(stated, rows["race"])
+        stated = rows["patient"].map(_read_races(demographics, root)).astype("str")
+        rows["race"] = _code_race(stated, coding)
+        if len(withheld := rows["race"][stated.isin(["Unknown", "Patient Refused"])]):
+            notes.append(
+                f"{len(withheld)} rows whose race is Unknown or Patient Refused count as "
+                f"{withheld.iloc[0]!r}, as in the published coding."
+            )
 
     y, positive = (rows[findings], None) if len(findings) > 1 else _as_classes(rows[findings[0]])
     table = Table(root, rows)
@@ -153,33 +158,22 @@ def _read_rows(file: Path, findings: list[str], frontal_only: bool) -> pd.DataFr
     for name, column in labels.items():
         if len(invalid := table.text(name)[~column.isin([1, 0, -1])]):
             raise table.fault(invalid, "is not a CheXpert label. Use 1, 0, -1 or a blank.")
-    return pd.DataFrame(
-        {
-            "path": f"{file.parent}/" + parts["inner"],
-            "patient": parts["patient"],
-            **labels,
-            "sex": table.text("Sex"),
-            "age": table.numbers("Age"),
-        }
+    return pd.DataFrame(labels).assign(
+        path=f"{file.parent}/" + parts["inner"],
+        patient=parts["patient"],
+        sex=table.text("Sex"),
+        age=table.numbers("Age"),
     )
 
 
-def _with_known_sex(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The rows of men and women, and a note on any others."""
-    known = rows["sex"].isin(["Male", "Female"])
-    note = f"Left out {(~known).sum()} rows whose sex is neither Male nor Female."
-    return rows.loc[known].reset_index(drop=True), [] if known.all() else [note]
-
-
 def _settle_uncertain(
-    rows: pd.DataFrame, findings: list[str], coding: str, uncertain: str | None
-) -> tuple[pd.DataFrame, list[str]]:
+    rows: pd.DataFrame, findings: list[str], coding: str, uncertain: str | None, notes: list[str]
+) -> pd.DataFrame:
     """Replace each label of -1, and keep the rows that still have a label."""
     published = {name: float(name in _UNCERTAIN_IS_POSITIVE[coding]) for name in findings}
     readings = published if uncertain is None else dict.fromkeys(findings, _UNCERTAIN_AS[uncertain])
     settled = rows.assign(**{name: rows[name].replace(-1, readings[name]) for name in findings})
     known, n_uncertain = settled[findings].notna().any(axis=1), (rows[findings] == -1).sum().sum()
-    notes = []
     if uncertain is None and len(findings) > 1 and n_uncertain:
         notes.append(
             f"{n_uncertain} uncertain labels count as yes or no, as in the coding {coding!r}. To "
@@ -187,7 +181,7 @@ def _settle_uncertain(
         )
     if not known.all():
         notes.append(f"Left out {(~known).sum()} of {len(rows)} rows with only uncertain labels.")
-    return settled.loc[known].reset_index(drop=True), notes
+    return settled.loc[known].reset_index(drop=True)
 
 
 def _as_classes(present: Column) -> tuple[Column, str]:
@@ -197,28 +191,14 @@ def _as_classes(present: Column) -> tuple[Column, str]:
     return (present == 1).map({True: positive, False: negative}), positive
 
 
-def _withheld_race_notes(stated: Column, coded: Column) -> list[str]:
-    withheld = stated.isin(["Unknown", "Patient Refused"])
-    if not withheld.any():
-        return []
-    return [
-        f"{withheld.sum()} rows whose race is Unknown or Patient Refused count as "
-        f"{coded[withheld].iloc[0]!r}, as in the published coding."
-    ]
-
-
-def _find_workbook(root: Path) -> Path:
-    for folder in (root, root.parent):
-        if (folder / _WORKBOOK).is_file():
-            return folder / _WORKBOOK
-    raise InputError(
-        f"Race comes from {_WORKBOOK!r}, which is neither in {root} nor beside it. Put it there, "
-        "name it with demographics=, or use attributes=['sex', 'age']."
-    )
-
-
-def _read_races(workbook: str | PathLike[str]) -> Column:
+def _read_races(workbook: str | PathLike[str] | None, root: Path) -> Column:
     """Each patient's race, as stated."""
+    nearby = filter(Path.is_file, [root / _WORKBOOK, root.parent / _WORKBOOK])
+    if not (workbook := workbook or next(nearby, None)):
+        raise InputError(
+            f"Race comes from {_WORKBOOK!r}, which is neither in {root} nor beside it. Put it "
+            "there, name it with demographics=, or use attributes=['sex', 'age']."
+        )
     table = Table.open(workbook, sheet=_SHEET)
     races = table.text("PRIMARY_RACE").set_axis(table.text("PATIENT")).dropna()
     return races[~races.index.duplicated()]

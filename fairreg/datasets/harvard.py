@@ -1,22 +1,58 @@
 """Harvard's two glaucoma data sets, FairVLMed and GF, which hold one .npz file for each patient."""
 
+import zipfile
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike, NDArray
 
 from fairreg.data.spelling import meaning
-from fairreg.datasets.archives import ArchivedImage, read_arrays
 from fairreg.errors import InputError, preview, unknown_name
 from fairreg.io.tables.attributes import read_attributes
 from fairreg.io.tables.dataset import Dataset
 from fairreg.io.tables.split_column import SPLIT_NAMES, read_split
 from fairreg.io.tables.table import Table
 from fairreg.io.tables.words import as_list, split_spec
+
+
+@dataclass(frozen=True, repr=False)
+class ArchivedImage:
+    """An image in an .npz file, read only when `numpy.asarray` asks for it.
+
+    Attributes
+    ----------
+    path : Path
+        The file.
+    keys : tuple of str
+        The names that the image may have in it.
+    black, white : float
+        The stored values that become 0 and 1.
+    is_volume : bool
+        Its first axis runs over slices.
+    """
+
+    display_ready: ClassVar[bool] = True  # It is in [0, 1], so no range is learned from it.
+
+    path: Path
+    keys: tuple[str, ...]
+    black: float
+    white: float
+    is_volume: bool
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        (stored,) = _read_arrays(self.path, [self.keys])
+        scaled = (stored.astype(np.float32) - self.black) / (self.white - self.black)
+        return np.asarray(scaled.clip(0, 1), dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"<{self.keys[0]} in {self.path}>"
 
 
 @dataclass(frozen=True)
@@ -57,6 +93,12 @@ _ATTRIBUTES = {
     ),
     "age": _Field(("age",)),
 }
+# An image's keys over the releases, and its black and white.
+_IMAGES = {
+    "slo_fundus": (("slo_fundus", "fundus_slo"), 0, 255),
+    "rnflt": (("rnflt",), -2, 350),
+    "oct_bscans": (("oct_bscans",), 0, 255),
+}
 _FAIRCLIP_ATTRIBUTES = ("race", "gender", "ethnicity", "language")
 _PARTS = ("train", "validation", "test")
 
@@ -96,16 +138,25 @@ def load_fairvlmed(
         raise unknown_name("kind of text", text, ("summary", "note", None))
     if max_characters is not None and (type(max_characters) is not int or max_characters < 1):
         raise InputError(f"max_characters is {max_characters!r}. Give a count, such as 180.")
-    root, files = _find_files(folder)
-    files, notes = _without_unknown_held_out(files) if drop_unknown else (files, ())
-    data = _load(root, files, attributes, ("slo_fundus", "fundus_slo"), black=0, white=255)
-    data = replace(data, notes=(*notes, *data.notes))
+    (root, files), notes = _find_files(folder), []
+    held_out = [file for file, part in files.items() if part != "train" and drop_unknown]
+    if dropped := {f for f in held_out if None in _read_fields(f, _FAIRCLIP_ATTRIBUTES).values()}:
+        files = {file: part for file, part in files.items() if file not in dropped}
+        notes.append(
+            f"Left out {len(dropped)} of {len(held_out)} validation and test rows whose race, "
+            "gender, ethnicity or language is unknown."
+        )
+    data = _load(root, files, attributes, "slo_fundus")
+    notes += data.notes
     if text is None:
-        return data
-    texts, notes = _read_texts(root, list(files), summarised=text == "summary")
+        return replace(data, notes=tuple(notes))
+    summaries = _read_summaries(root) if text == "summary" else {}
+    texts = [summaries.get(f.name) or str(_read_arrays(f, [("note",)])[0].item()) for f in files]
+    if text == "summary" and (n_full := sum(file.name not in summaries for file in files)):
+        notes.append(f"{n_full} of {len(files)} rows have no summary, and use their full note.")
     if max_characters is not None:
         texts = [_shorten(whole, max_characters) for whole in texts]
-    return replace(data, text=pd.Series(texts, name="text"), notes=(*data.notes, *notes))
+    return replace(data, text=pd.Series(texts, name="text"), notes=tuple(notes))
 
 
 def load_harvard_gf(
@@ -131,11 +182,9 @@ def load_harvard_gf(
     Dataset
         With lazily read inputs, and the labels "glaucoma" and "no glaucoma".
     """
-    limits = {"rnflt": (-2, 350), "oct_bscans": (0, 255)}
-    if images not in limits:
-        raise unknown_name("kind of images", images, limits)
-    (root, files), (black, white) = _find_files(folder), limits[images]
-    return _load(root, files, attributes, (images,), black=black, white=white)
+    if images not in ("rnflt", "oct_bscans"):
+        raise unknown_name("kind of images", images, ("rnflt", "oct_bscans"))
+    return _load(*_find_files(folder), attributes, images)
 
 
 def _find_files(folder: str | PathLike[str]) -> tuple[Path, dict[Path, str]]:
@@ -159,26 +208,15 @@ def _find_files(folder: str | PathLike[str]) -> tuple[Path, dict[Path, str]]:
     return root, files
 
 
-def _load(
-    root: Path,
-    files: dict[Path, str],
-    attributes: Iterable[str],
-    image_keys: tuple[str, ...],
-    *,
-    black: float,
-    white: float,
-) -> Dataset:
+def _load(root: Path, files: dict[Path, str], attributes: Iterable[str], kind: str) -> Dataset:
     specs = ["age:60" if spec == "age" else spec for spec in as_list(attributes)]
-    fields = {"glaucoma": _LABEL}
-    for spec in specs:
-        name = split_spec(spec, _ATTRIBUTES)[0]
+    names = [split_spec(spec, _ATTRIBUTES)[0] for spec in specs]
+    for name in names:
         if name not in _ATTRIBUTES:
             raise unknown_name("attribute", name, _ATTRIBUTES)
-        fields[name] = _ATTRIBUTES[name]
-    volumes = "oct_bscans" in image_keys
-    images = [ArchivedImage(file, image_keys, black, white, volumes) for file in files]
-    read_arrays(images[0].path, [image_keys])  # The other data set's folder fails here, at once.
-    rows = pd.DataFrame([_read_fields(file, fields) for file in files])
+    images = [ArchivedImage(file, *_IMAGES[kind], kind == "oct_bscans") for file in files]
+    _read_arrays(images[0].path, [images[0].keys])  # The other data set's folder fails here.
+    rows = pd.DataFrame([_read_fields(file, ["glaucoma", *names]) for file in files])
     unlabelled = [file.name for file in compress(files, rows["glaucoma"].isna())]
     if unlabelled:
         raise InputError(f"{root} has no label in {preview(unlabelled)}. Remove those files.")
@@ -194,49 +232,33 @@ def _load(
     )
 
 
-def _read_fields(file: Path, fields: dict[str, _Field]) -> dict[str, Any]:
-    arrays = read_arrays(file, [wanted.keys for wanted in fields.values()])
-    return {
-        name: wanted.decode(array.item(), file)
-        for (name, wanted), array in zip(fields.items(), arrays, strict=True)
-    }
+def _read_fields(file: Path, names: Iterable[str]) -> dict[str, Any]:
+    fields = {name: _ATTRIBUTES.get(name, _LABEL) for name in names}
+    arrays = zip(fields, _read_arrays(file, [each.keys for each in fields.values()]), strict=True)
+    return {name: fields[name].decode(array.item(), file) for name, array in arrays}
 
 
-def _without_unknown_held_out(files: dict[Path, str]) -> tuple[dict[Path, str], tuple[str, ...]]:
-    """Drop the validation and test files that lack one of FairCLIP's attributes, with a note."""
-    held_out = [file for file, part in files.items() if part != "train"]
-    dropped = set(filter(_has_unknown, held_out))
-    note = (
-        f"Left out {len(dropped)} of {len(held_out)} validation and test rows whose race, "
-        "gender, ethnicity or language is unknown."
-    )
-    kept = {file: part for file, part in files.items() if file not in dropped}
-    return kept, (note,) if dropped else ()
-
-
-def _has_unknown(file: Path) -> bool:
-    fields = {name: _ATTRIBUTES[name] for name in _FAIRCLIP_ATTRIBUTES}
-    return None in _read_fields(file, fields).values()
+def _read_arrays(path: Path, wanted: Iterable[tuple[str, ...]]) -> list[NDArray[Any]]:
+    """Read one array for each tuple of alternative keys, and leave the rest on disk."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            stored = archive.files
+            found = {keys: [key for key in keys if key in stored] for keys in wanted}
+            arrays = [archive[keys[0]] for keys in found.values() if keys]
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be read ({error}). Download it again.") from error
+    for keys, present in found.items():
+        if not present:
+            raise InputError(
+                f"{path} has no {keys[0]!r}, only {preview(stored, 20)}. Check that the folder "
+                "holds the data set that you mean."
+            )
+    return arrays
 
 
 def _shorten(text: str, limit: int) -> str:
     text = text.strip()
     return text if len(text) <= limit else text[:limit].rsplit(" ", 1)[0]
-
-
-def _read_texts(
-    root: Path, files: list[Path], *, summarised: bool
-) -> tuple[list[str], tuple[str, ...]]:
-    """Each file's summary or clinical text, and a note on those that lack a summary."""
-    summaries = _read_summaries(root) if summarised else {}
-    texts = [summaries.get(file.name) or _read_clinical_text(file) for file in files]
-    n_full = sum(file.name not in summaries for file in files)
-    note = f"{n_full} of {len(files)} rows have no summary, and use their full note."
-    return texts, (note,) if summarised and n_full else ()
-
-
-def _read_clinical_text(file: Path) -> str:
-    return str(read_arrays(file, [("note",)])[0].item())
 
 
 def _read_summaries(root: Path) -> dict[str, str]:

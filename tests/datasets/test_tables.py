@@ -5,6 +5,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -158,6 +159,13 @@ def test_a_compressed_table_reads_alike(read, tmp_path, suffix):
         read((tmp_path / f"t.csv{suffix}").read_bytes()[:40], f"cut.csv{suffix}")
 
 
+def test_zstandard_is_unpacked(read, tmp_path):
+    packed = pa.compress(CLEAN.encode(), "zstd", asbytes=True)
+    assert_frame_equal(read(packed, "t.csv.zst"), EXPECTED)
+    with pytest.raises(InputError, match=r"cut\.csv\.zst cannot be read"):
+        read(packed[:40], "cut.csv.zst")
+
+
 def test_an_archive_holds_one_table_beside_what_macos_adds(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
         archive.writestr("t.csv", CLEAN)
@@ -218,15 +226,15 @@ def test_other_formats_are_named(read, content, message):
 def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, most):
     write = {"gz": EXPECTED.to_csv, "parquet": EXPECTED.to_parquet, "xlsx": EXPECTED.to_excel}
     write[name.rpartition(".")[2]](tmp_path / name, index=False)
-    monkeypatch.setattr(f"fairreg.io.tables.grid.MAX_{limit}", most)
+    monkeypatch.setattr(f"fairreg.io.tables.cells.MAX_{limit}", most)
     with pytest.raises(InputError, match=f"too large: the limit is {most} {limit.lower()}"):
         read_table(tmp_path / name)
-    monkeypatch.setattr(f"fairreg.io.tables.grid.MAX_{limit}", 10**6 if most == 40 else most + 1)
+    monkeypatch.setattr(f"fairreg.io.tables.cells.MAX_{limit}", 10**6 if most == 40 else most + 1)
     assert_frame_equal(read_table(tmp_path / name), EXPECTED)
 
 
 def test_running_out_of_memory_is_said_plainly(read, monkeypatch):
-    monkeypatch.setattr("fairreg.io.tables.cells.under_header", lambda *_: bytes(2**60))
+    monkeypatch.setattr("fairreg.io.tables.cells._under_header", lambda *_: bytes(2**60))
     with pytest.raises(InputError, match="too large for the memory"):
         read(CLEAN)
 

@@ -19,7 +19,7 @@ from fairreg.data.targets import reaches
 from fairreg.data.thresholds import ThresholdRule
 from fairreg.errors import InputError, preview
 from fairreg.io.tables.dataset import Dataset
-from fairreg.io.tables.labels import has_finding
+from fairreg.io.tables.finding_lists import has_finding
 from fairreg.io.tables.scores import columns_of_findings
 from fairreg.io.tables.table import Table
 from fairreg.io.tables.target import read_yes_no_columns

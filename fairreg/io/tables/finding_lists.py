@@ -1,5 +1,6 @@
-"""Several findings in one column, whose cells list them as "Effusion|Mass" does."""
+"""Cells that list several findings, as "Effusion|Mass" does."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,20 @@ import pandas as pd
 
 from fairreg.data.groups import MAX_CLASSES
 from fairreg.data.spelling import fold, meaning
+from fairreg.data.unknown import means_unknown
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.labels import NO_LABEL, doubted_finding, findings_in, without_brackets
 from fairreg.io.tables.recoding import lookalike_notes
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.words import Column, shell_quoted, spelled_as
+from fairreg.io.tables.words import NO_LABEL, Column, shell_quoted, spelled_as
 
 _NO_FINDING = ("no finding", "no findings", "no_finding", "no_findings", "nofinding", "none")
 # These may be an output that the user wants, so they only get a note.
 _MAYBE_NO_FINDING = ("normal", "healthy", "negative", "nil", "unremarkable", "-", "0")
 _USUAL_SEPARATORS = ("|", ";", ",")
+# A plus sign parts two findings in "Edema+Mass", and belongs to one in "ER+".
+_FINDING_SEPARATOR = re.compile(r"[|;,/\\&\n\t]|\s+and\s+|(?<=\w)\s*\+\s*(?=[^\W\d])|['\"]\s+['\"]")
+_HEDGE = r"(?:possibl[ey]|probabl[ey]|suspected|questionable|uncertain|likely|query|\?)"
+_HEDGED = re.compile(rf"{_HEDGE}[ _]*(.+)|(.+?)[ _,(-]*{_HEDGE}\)?")
 
 
 def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -> pd.DataFrame:
@@ -33,7 +38,7 @@ def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -
     means_none = spelled_as(listed, [*_NO_FINDING, *([] if negative is None else [negative])])
     present = listed[listed.notna() & ~means_none]
     spellings = {fold(finding): finding for finding in present.unique()}
-    doubts = {item: spellings.get(doubted_finding(item) or "") for item in present.unique()}
+    doubts = {item: spellings.get(_doubted_finding(item) or "") for item in present.unique()}
     doubted = present.map(doubts).dropna()
     present = present[present.map(doubts).isna()]
     names = sorted(present.unique(), key=fold)
@@ -68,6 +73,40 @@ def read_finding_lists(table: Table, name: str, separator: str, negative: Any) -
     return pd.DataFrame(flags, index, names)
 
 
+def findings_in(label: object) -> list[str]:
+    """The findings in "Edema|Mass", "Edema, Mass" or "['Edema', 'Mass']"."""
+    text = str(label)
+    if isinstance(meaning(text.replace(",", ".")), float):  # "1,0" has a decimal comma.
+        return [text]
+    parts = (part.strip(" '\"") for part in _FINDING_SEPARATOR.split(_without_brackets(text)))
+    return [part for part in parts if part]
+
+
+def has_finding(label: object, finding: object) -> bool:
+    """Whether a label is the finding, or lists it."""
+    return meaning(finding) in map(meaning, [label, *findings_in(label)])
+
+
+def leaves_open(label: str, finding: object) -> bool:
+    """Whether a label such as "Mass|unknown" or "possible Edema" leaves "Edema" undecided."""
+    items = [item.strip() for item in re.split(r"[|;]", label)]
+    doubted = (
+        _doubted_finding(i) == fold(finding) or (i != label and means_unknown(i)) for i in items
+    )
+    return any(doubted) and fold(finding) not in map(fold, items)
+
+
+def _doubted_finding(label: str) -> str | None:
+    """The finding in "possible effusion" or "effusion?", folded; None for any other label."""
+    found = _HEDGED.fullmatch(fold(label))
+    return found and (found[1] or found[2])
+
+
+def _without_brackets(text: str) -> str:
+    """The items of a list as Python, JSON or PostgreSQL writes it."""
+    return text[1:-1] if text[:1] + text[-1:] in ("[]", "{}", "()") else text
+
+
 def _separator(table: Table, name: str, typed: str) -> str:
     """What to split the cells at, unless they plainly have another separator."""
     if not typed:
@@ -92,7 +131,7 @@ def _separator(table: Table, name: str, typed: str) -> str:
 
 def _items(cell: str, mark: str) -> list[str]:
     # "N/A" is one word even where slashes part the findings.
-    parts = [cell] if fold(cell) in ("n/a", "#n/a") else without_brackets(cell).split(mark)
+    parts = [cell] if fold(cell) in ("n/a", "#n/a") else _without_brackets(cell).split(mark)
     items = (part.strip().strip("'\"\u2018\u2019\u201c\u201d") for part in parts)
     return [item for item in items if item]
 

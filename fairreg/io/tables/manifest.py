@@ -57,7 +57,7 @@ def load_table(
     Parameters
     ----------
     path : str or Path
-        The table. It may be compressed as .gz, .bz2, .xz or .zip.
+        The table. It may be compressed as .gz, .bz2, .xz, .zst or .zip.
     target : str or list of str
         The column of labels, or a column of yes and no for each of several findings. Rows with no
         label are left out, and counted in `notes`.

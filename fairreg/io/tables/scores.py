@@ -8,7 +8,7 @@ import pandas as pd
 from fairreg.data import score_columns
 from fairreg.data.score_columns import Kind, Match
 from fairreg.errors import InputError, preview
-from fairreg.io.tables.labels import has_finding
+from fairreg.io.tables.finding_lists import has_finding
 from fairreg.io.tables.table import Table
 from fairreg.io.tables.words import Column, find_value
 

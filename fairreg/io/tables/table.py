@@ -18,9 +18,8 @@ from fairreg.data.identifiers import MOST_PLAIN_CATEGORIES, is_personal
 from fairreg.data.spelling import BOOLEANS, fold, meaning, unescaped
 from fairreg.data.unknown import STATISTICAL_CODES, unknown_among
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.cells import read_cells
+from fairreg.io.tables.cells import header_row_advice, read_cells
 from fairreg.io.tables.censored import all_are_ages
-from fairreg.io.tables.grid import header_row_advice
 from fairreg.io.tables.numerals import (
     NUMBER,
     NumberReader,

@@ -10,6 +10,7 @@ from fairreg.data.spelling import fold, meaning
 from fairreg.errors import InputError, preview
 
 Column: TypeAlias = "pd.Series[Any]"
+NO_LABEL = ("NA", "?")
 
 
 def find_value(typed: object, column: Column) -> Any:
