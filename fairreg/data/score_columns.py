@@ -70,13 +70,19 @@ def named_labels(headers: Sequence[Any], labels: list[Any], kind: Kind) -> list[
         return [known.get(header) for header in headers]
     spelt = list(map(str, headers))
     named = _named(spelt, labels)
-    if kind == "class" or _places(labels, named):
+    if kind == "class":
+        return named
+    if _places(labels, named):
+        if not all(map(_PREDICT_PREFIX.match, spelt)):
+            _check_not_counted(spelt, labels, named)
         return named
     # Findings were headers too, and may share a part, as label_Mass and label_Edema do.
     cores = _unshared(labels)
     by_core, label_of = _named(spelt, cores), dict(zip(cores, labels, strict=True))
-    complete = len(label_of) == len(labels) and _places(cores, by_core)
-    return [label_of.get(core) for core in by_core] if complete else named
+    if len(label_of) < len(labels) or not _places(cores, by_core):
+        return named
+    _check_not_counted(spelt, cores, by_core)
+    return [label_of.get(core) for core in by_core]
 
 
 def own_names(headers: Sequence[Any], labels: list[Any]) -> list[str]:
@@ -177,6 +183,20 @@ def _numberings(labels: list[Any], n_columns: int) -> list[range]:
     """The classes that a model may have, counted from 0 or from 1, if the rows lack some."""
     counted = [] if isinstance(labels[0], bool) else [range(k, k + n_columns) for k in (0, 1)]
     return [numbers for numbers in counted if set(labels) <= set(numbers)]
+
+
+def _check_not_counted(headers: list[str], names: list[Any], named: list[Any]) -> None:
+    """Refuse a match by numbers alone, if they may also count the columns and then give another."""
+    if not all(str(name).isdecimal() for name in names):
+        return
+    counted = sorted(range(len(headers)), key=lambda k: (len(headers[k]), headers[k]))
+    agree = names in (named, [named[k] for k in counted])
+    if not agree and _count_positions([headers[k] for k in counted]):
+        raise InputError(
+            f"The columns {preview(map(repr, headers))} may be named after the findings numbered "
+            f"{preview(names)} or only counted, which would match them otherwise. Name one column "
+            "after each finding, as score_NAME."
+        )
 
 
 def _check_against_rows(

@@ -109,6 +109,29 @@ def test_findings_may_share_a_part_or_be_only_numbered(match):
     check(match, ["y1", "y2"], ["p1", "p0"], [], "do not name each finding")
 
 
+@pytest.mark.parametrize("match", FINDINGS)
+@pytest.mark.parametrize(
+    "case",
+    [
+        (["y1", "y2"], ["p0", "p1", "p2"], [], "or only counted"),
+        (["y1", "y2"], ["p1", "p2", "p0"], [], "or only counted"),
+        (["y1", "y2"], ["score_0", "score_1", "score_2"], [], "or only counted"),
+        (["1", "2"], ["p0", "p1", "p2"], [], "or only counted"),
+        (["y2", "y1"], ["p1", "p2"], [], "or only counted"),
+        (["y1", "y2"], ["p1", "p2"], [0, 1]),
+        (["y1", "y2"], ["p0", "p1"], [0, 1]),
+        (["y1", "y2"], ["p2", "p1"], [1, 0]),
+        (["y2", "y1"], ["p2", "p1"], [0, 1]),
+        (["y3", "y7"], ["p7", "p3", "p5"], [1, 0]),
+        (["y1", "y2"], ["p_y0", "p_y1", "p_y2"], [1, 2]),
+        (["1", "2"], ["score_0", "score_1", "score_2"], [1, 2]),
+    ],
+    ids=str,
+)
+def test_numbered_findings_are_refused_where_counting_would_match_them_otherwise(match, case):
+    check(match, *case)
+
+
 def test_spare_outputs_may_have_empty_names():
     check(findings_in_python, NAMES, ["Mass", "", "Effusion", ""], [2, 0])
 
