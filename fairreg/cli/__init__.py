@@ -54,20 +54,13 @@ for _command in (compare.compare, audit.audit, repair.repair, models.fit, predic
 app.command()(manage.cache)
 
 
-def _show_version(asked: bool) -> None:
+@app.callback(invoke_without_command=True)
+def _show_version(
+    asked: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
     if asked:
         print(f"fairreg {fairreg.__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _global_options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
-    ] = False,
-) -> None:
-    """Declare the flags that come before a command."""
 
 
 def main(arguments: list[str] | None = None) -> None:

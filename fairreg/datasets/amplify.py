@@ -1,6 +1,5 @@
 """Bias amplification, from FCRO's protocol (Deng et al., IPMI 2023, Table 1)."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -84,7 +83,7 @@ def amplify_bias(
     attributes = encode_attributes(sensitive_features, len(known))
     patient = encode_patients(patients, len(known))
 
-    by_group = _GroupCounts.of(positive, known, attributes, patient)
+    by_group = _GroupCounts(positive, known, attributes, patient)
     stratum = _strata(positive, attributes, patient)
     sizes = np.bincount(stratum)
     min_kept = np.maximum(np.ceil(keep_at_least * sizes), 1)
@@ -95,7 +94,8 @@ def amplify_bias(
     rng = np.random.default_rng(random_state)
     closest = np.full(len(attributes.names), np.inf)
     for _ in range(_MAX_DRAWS):
-        drawn = _stratified_sample(stratum, np.round(shares * sizes), rng)
+        ranks = pd.Series(rng.random(len(stratum))).groupby(stratum).rank().to_numpy()
+        drawn = ranks <= np.round(shares * sizes)[stratum]  # Each stratum's quota of patients.
         kept = _local_search(drawn, by_group, stratum, min_kept, gap, rng)
         reached = by_group.gaps(by_group.counts[kept].sum(axis=0))
         if np.abs(reached - gap).max() <= _ACCEPTED_TOLERANCE:
@@ -126,20 +126,14 @@ def _positive_and_known(y: Any, pos_label: Any, finding: Any) -> tuple[Flags, Fl
     return labels == target.positive(pos_label), labels >= 0
 
 
-@dataclass(frozen=True)
 class _GroupCounts:
-    """Positive rows and all rows, as (patients, 2, groups), and each attribute's groups."""
+    """Positive rows and `known` rows, as (patients, 2, groups), and each attribute's groups."""
 
-    counts: Floats
-    spans: list[slice]
-
-    @classmethod
-    def of(
-        cls, positive: Flags, known: Flags, attributes: Attributes, patient: Codes
-    ) -> "_GroupCounts":
-        """Count each patient's `known` rows in every group of every attribute."""
+    def __init__(
+        self, positive: Flags, known: Flags, attributes: Attributes, patient: Codes
+    ) -> None:
         columns: list[list[Any]] = []
-        spans = []
+        self.spans: list[slice] = []
         for grouping in attributes.each():
             present = np.unique(grouping.codes[known & (grouping.codes >= 0)])
             if len(present) < 2:
@@ -147,11 +141,11 @@ class _GroupCounts:
                     f"The attribute {grouping.name!r} has fewer than two values, so it has no "
                     "gap. Leave it out."
                 )
-            spans.append(slice(len(columns), len(columns) + len(present)))
+            self.spans.append(slice(len(columns), len(columns) + len(present)))
             for code in present:
                 inside = known & (grouping.codes == code)
                 columns.append([np.bincount(patient, rows) for rows in (inside & positive, inside)])
-        return cls(np.array(columns).T, spans)
+        self.counts: Floats = np.array(columns).T
 
     def gaps(self, totals: Floats) -> Floats:
         """Each attribute's gap, for totals of shape (..., 2, groups)."""
@@ -171,12 +165,6 @@ def _strata(positive: Flags, attributes: Attributes, patient: Codes) -> Codes:
     row = order[np.unique(patient[order], return_index=True)[1]]
     subgroup = attributes.joint(keep_missing=True).codes
     return np.unique(2 * subgroup[row] + positive[row], return_inverse=True)[1]
-
-
-def _stratified_sample(stratum: Codes, quotas: Floats, rng: np.random.Generator) -> Flags:
-    """Flag each stratum's quota of patients, drawn without replacement."""
-    ranks = pd.Series(rng.random(len(stratum))).groupby(stratum).rank().to_numpy()
-    return np.asarray(ranks <= quotas[stratum])
 
 
 def _shares_to_keep(

@@ -36,18 +36,17 @@ def load_like(
     if own.keys() & {"positive", "negative"}:
         options |= {"positive": None, "negative": None}
     options |= own
-    rules = [] if "recode" in own else as_list(options.get("recode") or ())
-    filters = {} if "where" in own else options.get("where") or {}
-    if not (rules or filters):
-        return load_table(path, **options)
-    cells = Table.open(path, (), options.get("sheet"), options.get("header_row")).cells
-    present = [fold(name) for name in cells.columns]
-    if rules:
-        options["recode"] = rules_for(rules, cells.columns)
-    if filters:
-        options["where"] = {name: kept for name, kept in filters.items() if fold(name) in present}
-    loaded, lacking = load_table(path, **options), [n for n in filters if fold(n) not in present]
-    notes = (
-        f"It has no column {name!r}, so its rows are not filtered by that." for name in lacking
-    )
+    # The training table's rules and filters may name columns that this one lacks.
+    lacking: list[str] = []
+    if inherited := [name for name in ("recode", "where") if name not in own and options.get(name)]:
+        columns = Table.open(
+            path, (), options.get("sheet"), options.get("header_row")
+        ).cells.columns
+        if "recode" in inherited:
+            options["recode"] = rules_for(options["recode"], columns)
+        if "where" in inherited:
+            lacking = [name for name in options["where"] if fold(name) not in map(fold, columns)]
+            options["where"] = {n: kept for n, kept in options["where"].items() if n not in lacking}
+    loaded = load_table(path, **options)
+    notes = (f"It has no column {n!r}, so its rows are not filtered by that." for n in lacking)
     return replace(loaded, notes=(*loaded.notes, *notes))

@@ -21,10 +21,11 @@ from fairreg.io.tables.split_column import (
 )
 from fairreg.io.tables.table import Table
 from fairreg.io.tables.target import read_targets, target_names
-from fairreg.io.tables.words import Column, as_list
+from fairreg.io.tables.words import as_list
 
 # What pandas and R leave behind when they save their row numbers.
 _ROW_NUMBERS = ("", "Unnamed: 0")
+_NO_SITE = "names no site. It may be from the one that is left out, so give it one or delete it."
 
 
 def load_table(
@@ -111,12 +112,12 @@ def load_table(
         With several findings, `y` has a column for each: 1, 0, or NaN for unknown.
     """
     table = Table.open(path, missing, sheet, header_row, recode)
-    specs, where = as_list(sensitive), where or {}
+    specs, where, drop = as_list(sensitive), where or {}, as_list(drop)
     attribute_names = attribute_columns(table, specs)
     targets = target_names(table, target)
     taken = [*targets, image, text, site, *attribute_names]
     named = [name for name in (patient, split) if not table.is_declined(name)]
-    unassigned = table.other_columns([*taken, *named, *where, *as_list(drop)])
+    unassigned = table.other_columns([*taken, *named, *where, *drop])
     if image is not None and features is not None:
         raise InputError(f"Both image={image!r} and features are given. Use one or the other.")
     _check_root(image, image_root)
@@ -129,15 +130,15 @@ def load_table(
         table, targets, separator, positive=positive, negative=negative, as_text=as_text
     )
     patient = choose_patients(table, patient, table.other_columns(taken), attribute_names)
-    free = table.other_columns([*taken, patient, *as_list(drop)])
-    splits = split_columns(table, free, as_list(features or ()))
+    splits = split_columns(table, table.other_columns([*taken, patient, *drop]), as_list(features))
     split = choose_split(table, split, splits)
     if image is None:
-        unassigned = [name for name in unassigned if name != patient]
-        left_out = [*as_list(drop), *splits, *([] if split is None else [split])]
-        X: Any = table.frame(
-            _feature_names(table, features, unassigned, targets, left_out), text_columns
-        )
+        if features is None:
+            features = [name for name in unassigned if name not in (patient, *_ROW_NUMBERS)]
+            if any(name in table.cells for name in _ROW_NUMBERS):
+                table.notes.append("The column without a name is not used as a feature.")
+        names = _feature_names(table, features, targets, [*drop, *splits, *as_list(split)])
+        X: Any = table.frame(names, text_columns)
     else:
         X = read_image_paths(table, image, image_root, must_exist=check_images)
     patients = read_patients(table, patient)
@@ -145,7 +146,7 @@ def load_table(
     if patients is not None and parts is not None:
         check_patients_apart(table, patients, parts)
     attributes = read_attributes(table, specs)
-    sites = None if site is None else _read_sites(table, site)
+    sites = None if site is None else table.complete(table.words(site), _NO_SITE)
     return Dataset(
         X=X,
         y=y,
@@ -214,33 +215,16 @@ def read_inputs(
     return table.frame(table.cells.columns if columns is None else as_list(columns), text_columns)
 
 
-def _read_sites(table: Table, name: str) -> Column:
-    return table.complete(
-        table.words(name),
-        "names no site. It may be from the one that is left out, so give it one or delete it.",
-    )
-
-
 def _check_root(image: str | None, image_root: Root) -> None:
     if image is None and image_root is not None:
         raise InputError("--image-root is given, but no column of paths. Name it with --image.")
 
 
 def _feature_names(
-    table: Table,
-    features: Iterable[str] | None,
-    unassigned: list[str],
-    targets: list[str],
-    left_out: list[str],
+    table: Table, features: Iterable[str], targets: list[str], left_out: list[str]
 ) -> list[str]:
-    if features is None:
-        names = [name for name in unassigned if name not in _ROW_NUMBERS]
-        if any(name in table.cells for name in _ROW_NUMBERS):
-            table.notes.append("The column without a name is not used as a feature.")
-    else:
-        names = as_list(features)
     unwanted = set(map(table.header, left_out))
-    names = [name for name in names if table.header(name) not in unwanted]
+    names = [name for name in as_list(features) if table.header(name) not in unwanted]
     if both := [target for target in targets if fold(target) in map(fold, names)]:
         raise InputError(f"The target {both[0]!r} is also among the features. Leave it out there.")
     if not names:

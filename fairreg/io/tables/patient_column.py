@@ -21,19 +21,16 @@ def choose_patients(
         return None if table.is_declined(given) else given
     first = table.first_cells()
     names = [name for name in candidates if may_name_patients(name, first[name])]
-    if not names:
-        return None
     ids = pd.DataFrame({name: _ids(table, name) for name in names})
     try:
         name = patient_column(ids, map(table.text, attributes))
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from None
-    if name is None:
-        return None
-    table.notes.append(
-        f"The column {name!r} gives the patients: {ids[name].nunique()} in {len(ids)} rows. If "
-        "it does not, name another with --patient, or pass --patient none."
-    )
+    if name is not None:
+        table.notes.append(
+            f"The column {name!r} gives the patients: {ids[name].nunique()} in {len(ids)} rows. If "
+            "it does not, name another with --patient, or pass --patient none."
+        )
     return name
 
 
@@ -60,5 +57,4 @@ def read_patients(table: Table, name: str | None) -> "Column | None":
 def _ids(table: Table, name: str) -> Column:
     """A word such as "unknown" would make one patient of many."""
     ids = table.text(name)
-    unknown = ids.isin(["NA", *table.unknown_words(name)])
-    return ids.mask(unknown) if unknown.any() else ids
+    return ids.mask(ids.isin(["NA", *table.unknown_words(name)]))

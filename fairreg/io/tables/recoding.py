@@ -7,7 +7,7 @@ from itertools import combinations
 from fairreg.data.groups import MAX_VALUES
 from fairreg.data.spelling import NEGATIONS, fold, meaning, words_of
 from fairreg.errors import InputError, preview
-from fairreg.io.tables.words import Column, shell_quoted, split_spec
+from fairreg.io.tables.words import Column, as_list, shell_quoted, split_spec
 
 # The sign in a value such as ">=90" or "<=50K" is not the rule's own.
 _RULE = re.compile(r"(.+)(?<![<>])=(.*)", re.DOTALL)
@@ -51,7 +51,7 @@ def recoded(column: Column, rules: Mapping[str, str]) -> Column:
 def rules_for(recode: Iterable[str] | None, columns: Iterable[str]) -> list[str]:
     """The rules that apply to these columns. Another table may lack the rest."""
     folded = [fold(name) for name in columns]
-    return [rule for rule in recode or [] if fold(split_spec(rule, folded)[0]) in folded]
+    return [rule for rule in as_list(recode) if fold(split_spec(rule, folded)[0]) in folded]
 
 
 def merge_synonyms(column: Column, preferred: object = None) -> tuple[Column, list[str]]:
@@ -126,11 +126,6 @@ def _numerals(words: Iterable[str]) -> list[str]:
 
 def _one_edit_apart(brief: str, full: str) -> bool:
     """Whether one deletion or one adjacent transposition in `full` gives `brief`."""
-    return any(
-        brief
-        in (
-            full[:i] + full[i + 1 :],
-            full[:i] + full[i : i + 2][::-1] + full[i + 2 :],
-        )
-        for i in range(len(full))
-    )
+    deleted = (full[:i] + full[i + 1 :] for i in range(len(full)))
+    swapped = (full[:i] + full[i : i + 2][::-1] + full[i + 2 :] for i in range(len(full)))
+    return brief in deleted or brief in swapped
