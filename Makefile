@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# pip compiles nothing here, so each module must be compiled once, and not by every process.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long test-slow lint docs check-install speed gpu results
 
