@@ -112,7 +112,7 @@ class Objective:
         coefficients = self.basis @ point[:-2]
         penalty += self.ridge * float(coefficients @ coefficients)
         gradient += 2 * strength * self.ridge * coefficients @ self.basis
-        return loss + strength * penalty, np.r_[gradient, residuals @ scores, residuals.sum()]
+        return loss + strength * penalty, np.append(gradient, [residuals @ scores, residuals.sum()])
 
     def _decide(self, scores: Floats) -> Floats:
         """Smoothed decisions at the threshold that keeps the rate, which Newton's method finds."""

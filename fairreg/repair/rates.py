@@ -111,7 +111,7 @@ class Baseline:
 
     def __init__(self, rows: LabelledRows, everyone: LabelledRows, decided: Floats | Flags) -> None:
         self.rows, self.comparisons = rows, compare_rates(everyone, decided)
-        self.shares, self.n_patients = [], []
+        self.totals, self.shares, self.n_patients = rows.cell_sums(1.0), [], []
         for label in (True, False):
             weights = rows.weights * (rows.truth == label)
             self.shares.append(weights / weights.sum())
@@ -122,20 +122,19 @@ class Baseline:
         self.placements = self._placements(rows.raw_logits)
         self.auc = float(np.average(self.placements, weights=rows.weights * rows.truth))
 
-    def measure(self, decided: Flags, scores: Floats | None = None) -> dict[str, float]:
-        """A row of a frontier. The loss of AUC has DeLong's standard error."""
+    def measure(self, sums: Floats, scores: Floats | None = None) -> dict[str, float]:
+        """A row of a frontier, from the decisions' `cell_sums`. The error is DeLong's."""
         after = self.placements if scores is None else self._placements(scores)
         lost = self.placements - after
         loss = float(self.shares[0] @ lost)
         classes = zip(self.shares, self.n_patients, strict=True)
-        sums, totals = self.rows.cell_sums(decided), self.rows.cell_sums(1.0)
         return {
             "auc": float(self.shares[0] @ after),
             "auc_loss": loss,
             "auc_loss_error": sum(share @ (lost - loss) ** 2 / n for share, n in classes) ** 0.5,
             "gap": mean_gap(self.comparisons, sums),
-            "sensitivity": sums[1::2].sum() / totals[1::2].sum(),
-            "specificity": 1 - sums[::2].sum() / totals[::2].sum(),
+            "sensitivity": sums[1::2].sum() / self.totals[1::2].sum(),
+            "specificity": 1 - sums[::2].sum() / self.totals[::2].sum(),
         }
 
     def _placements(self, scores: Floats) -> Floats:

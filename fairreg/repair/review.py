@@ -26,9 +26,9 @@ def report(
 ) -> Report:
     """Of what `predict` will decide for these rows. Doubts come first, and then the verdict."""
     rows, decided, changed = baseline.rows, reaches(adjusted, threshold), learnt.state is not None
-    points = [baseline.measure(rows.flagged)]
+    points = [baseline.measure(rows.cell_sums(rows.flagged))]
     if changed:
-        points.append(baseline.measure(decided, adjusted))
+        points.append(baseline.measure(rows.cell_sums(decided), adjusted))
     before, after, title = points[0], points[-1], rows.constraint.title
     costs = count_costs(rows.truth, rows.flagged, decided, rows.sample)
     verdict: list[Statement]

@@ -1,13 +1,13 @@
 """Chooses a shift on the path, and anchors it at the operating point."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fairreg.data.groups import Flags, Floats
 from fairreg.data.thresholds import ThresholdRule
@@ -17,9 +17,12 @@ from fairreg.repair.rates import Baseline, compare_rates, mean_gap, summarise
 from fairreg.repair.risks import calibrate
 from fairreg.repair.rows import BY_PREVALENCE, LabelledRows
 
+Point = dict[str, Any]  # A strength, with its coefficients and what they achieve.
+
 EDGE_STEPS = 6
 LEAST_SHARE_IN_HAND = 0.06
 MOVED_SHARE = 0.05  # Ties may change the number flagged by this share of it without harm.
+_thread_pools = cache(ThreadpoolController)  # Finding them takes a tenth of a small fit's time.
 
 
 @dataclass(frozen=True)
@@ -71,23 +74,21 @@ class ShiftSearch:
         risks, held = expit(slope * summary.raw_logits + intercept), self._held(summary)
         objective = Objective(summary, margins, risks, features, baseline.comparisons, held, rate)
 
-        def measure(strength: float, coefficients: Floats) -> dict[str, Any]:
+        def measure(strength: float, coefficients: Floats) -> Point:
             logits = summary.raw_logits
             if strength:
                 logits = self.anchor(summary, features, coefficients).apply(logits, features)
-            decided = logits >= rows.cut
+            sums = summary.cell_sums(logits >= rows.cut)
             return {
                 "strength": strength,
-                **baseline.measure(decided, logits),
+                **baseline.measure(sums, logits),
                 "coefficients": coefficients,
-                "denoised_gap": mean_gap(
-                    baseline.comparisons, summary.cell_sums(decided), denoised=True
-                ),
-                "flagged": summary.mean(decided),
+                "denoised_gap": mean_gap(baseline.comparisons, sums, denoised=True),
+                "flagged": sums.sum(),
             }
 
         points = [measure(0.0, np.zeros(features.table.shape[1]))]
-        with threadpool_limits(1):  # Threads only slow such small products down.
+        with _thread_pools().limit(limits=1):  # Threads only slow such small products down.
             for strength, found in objective.path():
                 points.append(measure(strength, spread * found))
                 if not (whole_path or self._affordable(points[-1])):
@@ -101,9 +102,9 @@ class ShiftSearch:
                 )
                 inside, outside = (half, outside) if self._affordable(half) else (inside, half)
             points.insert(beyond, inside)
-        table = pd.DataFrame(points)
-        chosen = self._choose(table)
-        frontier = table.loc[:, :"specificity"].assign(chosen=table.index == chosen)
+        chosen = self._choose(points)
+        frontier = pd.DataFrame(points).loc[:, :"specificity"]
+        frontier = frontier.assign(chosen=frontier.index == chosen)
         return points[chosen]["coefficients"] if chosen else None, frontier
 
     def anchor(self, rows: LabelledRows, features: ShiftFeatures, coefficients: Floats) -> Shift:
@@ -141,17 +142,20 @@ class ShiftSearch:
         best = [float(np.max(tpr.rates - tpr.noise)) for (tpr,) in compared]
         return min(max([rate, *best]), 0.999)
 
-    def _affordable(self, point: Any) -> Any:
+    def _affordable(self, point: Point) -> bool:
         """A little is kept in hand, so that the budget mostly holds on new patients too."""
-        in_hand = np.maximum(point["auc_loss_error"] / 2, LEAST_SHARE_IN_HAND * point["auc_loss"])
-        return point["auc_loss"] + in_hand <= self.max_auc_loss
+        in_hand = max(point["auc_loss_error"] / 2, LEAST_SHARE_IN_HAND * point["auc_loss"])
+        return bool(point["auc_loss"] + in_hand <= self.max_auc_loss)
 
-    def _choose(self, points: pd.DataFrame) -> int:
+    def _choose(self, points: list[Point]) -> int:
         """The smallest gap within the budget, or the weakest shift that reaches `max_gap`."""
-        flagged, gap, sensitivity = points[["flagged", "gap", "sensitivity"]].to_numpy().T
-        # Where ties make a shift flag fewer, it must take more off the gap than the sensitivity.
-        fewer = flagged < (1 - MOVED_SHARE) * flagged[0]
-        wasteful = fewer & (sensitivity - sensitivity[0] < gap - gap[0])
-        gaps = points["denoised_gap"].where(self._affordable(points) & ~wasteful)
-        enough = gaps.notna() & (gap <= (-1 if self.max_gap is None else self.max_gap))
-        return int(enough.argmax() if enough.any() else gaps.fillna(np.inf).argmin())
+        before, gaps = points[0], {}
+        for k, point in enumerate(points):
+            # Where ties make a shift flag fewer, the gap must fall by more than the sensitivity.
+            fewer = point["flagged"] < (1 - MOVED_SHARE) * before["flagged"]
+            costly = point["sensitivity"] - before["sensitivity"] < point["gap"] - before["gap"]
+            if self._affordable(point) and not (fewer and costly):
+                if self.max_gap is not None and point["gap"] <= self.max_gap:
+                    return k
+                gaps[k] = point["denoised_gap"]
+        return min(gaps, key=gaps.__getitem__)
