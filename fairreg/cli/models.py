@@ -53,7 +53,6 @@ def fit(
     audit_folder = out.with_name(f"{out.stem}-audit")
     if test_size is not None:
         claim_folder(None, "fit", AUDIT_FILES, table, default=audit_folder)
-    from fairreg.cli import held_out
     from fairreg.data.targets import read_target
     from fairreg.datasets import load_table
 
@@ -68,6 +67,8 @@ def fit(
     task, _ = read_target(dataset.y)
     if task.shape[1] == 2:
         task.positive(dataset.pos_label)
+    from fairreg.cli import held_out
+
     if test_size is not None:
         dataset, test = held_out.split_off(dataset, test_size, seed or 0)
     dataset, held = held_out.follow_split(dataset, pool=cross_fits or validation is not None)

@@ -33,7 +33,7 @@ def test_compare_on_images(cli, tmp_path):
     status, out, err = cli(
         "compare", manifest(tmp_path), "--image", "path", "--target", "dx", "--positive", "ill",
         "--sensitive", "sex", "--patient", "id", "--methods", "erm, fcro", "--encoder", "cnn",
-        "--set", "epochs=1", "--seeds", 2, "--out", tmp_path / "out",
+        "--set", "epochs=1", "--cv", 2, "--seeds", 2, "--jobs", 1, "--out", tmp_path / "out",
     )  # fmt: skip
     assert (status, err) == (0, "")  # No progress bar outside a terminal.
     assert "fcro" in out
@@ -134,6 +134,7 @@ def test_a_missing_extra_gives_its_install_command(cli, patients, monkeypatch):
     )
 
 
+@pytest.mark.usefixtures("short_pages")
 @pytest.mark.parametrize("command", ["audit", "repair"])
 def test_a_groups_name_cannot_steer_the_terminal(cli, patients, monkeypatch, command):
     monkeypatch.chdir(patients.parent)

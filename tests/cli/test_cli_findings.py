@@ -7,6 +7,8 @@ import fairreg
 from fairreg.datasets import load_table, make_shortcut_findings
 from samples import manifest
 
+pytestmark = pytest.mark.usefixtures("short_pages")
+
 NAMES = ["Mass", "Effusion", "Pleural thickening"]  # Not in alphabetical order.
 TARGETS = [word for name in NAMES for word in ("--target", name)]
 LISTS = ["--target", "findings", "--separator", "|"]

@@ -8,6 +8,8 @@ from sklearn.metrics import roc_auc_score
 import fairreg
 from samples import manifest
 
+pytestmark = pytest.mark.usefixtures("short_pages")
+
 AUDIT = ["--target", "dx", "--sensitive", "sex", "--resamples", "20"]
 FIT = ["--target", "dx", "--sensitive", "sex", "--method", "erm", "--set", "epochs=2"]
 
@@ -96,6 +98,12 @@ def test_contradictions_in_an_audit_are_named(cli, flags, message):
 @pytest.mark.parametrize("flags", ["--set epochs=3", "--set random-state=1 --seed 2"])
 def test_a_setting_has_one_value(cli, flags):
     assert "--set gives" in cli("fit", "s.csv", *FIT, *flags.split())[2]
+
+
+def test_a_groups_flags_reach_the_help(cli):
+    words = set(cli("fit", "--help")[1].split())
+    assert {"--positive", "--image-root", "--header-row", "--slices"} <= words
+    assert not {"--labels", "--inputs", "--reading", "--volumes"} & words
 
 
 def test_the_same_value_may_be_repeated(cli):
