@@ -29,10 +29,10 @@ app = typer.Typer(
 def _add(command: Callable[..., None]) -> None:
     """Offer a command that reads files. Typer gets each field of its groups as a flag."""
     own = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
     flat: list[inspect.Parameter] = []
-    for name, each in own.items():
-        flat += inspect.signature(groups[name]).parameters.values() if name in groups else [each]
+    for name, flag in own.items():
+        flat += inspect.signature(groups[name]).parameters.values() if name in groups else [flag]
 
     @wraps(command)
     def run(**flags: Any) -> None:

@@ -69,7 +69,8 @@ class TableAudit:
     def of_two(self, old: Model, against: list[str], threshold: str | None) -> PairedAudit:
         new = self._other(old, self.table.matching(against), threshold)
         first, second = old.decisions.as_arguments(), new.decisions.as_arguments()
-        arguments = {name: (first[name], second[name]) for name in first} | self._of_a_classifier()
+        arguments = self._of_a_classifier()
+        arguments |= {name: (first[name], second[name]) for name in first}
         names = self.model_name or self._name(old), self._name(new)
         pair = auditing.audit_pair(
             self.dataset.y, old.scores, new.scores, model_names=names, **arguments

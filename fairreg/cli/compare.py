@@ -89,7 +89,7 @@ def compare(
         "test_size": test_size,
     }  # fmt: skip
     study = {name: value for name, value in study.items() if value is not None}
-    columns = vars(labels) | vars(inputs) | vars(reading) | {"site": site}
+    columns: dict[str, Any] = vars(labels) | vars(inputs) | vars(reading) | {"site": site}
     others = _external_tables(external or [])
     out = claim_folder(out, "compare", FILES, *filter(None, [table, config]), *others.values())
     if config is not None:
