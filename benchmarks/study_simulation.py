@@ -16,14 +16,15 @@ import pandas as pd
 
 import fairreg
 from fairreg.benchmark import choice, setup, verdicts
-from fairreg.benchmark.choice import SettingRule
 from fairreg.benchmark.design import StudyDesign
-from fairreg.benchmark.entries import as_methods
-from fairreg.benchmark.sweep import run_trials
+from fairreg.benchmark.entries import as_entries
+from fairreg.benchmark.results import held_out
+from fairreg.benchmark.sweep import make_backend, run_trials
 from fairreg.benchmark.trials import StudyData, Trial
 from fairreg.data.predictions import Predictions
 from fairreg.data.rows import Rows, check_rows
 from fairreg.metrics.metric import get_metric
+from fairreg.metrics.selection import SelectionRule
 from fairreg.metrics.statistics import group_rates
 from fairreg.stats.paired.intervals import ByMethod
 from fairreg.stats.paired.performance import mean_gap, overall, ranked_within_folds
@@ -52,10 +53,10 @@ def draw(n_rows: int, rng: np.random.Generator) -> Rows:
 
 def train(data: StudyData, methods: Mapping[str, Any], protocol: StudyDesign) -> Any:
     splits = protocol.splits(data.rows.strata(), data.rows.patients)
-    listed = as_methods(methods, {})
+    listed = as_entries(methods, {})
     trials = [Trial(method, {}, split) for method in listed for split in splits]
-    outcomes = run_trials(data, trials, n_jobs=1, verbose=False)
-    return choice.choose_settings(data, trials, outcomes, SettingRule.parse("auc"))[1]
+    outcomes = run_trials(data, trials, make_backend("local", n_jobs=1))
+    return choice.choose_settings(data, outcomes, SelectionRule("auc"))[1]
 
 
 def true_gap(population: Rows, repeats: Mapping[int, Any]) -> float:
@@ -63,7 +64,7 @@ def true_gap(population: Rows, repeats: Mapping[int, Any]) -> float:
     assert population.attributes is not None
     gaps = []
     for folds in repeats.values():
-        decided: Any = np.mean([fit.outside["all"].decisions for _, fit in folds], axis=0)
+        decided: Any = np.mean([fit.outside["all"].decisions for fit in folds.values()], axis=0)
         for by in population.attributes.each():
             sides = (1.0 * (population.y == label) for label in (0, 1))
             gaps.append(
@@ -81,17 +82,17 @@ def one_study(seed: int) -> dict[str, dict[str, float]]:
     warnings.simplefilter("ignore", fairreg.FairregWarning)
     rng = np.random.default_rng(seed)
     rows, population = draw(ROWS, rng), draw(POPULATION, rng)
-    data, _ = setup.study_data(rows, fairreg.IdentityEncoder(), None, "prevalence")
+    data, _ = setup.study_data(rows, [], fairreg.IdentityEncoder(), None, "prevalence")
     quick: dict[str, Any] = {"epochs": 4, "batch_size": 256, "lr": 0.2}
     copies = {f"copy {k}": Reseeded(copy=k, **quick) for k in range(1, COPIES + 1)}
     probes = {name: fairreg.FairProbeClassifier(strength=s) for name, s in STRENGTHS.items()}
     found = {}
     for name, protocol in PROTOCOLS.items():
-        protocol = replace(protocol, seeds=[3 * seed + k for k in protocol.seed_list])
+        protocol = replace(protocol, seeds=[3 * seed + k for k in protocol.seeds])
         known = replace(data, external={"all": population})
         fits = train(known, {"erm": fairreg.ERMClassifier(**quick), **probes}, protocol)
         truth = {method: true_gap(population, repeats) for method, repeats in fits.items()}
-        scored = choice.held_out(data, fits | train(data, copies, protocol))
+        scored = held_out(data, fits | train(data, copies, protocol))
         found[name] = judge(scored, {m: truth[m] - truth["erm"] for m in probes})
     return found
 

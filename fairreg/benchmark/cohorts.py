@@ -7,22 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.benchmark.design import Split
-from fairreg.benchmark.separation import sure_copies
+from fairreg.benchmark.design import Split, sure_copies
 from fairreg.benchmark.trials import StudyData
+from fairreg.data import groups
 from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.findings import findings_table
-from fairreg.data.groups import (
-    MISSING,
-    Attributes,
-    Codes,
-    Grouping,
-    as_vector,
-    check_length,
-    encode_attributes,
-    encode_patients,
-)
+from fairreg.data.groups import MISSING, Attributes, Codes, Grouping
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.rows import Rows
 from fairreg.data.sample import Sample
@@ -32,7 +23,8 @@ from fairreg.data.targets import Target
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.datasets import Dataset
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.report.statements import Statement, Text, study_notes
+from fairreg.report.statements import Statement, Text
+from fairreg.report.statements.study_notes import Caveat, TinySites, Unlabelled
 from fairreg.training import leaks
 
 INTERNAL = "internal"
@@ -54,16 +46,13 @@ def read_sites(sites: Any, patients: Codes) -> tuple[Grouping | None, list[State
     """A site of a few patients is only trained on, since its figures would be their diagnoses."""
     if sites is None:
         return None, []
+    column = groups.as_vector(sites, "sites")
     try:
-        sample = Sample(
-            encode_attributes({"site": as_vector(sites, "sites")}, len(patients)), patients
-        )
+        attributes = groups.encode_attributes({"site": column}, len(patients))
     except InputError as error:
-        reworded = (
-            str(error).replace("sensitive_features", "sites").replace("attribute ", "column ")
-        )
-        raise InputError(reworded.partition(" Cut it into")[0]) from None
-    (given,) = sample.groupings
+        cause = str(error).partition(" Cut it into")[0].replace("sensitive_features", "sites")
+        raise InputError(cause.replace("attribute ", "column ")) from None
+    (given,) = attributes.each()
     if (unknown := np.flatnonzero(given.codes < 0)).size:
         raise InputError(
             f"{len(unknown)} rows have no site, at positions {preview(unknown)}. They may be from "
@@ -71,8 +60,8 @@ def read_sites(sites: Any, patients: Codes) -> tuple[Grouping | None, list[State
         )
     if len(given.labels) < 2:
         raise InputError(f"All rows are from {given.labels[0]!r}. Leaving a site out takes two.")
-    labels, tiny = np.array(given.labels, object), sample.left_out(given)
-    notes: list[Statement] = [study_notes.TinySites(tuple(labels[tiny]))] if tiny.any() else []
+    labels, tiny = np.array(given.labels, object), Sample(attributes, patients).left_out(given)
+    notes: list[Statement] = [TinySites(tuple(labels[tiny]))] if tiny.any() else []
     if np.count_nonzero(~tiny) < 2:
         raise InputError(f"{notes[0]} Leaving a site out takes two larger ones.")
     codes = np.where(tiny, MISSING, np.cumsum(~tiny) - 1)[given.codes]
@@ -83,7 +72,7 @@ def site_notes(sites: Grouping | None, patients: Codes) -> list[Statement]:
     if sites is None:
         return []
     n_patients = int((pd.Series(sites.codes).groupby(patients).nunique() > 1).sum())
-    return [study_notes.AtSeveralSites(n_patients)] if n_patients else []
+    return [Caveat.AT_SEVERAL_SITES.note(n_patients=n_patients)] if n_patients else []
 
 
 def add_external(
@@ -96,9 +85,8 @@ def add_external(
     splits: Sequence[Split],
 ) -> tuple[StudyData, list[Statement]]:
     """`given`, `pos_label` and `patients` are the user's, from before the study recoded them."""
-    if not isinstance(external, Mapping) or not all(
-        isinstance(dataset, Dataset) for dataset in external.values()
-    ):
+    datasets = external.values() if isinstance(external, Mapping) else [None]
+    if not all(isinstance(dataset, Dataset) for dataset in datasets):
         raise InputError("external maps names to data sets, as {'Boston': Dataset(X, y, S)}.")
     names = [INTERNAL, *(sites.labels if sites else ()), *map(str, external)]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -115,7 +103,7 @@ def add_external(
         except InputError as error:
             raise InputError(f"In the external data set {name!r}: {error}") from error
         own = [*map(Text, dataset.notes), *on_labels, *left_out, *_shared_ids(dataset, patients)]
-        notes += [study_notes.InCohort(str(name), note) for note in own]
+        notes += [Caveat.IN_COHORT.note(cohort=name, note=note) for note in own]
     return replace(data, external=cohorts), notes
 
 
@@ -123,8 +111,9 @@ def _shared_ids(dataset: Dataset, patients: Any) -> list[Statement]:
     """Two hospitals may number different patients alike, so only the user can tell."""
     if dataset.patients is None or patients is None or isinstance(patients, range):
         return []
-    own, theirs = (set(as_vector(ids, "patients").tolist()) for ids in (patients, dataset.patients))
-    return [study_notes.SharedIds(len(own & theirs))] if own & theirs else []
+    own, theirs = (groups.as_vector(ids, "patients") for ids in (patients, dataset.patients))
+    shared = set(own.tolist()) & set(theirs.tolist())
+    return [Caveat.SHARED_IDS.note(n_ids=len(shared))] if shared else []
 
 
 def _unseen(rows: Rows, internal: Rows, splits: Sequence[Split]) -> tuple[Rows, list[Statement]]:
@@ -145,7 +134,7 @@ def _unseen(rows: Rows, internal: Rows, splits: Sequence[Split]) -> tuple[Rows, 
         )
     if not seen.any():
         return rows, []
-    return rows.take(np.flatnonzero(~seen)), [study_notes.RepeatsTraining(int(seen.sum()))]
+    return rows.take(np.flatnonzero(~seen)), [Caveat.REPEATS_TRAINING.note(n_rows=int(seen.sum()))]
 
 
 def _read(
@@ -163,9 +152,9 @@ def _read(
     else:
         labels, notes = _labels_like(dataset, data, given, pos_label), []
     y = internal.target.encode(labels, "Its y")
-    check_length("y", len(y), len(inputs))
+    groups.check_length("y", len(y), len(inputs))
     attributes = _attributes_like(dataset.sensitive_features, internal.attributes, n_rows)
-    patients = encode_patients(dataset.patients, n_rows)
+    patients = groups.encode_patients(dataset.patients, n_rows)
     return Rows(inputs, internal.target, y, attributes, np.ones(n_rows), patients, None), notes
 
 
@@ -184,7 +173,7 @@ def _inputs_like(X: Any, internal: Inputs) -> Inputs:
 
 def _labels_like(dataset: Dataset, data: StudyData, given: Target, pos_label: Any) -> Any:
     """A data set that names its positive class may have its own words for the two."""
-    y, own, classes = as_vector(dataset.y, "y"), dataset.pos_label, given.classes.tolist()
+    y, own, classes = groups.as_vector(dataset.y, "y"), dataset.pos_label, given.classes.tolist()
     if pd.isna(y).any():
         raise InputError(f"y is missing in {pd.isna(y).sum()} rows. Leave those out.")
     if data.pos_label is None or (own is None and len(classes) == 2):
@@ -206,8 +195,7 @@ def _labels_like(dataset: Dataset, data: StudyData, given: Target, pos_label: An
 def _findings_like(y: Any, target: Target) -> tuple[Any, list[Statement]]:
     """Findings that another hospital did not label are unknown there."""
     table, wanted = findings_table(y, "y"), target.classes.tolist()
-    named = all(isinstance(name, str) for name in [*wanted, *table.columns])
-    if not named:
+    if not all(isinstance(name, str) for name in [*wanted, *table.columns]):
         return table, []
     names = pd.Index(named_labels(list(table.columns), wanted, "finding"))
     if names.isna().all() or names.dropna().has_duplicates:
@@ -216,15 +204,16 @@ def _findings_like(y: Any, target: Target) -> tuple[Any, list[Statement]]:
             f"{preview(wanted)}."
         )
     lacking = tuple(name for name in wanted if name not in names)
-    notes: list[Statement] = [study_notes.Unlabelled(lacking)] if lacking else []
-    pairs = zip(table.columns, names, strict=True)
-    notes += [study_notes.ReadAs(old, new) for old, new in pairs if pd.notna(new) and old != new]
+    notes: list[Statement] = [Unlabelled(lacking)] if lacking else []
+    for column, finding in zip(table.columns, names, strict=True):
+        if pd.notna(finding) and column != finding:
+            notes.append(Caveat.READ_AS.note(column=column, finding=finding))
     return table.set_axis(names, axis=1).loc[:, names.notna()].reindex(columns=wanted), notes
 
 
 def _attributes_like(sensitive_features: Any, internal: Attributes, n_rows: int) -> Attributes:
     """The same attributes in the same order, with whichever groups this hospital has."""
-    own = encode_attributes(sensitive_features, n_rows)
+    own = groups.encode_attributes(sensitive_features, n_rows)
     unnamed = "attribute_0" in (own.names[0], internal.names[0])
     if set(internal.names) <= set(own.names):
         order = [own.names.index(name) for name in internal.names]

@@ -14,26 +14,25 @@ import torch
 
 from fairreg._utils.files import check_writable
 from fairreg._utils.outputs import check_not_taken
-from fairreg.benchmark import choice, cohorts, decisions, entries, setup
-from fairreg.benchmark.backends import make_backend
-from fairreg.benchmark.design import AUTO, PARTS, Split, StudyDesign
-from fairreg.benchmark.external_validation import by_cohort
-from fairreg.benchmark.measures import encoding_records, study_metrics
-from fairreg.benchmark.separation import merge_copies, separate
+from fairreg.benchmark import choice, cohorts, entries, setup
+from fairreg.benchmark.design import AUTO, PARTS, Split, StudyDesign, merge_copies, separate
+from fairreg.benchmark.measures import study_metrics
 from fairreg.benchmark.study import COMMAND, FILES, Study
-from fairreg.benchmark.sweep import run_trials, trial_notes
-from fairreg.benchmark.trials import StudyData, Trial
+from fairreg.benchmark.sweep import make_backend, run_trials
+from fairreg.benchmark.trials import StudyData, Trial, trial_notes
 from fairreg.data.containers import check_aligned
-from fairreg.data.groups import Grouping
 from fairreg.data.rows import Rows, check_rows
 from fairreg.data.thresholds import DEFAULT_RULE
 from fairreg.datasets import Dataset
 from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.errors import TrainingError
+from fairreg.methods import protocol
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.metric import Metric, Metrics
 from fairreg.metrics.selection import SelectionRule
-from fairreg.report.statements import Statement, Text, in_words, study_notes
+from fairreg.report.statements import Statement, Text, in_words
+from fairreg.report.statements.studies import Thresholds
+from fairreg.report.statements.study_notes import Caveat
 
 LIBRARIES = ("fairreg", "torch", "scikit-learn", "numpy", "timm", "transformers", "open_clip_torch")
 
@@ -145,16 +144,15 @@ def compare(
         sites=sites,
     )  # fmt: skip
     chosen_metrics = study_metrics(metrics)
-    rule = choice.SettingRule.parse(selection, chosen_metrics)
+    rule = choice.parse_rule(selection, chosen_metrics)
     for_epochs = SelectionRule.parse(epoch_selection, chosen_metrics) if epoch_selection else None
-    design = StudyDesign.with_defaults(
-        seeds=seeds, folds=folds, test_size=test_size, cv=cv, has_split=split is not None,
-        validation_size=validation_size, budget=budget, threshold=threshold,
-        selection=selection if isinstance(selection, str) else str(rule.rule),
-        epoch_selection=for_epochs and str(for_epochs),
+    design = StudyDesign(
+        seeds, folds, test_size, validation_size, budget,
+        selection if isinstance(selection, str) else str(rule), for_epochs and str(for_epochs),
+        threshold, cv=None if cv == AUTO and split is not None else cv,
     )  # fmt: skip
     runner = make_backend(backend, n_jobs, out, slurm, verbose=verbose)
-    listed = entries.as_methods(methods, settings or {})
+    listed = entries.as_entries(methods, settings or {})
     reference = entries.find_baseline(listed, baseline)
     if out is not None:
         check_writable(Path(out, "trials"), folder=True)
@@ -165,71 +163,70 @@ def compare(
     rows = check_rows(inputs_for([encoder], X), y, sensitive_features, patients=patients, text=text)
     hospitals, on_sites = cohorts.read_sites(sites, rows.patients)
     design.check_size(len(listed), len(hospitals.labels) if hospitals else 1)
-    setup.check_attributes(rows, listed)
-    shared = setup.shared_encoder(encoder, rows.inputs.kind, listed)
-    data, remarks = setup.study_data(rows, shared, pos_label, threshold, for_epochs)
+    data, remarks = setup.study_data(rows, listed, encoder, pos_label, threshold)
+    merged, copies, on_copies = merge_copies(data.rows)
+    data = replace(data, rows=merged, epoch_selection=for_epochs)
     listed, on_methods = setup.runnable(listed, data)
-    data, splits, on_splits = _split(data, design, split, hospitals)
+    splits = design.splits(merged.strata(), merged.patients, split, hospitals)
+    splits, on_splits = separate(splits, merged.patients, copies)
     data, on_external = cohorts.add_external(
         data, {} if external is None else external, rows.target, pos_label, patients, hospitals,
         splits,
     )  # fmt: skip
-    data = replace(data, probes=bool(rule.by_encoding or hospitals or data.external))
-    setup.check_selection(data, rule, budget, splits)
-    remarks += setup.check_thresholds(data, listed, splits) + on_methods + on_splits
+    if isinstance(rule, choice.LeastEncoding) or hospitals or data.external:
+        data = replace(data, probes=True)
+    choice.check_rules(data, rule, budget, splits)
+    remarks += setup.check_thresholds(data, listed, splits) + on_methods + on_copies
+    remarks += on_splits + cohorts.site_notes(hospitals, merged.patients)
     remarks += _data_notes(data.rows, has_patients=patients is not None) + on_external + on_sites
 
     trials = [
         Trial(method, params, part)
         for method in listed
-        for params in entries.draw_settings(method, budget)
+        for params in method.draw_settings(budget)
         for part in splits
     ]
     folder = None if out is None else Path(out) / "trials"
-    outcomes = run_trials(data, trials, folder=folder, backend=runner, verbose=verbose)
-    table, fits = choice.choose_settings(data, trials, outcomes, rule)
-    problems = trial_notes(trials, outcomes) + choice.notes(table, rule, budget)
+    outcomes = run_trials(data, trials, runner, folder, verbose=verbose)
+    table, fits = choice.choose_settings(data, outcomes, rule)
+    problems = trial_notes(outcomes) + choice.notes(table, rule, budget)
     if not fits:
         failure = "Every trial failed." if table["error"].notna().all() else "No repeat finished."
         raise TrainingError(" ".join([failure, *in_words(problems)]))
     if reference not in fits:
         stand_in = entries.find_baseline([m for m in listed if m.label in fits], None)
-        problems.append(study_notes.OtherBaseline(reference, stand_in))
+        problems.append(Caveat.OTHER_BASELINE.note(method=reference, baseline=stand_in))
         reference = stand_in
 
-    thresholds = decisions.thresholds(listed, data)
+    thresholds = Thresholds({method.label: _decision_rule(method, data) for method in listed})
     run = _describe_run(data, design, splits, thresholds, time.perf_counter() - started)
-    study = Study.from_predictions(
-        choice.held_out(data, fits), chosen_metrics, outside=by_cohort(data, fits),
-        encodings=encoding_records(data, fits), baseline=reference,
-        remarks=[*map(Text, notes), *remarks, *problems], thresholds=thresholds, trials=table,
-        run=run, title=title,
+    study = Study(
+        data, fits, chosen_metrics, baseline=reference, thresholds=thresholds, trials=table,
+        remarks=[*map(Text, notes), *remarks, *problems], run=run, title=title,
     )  # fmt: skip
     if out is not None:
         study.save(out)
     return study
 
 
-def _split(
-    data: StudyData, design: StudyDesign, official: Any, sites: Grouping | None
-) -> tuple[StudyData, list[Split], list[Statement]]:
-    """Draw the splits, with copies of an input on one side. Say what still leaks."""
-    rows, copies, notes = merge_copies(data.rows)
-    splits = design.splits(rows.strata(), rows.patients, official, sites)
-    splits, left_out = separate(splits, rows.patients, copies)
-    notes += left_out + cohorts.site_notes(sites, rows.patients)
-    return replace(data, rows=rows), splits, notes
+def _decision_rule(method: entries.Entry, data: StudyData) -> tuple[Any, Any]:
+    """Its threshold rules, and the rows that they are applied to."""
+    if not method.decides_itself:
+        return data.rules_of(method), "validation"
+    if protocol.decides_itself(method.estimator) or method.has_own_threshold:
+        return None, None
+    return data.rules_of(method), "own"
 
 
 def _data_notes(rows: Rows, *, has_patients: bool) -> list[Statement]:
     assert rows.attributes is not None
-    notes: list[Statement] = [
-        study_notes.Unrecorded(grouping.name, count, len(rows))
+    notes = [
+        Caveat.UNRECORDED.note(attribute=grouping.name, n_unknown=count, n_rows=len(rows))
         for grouping in rows.attributes.each()
         if (count := int((grouping.codes < 0).sum()))
     ]
     if not has_patients and not rows.inputs.is_table:
-        notes.append(study_notes.NoPatientIds())
+        notes.append(Caveat.NO_PATIENT_IDS.note())
     return notes
 
 
@@ -239,14 +236,13 @@ def _describe_run(
     """What a reader needs to repeat the study."""
     first, classes = splits[0], data.target.classes.tolist()
     named = {"findings" if data.target.findings else "classes": classes}
-    rules = asdict(design) | ({"test_size": None} if design.cv else {})
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return {
         "encoder": describe_encoder(data.encoder),
         **(named if data.pos_label is None else {"positive class": data.pos_label}),
         "rows": ", ".join(f"{len(getattr(first, part))} {part}" for part in PARTS),
-        **{name: value for name, value in rules.items() if value is not None},
-        "seeds": design.seed_list if design.cv else list(dict.fromkeys(s.seed for s in splits)),
+        **{name: value for name, value in asdict(design).items() if value is not None},
+        "seeds": design.seeds if design.cv else list(dict.fromkeys(s.seed for s in splits)),
         "decisions": str(thresholds),
         "seconds": round(seconds, 1),
         "hardware": f"{joblib.cpu_count()} cores, {platform.machine()}{gpu}",

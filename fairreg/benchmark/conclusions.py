@@ -10,7 +10,7 @@ from fairreg.benchmark.results import StudyResults
 from fairreg.benchmark.verdicts import deciding_alike
 from fairreg.report.statements import Statement, studies
 from fairreg.report.statements.studies import HIGHER, LOWER, MORE_SEEDS, NO_DIFFERENCE, UNDEFINED
-from fairreg.report.statements.study_notes import AboutMethod, Caveat
+from fairreg.report.statements.study_notes import Caveat
 from fairreg.stats.paired.changes import STANDARD
 
 ENCODING_TIE = 0.03  # About what the choice of validation rows moves a probe's AUC by.
@@ -26,7 +26,7 @@ def statements(study: StudyResults) -> list[Statement]:
         *_best(study),
         *_differences(study, table[is_standard]),
         *_further_differences(study, table[~is_standard]),
-        *(AboutMethod(method, Caveat.LACKS_SITES) for method in study.incomplete),
+        *(Caveat.LACKS_SITES.note(method=method) for method in study.incomplete),
         *_power(study, table[is_standard]),
         *_encoding(study),
         study.thresholds,
@@ -80,10 +80,9 @@ def _further_differences(study: StudyResults, table: pd.DataFrame) -> Iterator[S
 
 
 def _harms(study: StudyResults) -> Iterator[Statement]:
-    for method, *change in study.harmed[["before", "after"]].reset_index().to_numpy():
+    for method, *change in study.harmed[["before", "after"]].reset_index().itertuples(index=False):
         narrower = study.differences["verdict"][method, "delta_ed"] == LOWER
-        attribute, group, rate, before, after = change
-        yield studies.LevelsDown(method, attribute, group, rate, before, after, narrower)
+        yield studies.LevelsDown(method, narrower, *change)
 
 
 def _best(study: StudyResults) -> Iterator[Statement]:
@@ -109,7 +108,7 @@ def _power(study: StudyResults, table: pd.DataFrame) -> Iterator[Statement]:
 
 
 def _at_cohort(study: StudyResults, cohort: str) -> Statement:
-    baseline, both = study.baseline, study.in_both_places(cohort)
+    baseline, both = study.baseline, study.outside[cohort].in_both_places
     figures = {m: (own["inside"][baseline], own["outside"][baseline]) for m, own in both.items()}
     moves = {metric: move for metric, move in figures.items() if not np.isnan(move).any()}
     sensitivity = both["sensitivity"]["outside"]
@@ -118,7 +117,7 @@ def _at_cohort(study: StudyResults, cohort: str) -> Statement:
         method: (verdict, 1000 * (sensitivity[baseline] - sensitivity[method]))
         for method, verdict in zip(travel["method"], travel["verdict"], strict=True)
     }
-    alike = tuple(deciding_alike(study.outside[cohort].outside))
+    alike = tuple(deciding_alike(study.outside[cohort].predictions))
     return studies.AtCohort(cohort, baseline, moves, alike, gains)
 
 

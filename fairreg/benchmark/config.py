@@ -1,11 +1,10 @@
 """Reads a study from a TOML file, and checks every key before any data is read."""
 
-import contextlib
 import functools
 import inspect
 import os
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,10 +13,10 @@ import pandas as pd
 
 from fairreg import datasets, registry
 from fairreg.benchmark import config_schema as schema
-from fairreg.benchmark.backends.slurm_settings import check_settings
+from fairreg.benchmark.backends.slurm import check_settings
 from fairreg.benchmark.comparison import compare
 from fairreg.benchmark.design import AUTO
-from fairreg.benchmark.entries import Method, as_methods
+from fairreg.benchmark.entries import Method, as_entries
 from fairreg.benchmark.study import Study
 from fairreg.datasets import Dataset, amplify_bias
 from fairreg.encoders.base import Encoder, make_encoder
@@ -84,7 +83,7 @@ def run_config(
     path = Path(path)
     schema.check_keys(study, STUDY_KEYS, "[study]")
     replacement = make_encoder(encoder) if encoder else None
-    with _naming(path):
+    try:
         config = _read(path)
         schema.check_arguments(config.study, compare, "[study]", STUDY_KEYS, _STUDY_TYPES)
         methods = _methods(config)
@@ -95,9 +94,10 @@ def run_config(
             name: _external(name, own, config.data, root) for name, own in config.external.items()
         }
         check_settings(config.slurm)
-        schema.check_arguments(
-            config.amplify or {}, amplify_bias, "[amplify]", AMPLIFY_KEYS, _AMPLIFY_TYPES
-        )
+        amplify = config.amplify or {}
+        schema.check_arguments(amplify, amplify_bias, "[amplify]", AMPLIFY_KEYS, _AMPLIFY_TYPES)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     options = config.study | study
     if study.get("cv") and not study.keys() & {"folds", "test_size"}:
         options = {key: options[key] for key in options.keys() - {"folds", "test_size"}}
@@ -110,7 +110,7 @@ def run_config(
         options |= {"seeds": 1, "budget": 1} | {k: 2 for k in ("folds", "cv") if options.get(k)}
     dataset = load()
     return compare_dataset(
-        dataset if config.amplify is None else _amplified(dataset, config.amplify),
+        dataset if config.amplify is None else _amplified(dataset, amplify),
         external={name: load_other(dataset) for name, load_other in others.items()},
         slurm=(config.slurm if on_slurm else {}) | dict(slurm or {}),
         out=out,
@@ -122,9 +122,7 @@ def run_config(
     )
 
 
-def compare_dataset(
-    dataset: Dataset, *, out: str | os.PathLike[str] | None, title: str, **options: Any
-) -> Study:
+def compare_dataset(dataset: Dataset, **options: Any) -> Study:
     """`compare` on a `Dataset`, whose notes join the study's."""
     options.setdefault("sites", dataset.sites)
     # The loader has looked for a column of patient ids, so `compare` need not look again.
@@ -137,20 +135,9 @@ def compare_dataset(
         text=dataset.text,
         split=dataset.split,
         pos_label=dataset.pos_label,
-        out=out,
         notes=dataset.notes,
-        title=title,
         **options,
     )
-
-
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Start each error with the file's name."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _read(path: Path) -> schema.Config:
@@ -163,9 +150,9 @@ def _read(path: Path) -> schema.Config:
 
 def _methods(config: schema.Config) -> list[Method]:
     methods = [_method(entry) for entry in config.methods]
-    for method in as_methods(methods, {}):
+    for method in as_entries(methods, {}):
         schema.check_parameters(dict(method.params), method.estimator, f"{method.label}'s params")
-    as_methods(methods, config.settings)
+    as_entries(methods, config.settings)
     schema.check_parameters(config.settings, Debiaser(), "[settings]")
     return methods
 
@@ -173,15 +160,14 @@ def _methods(config: schema.Config) -> list[Method]:
 def _method(entry: str | schema.Table) -> Method:
     if isinstance(entry, str):
         return Method(entry)
-    table = schema.convert(
-        schema.without_unset(entry, ["attributes"]), schema.MethodTable, "[[methods]]"
-    )
+    entry = schema.without_unset(entry, ["attributes"])
+    table = schema.convert(entry, schema.MethodTable, "[[methods]]")
     return Method(table.name, table.params, str(table.label or ""), table.attributes or None)
 
 
 def _one_epoch(method: Method) -> Method:
     """Shorten the method and any that it wraps, as far as they have epochs."""
-    (ready,) = as_methods([method], {})
+    (ready,) = as_entries([method], {})
     keys = [key for key in ready.estimator.get_params() if key.split("__")[-1] == "epochs"]
     return replace(method, params={**method.params, **dict.fromkeys(keys, 1)})
 
@@ -196,14 +182,13 @@ def _encoder(config: schema.Config, replacement: Encoder | None) -> Any:
 
 def _loader(table: schema.Table, root: Path, section: str = "[data]") -> functools.partial[Dataset]:
     """The call that will read the data."""
-    options = dict(table)
-    own = {key: options.pop(key) for key in schema.Source.__struct_fields__ if key in options}
-    source = schema.convert(own, schema.Source, section)
+    source, own = schema.convert(table, schema.Source, section), schema.Source.__struct_fields__
+    options = {key: value for key, value in table.items() if key not in own}
     if source.loader not in LOADERS:
         raise unknown_name("loader", source.loader, LOADERS)
     load = LOADERS[source.loader]
     _, *keys = inspect.signature(load).parameters
-    schema.check_keys(table, [*schema.Source.__struct_fields__, *keys], section)
+    schema.check_keys(table, [*own, *keys], section)
     schema.check_arguments(options, load, section, keys, _DATA_TYPES)
     if source.loader == "table":
         options.setdefault("check_images", True)

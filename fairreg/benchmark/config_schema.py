@@ -105,18 +105,14 @@ def check_arguments(
             raise InputError(
                 f"In {section}, {key} = {value!r} is text. Write true or false, without quotes."
             )
+    toml = {p.name: _toml_type(p.annotation) for p in parameters} | dict(types or {})
     fields = [
-        (
-            p.name,
-            (types or {}).get(p.name, _toml_type(p.annotation)),
-            msgspec.NODEFAULT if p.default is p.empty else None,
-        )
+        (p.name, toml[p.name], msgspec.NODEFAULT if p.default is p.empty else None)
         for p in parameters
     ]
     arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-    convert(
-        without_unset(table, [p.name for p in parameters if p.default is None]), arguments, section
-    )
+    optional = [p.name for p in parameters if p.default is None]
+    convert(without_unset(table, optional), arguments, section)
 
 
 def check_parameters(table: Table, estimator: Any, section: str) -> None:

@@ -1,16 +1,22 @@
-"""The design of a study, and the splits that follow from them."""
+"""The design of a study, and splits in which no model learns from the patients it is judged on."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from fairreg.data import splits
 from fairreg.data.groups import Codes, Grouping, as_vector, check_length
-from fairreg.data.thresholds import check_threshold
+from fairreg.data.inputs import Inputs
+from fairreg.data.rows import Rows
+from fairreg.data.thresholds import DEFAULT_RULE, check_threshold
+from fairreg.data.unreadable import listing_unreadable
 from fairreg.errors import InputError, preview
+from fairreg.report.statements import Statement, Text
+from fairreg.report.statements.study_notes import Caveat
+from fairreg.training import leaks
 
 PARTS = ("train", "validation", "test")
 TEST_SIZE = 0.25
@@ -18,6 +24,8 @@ AUTO, DEFAULT_CV = "auto", 5
 # One seed of cross-validation is five fits, and already tests every patient.
 SEEDS_WITH_CV, SEEDS_WITHOUT_CV = 1, 3
 MAX_SEEDS, MAX_SPLITS, MAX_TRIALS = 500, 2000, 100_000
+# A table's row that occurs more often than this may be a common profile, and no copy.
+MOST_COPIES = 20
 
 
 @dataclass(frozen=True)
@@ -32,62 +40,50 @@ class Split:
     validation: Codes
     test: Codes
     seed: int
-    repeat: int = 0
     fold: int | None = None
+    repeat: int = 0
     site: str | None = None
     outside: Codes | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class StudyDesign:
-    """What is the same for every method. `compare` documents the fields."""
+    """What is the same for every method, as `compare` takes it. Defaults are filled in."""
 
-    seeds: int | Sequence[int] = SEEDS_WITHOUT_CV
+    seeds: Any = None
     folds: int | None = None
-    test_size: float = TEST_SIZE
+    test_size: Any = None
     validation_size: float = 0.2
     budget: int = 1
     selection: str = "auc"
     epoch_selection: str | None = None
-    threshold: Any = "prevalence"
-    cv: int | None = None
-
-    @classmethod
-    def with_defaults(
-        cls, *, seeds: Any, folds: Any, test_size: Any, cv: Any, has_split: bool, **rules: Any
-    ) -> Self:
-        """Cross-validate, unless the user has said which rows to test on."""
-        if cv == AUTO:
-            cv = None if has_split or folds or test_size is not None else DEFAULT_CV
-        elif cv == 0:  # TOML has no None, and writes false.
-            cv = None
-        if seeds is None:
-            seeds = SEEDS_WITH_CV if cv else SEEDS_WITHOUT_CV
-        return cls(seeds, folds, TEST_SIZE if test_size is None else test_size, cv=cv, **rules)
+    threshold: Any = DEFAULT_RULE
+    cv: Any = None
 
     def __post_init__(self) -> None:
-        n_seeds: Any = len(self.seeds) if isinstance(self.seeds, Sized) else self.seeds
-        if not isinstance(n_seeds, Integral) or int(n_seeds) > MAX_SEEDS:
-            raise InputError(
-                f"seeds must be a count or a list, and the limit is {MAX_SEEDS}; got {n_seeds!r}."
-            )
-        seeds = self.seed_list
-        if not seeds or len(set(seeds)) < len(seeds) or min(seeds) < 0:
-            raise InputError(f"seeds must be a count, or distinct whole numbers: {self.seeds!r}.")
+        if self.cv == AUTO:  # Cross-validate, unless the user has said which rows to test on.
+            self.cv = None if self.folds or self.test_size is not None else DEFAULT_CV
+        elif self.cv == 0:  # TOML has no None, and writes false.
+            self.cv = None
+        default = SEEDS_WITH_CV if self.cv else SEEDS_WITHOUT_CV
+        self.seeds = _seed_list(default if self.seeds is None else self.seeds)
         if not isinstance(self.budget, Integral) or self.budget < 1:
             raise InputError(f"budget must be a whole number from 1, not {self.budget!r}.")
         if self.folds and not isinstance(self.folds, Integral):
             raise InputError(f"folds must be a whole number from 2, not {self.folds!r}.")
-        if self.cv is not None:
-            if not isinstance(self.cv, Integral) or self.cv < 2:
-                raise InputError(f"cv must be a number of folds from 2, not {self.cv!r}.")
-            if self.folds or self.test_size != TEST_SIZE:
-                raise InputError("cv tests every patient once, so leave folds and test_size out.")
+        if self.cv is None:
+            self.test_size = TEST_SIZE if self.test_size is None else self.test_size
+        elif not isinstance(self.cv, Integral) or self.cv < 2:
+            raise InputError(f"cv must be a number of folds from 2, not {self.cv!r}.")
+        elif self.folds or self.test_size not in (None, TEST_SIZE):
+            raise InputError("cv tests every patient once, so leave folds and test_size out.")
+        else:
+            self.test_size = None
         check_threshold(self.threshold)
 
     def check_size(self, n_methods: int, n_sites: int) -> None:
         """Refuse a study too large to finish, before its splits are drawn."""
-        n_splits = len(self.seed_list) * (self.cv or self.folds or 1) * n_sites
+        n_splits = len(self.seeds) * (self.cv or self.folds or 1) * n_sites
         if n_splits > MAX_SPLITS:
             raise InputError(
                 f"The seeds, folds and sites make {n_splits:,} splits, and the limit is "
@@ -99,25 +95,21 @@ class StudyDesign:
                 f"the limit is {MAX_TRIALS:,}. Lower the budget, or use fewer seeds."
             )
 
-    @property
-    def seed_list(self) -> list[int]:
-        return [int(s) for s in (range(self.seeds) if np.ndim(self.seeds) == 0 else self.seeds)]  # type: ignore[arg-type,union-attr]
-
     def splits(
         self, strata: Codes, patients: Codes, official: Any = None, sites: Grouping | None = None
     ) -> list[Split]:
         """The splits of all the rows or, with `sites`, of all but each site's in turn."""
-        if official is not None and self.cv:
-            raise InputError(
-                "cv draws its own test rows, and the data come with a split. Leave out one of the "
-                "two; --split none ignores a column of that name."
-            )
         if official is not None:
+            if self.cv:
+                raise InputError(
+                    "cv draws its own test rows, and the data come with a split. Leave out one of "
+                    "the two; --split none ignores a column of that name."
+                )
             official = as_vector(official, "split")
             check_length("split", len(official), len(strata))
         if sites is None:
-            return self._within(strata, patients, official)
-        made: list[Split] = []
+            return _in_repeats(list(self._draw(np.arange(len(strata)), strata, patients, official)))
+        drawn = []
         for code, site in enumerate(sites.labels):
             outside = np.flatnonzero(sites.codes == code)
             # Whoever was also seen at that site must not be trained on.
@@ -125,68 +117,66 @@ class StudyDesign:
             try:
                 if not len(rest):
                     raise InputError("no patients are left. Are the ids unique across the sites?")
-                named = None if official is None else official[rest]
-                inner = self._within(strata[rest], patients[rest], named)
+                inner = self._draw(rest, strata, patients, official)
+                drawn += [replace(split, site=site, outside=outside) for split in inner]
             except InputError as error:
                 raise InputError(f"Without the site {site!r}: {error}") from error
-            earlier = made[-1].repeat + 1 if made else 0
-            for split in inner:
-                rows: Any = {part: rest[getattr(split, part)] for part in PARTS}
-                repeat = earlier + split.repeat
-                made.append(replace(split, **rows, repeat=repeat, site=site, outside=outside))
-        return made
+        return _in_repeats(drawn)
 
-    def _within(self, strata: Codes, patients: Codes, official: Any) -> list[Split]:
-        if self.cv:
-            return self._cross_validated(strata, patients, self.cv)
-        made = self._held_out(strata, patients, official)
-        return [replace(split, repeat=repeat) for repeat, split in enumerate(made)]
+    def _draw(self, rows: Codes, strata: Codes, patients: Codes, official: Any) -> Iterator[Split]:
+        """Each seed draws its own test rows, unless there are folds or official ones."""
 
-    def _cross_validated(self, strata: Codes, patients: Codes, n_folds: int) -> list[Split]:
-        if n_folds > (n_patients := len(np.unique(patients))):
+        def hold_out(rows: Codes, share: float, seed: int) -> tuple[Codes, Codes]:
+            kept, held = splits.hold_out(strata[rows], patients[rows], share, seed)
+            return rows[kept], rows[held]
+
+        def in_folds(rows: Codes, n_folds: int, seed: int) -> Iterator[tuple[int, Codes, Codes]]:
+            drawn = splits.folds(strata[rows], patients[rows], n_folds, seed)
+            return ((fold, rows[kept], rows[held]) for fold, (kept, held) in enumerate(drawn))
+
+        if self.cv and self.cv > (n_patients := len(np.unique(patients[rows]))):
             raise InputError(
-                f"cv={n_folds} is more folds than the {n_patients} patients. Pass a smaller cv."
+                f"cv={self.cv} is more folds than the {n_patients} patients. Pass a smaller cv."
             )
-        made = []
-        for repeat, seed in enumerate(self.seed_list):
-            for fold, (rest, test) in enumerate(splits.folds(strata, patients, n_folds, seed)):
-                own_seed = seed * n_folds + fold
-                train, held = splits.hold_out(
-                    strata[rest], patients[rest], self.validation_size, own_seed
-                )
-                made.append(Split(rest[train], rest[held], test, own_seed, repeat, fold))
-        return made
-
-    def _held_out(self, strata: Codes, patients: Codes, official: Any) -> list[Split]:
-        """One split for each seed, or for each seed and fold.
-
-        Each seed draws its own test set, unless there are folds or an official one.
-        """
-        named = None if official is None else _named_parts(official)
-        made = []
-        for seed in self.seed_list:
-            if named:
-                rest, test = named["train"], named["test"]
+        for seed in self.seeds:
+            if self.cv:
+                for fold, rest, test in in_folds(rows, self.cv, seed):
+                    own = seed * self.cv + fold
+                    yield Split(*hold_out(rest, self.validation_size, own), test, own, fold)
+                continue
+            if official is None:
+                rest, test = hold_out(rows, self.test_size, self.seeds[0] if self.folds else seed)
             else:
-                test_seed = self.seed_list[0] if self.folds else seed
-                rest, test = splits.hold_out(strata, patients, self.test_size, test_seed)
-            if named and len(named["validation"]):
+                rest, validation, test = _named_parts(rows, official[rows])
+            if official is not None and len(validation):
                 if self.folds:
                     raise InputError("The split names its validation rows, so leave folds unset.")
-                made.append(Split(rest, named["validation"], test, seed))
+                yield Split(rest, validation, test, seed)
             elif self.folds:
-                inner = splits.folds(strata[rest], patients[rest], self.folds, seed)
-                for fold, (train, held) in enumerate(inner):
-                    made.append(Split(rest[train], rest[held], test, seed * self.folds + fold))
+                for fold, train, held in in_folds(rest, self.folds, seed):
+                    yield Split(train, held, test, seed * self.folds + fold)
             else:
-                train, held = splits.hold_out(
-                    strata[rest], patients[rest], self.validation_size, seed
-                )
-                made.append(Split(rest[train], rest[held], test, seed))
-        return made
+                yield Split(*hold_out(rest, self.validation_size, seed), test, seed)
 
 
-def _named_parts(names: Any) -> dict[str, Codes]:
+def _in_repeats(drawn: list[Split]) -> list[Split]:
+    repeats = np.cumsum([split.fold in (None, 0) for split in drawn]) - 1
+    return [replace(split, repeat=int(k)) for split, k in zip(drawn, repeats, strict=True)]
+
+
+def _seed_list(given: Any) -> list[int]:
+    n_seeds = len(given) if isinstance(given, Sized) else given
+    if not isinstance(n_seeds, Integral) or int(n_seeds) > MAX_SEEDS:
+        raise InputError(
+            f"seeds must be a count or a list, and the limit is {MAX_SEEDS}; got {n_seeds!r}."
+        )
+    seeds = list(map(int, given if isinstance(given, Sized) else range(given)))
+    if not seeds or len(set(seeds)) < len(seeds) or min(seeds) < 0:
+        raise InputError(f"seeds must be a count, or distinct whole numbers: {given!r}.")
+    return seeds
+
+
+def _named_parts(rows: Codes, names: Any) -> list[Codes]:
     marks = set(names.tolist())
     if not {"train", "test"} <= marks <= set(PARTS):
         raise InputError(
@@ -194,4 +184,49 @@ def _named_parts(names: Any) -> dict[str, Codes]:
             f"it holds {preview(map(repr, marks))}. Leave it out (--split none) to have the "
             "patients divided for you."
         )
-    return {part: np.flatnonzero(names == part) for part in PARTS}
+    return [rows[names == part] for part in PARTS]
+
+
+def merge_copies(rows: Rows) -> tuple[Rows, Codes, list[Statement]]:
+    """Count patients who share an input as one, where that can be done. Number the inputs too."""
+    with listing_unreadable(rows.inputs):
+        codes = leaks.input_codes(rows.inputs)
+    merged, notes = leaks.merge_copies(rows, codes)
+    return merged, sure_copies(codes, rows.inputs), list(map(Text, notes))
+
+
+def sure_copies(codes: Codes, inputs: Inputs) -> Codes:
+    """`leaks.input_codes`, unless a table's equal rows are so many that they may be chance."""
+    most = max(MOST_COPIES, leaks.LARGEST_MERGED_SHARE * len(codes))
+    return np.arange(len(codes)) if inputs.is_table and np.bincount(codes).max() > most else codes
+
+
+def separate(
+    drawn: Sequence[Split], patients: Codes, copies: Codes
+) -> tuple[list[Split], list[Statement]]:
+    """Leave out the training and validation rows that share a patient or input with a later part.
+
+    Test rows all stay, so an official test set is measured whole. `copies` numbers the inputs.
+    """
+
+    def unrelated(rows: Codes, others: Codes) -> Codes:
+        shared = np.isin(patients[rows], patients[others]) | np.isin(copies[rows], copies[others])
+        return rows[~shared]
+
+    separated, most = [], 0
+    for split in drawn:
+        tested = split.test if split.outside is None else np.r_[split.test, split.outside]
+        validation = unrelated(split.validation, tested)
+        train = unrelated(split.train, np.r_[tested, validation])
+        given = len(split.train) + len(split.validation)
+        lost = given - len(train) - len(validation)
+        if 2 * len(train) < len(split.train) or 2 * len(validation) < len(split.validation):
+            raise InputError(
+                f"The split shares patients, or copies of an input, between its parts: {lost:,} "
+                f"of its {given:,} training and validation rows are affected, which would flatter "
+                "every method. Split by patient and remove duplicates, or leave the split out "
+                "(--split none) to have the patients divided for you."
+            )
+        separated.append(replace(split, train=train, validation=validation))
+        most = max(most, lost)
+    return separated, [Caveat.KEPT_OUT_OF_TRAINING.note(n_rows=most)] if most else []

@@ -1,20 +1,31 @@
-"""The methods of a study, and the settings that each may try."""
+"""The methods of a study: how each is built and decides, and which settings it may try."""
 
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection import ParameterGrid
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import (
+    GridSearchCV,
+    ParameterGrid,
+    RandomizedSearchCV,
+    TunedThresholdClassifierCV,
+)
+from sklearn.pipeline import Pipeline
 
 from fairreg import registry
+from fairreg.data.thresholds import AUTO
 from fairreg.errors import InputError, unknown_name
 from fairreg.methods import protocol
 from fairreg.methods.debiaser import Debiaser
 from fairreg.methods.on_features import check_trainable
 from fairreg.methods.repair_classifier import RepairClassifier
+from fairreg.needs import Needs
 from fairreg.repair.base import as_postprocessor
 
 MAX_METHODS = 200
@@ -42,32 +53,88 @@ class Method:
     attributes: Sequence[str] | None = None
 
 
-def as_methods(methods: Any, settings: Mapping[str, Any]) -> list[Method]:
-    """Turn names, estimators and `Method` records, in a list or by label, into ready records."""
+class Entry(Method):
+    """A `Method` whose estimator is built, and has its `params` and the study's settings."""
+
+    @cached_property
+    def needs(self) -> Needs:
+        return protocol.needs_of(self.estimator)
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether it trains on the images themselves, and not on a frozen encoder's features."""
+        return bool(self.needs.pixels or protocol.setting(self.estimator, "finetune", False))
+
+    @cached_property
+    def own_encoder(self) -> Any:
+        """The encoder that it was given in place of the study's, or None."""
+        given = (layer.encoder for layer in protocol.layers_of(self.estimator))
+        return next((encoder for encoder in given if encoder != "auto"), None)
+
+    @cached_property
+    def has_own_threshold(self) -> bool:
+        """Whether the user gave it a threshold, which the study's then does not replace."""
+        return _threshold_was_given(self.estimator, named="threshold" in self.params)
+
+    @cached_property
+    def decides_itself(self) -> bool:
+        """Whether its decisions come from ``predict``, and not from a rule on validation rows."""
+        if protocol.decides_itself(self.estimator):
+            return True
+        # A repair applies the rule to held-out scores of its own.
+        has_rule = "threshold" in self.estimator.get_params(deep=False)
+        sets_it = self.has_own_threshold or (has_rule and protocol.encodes_inputs(self.estimator))
+        return sets_it and not only_cuts_scores(self.estimator)
+
+    def draw_settings(self, budget: int) -> list[dict[str, Any]]:
+        """Up to `budget` settings: those given, then distinct draws from its search space."""
+        declared = getattr(self.estimator, "search_space", {})
+        space = {name: list(values) for name, values in declared.items() if name not in self.params}
+        grid, current = ParameterGrid(space), self.estimator.get_params()
+        # The draws for a smaller budget are among those for a larger one, which can so resume.
+        order = np.random.default_rng(0).permutation(
+            min(math.prod(map(len, space.values())), 10**6)
+        )
+        drawn = (grid[int(i)] for i in order[:budget])
+        others = [params for params in drawn if any(current[k] != v for k, v in params.items())]
+        return [{}, *others][:budget]
+
+
+def as_entries(methods: Any, settings: Mapping[str, Any]) -> list[Entry]:
+    """Build names, estimators and `Method` records, given in a list or by label."""
     for name in settings:
         if name not in Debiaser().get_params():
             raise unknown_name("shared setting", name, Debiaser().get_params())
-    if isinstance(methods, str):
-        methods = [name.strip() for name in methods.split(",") if name.strip()]
-    labelled = methods.items() if isinstance(methods, Mapping) else (("", m) for m in methods)
-    ready: list[Method] = []
-    for label, given in labelled:
-        if len(ready) == MAX_METHODS:
+    entries: dict[str, Entry] = {}
+    for given in as_methods(methods):
+        if len(entries) == MAX_METHODS:
             raise InputError(
                 f"There are too many methods: the limit is {MAX_METHODS}. Compare them in several "
                 "studies, or let budget= draw their settings."
             )
-        method = _ready(given if isinstance(given, Method) else Method(given), settings)
-        base = label = str(label or method.label)
-        for copy in range(2, len(ready) + 2):
-            label = f"{base} ({copy})" if any(m.label == label for m in ready) else label
-        ready.append(replace(method, label=label))
-    if not ready:
+        estimator, name = _build(given)
+        fixed = _share_settings(estimator, settings, given.params) | dict(given.params)
+        base = str(given.label or name)
+        labels = (base, *(f"{base} ({copy})" for copy in range(2, len(entries) + 2)))
+        label = next(label for label in labels if label not in entries)
+        entries[label] = Entry(estimator, fixed, label, given.attributes)
+    if not entries:
         raise InputError("methods is empty. Name some, such as ['erm', 'frp', 'fcro'].")
-    return ready
+    return list(entries.values())
 
 
-def _ready(method: Method, settings: Mapping[str, Any]) -> Method:
+def as_methods(methods: Any) -> Iterator[Method]:
+    """The user's ``methods`` as records, with any labels that a dict gives them."""
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",") if name.strip()]
+    labelled = methods.items() if isinstance(methods, Mapping) else (("", m) for m in methods)
+    for label, given in labelled:
+        method = given if isinstance(given, Method) else Method(given)
+        yield replace(method, label=label or method.label)
+
+
+def _build(method: Method) -> tuple[Any, str]:
+    """The estimator with the method's params, and its name."""
     given, name = method.estimator, method.estimator
     if isinstance(given, str):
         estimator = registry.resolve("debiaser", given)()
@@ -85,9 +152,7 @@ def _ready(method: Method, settings: Mapping[str, Any]) -> Method:
     if isinstance(estimator, RepairClassifier) and isinstance(estimator.postprocessor, str):
         estimator.set_params(postprocessor=as_postprocessor(estimator.postprocessor))
     registry.configure(estimator, name, nested)
-    protocol.request_metadata(estimator)
-    fixed = _share_settings(estimator, settings, method.params) | dict(method.params)
-    return replace(method, estimator=estimator, params=fixed, label=method.label or name)
+    return protocol.request_metadata(estimator), name
 
 
 def _share_settings(
@@ -112,13 +177,7 @@ def _share_settings(
     return fixed
 
 
-def own_encoder(method: Method) -> Any:
-    """The encoder that a method was given in place of the study's, or None."""
-    given = (layer.encoder for layer in protocol.layers_of(method.estimator))
-    return next((encoder for encoder in given if encoder != "auto"), None)
-
-
-def find_baseline(methods: Sequence[Method], named: str | None) -> str:
+def find_baseline(methods: Sequence[Entry], named: str | None) -> str:
     """The label of the method that the others are measured from."""
     labels = [method.label for method in methods]
     if named in labels:
@@ -132,15 +191,25 @@ def find_baseline(methods: Sequence[Method], named: str | None) -> str:
     return labels[0]
 
 
-def draw_settings(method: Method, budget: int, seed: int = 0) -> list[dict[str, Any]]:
-    """Up to `budget` settings: the method as given, then distinct draws from its search space."""
-    declared = getattr(method.estimator, "search_space", {})
-    space = {name: list(values) for name, values in declared.items() if name not in method.params}
-    grid, current = ParameterGrid(space), method.estimator.get_params()
-    size = math.prod(map(len, space.values()))
-    # The draws for a smaller budget are among those for a larger one, which can so resume from it.
-    drawn = (
-        grid[int(i)] for i in np.random.default_rng(seed).permutation(min(size, 10**6))[:budget]
-    )
-    others = [params for params in drawn if any(current[k] != v for k, v in params.items())]
-    return [{}, *others][:budget]
+def last_step(estimator: Any) -> Any:
+    """The part of a pipeline that decides. Any other estimator is that part itself."""
+    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def only_cuts_scores(estimator: Any) -> bool:
+    """Whether its ``threshold`` only cuts finished scores, so a study can choose it afterwards."""
+    return isinstance(estimator, Debiaser) or getattr(estimator, "only_cuts_scores", False)
+
+
+def _threshold_was_given(estimator: Any, *, named: bool = False) -> bool:
+    final = last_step(estimator)
+    if isinstance(final, FrozenEstimator) and getattr(final, "threshold_", None) is not None:
+        return True
+    if isinstance(final, FrozenEstimator | GridSearchCV | RandomizedSearchCV):
+        return _threshold_was_given(final.estimator)
+    if (parameter := inspect.signature(type(final)).parameters.get("threshold")) is None:
+        return isinstance(final, TunedThresholdClassifierCV)
+    if repr(final.threshold) == repr(AUTO):  # A repair then takes that of the model inside it.
+        inner = None if only_cuts_scores(final) else protocol.wrapped(final)
+        return inner is not None and _threshold_was_given(inner)
+    return named or repr(final.threshold) != repr(parameter.default)

@@ -15,18 +15,10 @@ import torch
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from fairreg.benchmark.decisions import (
-    decides_itself,
-    has_own_threshold,
-    last_step,
-    only_cuts_scores,
-    rules_of,
-)
-from fairreg.benchmark.entries import Method, own_encoder
+from fairreg.benchmark.entries import Entry, last_step, only_cuts_scores
 from fairreg.benchmark.trials import Outcome, Outputs, StudyData, Trial
 from fairreg.data.images import UnreadableImageError
 from fairreg.data.rows import Rows
-from fairreg.data.targets import Threshold
 from fairreg.errors import FairregError, FairregWarning, TrainingError
 from fairreg.methods import protocol
 from fairreg.methods.on_features import OnFeatures, as_method
@@ -37,25 +29,25 @@ from fairreg.training.risks import needs_unseen_rows
 
 def run_trial(data: StudyData, trial: Trial, device: str | None = None) -> Outcome:
     """Fit and predict. An exception becomes the outcome, so that the other trials go on."""
-    started, split = time.perf_counter(), trial.split
-    with warnings.catch_warnings(record=True) as caught, _threads_for(data, trial):
+    started, method, split = time.perf_counter(), trial.method, trial.split
+    with warnings.catch_warnings(record=True) as caught, _threads_for(data, method):
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", FairregWarning)
         try:
             fitted = _fit(data, trial, device)
             cohorts = data.cohorts(split)
             held = [*map(data.rows.take, (split.validation, split.test)), *cohorts.values()]
-            scores = [_scores(fitted, trial.method, rows, data) for rows in held]
-            if decides_itself(trial.method):
+            scores = [_scores(fitted, method, rows, data) for rows in held]
+            if method.decides_itself:
                 threshold = getattr(fitted, "threshold_", None)
-                decisions = [_own_decisions(fitted, trial.method, rows, data) for rows in held]
+                decisions = [_own_decisions(fitted, method, rows, data) for rows in held]
+                validation, test, *outside = map(Outputs, scores, decisions)
             else:
-                threshold = _choose_threshold(data, trial, scores[0])
-                decisions = [data.target.decide(part, data.positive, threshold) for part in scores]
+                threshold = data.choose_threshold(method, split.validation, scores[0])
+                validation, test, *outside = (data.decided(each, threshold) for each in scores)
             encoding = _encoding(fitted, held[0]) if data.probes else None
         except Exception as error:
             return Outcome(error=_without_paths([_describe(error)], data)[0])
-    validation, test, *outside = map(Outputs, scores, decisions)
     return Outcome(
         validation,
         test,
@@ -68,14 +60,14 @@ def run_trial(data: StudyData, trial: Trial, device: str | None = None) -> Outco
     )
 
 
-def configured(data: StudyData, method: Method, params: Mapping[str, Any], seed: int) -> Any:
+def configured(data: StudyData, method: Entry, params: Mapping[str, Any], seed: int) -> Any:
     """A fresh estimator with the trial's settings, and the study's encoder, rule and seed."""
     estimator = as_method(protocol.seed_all(clone(method.estimator).set_params(**params), seed))
-    if own_encoder(method) is None:
+    if method.own_encoder is None:
         estimator.set_params(encoder=data.encoder)
     if data.positive is not None:
         protocol.offer(estimator, pos_label=data.pos_label)
-        if not has_own_threshold(method):
+        if not method.has_own_threshold:
             protocol.offer(estimator, threshold=data.threshold)
     return estimator
 
@@ -87,7 +79,7 @@ def without_threshold(estimator: Any) -> None:
         final.set_params(threshold=None)
 
 
-def fit_on(estimator: Any, method: Method, rows: Rows, validation: Rows | None = None) -> Any:
+def fit_on(estimator: Any, method: Entry, rows: Rows, validation: Rows | None = None) -> Any:
     """Fit a `configured` estimator, with all that it takes of these rows."""
     held = validation and (validation.inputs, validation.labels, _attributes(validation, method))
     attributes = _attributes(rows, method)
@@ -96,7 +88,7 @@ def fit_on(estimator: Any, method: Method, rows: Rows, validation: Rows | None =
     )
 
 
-def _attributes(rows: Rows, method: Method) -> Any:
+def _attributes(rows: Rows, method: Entry) -> Any:
     # As a table again, so that a value which occurs only among test rows leaves no trace.
     assert rows.attributes is not None
     return rows.attributes.to_frame()[list(method.attributes or rows.attributes.names)]
@@ -113,7 +105,7 @@ def _fit(data: StudyData, trial: Trial, device: str | None) -> Any:
     if "selection" in estimator.get_params(deep=False):
         estimator.set_params(selection=estimator.selection or data.epoch_selection)
         selects = estimator.selection is not None
-    if not selects and not decides_itself(trial.method):
+    if not selects and not trial.method.decides_itself:
         without_threshold(estimator)  # It is chosen on the validation rows later.
     # A search has no test rows, and judges a fit on the validation rows themselves.
     corrects = len(trial.split.test) and needs_unseen_rows(estimator, train)
@@ -141,7 +133,7 @@ def _without_paths(messages: Collection[str], data: StudyData) -> list[str]:
     return sorted(set(text.split("\0")))
 
 
-def _scores(fitted: Any, method: Method, rows: Rows, data: StudyData) -> Any:
+def _scores(fitted: Any, method: Entry, rows: Rows, data: StudyData) -> Any:
     """Probabilities in the order of `data.target`, or None of a method that only decides."""
     if not protocol.gives_scores(fitted):
         return None
@@ -154,7 +146,7 @@ def _scores(fitted: Any, method: Method, rows: Rows, data: StudyData) -> Any:
     return scores
 
 
-def _own_decisions(fitted: Any, method: Method, rows: Rows, data: StudyData) -> Any:
+def _own_decisions(fitted: Any, method: Entry, rows: Rows, data: StudyData) -> Any:
     if not len(rows):
         return rows.y
     decided = protocol.call(
@@ -168,24 +160,17 @@ def _encoding(fitted: Any, rows: Rows) -> list[float] | None:
     if not hasattr(getattr(fitted, "model_", None), "embed"):
         return None
     features = fitted.embed(rows.inputs)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         aucs = probe_attributes(
             features, sensitive_features=rows.attributes, patients=rows.patients
         )
     return aucs.tolist()
 
 
-def _choose_threshold(data: StudyData, trial: Trial, scores: Any) -> Threshold:
-    if (rules := rules_of(trial.method, data)) is None or data.positive is None:
-        return None
-    return rules.choose(data.y[trial.split.validation], scores, data.positive)
-
-
 @contextlib.contextmanager
-def _threads_for(data: StudyData, trial: Trial) -> Iterator[None]:
+def _threads_for(data: StudyData, method: Entry) -> Iterator[None]:
     """Small networks get one thread: as fast, and the same rounding in serial and parallel."""
-    before, heavy = torch.get_num_threads(), _runs_a_large_network(data, trial.method.estimator)
+    before, heavy = torch.get_num_threads(), _runs_a_large_network(data, method)
     try:
         with threadpool_limits(None if heavy else 1):
             torch.set_num_threads(before if heavy else 1)
@@ -194,14 +179,12 @@ def _threads_for(data: StudyData, trial: Trial) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _runs_a_large_network(data: StudyData, estimator: Any) -> bool:
-    needs = protocol.needs_of(estimator)
-    if needs.features or data.rows.inputs.is_table:
+def _runs_a_large_network(data: StudyData, method: Entry) -> bool:
+    if method.needs.features or data.rows.inputs.is_table:
         return False
     return bool(
-        needs.pixels
-        or protocol.setting(estimator, "finetune", False)
-        or protocol.setting(estimator, "views", None) == FRESH
+        method.reads_pixels
+        or protocol.setting(method.estimator, "views", None) == FRESH
         or data.encoder.fingerprint is None
         or data.encoder.as_vision_language()
     )

@@ -1,44 +1,48 @@
 """External validation: whether what a method gained inside still holds at another hospital."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairreg.benchmark.choice import Fit, Fits, pooled
-from fairreg.benchmark.trials import StudyData
+from fairreg.benchmark.choice import Fits
+from fairreg.benchmark.measures import MEAN, POOLED, Measurements
+from fairreg.benchmark.trials import Outcomes, StudyData, pooled
 from fairreg.benchmark.verdicts import deciding_alike, verdict
 from fairreg.data.groups import MISSING, NOT_RECORDED, Attributes
 from fairreg.data.predictions import Predictions
-from fairreg.metrics.metric import get_metric
+from fairreg.metrics.metric import Metric, get_metric
 from fairreg.report.statements import studies
 from fairreg.report.statements.studies import HIGHER, LOWER, NO_DIFFERENCE
 from fairreg.stats.paired.changes import Pair
-from fairreg.stats.paired.intervals import differences
+from fairreg.stats.paired.intervals import ByMethod, differences
 from fairreg.stats.paired.performance import mean_gap, overall, ranked_within_folds
 
+IN_BOTH_PLACES = {"auc": POOLED, "sensitivity": POOLED, "specificity": POOLED, "delta_ed": MEAN}
 
-@dataclass(frozen=True)
-class Cohort:
-    """Another hospital's rows as each fit predicted them, and those same fits' test rows inside.
 
-    `inside` leaves out the groups, classes and findings that `outside` lacks.
+class Cohort(Measurements):
+    """Another hospital's rows, as each fit predicted them.
+
+    `inside` has those fits' test rows, without the groups, classes and findings that these lack.
     """
 
-    outside: dict[str, dict[int, Predictions]] = field(default_factory=dict)
-    inside: dict[str, dict[int, Predictions]] = field(default_factory=dict)
+    def __init__(self, outside: ByMethod[str], inside: ByMethod[str], *measured: Any) -> None:
+        super().__init__(outside, *measured)
+        self.inside = inside
 
     @property
     def example(self) -> Predictions:
         """Any one model's predictions outside. All have the same rows."""
-        return next(each for repeats in self.outside.values() for each in repeats.values())
+        return next(each for repeats in self.predictions.values() for each in repeats.values())
 
     @cached_property
-    def figures_inside(self) -> pd.DataFrame:
-        """Each method's AUC, rates and ``delta_ed``, averaged over its repeats."""
+    def in_both_places(self) -> dict[str, pd.DataFrame]:
+        """By metric, each method's value here, and that of those same models inside."""
         gap = get_metric("delta_ed")
         records = [
             {"method": method, "delta_ed": mean_gap(each, gap)}
@@ -46,24 +50,30 @@ class Cohort:
             for method, repeats in self.inside.items()
             for each in repeats.values()
         ]
-        return pd.DataFrame(records).groupby("method").mean()
+        inside, tables = pd.DataFrame(records).groupby("method").mean(), {}
+        for metric, attribute in IN_BOTH_PLACES.items():
+            both = {"inside": inside[metric], "outside": self.by_method(attribute, metric)["value"]}
+            tables[metric] = pd.DataFrame(both, self.methods)
+        return tables
 
 
-def by_cohort(data: StudyData, fits: Fits) -> dict[str, Cohort]:
+def by_cohort(data: StudyData, fits: Fits, metrics: Mapping[str, Metric]) -> dict[str, Cohort]:
     """Each site, and then each external data set."""
-    cohorts = defaultdict[str, Cohort](Cohort)
+    outside: dict[str, dict[str, dict[int, Predictions]]] = defaultdict(dict)
+    inside: dict[str, dict[str, dict[int, Predictions]]] = defaultdict(dict)
     for label, repeats in fits.items():
         for repeat, folds in repeats.items():
-            for name, rows in data.cohorts(folds[0][0].split).items():
-                there, cohort = replace(data, rows=rows), cohorts[name]
-                for k, (_, outcome) in enumerate(folds):
+            for name, rows in data.cohorts(next(iter(folds)).split).items():
+                there = replace(data, rows=rows)
+                for k, outcome in enumerate(folds.values(), repeat * len(folds)):
                     tested = there.predictions(np.arange(len(rows)), outcome.outside[name])
-                    cohort.outside.setdefault(label, {})[repeat * len(folds) + k] = tested
-                cohort.inside.setdefault(label, {})[repeat] = inside_like(tested, data, folds)
-    return {name: cohorts[name] for name in sorted(cohorts, key=data.external.__contains__)}
+                    outside[name].setdefault(label, {})[k] = tested
+                inside[name].setdefault(label, {})[repeat] = _inside_like(tested, data, folds)
+    names = sorted(outside, key=data.external.__contains__)
+    return {name: Cohort(outside[name], inside[name], metrics, fits) for name in names}
 
 
-def inside_like(outside: Predictions, data: StudyData, fits: Sequence[Fit]) -> Predictions:
+def _inside_like(outside: Predictions, data: StudyData, fits: Outcomes) -> Predictions:
     """The fits' test rows, without what `outside` lacks, so that the means compare."""
     rows, outputs, folds = pooled(fits)
     kept = np.ones(len(rows), bool)
@@ -95,9 +105,9 @@ def gains(cohorts: Mapping[str, Cohort], baseline: str) -> pd.DataFrame:
     """Each method's gap minus the baseline's, for the same models inside and outside."""
     records = []
     for name, cohort in cohorts.items():
-        if baseline not in cohort.outside:
+        if baseline not in cohort.predictions:
             continue
-        places = cohort.inside, cohort.outside
+        places = cohort.inside, cohort.predictions
         inside, outside = (differences(each, baseline, {"gap": Pair.gap}) for each in places)
         void_inside, void_outside = map(deciding_alike, places)
         for (method, _), here in inside.items():

@@ -28,7 +28,7 @@ def _table(study: StudyResults, columns: dict[str, tuple[str, str]]) -> pd.DataF
     """One row for each method, and a column for each named (attribute, metric)."""
     rows = {title: study.by_method(*key) for title, key in columns.items()}
     texts = {t: list(map(_mean_and_deviation, r["value"], r["std"])) for t, r in rows.items()}
-    return pd.DataFrame(texts, pd.Index(list(study.predictions), name="method"))
+    return pd.DataFrame(texts, study.methods)
 
 
 def summary(study: StudyResults) -> pd.DataFrame:
@@ -41,10 +41,8 @@ def summary(study: StudyResults) -> pd.DataFrame:
             table[title] = values.round(3)
     table = table.join(_table(study, {"gap": (MEAN, "delta_ed"), "joint gap": (JOINT, "delta_ed")}))
     table["joint noise floor"] = study.by_method(JOINT, "delta_ed")["noise_floor"].round(3)
-    verdicts = study.differences["verdict"]
-    table[f"gap against {study.baseline}"] = [
-        verdicts.get((m, "delta_ed"), "") for m in table.index
-    ]
+    verdicts = [study.differences["verdict"].get((m, "delta_ed"), "") for m in study.methods]
+    table[f"gap against {study.baseline}"] = verdicts
     return table
 
 
@@ -85,36 +83,27 @@ def sections(study: StudyResults) -> list[Section]:
     )
     chosen = study.trials[study.trials["chosen"] & study.trials["params"].ne("")]
     run = pd.DataFrame({"setting": list(study.run), "value": list(map(str, study.run.values()))})
-    candidates = [
-        overview(study),
-        *(Section(f"Outside: {name}", _cohort(study, name)) for name in study.outside),
-        Section("What the features encode", _encoding(study)),
-        Section("Each finding", _each_finding(study) if len(study.by_target) else []),
-        Section("Notes", list(study.notes)),
-        Section(
-            f"Differences from {study.baseline}", differences if len(study.differences) else []
-        ),
-        Section("Who gains, and who pays", _by_group(study)),
-        Section("Gaps, jointly and by attribute (FCRO's layout)", [_fcro_table(study)]),
-        *(
-            Section(f"{name} (FRP's layout)", [_frp_table(study, name)])
-            for name in study.attributes
-        ),
-        Section("Further metrics", _further_metrics(study)),
-        Section("Calibration of the intersectional groups", _calibration(study)),
-        Section(
-            "Settings that tuning chose",
-            [chosen[["method", "seed", "params"]]] if len(chosen) else [],
-        ),
-        Section("The run", [cost, run]),
-    ]
-    return [section for section in candidates if section.blocks]
+    by_title: dict[str, list[Block]] = {
+        **{f"Outside: {name}": _cohort(study, name) for name in study.outside},
+        "What the features encode": _encoding(study),
+        "Each finding": _each_finding(study) if len(study.by_target) else [],
+        "Notes": list(study.notes),
+        f"Differences from {study.baseline}": differences if len(study.differences) else [],
+        "Who gains, and who pays": _by_group(study),
+        "Gaps, jointly and by attribute (FCRO's layout)": [_fcro_table(study)],
+        **{f"{name} (FRP's layout)": [_frp_table(study, name)] for name in study.attributes},
+        "Further metrics": _further_metrics(study),
+        "Calibration of the intersectional groups": _calibration(study),
+        "Settings that tuning chose": [chosen[["method", "seed", "params"]]] if len(chosen) else [],
+        "The run": [cost, run],
+    }
+    return [overview(study), *(Section(title, own) for title, own in by_title.items() if own)]
 
 
 def inside_and_outside(study: StudyResults, cohort: str) -> pd.DataFrame:
     """Each method's figures on one cohort, beside those of the same models inside."""
-    table = pd.DataFrame(index=pd.Index(list(study.predictions), name="method"))
-    for metric, both in study.in_both_places(cohort).items():
+    table = pd.DataFrame(index=study.methods)
+    for metric, both in study.outside[cohort].in_both_places.items():
         table = table.join(both.add_prefix(f"{NAMES.get(metric, metric)} "))
     travel = study.travel.reindex([(cohort, method) for method in table.index])
     table[f"gap outside, against {study.baseline}"] = [
@@ -124,7 +113,7 @@ def inside_and_outside(study: StudyResults, cohort: str) -> pd.DataFrame:
 
 
 def _cohort(study: StudyResults, cohort: str) -> list[Block]:
-    floor = study.by_method(MEAN, "delta_ed", cohort)["noise_floor"][study.baseline]
+    floor = study.outside[cohort].by_method(MEAN, "delta_ed")["noise_floor"][study.baseline]
     tested = study.outside[cohort].example
     cases = f", with {tested.labels[0].y.sum():,} cases" if tested.target.shape == (1, 2) else ""
     caption = (
@@ -176,6 +165,7 @@ def _each_finding(study: StudyResults) -> list[Block]:
     blocks: list[Block] = []
     repeats = study.predictions[study.baseline].values()
     cases = pd.DataFrame({part.name: part.y.sum() for part in each.labels} for each in repeats)
+    findings = study.by_target["target"].unique()
     for caption, attribute, metric in (
         ("AUC. The cases are those among one repeat's test rows, on average.", POOLED, "auc"),
         ("The gap, beside that of a fair model.", MEAN, "delta_ed"),
@@ -183,9 +173,7 @@ def _each_finding(study: StudyResults) -> list[Block]:
     ):
         rows = study.by_target.query(f"attribute == {attribute!r} and metric == {metric!r}")
         values = rows.pivot(index="target", columns="method", values=["value", "noise_floor"])
-        table = pd.DataFrame(values["value"]).reindex(
-            index=study.by_target["target"].unique(), columns=list(study.predictions)
-        )
+        table = pd.DataFrame(values["value"]).reindex(index=findings, columns=study.methods)
         table.insert(0, "cases", cases.mean().round().astype(int), allow_duplicates=True)
         if metric == "delta_ed":
             floor = values["noise_floor", study.baseline]
@@ -213,16 +201,13 @@ def _fcro_table(study: StudyResults) -> pd.DataFrame:
 
 def _frp_table(study: StudyResults, attribute: str) -> pd.DataFrame:
     columns = {"DPD": (attribute, "dpd"), "DEOdds": (attribute, "deodds"), "AUC": (POOLED, "auc")}
-    columns |= {
-        "ES-AUC": (attribute, "es_auc"),
-        "worst group's AUC": (attribute, "worst_group_auc"),
-    }
-    table = _table(study, columns)
+    aucs = {"ES-AUC": (attribute, "es_auc"), "worst group's AUC": (attribute, "worst_group_auc")}
+    table = _table(study, columns | aucs)
     if len(study.group_aucs):
         own = study.group_aucs[study.group_aucs["attribute"] == attribute]
         for group, rows in own.groupby("group", sort=False):
-            aucs = rows.groupby("method")["auc"].agg(["mean", "std"]).reindex(table.index)
-            table[f"AUC: {group}"] = list(map(_mean_and_deviation, aucs["mean"], aucs["std"]))
+            auc = rows.groupby("method")["auc"].agg(["mean", "std"]).reindex(table.index)
+            table[f"AUC: {group}"] = list(map(_mean_and_deviation, auc["mean"], auc["std"]))
     return table
 
 

@@ -9,18 +9,16 @@ import numpy as np
 
 from fairreg._utils.digests import digest
 from fairreg._utils.files import atomic_path
-from fairreg.benchmark.entries import own_encoder
 from fairreg.benchmark.trials import Outcome, Outputs, StudyData, Trial
 from fairreg.encoders.base import Encoder, resolve_encoder
 from fairreg.errors import FairregError, FairregWarning
-from fairreg.methods.protocol import needs_of
 from fairreg.needs import Needs
 from fairreg.nn.runtime import seeded
 from fairreg.training.identity import data_identity, fit_identity, method_identity
 
 FORMAT = 1
 PARTS = ("validation", "test")
-FIELDS = ("threshold", "seconds", "peak_mib", "warnings")
+FIELDS = ("threshold", "seconds", "peak_mib", "warnings", "encoding")
 
 
 class TrialStore:
@@ -34,10 +32,8 @@ class TrialStore:
     def path(self, trial: Trial) -> Path:
         data, method, split = self._study, trial.method, trial.split
         if method.label not in self._methods:
-            own = own_encoder(method)
-            inputs = (
-                self._shared_data if own is None else self._data(own, needs_of(method.estimator))
-            )
+            own = method.own_encoder
+            inputs = self._shared_data if own is None else self._data(own, method.needs)
             identity = method_identity(method.estimator, with_outer_data=True)
             self._methods[method.label] = identity, inputs
         identity, inputs = self._methods[method.label]
@@ -65,12 +61,9 @@ def write_outcome(path: Path, trial: Trial, outcome: Outcome) -> None:
     """Keep a trial that finished. One that failed is tried again by the next sweep."""
     if outcome.error is not None:
         return
-    record = {name: getattr(outcome, name) for name in FIELDS}
-    about = {"format": FORMAT, "method": trial.method.label, "seed": trial.split.seed}
-    about |= {"params": repr(trial.params), "encoding": outcome.encoding}
-    arrays: dict[str, Any] = {
-        "record": json.dumps(record | about | {"cohorts": [*outcome.outside]})
-    }
+    record = {name: getattr(outcome, name) for name in FIELDS} | {"cohorts": [*outcome.outside]}
+    record |= {"format": FORMAT, "method": trial.method.label, "seed": trial.split.seed}
+    arrays: dict[str, Any] = {"record": json.dumps(record | {"params": repr(trial.params)})}
     arrays |= {f"{name}_rows": getattr(trial.split, name) for name in PARTS}
     parts = {name: getattr(outcome, name) for name in PARTS}
     parts |= {f"outside{k}": part for k, part in enumerate(outcome.outside.values())}
@@ -86,18 +79,17 @@ def read_outcome(path: Path) -> Outcome | None:
     """A stored trial, or None if it is absent or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as arrays:
-            record = json.loads(arrays["record"].item())
-            cohorts = record.get("cohorts", [])
+            record = {"cohorts": [], "encoding": None} | json.loads(arrays["record"].item())
+            cohorts = record["cohorts"]
             validation, test, *outside = (
                 Outputs(arrays.get(f"{name}_scores"), arrays[f"{name}_decisions"])
                 for name in (*PARTS, *(f"outside{k}" for k in range(len(cohorts))))
             )
             fields = {name: record[name] for name in FIELDS}
+            return Outcome(validation, test, dict(zip(cohorts, outside, strict=True)), **fields)
     except FileNotFoundError:
         return None
     except Exception as error:  # Damage shows in the zip, the arrays or the record.
         message = f"The trial {path} is damaged ({error}), and is run again."
         warnings.warn(message, FairregWarning, stacklevel=2)
         return None
-    by_cohort = dict(zip(cohorts, outside, strict=True))
-    return Outcome(validation, test, **fields, outside=by_cohort, encoding=record.get("encoding"))

@@ -1,46 +1,62 @@
-"""Runs the trials that a folder does not hold yet, and reports how they went."""
+"""Runs the trials that a folder does not hold yet, on the backend that the user names."""
 
-from collections import Counter
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fairreg._utils.progress import track
-from fairreg.benchmark.backends import make_backend
 from fairreg.benchmark.backends.jobs import Backend, Job
+from fairreg.benchmark.backends.local import run_locally
+from fairreg.benchmark.backends.ray import run_on_ray
+from fairreg.benchmark.backends.slurm import Slurm
 from fairreg.benchmark.store import TrialStore, read_outcome, write_outcome
-from fairreg.benchmark.trials import Outcome, StudyData, Trial
+from fairreg.benchmark.trials import Outcomes, StudyData, Trial
 from fairreg.data.unreadable import listing_unreadable
-from fairreg.report.statements import Statement, study_notes
+from fairreg.errors import InputError, import_extra, unknown_name
+
+BACKENDS = ("local", "ray", "slurm")
+
+
+def make_backend(
+    name: str,
+    n_jobs: int | None,
+    out: str | os.PathLike[str] | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    *,
+    verbose: bool = False,
+) -> Backend:
+    """Refuse, before any work, a backend that cannot run."""
+    if name not in BACKENDS:
+        raise unknown_name("backend", name, BACKENDS)
+    if name == "slurm":
+        return Slurm(n_jobs, out, slurm or {}).run
+    if slurm:
+        raise InputError(f"Slurm's settings are given, and the backend is {name!r}. Name 'slurm'.")
+    if name == "local":
+        return partial(run_locally, n_jobs=n_jobs, verbose=verbose)
+    if n_jobs == 0:
+        raise InputError("n_jobs is 0. Give the number of trials to run at a time.")
+    return partial(run_on_ray, ray=import_extra("ray", "ray"), n_jobs=n_jobs)
 
 
 def run_trials(
     data: StudyData,
     trials: Sequence[Trial],
-    *,
+    backend: Backend,
     folder: Path | None = None,
-    n_jobs: int | None = None,
-    backend: str | Backend = "local",
-    verbose: bool = True,
-) -> list[Outcome]:
-    """Return each trial's outcome."""
-    if isinstance(backend, str):
-        backend = make_backend(backend, n_jobs, folder, verbose=verbose)
+    *,
+    verbose: bool = False,
+) -> Outcomes:
+    """Return each trial's outcome, in their order."""
     with listing_unreadable(data.rows.inputs):
         store = None if folder is None else TrialStore(folder, data)
         paths = [store.path(trial) if store else None for trial in trials]
     done = {i: outcome for i, path in enumerate(paths) if path and (outcome := read_outcome(path))}
     if jobs := [Job(i, trials[i], paths[i]) for i in range(len(trials)) if i not in done]:
-        for i, outcome in track(backend.run(data, jobs), len(jobs), "Trials", verbose=verbose):
+        for i, outcome in track(backend(data, jobs), len(jobs), "Trials", verbose=verbose):
             done[i], path = outcome, paths[i]
             if path and not path.exists():  # The worker's disk may be another machine's.
                 write_outcome(path, trials[i], outcome)
-    return [done[i] for i in range(len(trials))]
-
-
-def trial_notes(trials: Sequence[Trial], outcomes: Sequence[Outcome]) -> list[Statement]:
-    """What failed or warned, once for each method and message."""
-    counts = Counter[tuple[str, bool, str]]()
-    for trial, outcome in zip(trials, outcomes, strict=True):
-        failed, messages = bool(outcome.error), filter(None, [outcome.error, *outcome.warnings])
-        counts.update((trial.method.label, failed, message) for message in messages)
-    return [study_notes.TrialMessage(*key, count) for key, count in counts.items()]
+    return {trial: done[i] for i, trial in enumerate(trials)}

@@ -1,19 +1,26 @@
 """What a trial is: a method with one setting on one split, and what came of it."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fairreg.benchmark.design import Split
-from fairreg.benchmark.entries import Method
+from fairreg.benchmark.entries import Entry
 from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.predictions import Predictions
 from fairreg.data.rows import Rows
 from fairreg.data.sample import Sample
-from fairreg.data.targets import Target
+from fairreg.data.targets import Target, Threshold
+from fairreg.data.thresholds import ThresholdRules
 from fairreg.encoders.base import Encoder
+from fairreg.errors import InputError
 from fairreg.metrics.selection import SelectionRule
+from fairreg.report.statements import Statement
+from fairreg.report.statements.study_notes import Caveat
 
 
 class Outputs(NamedTuple):
@@ -30,18 +37,19 @@ class Outputs(NamedTuple):
 class StudyData:
     """What all trials share. In `target`, the positive one of two classes is the second.
 
-    `external` has other hospitals' rows, which are only ever predicted. With `probes`, a trial
-    also measures how well its features encode the attributes.
+    `pos_label` is the class that the threshold is for, if it is for one. `external` has other
+    hospitals' rows, which are only ever predicted. With `probes`, a trial also measures how well
+    its features encode the attributes.
     """
 
     rows: Rows
     encoder: Encoder
     target: Target
+    pos_label: Any
     threshold: Any
     epoch_selection: SelectionRule | None = None
     external: Mapping[str, Rows] = field(default_factory=dict)
     probes: bool = False
-    flagged_class: Any = None  # Among more than two that stay apart, the one with the threshold.
 
     def cohorts(self, split: Split) -> dict[str, Rows]:
         """The rows from outside on which a split's model is tested, by the name of their cohort."""
@@ -71,28 +79,40 @@ class StudyData:
         return self.target.shape[1] == 2
 
     @property
-    def pos_label(self) -> Any:
-        """The class that the threshold is for, if it is for one."""
-        return (
-            self.target.classes.tolist()[1] if self.target.shape == (1, 2) else self.flagged_class
-        )
-
-    @property
     def positive(self) -> int | None:
-        """That class's code, or 1 for findings. Without one, no threshold applies."""
+        """The code of `pos_label`, or 1 for findings. Without one, no threshold applies."""
         if self.binary:
             return 1
-        return None if self.flagged_class is None else self.target.positive(self.flagged_class)
+        return None if self.pos_label is None else self.target.positive(self.pos_label)
+
+    def rules_of(self, method: Entry) -> ThresholdRules | None:
+        """The rules of a method that does not decide itself. None takes the most probable class."""
+        threshold = method.estimator.threshold if method.has_own_threshold else self.threshold
+        if threshold is not None and self.positive is not None:
+            return ThresholdRules.parse(threshold, self.target)
+        if threshold is not None and method.has_own_threshold:
+            raise InputError(
+                f"The threshold of {method.label} applies to two classes, and y has more. Leave it "
+                "out, or name the positive class."
+            )
+        return None
+
+    def choose_threshold(self, method: Entry, rows: Codes, scores: Any) -> Threshold:
+        """Apply `rules_of` to the method's scores on these rows."""
+        rules, positive = self.rules_of(method), self.positive
+        return (
+            rules.choose(self.y[rows], scores, positive) if rules and positive is not None else None
+        )
+
+    def decided(self, scores: Any, threshold: Threshold) -> Outputs:
+        return Outputs(scores, self.target.decide(scores, self.positive, threshold))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
-    method: Method
+    method: Entry
     params: Mapping[str, Any]
     split: Split
-
-    def describe_params(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in self.params.items())
 
 
 @dataclass(frozen=True)
@@ -101,10 +121,39 @@ class Outcome:
 
     validation: Outputs | None = None
     test: Outputs | None = None
+    outside: Mapping[str, Outputs] = field(default_factory=dict)
     threshold: float | list[float] | None = None
     seconds: float = 0.0
     peak_mib: float | None = None
     warnings: list[str] = field(default_factory=list)
-    error: str | None = None
-    outside: Mapping[str, Outputs] = field(default_factory=dict)
     encoding: list[float] | None = None  # For each attribute, on the validation rows.
+    error: str | None = None
+
+
+Outcomes = dict[Trial, Outcome]
+
+
+def pooled(fits: Outcomes, part: str = "test") -> tuple[Codes, Outputs, Codes]:
+    """One part of each fold: the rows in the order they were given in, their outputs and folds."""
+    scores, decisions = zip(*(getattr(outcome, part) for outcome in fits.values()), strict=True)
+    outputs = Outputs(None if scores[0] is None else np.vstack(scores), np.concatenate(decisions))
+    rows = np.concatenate([getattr(trial.split, part) for trial in fits])
+    order, fold = np.argsort(rows), np.repeat(range(len(fits)), list(map(len, decisions)))
+    return rows[order], outputs.take(order), fold[order]
+
+
+def describe_params(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items())
+
+
+def trial_notes(outcomes: Outcomes) -> list[Statement]:
+    """What failed or warned, once for each method and message."""
+    counts = Counter(
+        (Caveat.FAILED if outcome.error else Caveat.WARNED, trial.method.label, message)
+        for trial, outcome in outcomes.items()
+        for message in filter(None, [outcome.error, *outcome.warnings])
+    )
+    return [
+        caveat.note(method=method, n_trials=count, message=message)
+        for (caveat, method, message), count in counts.items()
+    ]

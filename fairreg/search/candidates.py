@@ -1,14 +1,17 @@
 """The methods that a search tries, and the setting that each tries next."""
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fairreg import registry
-from fairreg.benchmark.entries import Method, draw_settings
+from fairreg.benchmark.entries import Entry, Method, as_methods, last_step
+from fairreg.data.thresholds import DEFAULT_RULE
+from fairreg.errors import InputError, preview
+from fairreg.methods import protocol
 from fairreg.needs import Strength
 from fairreg.repair.base import Postprocessor
 
@@ -29,26 +32,53 @@ def unmitigated() -> list[Method]:
     return [Method("erm"), Method("fair-probe", {strength.parameter: 0.0}), Method("boosting")]
 
 
-def split_named(methods: Any) -> tuple[Any, list[Any]]:
-    """The methods that a user names, as they came, and the post-processors that were among them."""
-    if isinstance(methods, str):
-        methods = [name.strip() for name in methods.split(",") if name.strip()]
-    labelled = dict(methods if isinstance(methods, Mapping) else enumerate(methods or []))
-    postprocessors = [
-        labelled.pop(label)
-        for label, given in list(labelled.items())
-        if isinstance(given, Postprocessor) or registry.is_postprocessor(given)
+def split_named(methods: Any) -> tuple[list[Method], list[Any]]:
+    """The methods that a user names, and the post-processors that were among them."""
+    classifiers, postprocessors = [], []
+    for method in as_methods(methods or []):
+        given = method.estimator
+        is_postprocessor = isinstance(given, Postprocessor) or registry.is_postprocessor(given)
+        if is_postprocessor and not method.params:
+            postprocessors.append(given)
+        else:
+            classifiers.append(method)
+    return classifiers, postprocessors
+
+
+def check_comparable(
+    methods: Sequence[Entry], postprocessors: Sequence[Postprocessor], threshold: Any
+) -> None:
+    """Refuse a candidate that cannot be compared with the others."""
+    for each in postprocessors:
+        each.check_params()
+    if deciders := [m.label for m in methods if not protocol.gives_scores(m.estimator)]:
+        raise InputError(
+            f"FairSearch keeps to a budget of AUC, and {preview(deciders)} gives no scores. Use "
+            "compare for it."
+        )
+    if selecting := [m.label for m in methods if protocol.setting(m.estimator, "selection", None)]:
+        raise InputError(
+            f"selection is set for {preview(dict.fromkeys(selecting))}, but FairSearch refits on "
+            "all rows, so none are left to choose an epoch on. Leave selection out."
+        )
+    given = [(m.label, last_step(m.estimator)) for m in methods if m.has_own_threshold]
+    given += [
+        (type(p).__name__, p) for p in postprocessors if repr(p.threshold) != repr(DEFAULT_RULE)
     ]
-    return labelled if isinstance(methods, Mapping) else list(labelled.values()), postprocessors
+    if apart := [n for n, own in given if repr(getattr(own, "threshold", None)) != repr(threshold)]:
+        raise InputError(
+            f"A threshold is set for {preview(dict.fromkeys(apart))}, but FairSearch compares all "
+            "candidates at one operating point. Pass it as FairSearch(threshold=...) instead."
+        )
 
 
-def free_strength(method: Method) -> Strength | None:
+def free_strength(method: Entry) -> Strength | None:
     """The method's strength, unless the user has fixed it."""
     strength: Strength | None = getattr(method.estimator, "strength_range", None)
     return None if strength is None or strength.parameter in method.params else strength
 
 
-def settings_of(method: Method, budget: int, *, beyond: bool) -> Settings:
+def settings_of(method: Entry, budget: int, *, beyond: bool) -> Settings:
     """Follow the method's strength to the edge, or else draw from its search space.
 
     With `beyond`, a setting must reach the edge; without, it must stay short of it.
@@ -57,7 +87,7 @@ def settings_of(method: Method, budget: int, *, beyond: bool) -> Settings:
         start = method.estimator.get_params()[strength.parameter]
         yield from _follow(strength, start, 1 + NEAR_THE_EDGE / (2 if beyond else -2))
     else:
-        for params in draw_settings(method, budget):  # noqa: UP028 (a list cannot be sent to)
+        for params in method.draw_settings(budget):  # noqa: UP028 (a list cannot be sent to)
             yield params
 
 

@@ -10,25 +10,23 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fairreg import registry
-from fairreg.auditing.costs import costs_of_change
-from fairreg.benchmark import entries, setup
-from fairreg.benchmark.decisions import decides_itself, only_cuts_scores
-from fairreg.benchmark.entries import Method
+from fairreg._utils.hyperparameters import Hyperparameters
+from fairreg.benchmark import setup
+from fairreg.benchmark.design import merge_copies
+from fairreg.benchmark.entries import Entry, as_entries, only_cuts_scores
 from fairreg.benchmark.execution import configured, fit_on, without_threshold
-from fairreg.benchmark.separation import merge_copies
 from fairreg.benchmark.trials import StudyData
 from fairreg.data.containers import check_aligned
-from fairreg.data.groups import Codes, Floats, encode_attributes
+from fairreg.data.groups import Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
-from fairreg.data.rows import Rows, check_rows
+from fairreg.data.rows import check_rows
 from fairreg.data.targets import MultiLabel, SingleLabel, too_rare
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.encoders.base import Encoder
-from fairreg.errors import InputError, TrainingError
+from fairreg.errors import InputError
 from fairreg.methods import protocol, storage
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.wrapping import inputs_for
@@ -37,20 +35,21 @@ from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.repair.base import Postprocessor, as_postprocessor
 from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
 from fairreg.report import tradeoffs
-from fairreg.report.statements import Statement, Text, in_words
+from fairreg.report.statements import Text, in_words
 from fairreg.report.statements.repairs import GaveNoCandidate, NeedsAttributes
-from fairreg.report.statements.searches import Misclassified, ThresholdOrigin
-from fairreg.search import candidates, checks
+from fairreg.report.statements.searches import ThresholdOrigin
+from fairreg.search import candidates
 from fairreg.search.exploration import Exploration
-from fairreg.search.frontier import Choice, choose
+from fairreg.search.frontier import Goal, choose
 from fairreg.search.repairs import Repairs, name_of
 from fairreg.search.runs import Folds, Run
+from fairreg.stats.paired.performance import mean_gap
 from fairreg.training.fitting import draw_seed
 
 LIMITS = {"budget": 1000, "folds": 100}
 
 
-class FairSearch(ClassifierMixin, BaseEstimator):
+class FairSearch(ClassifierMixin, Hyperparameters):
     """Searches methods and their strengths on held-out folds, and refits the choice on all rows.
 
     Parameters
@@ -103,44 +102,23 @@ class FairSearch(ClassifierMixin, BaseEstimator):
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
 
-    def __init__(
-        self,
-        *,
-        max_auc_loss: float = 0.02,
-        max_gap: float | None = None,
-        metric: str | Metric = "delta_ed",
-        methods: Sequence[Any] | None = None,
-        budget: int = 16,
-        folds: int = 3,
-        encoder: str | Encoder = "auto",
-        threshold: float | str | Mapping[Any, float | str] = DEFAULT_RULE,
-        pos_label: Any = None,
-        settings: Mapping[str, Any] | None = None,
-        n_jobs: int | None = None,
-        verbose: bool = True,
-        random_state: int | None = None,
-        constraints: str | None = None,
-        use_attributes: bool = False,
-        repair: bool = True,
-        postprocessors: Sequence[str | Postprocessor] | None = None,
-    ) -> None:
-        self.max_auc_loss = max_auc_loss
-        self.max_gap = max_gap
-        self.metric = metric
-        self.methods = methods
-        self.budget = budget
-        self.folds = folds
-        self.encoder = encoder
-        self.threshold = threshold
-        self.pos_label = pos_label
-        self.settings = settings
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
-        self.constraints = constraints
-        self.use_attributes = use_attributes
-        self.repair = repair
-        self.postprocessors = postprocessors
+    max_auc_loss: float = 0.02
+    max_gap: float | None = None
+    metric: str | Metric = "delta_ed"
+    methods: Sequence[Any] | None = None
+    budget: int = 16
+    folds: int = 3
+    encoder: str | Encoder = "auto"
+    threshold: float | str | Mapping[Any, float | str] = DEFAULT_RULE
+    pos_label: Any = None
+    settings: Mapping[str, Any] | None = None
+    n_jobs: int | None = None
+    verbose: bool = True
+    random_state: int | None = None
+    constraints: str | None = None
+    use_attributes: bool = False
+    repair: bool = True
+    postprocessors: Sequence[str | Postprocessor] | None = None
 
     def fit(
         self,
@@ -157,58 +135,62 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight,
             text=text, patients=patients,
         )  # fmt: skip
-        self._check_numbers()
-        metric, name = get_metric(self._metric), metric_name(self._metric)
-        if metric.greater_is_better and self.max_gap is not None:
-            raise InputError(
-                f"max_gap bounds a gap, and {name} is better when larger. Leave it out."
-            )
-        plain = entries.as_methods(candidates.unmitigated(), self.settings or {})
-        named, postprocessors = self._named_methods(self.settings or {}), self._postprocessors()
-        methods = (
-            named
-            if self.methods
-            else entries.as_methods(candidates.DEFAULT_METHODS, self.settings or {})
-        )
-        checks.check_methods([*plain, *methods], postprocessors, self.threshold)
+        goal, settings = self._goal(), self.settings or {}
+        plain = as_entries(candidates.unmitigated(), settings)
+        named, postprocessors = self._named_methods(settings), self._postprocessors()
+        methods = named if self.methods else as_entries(candidates.DEFAULT_METHODS, settings)
+        candidates.check_comparable([*plain, *methods], postprocessors, self.threshold)
         X = inputs_for([self.encoder], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
-        # Only methods that the user names may make "auto" mean CLIP.
-        data, copies, notes = self._study_data(rows, methods, named or plain)
+        rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
+        rows, copies, duplicates = merge_copies(rows)
+        # Only methods that the user names may make "auto" mean CLIP. A study would merge the
+        # classes other than `pos_label`, but `predict` must tell them apart.
+        data, notes = setup.study_data(
+            rows, named or plain, self.encoder, self.pos_label, self.threshold, merge_classes=False
+        )
         methods, left_out = setup.runnable(methods, data) if methods else ([], [])
-        checks.check_metric(data, metric, name)
+        _check_defined(goal, data)
 
-        folds = Folds(
-            data,
-            copies,
-            self.folds,
-            draw_seed(self.random_state),
-            self.n_jobs,
-            verbose=self.verbose,
-        )
-        repairs = self._repairs(folds, postprocessors, name)
-        exploration = Exploration(folds, metric, name, self.max_auc_loss, self.max_gap, repairs)
-        self._explore(exploration, plain, methods)
-        notes = left_out + notes + folds.notes()
-        contenders = exploration.contenders()
-        choice = choose(
-            contenders, metric, name, max_auc_loss=self.max_auc_loss, max_gap=self.max_gap
-        )
-        self._refit(exploration, exploration.finished[choice.position])
+        seed = draw_seed(self.random_state)
+        folds = Folds(data, copies, goal.metric, self.folds, seed, self.n_jobs, self.verbose)
+        repairs = self._repairs(folds, postprocessors, goal.metric_name)
+        exploration = Exploration(folds, goal, repairs)
+        exploration.start(*plain)
+        if self.methods:
+            folds.expect(self.budget)
+            exploration.follow(methods, self.budget, draws=True)
+        else:
+            exploration.follow_defaults(methods, self.budget, kin=plain[:2])
+        choice = choose(exploration.finished, goal)
+        self._refit(choice.run, folds, repairs)
         self.frontier_, self.within_noise_ = choice.frontier, choice.within_noise
-        self.dropped_ = exploration.dropped_table()
-        self.statements_ = [*choice.statements, *_costs(choice)]
+        self.dropped_, self.statements_ = exploration.dropped_table(), choice.statements
         if self.threshold_ is not None:
             threshold = None if np.ndim(self.threshold_) else self.threshold_
             self.statements_.append(ThresholdOrigin(threshold, self.threshold_origin_))
         if protocol.needs_of(self.best_estimator_).attributes_at_predict:
             self.statements_.append(NeedsAttributes())
+        self.statements_ += choice.notes + left_out + notes + duplicates + folds.notes()
         if self._names_postprocessors:
             used = {run.repair_name for run in exploration.finished}
-            notes += [GaveNoCandidate(each.name) for each in repairs if each.name not in used]
-        self.statements_ += choice.notes + notes
+            self.statements_ += [GaveNoCandidate(r.name) for r in repairs if r.name not in used]
         self.findings_ = in_words(self.statements_)
         return self
+
+    def _goal(self) -> Goal:
+        for name, least in {"max_auc_loss": 0, "max_gap": 0, "budget": 1, "folds": 2}.items():
+            value = 0 if name == "max_gap" and self.max_gap is None else getattr(self, name)
+            if not (isinstance(value, Integral if least else Real) and float(value) >= least):
+                raise InputError(f"{name} must be a number from {least}, not {value!r}.")
+            if float(value) > LIMITS.get(name, np.inf):
+                raise InputError(f"{name}={value} is too large: the limit is {LIMITS[name]}.")
+        metric, name = get_metric(self._metric), metric_name(self._metric)
+        if metric.greater_is_better and self.max_gap is not None:
+            raise InputError(
+                f"max_gap bounds a gap, and {name} is better when larger. Leave it out."
+            )
+        return Goal(metric, name, self.max_auc_loss, self.max_gap)
 
     @property
     def _metric(self) -> str | Metric:
@@ -222,9 +204,9 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             )
         return name
 
-    def _named_methods(self, settings: Mapping[str, Any]) -> list[Method]:
+    def _named_methods(self, settings: Mapping[str, Any]) -> list[Entry]:
         named = candidates.split_named(self.methods)[0]
-        return entries.as_methods(named, settings) if named else []
+        return as_entries(named, settings) if named else []
 
     @property
     def _names_postprocessors(self) -> bool:
@@ -238,29 +220,6 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         listed = default if self.postprocessors is None else _as_list(self.postprocessors)
         each = map(as_postprocessor, [*listed, *candidates.split_named(self.methods)[1]])
         return list({name_of(made): made for made in each}.values())
-
-    def _check_numbers(self) -> None:
-        for name, least in {"max_auc_loss": 0, "max_gap": 0, "budget": 1, "folds": 2}.items():
-            value = 0 if name == "max_gap" and self.max_gap is None else getattr(self, name)
-            if not (isinstance(value, Integral if least else Real) and float(value) >= least):
-                raise InputError(f"{name} must be a number from {least}, not {value!r}.")
-            if float(value) > LIMITS.get(name, np.inf):
-                raise InputError(f"{name}={value} is too large: the limit is {LIMITS[name]}.")
-
-    def _study_data(
-        self, rows: Rows, methods: list[Method], choosing: list[Method]
-    ) -> tuple[StudyData, Codes, list[Statement]]:
-        """`choosing` are the methods whose needs decide the encoder."""
-        rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
-        setup.check_attributes(rows, methods)
-        rows, copies, duplicates = merge_copies(rows)
-        encoder = setup.shared_encoder(self.encoder, rows.inputs.kind, choosing)
-        if rows.target.shape[1] == 2 or self.pos_label is None:
-            data, notes = setup.study_data(rows, encoder, self.pos_label, self.threshold)
-        else:  # A study would merge the other classes, but `predict` must tell them apart.
-            data, notes = setup.study_data(rows, encoder, None, DEFAULT_RULE)
-            data = replace(data, threshold=self.threshold, flagged_class=self.pos_label)
-        return data, copies, notes + duplicates
 
     def _repairs(
         self, folds: Folds, postprocessors: list[Postprocessor], name: str
@@ -286,72 +245,38 @@ class FairSearch(ClassifierMixin, BaseEstimator):
             )
         return []
 
-    def _explore(
-        self, exploration: Exploration, plain: list[Method], methods: list[Method]
-    ) -> None:
-        network, probe, trees = plain
-        inputs = exploration.folds.data.rows.inputs
-        narrow = inputs.kind == "table" and inputs.rows.shape[1] <= candidates.WIDEST_FOR_TREES
-        # Trees would be fitted once for each finding.
-        exploration.start(
-            [network, probe], [trees] * (narrow and not exploration.folds.data.target.findings)
-        )
-        if not exploration.finished:
-            notes = in_words(exploration.folds.notes())
-            raise TrainingError(" ".join(["No unmitigated model could be fitted.", *notes]))
-        if self.methods:
-            exploration.folds.expect(self.budget)
-            exploration.follow(methods, self.budget, draws=True)
-        # The default methods are networks and probes, so trees may leave them no budget to spend.
-        elif exploration.leaves_room(network) or exploration.leaves_room(probe):
-            quick = [m for m in methods if m.label in candidates.QUICK_METHODS]
-            left = exploration.follow(quick, self.budget, draws=False)
-            if not exploration.near_the_noise_floor():
-                exploration.folds.expect(left)
-                exploration.follow([m for m in methods if m not in quick], left, draws=False)
-
-    def _refit(self, exploration: Exploration, run: Run) -> None:
-        data, self._trained_with = exploration.folds.data, run.method.attributes
+    def _refit(self, run: Run, folds: Folds, repairs: list[Repairs]) -> None:
+        data, self._trained_with = folds.data, run.method.attributes
         origin = ThresholdRules.parse(data.threshold, data.target).origin("the held-out rows")
-        best: Any
-        if run.repair is not None:
-            repairs = next(each for each in exploration.repairs if each.name == run.repair_name)
-            best = repairs.refit(run, exploration.bases[run])
+        if run.base:
+            own = next(each for each in repairs if each.name == run.repair_name)
+            best = own.refit(run.repair, run.base)
         else:
-            best = configured(data, run.method, run.params, exploration.folds.seed)
+            best = configured(data, run.method, run.params, folds.seed)
             protocol.offer(best, verbose=self.verbose)
             if run.threshold is not None:
                 # Scores on training rows are too sure of themselves to set a threshold.
                 without_threshold(best)
             fit_on(best, run.method, data.rows)
-        self.best_estimator_, self.threshold_origin_ = best, origin
-        if run.repair is not None or decides_itself(run.method):
-            self.threshold_: Any = getattr(best, "threshold_", None)
-        else:
-            self.threshold_ = run.threshold
-            if only_cuts_scores(best) and run.threshold is not None:
+            if run.threshold is not None and only_cuts_scores(best):
                 best.set_threshold(run.threshold, origin)
+        self.best_estimator_, self.threshold_origin_ = best, origin
+        decides = run.base or run.method.decides_itself
+        self.threshold_: Any = getattr(best, "threshold_", None) if decides else run.threshold
 
     @property
     def _best(self) -> Any:
         check_is_fitted(self)
         return self.best_estimator_
 
-    @property
-    def classes_(self) -> NDArray[Any]:
-        return np.asarray(self._best.classes_)
-
-    @property
-    def n_features_in_(self) -> int:
-        return int(self._best.n_features_in_)
-
-    @property
-    def feature_names_in_(self) -> NDArray[Any]:
-        return np.asarray(self._best.feature_names_in_)
+    def __getattr__(self, name: str) -> Any:
+        if name in ("classes_", "n_features_in_", "feature_names_in_"):
+            return getattr(self._best, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _predicts_with_attributes(self) -> bool:
         """Whether the model that it chooses may need the attributes to predict."""
-        needs = [protocol.needs_of(method.estimator) for method in self._named_methods({})]
+        needs = [method.needs for method in self._named_methods({})]
         inputs = [each.input_for(bool(self.use_attributes)) for each in self._postprocessors()]
         return "attributes" in inputs or any(each.attributes_at_predict for each in needs)
 
@@ -439,12 +364,8 @@ class FairSearch(ClassifierMixin, BaseEstimator):
         return search
 
 
-def _as_list(postprocessors: Any) -> list[Any]:
-    return (
-        [postprocessors]
-        if isinstance(postprocessors, str | Postprocessor)
-        else list(postprocessors)
-    )
+def _as_list(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | Postprocessor) else list(given)
 
 
 def _registry_name(given: Any) -> str:
@@ -452,15 +373,12 @@ def _registry_name(given: Any) -> str:
     return registry.name_of("postprocessor", made) or made.__name__
 
 
-def _costs(choice: Choice) -> list[Statement]:
-    """What the chosen model costs against the plain one, on the held-out rows."""
-    before, after = choice.before, choice.after
-    if after is before:
-        return []
-    if before.target.shape[1] == 2:
-        return costs_of_change(before, after)
-    wrong = (
-        sum(int(np.sum(q.truth & ~q.decided)) for q in each.parts[None].questions)
-        for each in (before, after)
-    )
-    return [Misclassified(len(before.sample), *wrong)]
+def _check_defined(goal: Goal, data: StudyData) -> None:
+    """Refuse a gap that these rows leave undefined, whatever the model."""
+    scores = np.random.default_rng(0).dirichlet(np.ones(data.target.n_outputs), len(data.rows))
+    guesses = data.predictions(np.arange(len(scores)), data.decided(scores, None))
+    if np.isnan(mean_gap(guesses, goal.metric)):
+        raise InputError(
+            f"{goal.metric_name} is undefined on these rows, where too few groups have the classes "
+            "that it needs. Merge groups, or choose another metric."
+        )

@@ -1,7 +1,6 @@
 """Repairs a candidate's held-out scores, which costs no training."""
 
 import warnings
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.frozen import FrozenEstimator
 
 from fairreg import registry
 from fairreg.benchmark.execution import configured, fit_on
+from fairreg.benchmark.trials import Outputs
 from fairreg.data.groups import Floats
 from fairreg.data.targets import reaches
 from fairreg.errors import FairregWarning
@@ -24,12 +24,11 @@ from fairreg.search.runs import Folds, Run
 
 def can_be_repaired(run: Run) -> bool:
     """Whether the method's decisions are one threshold on scores that need no attributes."""
-    estimator = run.method.estimator
     return (
         run.repair is None
         and run.method.attributes is None
-        and not protocol.needs_of(estimator).attributes_at_predict
-        and not isinstance(estimator, RepairClassifier)
+        and not run.method.needs.attributes_at_predict
+        and not isinstance(run.method.estimator, RepairClassifier)
     )
 
 
@@ -65,8 +64,8 @@ class Repairs:
             return None
         self._tried.add(attempt)
         repair, rows = clone(unfitted), self.data.rows
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FairregWarning)  # The refit gives those that count.
+        # The refit gives the warnings that count.
+        with warnings.catch_warnings(action="ignore", category=FairregWarning):
             positive = repair.cross_fit(
                 self._positive(run),
                 rows.labels,
@@ -74,39 +73,37 @@ class Repairs:
                 features=self._features(run),
                 patients=rows.patients,
                 sample_weight=rows.weights,
-                folds=len(self.folds),
+                folds=self.folds.n_folds,
             )
         if not repair.changed_:
             return None
         decisions = reaches(positive, repair.threshold_).astype(np.int64)
         scores = positive if self.data.target.findings else np.c_[1 - positive, positive]
-        return replace(
-            run, mitigates=True, scores=scores, decisions=decisions, repair=unfitted,
-            repair_name=self.name,
-        )  # fmt: skip
+        repaired = Run(
+            run.method, run.params, True, base=run, repair=unfitted, repair_name=self.name
+        )
+        outputs, first = Outputs(scores, decisions), self.folds.splits[0].validation
+        folds = run.held_out.predictions.sample.folds
+        repaired.held_out = self.folds.measure(np.arange(len(rows)), outputs, folds)
+        repaired.first_fold = self.folds.measure(first, outputs.take(first))
+        return repaired
 
-    def refit(self, repaired: Run, base: Run) -> RepairClassifier:
+    def refit(self, repair: Postprocessor | None, base: Run) -> Any:
         """The method on all rows, inside a repair that is fitted on its held-out scores."""
         fitted, rows = self._refitted.get(base), self.data.rows
-        return RepairClassifier(
+        model = RepairClassifier(
             estimator=self._unfitted(base) if fitted is None else FrozenEstimator(fitted),
-            postprocessor=repaired.repair,
+            postprocessor=repair,
             use_attributes=self.use_attributes,
-            folds=len(self.folds),
+            folds=self.folds.n_folds,
             encoder=self.data.encoder,
             verbose=self.folds.verbose,
             threshold=self.data.threshold,
             pos_label=self.data.pos_label,
             random_state=self.folds.seed,
-        ).fit(
-            rows.inputs,
-            rows.labels,
-            sensitive_features=rows.attributes,
-            sample_weight=rows.weights,
-            text=rows.text,
-            patients=rows.patients,
-            held_out_scores=self._positive(base),
         )
+        given = {"sensitive_features": rows.attributes, "held_out_scores": self._positive(base)}
+        return protocol.fit(model, rows.inputs, rows, **given)
 
     def _positive(self, run: Run) -> Floats:
         return run.scores if self.data.target.findings else run.scores[:, 1]

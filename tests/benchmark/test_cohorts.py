@@ -27,11 +27,11 @@ def run(methods=("erm",), data=HOME, **options):
 
 
 def outside(study, cohort, part=None):
-    return study.outside[cohort].outside["erm"][0].parts[part].questions[0]
+    return study.outside[cohort].predictions["erm"][0].parts[part].questions[0]
 
 
 def inside(study, cohort, metric):
-    return study.in_both_places(cohort)[metric]["inside"]
+    return study.outside[cohort].in_both_places[metric]["inside"]
 
 
 def values(study, cohort):
@@ -273,7 +273,8 @@ def test_inside_and_outside_are_means_over_the_same_attributes():
     for name in external:
         assert inside(study, name, "delta_ed").tolist() == pytest.approx(own.tolist())
         assert study.travel["inside"][name].item() == pytest.approx(own.diff().iloc[1])
-    assert study.by_method("attribute_1", "delta_ed", "unrecorded")["noise_floor"].notna().all()
+    there = study.outside["unrecorded"].by_method("attribute_1", "delta_ed")
+    assert there["noise_floor"].notna().all()
     assert "Outside: unrecorded" in study.to_html()
 
 

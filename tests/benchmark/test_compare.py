@@ -16,7 +16,7 @@ import fairreg
 from fairreg import InputError, Method, compare
 from fairreg.benchmark.backends import jobs
 from fairreg.benchmark.design import StudyDesign
-from fairreg.benchmark.entries import as_methods, draw_settings
+from fairreg.benchmark.entries import as_entries
 from fairreg.metrics.selection import Candidate, SelectionRule
 from held_out import asked
 from samples import Counting, command, images, python, table
@@ -74,15 +74,15 @@ def test_test_rows_never_touch_tuning_epochs_or_thresholds():
 
 
 def test_every_method_gets_the_same_budget_and_fixed_settings_stay():
-    for method in as_methods(["erm", "frp", "fcro", Method("adv", {"joint": True})], {}):
-        drawn = draw_settings(method, 4)
+    for method in as_entries(["erm", "frp", "fcro", Method("adv", {"joint": True})], {}):
+        drawn = method.draw_settings(4)
         assert (len({str(params) for params in drawn}), drawn[0]) == (4, {})
         assert all("joint" not in params for params in drawn)
 
 
 def test_a_post_processor_that_is_named_takes_its_own_settings():
     params = {"postprocessor": "score-repair", "postprocessor__max_auc_loss": 0.05}
-    (method,) = as_methods([Method("repair", params)], {})
+    (method,) = as_entries([Method("repair", params)], {})
     assert method.estimator.postprocessor.max_auc_loss == 0.05
 
 

@@ -17,7 +17,6 @@ from sklearn.pipeline import make_pipeline
 import fairreg
 from fairreg import ERMClassifier, FairSearch, InputError, compare, metrics
 from fairreg.benchmark.backends import jobs
-from fairreg.benchmark.design import StudyDesign
 from held_out import asked
 from samples import table
 
@@ -38,12 +37,12 @@ def test_every_patient_is_tested_once_by_default():
 
 
 @pytest.mark.parametrize(
-    "given", [{"has_split": True}, {"folds": 3}, {"test_size": 0.25}, {"cv": None}, {"cv": False}]
+    "given", [{"split": THIRDS}, {"folds": 2}, {"test_size": 0.25}, {"cv": None}, {"cv": False}]
 )
 def test_a_test_set_that_was_asked_for_is_kept(given):
-    unset = {"seeds": None, "folds": None, "test_size": None, "cv": "auto", "has_split": False}
-    protocol = StudyDesign.with_defaults(**unset | given)
-    assert (protocol.cv, protocol.seed_list, protocol.test_size) == (None, [0, 1, 2], 0.25)
+    design = run(**given).run
+    assert "cv" not in design and design["test_size"] == 0.25
+    assert len(design["seeds"]) == 3 * given.get("folds", 1)
 
 
 def test_a_table_with_three_cases_can_be_studied():

@@ -13,7 +13,7 @@ import torch
 import fairreg
 import local_slurm
 from fairreg import InputError, compare
-from fairreg.benchmark.backends.slurm_settings import check_settings, sbatch_parameters
+from fairreg.benchmark.backends.slurm import check_settings, sbatch_parameters
 from fairreg.encoders.cache import FeatureCache, Overflow
 from fairreg.nn import Features
 from samples import command, image_files, table

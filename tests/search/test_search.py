@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +5,12 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 import fairreg
-from fairreg import FairSearch
+from fairreg import FairSearch, Method
 from fairreg.benchmark.verdicts import against_baseline
 from fairreg.metrics.metric import get_metric
 from fairreg.search import estimator
-from fairreg.search.frontier import Contender, choose
+from fairreg.search.frontier import Goal, choose
+from fairreg.search.runs import Measured, Run
 from held_out import from_scores
 from samples import table
 
@@ -27,6 +26,16 @@ def search(groups=S[:2000], **params):
         "random_state": 0,
     }
     return FairSearch(**settings | params).fit(X[:2000], y[:2000], sensitive_features=groups)
+
+
+def candidate(predictions, mitigates, label="", base=None, metric="delta_ed"):
+    run = Run(Method(None, label=label), {}, mitigates, base=base)
+    run.held_out = Measured.of(predictions, get_metric(metric))
+    return run
+
+
+def chosen_among(runs, metric="delta_ed"):
+    return choose(runs, Goal(get_metric(metric), metric, max_auc_loss=1, max_gap=None))
 
 
 def gap(clf):
@@ -85,15 +94,13 @@ def test_of_two_repairs_that_tie_the_one_with_less_to_do_is_chosen():
 
     def contender(bias, base=None):
         p = 1 / (1 + np.exp(1 - 2 * truth - bias * group - rng.normal(size=4000)))
-        return Contender("", "", bias < 1, from_scores(truth, p, group), base)
+        return candidate(from_scores(truth, p, group), bias < 1, base=base)
 
-    plain, mild, repaired = contender(1), contender(0.6), contender(0, base=0)
-    for other, chosen in ((replace(repaired, base=1), 3), (contender(0.4, base=1), 2)):
-        choice = choose(
-            [plain, mild, repaired, other], get_metric("delta_ed"), "delta_ed",
-            max_auc_loss=1, max_gap=None,
-        )  # fmt: skip
-        assert choice.position == chosen
+    plain, mild = contender(1), contender(0.6)
+    repaired = contender(0, base=plain)
+    tying, worse = candidate(repaired.held_out.predictions, True, base=mild), contender(0.4, mild)
+    assert chosen_among([plain, mild, repaired, tying]).run is tying
+    assert chosen_among([plain, mild, repaired, worse]).run is repaired
 
 
 def test_trees_are_the_base_where_they_are_best_and_the_repair_saves(tmp_path):
@@ -151,12 +158,10 @@ def test_the_smallest_of_many_noisy_gaps_is_not_taken_for_a_gain():
         contenders = []
         for k in range(12):
             p = 1 / (1 + np.exp(1 - 2 * truth - rng.normal(size=400)))
-            contenders.append(Contender(str(k), "", k > 0, from_scores(truth, p, group)))
-        choice = choose(
-            contenders, get_metric("delta_ed"), "delta_ed", max_auc_loss=1, max_gap=None
-        )
+            contenders.append(candidate(from_scores(truth, p, group), k > 0))
+        choice = chosen_among(contenders)
         naive += choice.frontier["gap"].argmin() != 0
-        guarded += choice.position != 0
+        guarded += choice.run.mitigates
         noticed += "within sampling noise" in str(choice.statements[0])
     assert naive >= 15
     assert guarded <= 3
@@ -171,10 +176,11 @@ def test_a_gain_is_what_a_study_says_of_the_same_predictions(name):
     for bias in (1, 0.5, 0):
         logit = 2 * truth - 1 + rng.normal(bias, 0.3, 3)[folds] * group + rng.normal(size=900)
         predictions = from_scores(truth, 1 / (1 + np.exp(-logit)), group, folds=folds)
-        contenders.append(Contender(str(bias), "", bias < 1, predictions))
-    frontier = choose(contenders, metric, name, max_auc_loss=1, max_gap=None).frontier
+        contenders.append(candidate(predictions, bias < 1, str(bias), metric=name))
+    frontier = chosen_among(contenders, name).frontier
     further = {} if name == "delta_ed" else {name: metric}
-    study = against_baseline({c.method: {0: c.predictions} for c in contenders}, "1", further)
+    by_method = {run.method.label: {0: run.held_out.predictions} for run in contenders}
+    study = against_baseline(by_method, "1", further)
     said = study.xs(name, level="metric")
     if metric.greater_is_better:
         expected = said[["difference", "low", "high"]]
@@ -192,7 +198,8 @@ def test_the_frontier_is_measured_at_the_threshold_that_is_deployed(tmp_path, mo
     found = search(threshold="sensitivity:0.8", repair=False, budget=1, max_auc_loss=0.1)
     found.save(tmp_path / "m")
     loaded = fairreg.load(tmp_path / "m")
-    held_out = seen[found.frontier_["chosen"].argmax()].predictions.parts[None].questions[0]
+    chosen = seen[found.frontier_["chosen"].argmax()]
+    held_out = chosen.held_out.predictions.parts[None].questions[0]
     assert (held_out.decided == (held_out.scores >= loaded.threshold_)).all()
     assert (loaded.predict(X) == (found.predict_proba(X)[:, 1] >= loaded.threshold_)).all()
     assert found.frontier_.query("chosen")["sensitivity"].item() == pytest.approx(0.8, abs=0.002)

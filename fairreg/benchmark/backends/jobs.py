@@ -1,19 +1,17 @@
 """What every backend is given, and what its workers do."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from sklearn.base import clone
 
-from fairreg.benchmark.entries import own_encoder
 from fairreg.benchmark.execution import run_trial
 from fairreg.benchmark.store import write_outcome
 from fairreg.benchmark.trials import Outcome, StudyData, Trial
 from fairreg.data.unreadable import listing_unreadable, require_readable
 from fairreg.encoders.image import ImageEncoder
-from fairreg.methods.protocol import needs_of, setting
+from fairreg.methods.protocol import setting
 from fairreg.nn.runtime import choose_runtime, seeded
 from fairreg.training.features import frozen_features
 from fairreg.training.feeds import FRESH
@@ -37,9 +35,8 @@ class Job:
         return self.index, outcome
 
 
-class Backend(Protocol):
-    def run(self, data: StudyData, jobs: Sequence[Job]) -> Iterable[Finished]:
-        """Yield each job's index and outcome, in any order."""
+# It yields each job's index and outcome, in any order.
+Backend = Callable[[StudyData, Sequence[Job]], Iterable[Finished]]
 
 
 def fill_cache(data: StudyData, jobs: Sequence[Job], verbose: bool = False) -> None:
@@ -51,8 +48,7 @@ def fill_cache(data: StudyData, jobs: Sequence[Job], verbose: bool = False) -> N
     wanted = set()
     for method in (job.trial.method for job in jobs if encoder.fingerprint is not None):
         estimator = method.estimator
-        reads_pixels = needs_of(estimator).pixels or setting(estimator, "finetune", False)
-        if not reads_pixels and own_encoder(method) is None:
+        if not method.reads_pixels and method.own_encoder is None:
             views = check_views(setting(estimator, "views", None), finetuning=False)
             device, precision = (setting(estimator, key, "auto") for key in ("device", "precision"))
             wanted.add((device, precision, 1 if views == FRESH else int(views)))

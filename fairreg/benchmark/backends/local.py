@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from multiprocessing.managers import SyncManager
 from typing import Any
 
@@ -20,14 +19,11 @@ from fairreg.data.items import Items
 TRIALS_PER_WORKER, MAX_DEFAULT_WORKERS = 4, 8
 
 
-@dataclass(frozen=True)
-class Local:
-    n_jobs: int | None = None
-    verbose: bool = False
-
-    def run(self, data: StudyData, jobs: Sequence[Job]) -> Iterable[Finished]:
-        fill_cache(data, jobs, self.verbose)  # Outside the generator, so that its bar comes first.
-        return _in_processes(data, jobs, self.n_jobs)
+def run_locally(
+    data: StudyData, jobs: Sequence[Job], n_jobs: int | None, verbose: bool
+) -> Iterable[Finished]:
+    fill_cache(data, jobs, verbose)  # Outside the generator, so that its bar comes first.
+    return _in_processes(data, jobs, default_workers(data, len(jobs)) if n_jobs is None else n_jobs)
 
 
 def default_workers(data: StudyData, n_trials: int) -> int:
@@ -47,9 +43,8 @@ def _work(job: Job, data: StudyData, gpus: Any) -> Finished:
             gpus.put(device)
 
 
-def _in_processes(data: StudyData, jobs: Sequence[Job], n_jobs: int | None) -> Iterable[Finished]:
+def _in_processes(data: StudyData, jobs: Sequence[Job], n_jobs: int) -> Iterable[Finished]:
     n_gpus = torch.cuda.device_count()
-    n_jobs = default_workers(data, len(jobs)) if n_jobs is None else n_jobs
     with contextlib.ExitStack() as stack:
         gpus = None
         if n_gpus and n_jobs != 1:

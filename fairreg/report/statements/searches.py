@@ -1,28 +1,37 @@
 """What a search concludes."""
 
 import math
+from typing import NamedTuple
 
 from fairreg.report.statements import Statement
 from fairreg.report.tables import with_interval
 
 
-class Unmitigated(Statement, frozen=True):
-    """The best plain model. `noise_floor` is NaN for a metric that is no gap."""
+class Candidate(NamedTuple):
+    """One row of the frontier. `gap` is the mean of `metric` over the attributes."""
 
     method: str
+    params: str
     auc: float
     metric: str
     gap: float
+
+
+class Unmitigated(Statement, frozen=True):
+    """The best plain model. `noise_floor` is NaN for a metric that is no gap."""
+
+    model: Candidate
     noise_floor: float
     within_noise: bool
 
     def words(self) -> str:
+        method, _, auc, metric, gap = self.model
         relation = "within" if self.within_noise else "beyond"
         noise = f", which is {relation} sampling noise (floor {self.noise_floor:.3f})"
-        return (
-            f"Without mitigation, {self.method} reaches AUC {self.auc:.3f} with a mean "
-            f"{self.metric} of {self.gap:.3f}{'' if math.isnan(self.noise_floor) else noise}."
+        words = (
+            f"Without mitigation, {method} reaches AUC {auc:.3f} with a mean {metric} of {gap:.3f}"
         )
+        return f"{words}{'' if math.isnan(self.noise_floor) else noise}."
 
 
 class PlainModelKept(Statement, frozen=True):
@@ -37,18 +46,12 @@ class PlainModelKept(Statement, frozen=True):
 
 
 class Chosen(Statement, frozen=True):
-    method: str
-    params: str
-    auc: float
-    metric: str
-    gap: float
+    model: Candidate
 
     def words(self) -> str:
-        settings = f" ({self.params})" if self.params else ""
-        return (
-            f"Chosen: {self.method}{settings}, with AUC {self.auc:.3f} and a mean {self.metric} of "
-            f"{self.gap:.3f}."
-        )
+        method, params, auc, metric, gap = self.model
+        settings = f" ({params})" if params else ""
+        return f"Chosen: {method}{settings}, with AUC {auc:.3f} and a mean {metric} of {gap:.3f}."
 
 
 class Gain(Statement, frozen=True):

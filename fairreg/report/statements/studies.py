@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from fairreg.data.thresholds import ThresholdRules
 from fairreg.errors import preview
@@ -17,6 +17,7 @@ TRAVELLED, SHRANK, LOST = "travelled", "travelled in part", "did not travel"
 WIDER, OUTSIDE_ONLY = "wider outside", "clear only outside"
 UNCLEAR, NO_GAIN = "cannot tell", "no gain"
 
+Rows = Literal["validation", "own"]
 NAMES = {"auc": "AUC", "delta_ed": "gap"}
 TRAVEL_WORDS = {
     TRAVELLED: "The gain travelled for",
@@ -88,12 +89,12 @@ class Inconclusive(Statement, frozen=True):
 
 class LevelsDown(Statement, frozen=True):
     method: str
+    narrows_gap: bool
     attribute: str
     group: str
     rate: str
     before: float
     after: float
-    narrows_gap: bool
 
     def words(self) -> str:
         does = "does not clearly narrow the gap, and makes"
@@ -201,22 +202,18 @@ class EncodesLeast(Statement, frozen=True):
         )
 
 
-class DecisionRule(NamedTuple):
-    """Without `rules`, a method decides for the most probable class."""
-
-    rules: ThresholdRules | None
-    rows: Literal["validation", "own"]
-
-
 class Thresholds(Statement, frozen=True):
-    """How each method decides. None stands for a threshold of the method's own."""
+    """How each method decides: by which rules, applied to which rows.
 
-    by_method: dict[str, DecisionRule | None]
+    Without rules it takes the most probable class, and without rows a threshold of its own.
+    """
+
+    by_method: dict[str, tuple[ThresholdRules | None, Rows | None]]
 
     def words(self) -> str:
         alike: dict[str, list[str]] = {}
         for method, rule in self.by_method.items():
-            alike.setdefault(_how_it_decides(rule), []).append(method)
+            alike.setdefault(_how_it_decides(*rule), []).append(method)
         if len(alike) == 1:
             return f"Each model decides {next(iter(alike))}."
         return " ".join(
@@ -225,14 +222,14 @@ class Thresholds(Statement, frozen=True):
         )
 
 
-def _how_it_decides(rule: DecisionRule | None) -> str:
-    if rule is None:
+def _how_it_decides(rules: ThresholdRules | None, rows: Rows | None) -> str:
+    if rows is None:
         return "at a threshold of its own"
-    if rule.rules is None:
+    if rules is None:
         return "for the most probable class"
-    number = f" of {rule.rules.written:g}" if isinstance(rule.rules.written, float) else ""
-    rows = "its own held-out rows" if rule.rows == "own" else "the validation rows"
-    return f"at a threshold{number} that was {rule.rules.origin(rows)}"
+    number = f" of {rules.written:g}" if isinstance(rules.written, float) else ""
+    origin = rules.origin("its own held-out rows" if rows == "own" else "the validation rows")
+    return f"at a threshold{number} that was {origin}"
 
 
 def _listed(methods: Sequence[str]) -> str:
