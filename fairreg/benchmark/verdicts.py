@@ -10,8 +10,8 @@ from fairreg.metrics.metric import Metric
 from fairreg.report.statements import studies
 from fairreg.report.statements.studies import HIGHER, LOWER
 from fairreg.stats.bounds import ALPHA
-from fairreg.stats.paired.changes import STANDARD, of_metric
-from fairreg.stats.paired.intervals import ByMethod, Difference, differences, group_differences
+from fairreg.stats.paired.changes import STANDARD, Pair, of_metric
+from fairreg.stats.paired.intervals import ByMethod, Difference, differences, with_intervals
 from fairreg.stats.paired.performance import one_decision
 
 COLUMNS = ["difference", "low", "high", "verdict", "detectable"]
@@ -50,16 +50,20 @@ def agreeing_with(
         row: Any = from_baseline.loc[table["best"][baseline, metric], metric]
         opposite = {HIGHER: LOWER, LOWER: HIGHER}.get(row["verdict"], row["verdict"])
         turned = [-row["difference"], -row["high"], -row["low"], opposite, row["detectable"]]
-        for column, value in zip(COLUMNS, turned, strict=True):
-            table.loc[(baseline, metric), column] = value
+        table.loc[(baseline, metric), COLUMNS] = turned
     return table
 
 
 def group_changes(predictions: ByMethod[str], baseline: str) -> pd.DataFrame:
     """Each group's sensitivity and specificity under each method, against the baseline."""
+    before, changes = {}, {}
+    for method in (method for method in predictions if method != baseline):
+        for key, value, change in Pair(predictions[method], predictions[baseline]).group_rates():
+            if not np.isnan(change.value):
+                before[method, *key], changes[method, *key] = value, change
     records = [
-        (*key, before, before + change.value, *change[:3])
-        for key, (before, change) in group_differences(predictions, baseline).items()
+        (*key, before[key], before[key] + change.value, *change[:3])
+        for key, change in with_intervals(changes).items()
     ]
     keys = ["method", "attribute", "group", "rate"]
     return pd.DataFrame(records, columns=[*keys, "before", "after", *COLUMNS[:3]]).set_index(keys)

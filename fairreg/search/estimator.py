@@ -163,7 +163,7 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         else:
             exploration.follow_defaults(methods, self.budget, kin=plain[:2])
         choice = choose(exploration.finished, goal)
-        self._refit(choice.run, folds, repairs)
+        self._refit(choice.run, folds)
         self.frontier_, self.within_noise_ = choice.frontier, choice.within_noise
         self.dropped_, self.statements_ = exploration.dropped_table(), choice.statements
         if self.threshold_ is not None:
@@ -224,15 +224,11 @@ class FairSearch(ClassifierMixin, Hyperparameters):
     def _repairs(
         self, folds: Folds, postprocessors: list[Postprocessor], name: str
     ) -> list[Repairs]:
-        matching = [
-            key for key, c in CONSTRAINTS.items() if c.metric == name.replace("deodds", "delta_ed")
-        ]
-        parts = folds.data.target.parts(folds.data.y)
-        if postprocessors and matching and folds.data.binary and not all(map(too_rare, parts)):
-            return [
-                Repairs(folds, each, matching[0], use_attributes=bool(self.use_attributes))
-                for each in postprocessors
-            ]
+        data, gap = folds.data, name.replace("deodds", "delta_ed")
+        parity = next((key for key, each in CONSTRAINTS.items() if each.metric == gap), None)
+        has_cases = not all(map(too_rare, data.target.parts(data.y)))
+        if postprocessors and parity and data.binary and has_cases:
+            return [Repairs(folds, p, parity, bool(self.use_attributes)) for p in postprocessors]
         if self._names_postprocessors:
             raise InputError(
                 "A post-processor in a search needs two classes and a gap in decision rates, such "
@@ -245,12 +241,11 @@ class FairSearch(ClassifierMixin, Hyperparameters):
             )
         return []
 
-    def _refit(self, run: Run, folds: Folds, repairs: list[Repairs]) -> None:
+    def _refit(self, run: Run, folds: Folds) -> None:
         data, self._trained_with = folds.data, run.method.attributes
         origin = ThresholdRules.parse(data.threshold, data.target).origin("the held-out rows")
-        if run.base:
-            own = next(each for each in repairs if each.name == run.repair_name)
-            best = own.refit(run.repair, run.base)
+        if run.refit:
+            best = run.refit()
         else:
             best = configured(data, run.method, run.params, folds.seed)
             protocol.offer(best, verbose=self.verbose)
@@ -323,9 +318,8 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         labels = table["method"].where(table["mitigates"], "no mitigation")
         gap, auc = table.loc[table["chosen"], ["gap", "auc"]].iloc[0]
         label = f"{metric_name(self._metric)}, mean over attributes"
-        return tradeoffs.auc_against_gap(
-            table.set_index(labels), gap_label=label, chosen=(gap, auc)
-        )
+        points = table.set_index(labels)
+        return tradeoffs.auc_against_gap(points, gap_label=label, chosen=(gap, auc))
 
     def save(self, path: str | os.PathLike[str], *, embed_backbone: bool = False) -> None:
         """As `Debiaser.save`; the frontier and the findings are kept too."""

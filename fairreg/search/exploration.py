@@ -152,7 +152,7 @@ class Exploration:
         errors = [
             self._standing(other, first_fold=True).auc_loss - self._standing(other).auc_loss
             for other in self.finished
-            if other.method is run.method and other.repair is None
+            if other.method is run.method and other.base is None
         ]
         return self._standing(run, first_fold=True).auc_loss - (errors[-1] if errors else 0)
 
@@ -167,7 +167,7 @@ class Exploration:
         """Judge the first fold. A gain is taken to grow with the square root of the AUC spent."""
         own, limit, best = self._standing(run, first_fold=True), self._auc_limit(), self._best()
         # A method's strength is always followed further while that method leads unrepaired.
-        leads = best and best.method is run.method and best.repair is None
+        leads = best and best.method is run.method and best.base is None
         if best and best.mitigates and not (leads and free_strength(run.method)):
             rival = self._standing(best, first_fold=True)
             spent = max(own.auc_loss, limit / 4, 1e-4)

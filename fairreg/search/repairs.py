@@ -1,7 +1,7 @@
 """Repairs a candidate's held-out scores, which costs no training."""
 
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from fairreg.search.runs import Folds, Run
 def can_be_repaired(run: Run) -> bool:
     """Whether the method's decisions are one threshold on scores that need no attributes."""
     return (
-        run.repair is None
+        run.base is None
         and run.method.attributes is None
         and not run.method.needs.attributes_at_predict
         and not isinstance(run.method.estimator, RepairClassifier)
@@ -44,7 +44,7 @@ class Repairs:
     """Judges one post-processor on the folds of a search, and builds the repair that is chosen."""
 
     def __init__(
-        self, folds: Folds, postprocessor: Postprocessor, constraints: str, *, use_attributes: bool
+        self, folds: Folds, postprocessor: Postprocessor, constraints: str, use_attributes: bool
     ) -> None:
         self.folds, self.data, self.use_attributes = folds, folds.data, use_attributes
         self.name, self.constraints = name_of(postprocessor), constraints
@@ -79,16 +79,15 @@ class Repairs:
             return None
         decisions = reaches(positive, repair.threshold_).astype(np.int64)
         scores = positive if self.data.target.findings else np.c_[1 - positive, positive]
-        repaired = Run(
-            run.method, run.params, True, base=run, repair=unfitted, repair_name=self.name
-        )
+        repaired = Run(run.method, run.params, mitigates=True, base=run, repair_name=self.name)
+        repaired.refit = partial(self._refit, unfitted, run)
         outputs, first = Outputs(scores, decisions), self.folds.splits[0].validation
         folds = run.held_out.predictions.sample.folds
         repaired.held_out = self.folds.measure(np.arange(len(rows)), outputs, folds)
         repaired.first_fold = self.folds.measure(first, outputs.take(first))
         return repaired
 
-    def refit(self, repair: Postprocessor | None, base: Run) -> Any:
+    def _refit(self, repair: Postprocessor, base: Run) -> Any:
         """The method on all rows, inside a repair that is fitted on its held-out scores."""
         fitted, rows = self._refitted.get(base), self.data.rows
         model = RepairClassifier(

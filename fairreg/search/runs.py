@@ -1,6 +1,6 @@
 """A search's candidates on its held-out folds. Each is first tried on one fold alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -21,7 +21,6 @@ from fairreg.data.groups import Codes
 from fairreg.data.predictions import Predictions
 from fairreg.data.targets import Threshold
 from fairreg.metrics.metric import Metric
-from fairreg.repair.base import Postprocessor
 from fairreg.report.statements import Statement
 from fairreg.stats.paired.performance import mean_gap, overall
 
@@ -52,8 +51,8 @@ class Run:
         Those of `held_out`, as the method gave them.
     threshold : float, array or None
         What the rule chose on those scores, unless the method decides itself.
-    base, repair, repair_name : Run, Postprocessor and str
-        Of a repaired candidate: the one that was repaired, and what with, unfitted.
+    base, repair_name, refit : Run, str and callable
+        Of a repaired candidate: the one that was repaired, what with, and its fit on all rows.
     """
 
     method: Entry
@@ -65,8 +64,8 @@ class Run:
     scores: Any = None
     threshold: Threshold = None
     base: "Run | None" = None
-    repair: Postprocessor | None = None
     repair_name: str = ""
+    refit: Callable[[], Any] | None = None
 
     @property
     def failed(self) -> bool:

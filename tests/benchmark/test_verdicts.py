@@ -18,7 +18,7 @@ from fairreg.benchmark.design import StudyDesign
 from fairreg.datasets import make_shortcut_findings
 from fairreg.report.statements.studies import LevelsDown
 from fairreg.stats.paired.changes import Change, Pair
-from fairreg.stats.paired.intervals import simultaneous
+from fairreg.stats.paired.intervals import differences, with_intervals
 from fairreg.stats.paired.performance import overall, ranked_within_folds
 from held_out import asked, from_scores
 from samples import table
@@ -204,7 +204,7 @@ def test_the_interval_covers_the_true_change_also_where_the_gap_closes(shift, ro
     for rng in np.random.default_rng(0).spawn(150):
         shifts = {"erm": 0.8, "rival": shift}
         scored, gaps = linear_fits(rng, shifts, training_noise=0.02, rows_each=rows_each)
-        (interval,) = simultaneous([Pair(scored["rival"], scored["erm"]).gap()])
+        (interval,) = differences(scored, "erm", {"gap": Pair.gap}).values()
         covered.append(interval.low <= gaps["rival"] - gaps["erm"] <= interval.high)
         found.append(interval.high < 0)
     assert np.mean(covered) >= 0.92
@@ -226,7 +226,7 @@ def test_copies_that_differ_only_by_training_have_no_winner():
 def test_correlated_rivals_cost_less_than_independent_ones():
     errors = np.random.default_rng(0).normal(size=(20, 1, 20_000)).repeat(2, axis=1)
     alike, unlike = (
-        simultaneous([Change(0.0, each, 0.0, 5, 10**6) for each in family])[0]
+        with_intervals({(k,): Change(0.0, e, 0.0, 5, 10**6) for k, e in enumerate(family)})[0,]
         for family in (errors[[0] * 20], errors)
     )
     assert alike.high == pytest.approx(norm.isf(0.025), abs=0.05)

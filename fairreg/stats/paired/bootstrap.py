@@ -1,8 +1,7 @@
 """Multiplier bootstrap over patients and fits."""
 
-from dataclasses import dataclass
 from functools import cache
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from fairreg.stats.paired.means import N_BLOCKS, GroupMeans
 DRAWS = 2000
 
 
-@dataclass(frozen=True)
-class Noise:
+class Noise(NamedTuple):
     """Errors of one method's table. Both add to its `values`, with the draws as a first axis."""
 
     sampling: Floats
@@ -24,36 +22,31 @@ class Noise:
     def total(self) -> Floats:
         return self.sampling + self.training
 
-    @classmethod
-    def of_pair(
-        cls, rival: GroupMeans, reference: GroupMeans, *, between_groups: bool = False
-    ) -> tuple[Self, Self]:
-        """Draw both methods' errors. All methods get the same multipliers.
 
-        With `between_groups`, what moves all groups alike, as a threshold does, is no noise.
-        """
-        scale = _training_scale(rival, reference, between_groups)
-        first, second = (
-            cls(_weighted(table.by_block, 0), scale * _weighted(table.by_fit, 1)[:, None])
-            for table in (rival, reference)
-        )
-        return first, second
+def draw_noise(
+    rival: GroupMeans, reference: GroupMeans, *, between_groups: bool = False
+) -> list[Noise]:
+    """Both methods' errors. All methods get the same multipliers.
+
+    With `between_groups`, what moves all groups alike, as a threshold does, is no noise.
+    """
+    scale = _training_scale(rival, reference, between_groups)
+    return [
+        Noise(_weighted(table.by_block, 0), scale * _weighted(table.by_fit, 1)[:, None])
+        for table in (rival, reference)
+    ]
 
 
 def add_variance_floor(
-    rival: Noise, reference: Noise, counts: Floats, rng: np.random.Generator
-) -> tuple[Noise, Noise]:
+    noises: list[Noise], counts: Floats, rng: np.random.Generator
+) -> list[Noise]:
     """Give two tables of rates the noise of at least one row that only each gets right.
 
     Otherwise a tiny group on which two methods happen to agree would count as certain.
     """
-    lacking = 1 / (counts + 2) ** 2 - np.var(rival.sampling - reference.sampling, axis=0) / 2
+    lacking = 1 / (counts + 2) ** 2 - np.var(noises[0].sampling - noises[1].sampling, axis=0) / 2
     added = rng.normal(size=(2, DRAWS, 1, *counts.shape[1:])) * np.sqrt(lacking.clip(0))
-    first, second = (
-        Noise(noise.sampling + more, noise.training)
-        for noise, more in zip((rival, reference), added, strict=True)
-    )
-    return first, second
+    return [Noise(noise.sampling + added[k], noise.training) for k, noise in enumerate(noises)]
 
 
 def _weighted(terms: Floats, stream: int) -> Floats:
@@ -74,10 +67,8 @@ def _training_scale(rival: GroupMeans, reference: GroupMeans, between_groups: bo
     by_fit, by_block = rival.by_fit - reference.by_fit, rival.by_block - reference.by_block
     by_block = by_block / present.sum(axis=0).clip(1)
     if between_groups:
-        by_fit, by_block = (
-            _centred(by_fit, np.asarray(present.any(axis=0))),
-            _centred(by_block, present),
-        )
+        by_fit = _centred(by_fit, np.asarray(present.any(axis=0)))
+        by_block = _centred(by_block, present)
     spread = np.sum(by_fit**2, axis=0)
     sampling = np.sum(by_block**2, axis=(0, 1)) - np.sum(by_block.sum(axis=1) ** 2, axis=0) / n_fits
     if between_groups:

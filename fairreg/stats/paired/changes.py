@@ -13,7 +13,7 @@ from fairreg.metrics.metric import Metric
 from fairreg.metrics.statistics import defined_mean, ratio, spread
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.paired import means
-from fairreg.stats.paired.bootstrap import DRAWS, Noise, add_variance_floor
+from fairreg.stats.paired.bootstrap import DRAWS, Noise, add_variance_floor, draw_noise
 from fairreg.stats.paired.means import N_BLOCKS, GroupMeans, Reader, blocks_of, folds_of
 from fairreg.stats.paired.performance import mean_gap
 
@@ -122,8 +122,8 @@ class Pair:
     ) -> Iterator[tuple[Floats, Floats]]:
         n_groups = max(1, len(self.groupings[attribute].labels))
         for rival, reference in self._tables(means.correct_decisions(attribute), n_groups):
-            noises = Noise.of_pair(rival, reference, between_groups=between_groups)
-            first, second = add_variance_floor(*noises, rival.counts, self.rng)
+            noises = draw_noise(rival, reference, between_groups=between_groups)
+            first, second = add_variance_floor(noises, rival.counts, self.rng)
             yield summary(rival, first), summary(reference, second)
 
 
@@ -161,7 +161,7 @@ def of_metric(metric: Metric) -> Measure:
 
 def _linear_change(rival: GroupMeans, reference: GroupMeans) -> Floats:
     """Of tables that hold one number for each repeat."""
-    first, second = map(_linear, (rival, reference), Noise.of_pair(rival, reference))
+    first, second = map(_linear, (rival, reference), draw_noise(rival, reference))
     return (first - second)[..., 0, 0]
 
 

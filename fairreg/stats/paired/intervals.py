@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from fairreg.stats.bounds import ALPHA
 from fairreg.stats.paired.changes import Change, Measure, Pair
 
 POWER = 0.8
-Label = TypeVar("Label")
+Label, Key = TypeVar("Label"), TypeVar("Key", bound=tuple[Hashable, ...])
 ByMethod = Mapping[Label, Mapping[int, Predictions]]  # And then by repeat.
 
 
@@ -34,9 +34,8 @@ class Difference(NamedTuple):
 
     def exceeds(self, other: "Difference") -> bool:
         """Whether it is clearly larger than one that was measured on other patients."""
-        return self.value - other.value > math.hypot(
-            self.value - self.low, other.high - other.value
-        )
+        margin = math.hypot(self.value - self.low, other.high - other.value)
+        return self.value - other.value > margin
 
 
 def differences(
@@ -48,60 +47,48 @@ def differences(
     all_pairs: bool = False,
 ) -> dict[tuple[Label, str], Difference]:
     """Each other method minus the reference in each measure, with simultaneous intervals."""
-    rivals = [method for method in predictions if method != reference]
-    by_measure = {
-        name: _moderated([measure(Pair(predictions[m], predictions[reference])) for m in rivals])
-        for name, measure in measures.items()
-    }
-    changes = {(m, name): by_measure[name][k] for k, m in enumerate(rivals) for name in measures}
-    intervals = simultaneous(list(changes.values()), alpha, all_pairs=all_pairs)
-    return dict(zip(changes, intervals, strict=True))
-
-
-def group_differences(
-    predictions: ByMethod[Label], reference: Label
-) -> dict[tuple[Label, str, str, str], tuple[float, Difference]]:
-    """By method, attribute, group and rate: the reference's value, and the difference from it."""
-    before, by_rate = {}, defaultdict[tuple[str, str, str], dict[Label, Change]](dict)
-    for method in (method for method in predictions if method != reference):
-        for key, value, change in Pair(predictions[method], predictions[reference]).group_rates():
-            if not np.isnan(change.value):
-                before[method, *key], by_rate[key][method] = value, change
     changes = {
-        (method, *key): change
-        for key, own in by_rate.items()
-        for method, change in zip(own, _moderated(list(own.values())), strict=True)
+        (method, name): measure(Pair(own, predictions[reference]))
+        for method, own in predictions.items()
+        for name, measure in measures.items()
+        if method != reference
     }
-    intervals = simultaneous([changes[key] for key in before])
-    return dict(zip(before, zip(before.values(), intervals, strict=True), strict=True))
+    return with_intervals(changes, alpha, all_pairs=all_pairs)
 
 
-def simultaneous(
-    changes: Sequence[Change], alpha: float = ALPHA, *, all_pairs: bool = False
-) -> list[Difference]:
-    """With `all_pairs` they also allow for the reference having been picked from among them."""
-    errors = np.array([change.errors for change in changes if not np.isnan(change.value)])
+def with_intervals(
+    changes: Mapping[Key, Change], alpha: float = ALPHA, *, all_pairs: bool = False
+) -> dict[Key, Difference]:
+    """Intervals that hold for all the changes at once. A key is a method, then what is measured.
+
+    With `all_pairs` they also allow for the reference having been picked from among the methods.
+    """
+    changes = _moderated(changes)
+    errors = np.array([change.errors for change in changes.values() if not np.isnan(change.value)])
     if not len(errors):
-        return [Difference()] * len(changes)
+        return dict.fromkeys(changes, Difference())
     largest = _largest_z(errors)
     for k in range(1, len(errors) if all_pairs else 0):
         largest = np.maximum(largest, _largest_z(errors[k:] - errors[k - 1]))
     tails = stats.norm.sf(np.quantile(largest, 1 - alpha, axis=-1)).clip(max=alpha / 2)
-    return [_with_interval(change, tails) for change in changes]
+    return {key: _with_interval(change, tails) for key, change in changes.items()}
 
 
-def _moderated(changes: Sequence[Change]) -> list[Change]:
+def _moderated(changes: Mapping[Key, Change]) -> dict[Key, Change]:
     """Give each of several methods at least their median variation between fits.
 
     Among many methods with a few fits each, one always looks steady by chance.
     """
-    known = [change.training for change in changes if not np.isnan(change.value)]
-    floor, rng = float(np.median(known)) if known else 0.0, np.random.default_rng(0)
-    raised = []
-    for change in changes:
-        lacking = max(0.0, floor - change.training)
-        errors = change.errors + rng.normal(0, np.sqrt(lacking), change.errors.shape[1])
-        raised.append(replace(change, errors=errors, training=change.training + lacking))
+    raised, by_measure = dict(changes), defaultdict[Hashable, dict[Key, Change]](dict)
+    for key, change in changes.items():
+        by_measure[key[1:]][key] = change
+    for rivals in by_measure.values():
+        known = [change.training for change in rivals.values() if not np.isnan(change.value)]
+        floor, rng = float(np.median(known)) if known else 0.0, np.random.default_rng(0)
+        for key, change in rivals.items():
+            lacking = max(0.0, floor - change.training)
+            errors = change.errors + rng.normal(0, np.sqrt(lacking), change.errors.shape[1])
+            raised[key] = replace(change, errors=errors, training=change.training + lacking)
     return raised
 
 
