@@ -14,10 +14,10 @@ import torch
 
 from fairreg._utils.files import check_writable
 from fairreg._utils.outputs import check_not_taken
-from fairreg.benchmark import choice, cohorts, entries, setup
+from fairreg.benchmark import COMMAND, FILES, choice, cohorts, entries, setup
 from fairreg.benchmark.design import AUTO, PARTS, Split, StudyDesign, merge_copies, separate
 from fairreg.benchmark.measures import study_metrics
-from fairreg.benchmark.study import COMMAND, FILES, Study
+from fairreg.benchmark.study import Study
 from fairreg.benchmark.sweep import make_backend, run_trials
 from fairreg.benchmark.trials import StudyData, Trial, trial_notes
 from fairreg.data.containers import check_aligned

@@ -97,7 +97,7 @@ def sections(study: StudyResults) -> list[Section]:
         "Settings that tuning chose": [chosen[["method", "seed", "params"]]] if len(chosen) else [],
         "The run": [cost, run],
     }
-    return [overview(study), *(Section(title, own) for title, own in by_title.items() if own)]
+    return [overview(study), *map(Section, by_title, by_title.values())]
 
 
 def inside_and_outside(study: StudyResults, cohort: str) -> pd.DataFrame:

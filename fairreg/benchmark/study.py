@@ -7,14 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fairreg._utils.outputs import REPORT, publishing
-from fairreg.benchmark import conclusions, layout
+from fairreg.benchmark import COMMAND, TABLES, conclusions, layout
 from fairreg.benchmark.results import StudyResults
 from fairreg.report import page, tables
 from fairreg.report.statements import Statement, in_words
-
-TABLES = ("results", "differences", "trials")
-FILES = (*(f"{name}.csv" for name in TABLES), REPORT)
-COMMAND = "compare"
 
 
 class Study(StudyResults):
@@ -81,13 +77,9 @@ class Study(StudyResults):
         With several findings there is ``by_target.csv`` too, and with other hospitals
         ``cohorts.csv``. Together they replace the files of an earlier study.
         """
-        names = list(TABLES)
-        if len(self.by_target):
-            names.append("by_target")
-        if self.outside:
-            names.append("cohorts")
+        optional = {"by_target": len(self.by_target), "cohorts": self.outside}
         with publishing(Path(folder), COMMAND) as staging:
-            for name in names:
+            for name in (name for name in TABLES if optional.get(name, True)):
                 tables.to_csv(getattr(self, name), staging / f"{name}.csv")
             self.to_html(staging / REPORT)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from fairreg.benchmark import COMMAND, FILES
 from fairreg.cli import options
 from fairreg.cli.destinations import claim_folder
 from fairreg.cli.output import print_notes, print_table, say
@@ -14,14 +15,6 @@ from fairreg.errors import InputError, preview
 if TYPE_CHECKING:
     from fairreg.benchmark.study import Study
 
-FILES = (
-    "report.html",
-    "results.csv",
-    "differences.csv",
-    "trials.csv",
-    "by_target.csv",
-    "cohorts.csv",
-)
 FOR_THE_PAGE = [
     "within-group AUC", "balanced accuracy", "share flagged", "joint gap", "joint noise floor",
 ]  # fmt: skip
@@ -91,7 +84,7 @@ def compare(
     study = {name: value for name, value in study.items() if value is not None}
     columns: dict[str, Any] = vars(labels) | vars(inputs) | vars(reading) | {"site": site}
     others = _external_tables(external or [])
-    out = claim_folder(out, "compare", FILES, *filter(None, [table, config]), *others.values())
+    out = claim_folder(out, COMMAND, FILES, *filter(None, [table, config]), *others.values())
     if config is not None:
         flags = columns | vars(volumes)
         if any([table, target, sensitive, methods, settings, others, *flags.values()]):
@@ -100,9 +93,8 @@ def compare(
             )
         from fairreg.benchmark.config import run_config
 
-        return show_study(
-            run_config(config, out=out, data=data, encoder=encoder, smoke=smoke, **study), out
-        )
+        finished = run_config(config, out=out, data=data, encoder=encoder, smoke=smoke, **study)
+        return show_study(finished, out)
     if not (table and target and sensitive) or data or smoke:
         raise InputError(
             "Give a table with --target and --sensitive, or --config (with --data, --smoke)."
@@ -161,9 +153,8 @@ def show_study(study: "Study", out: Path) -> None:
 
     summary = study.summary()
     if sys.stdout.isatty():  # All the columns would be folded beyond reading.
-        summary = summary.drop(columns=FOR_THE_PAGE, errors="ignore").replace(
-            " ±.*", "", regex=True
-        )
+        summary = summary.drop(columns=FOR_THE_PAGE, errors="ignore")
+        summary = summary.replace(" ±.*", "", regex=True)
     header, rows, _ = as_text(summary)
     print_table(header, rows)
     say(*study.findings())

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import fairreg
 from fairreg import InputError, compare, metrics
@@ -67,8 +68,9 @@ def test_a_site_has_no_say_in_its_own_models():
 
 
 def test_a_column_of_sites_is_no_feature():
-    by_name = run(X=HOME.X.assign(hospital=SITES), sites="hospital")
-    pd.testing.assert_frame_equal(by_name.cohorts, run(sites=SITES).cohorts)
+    sites, linear = SITES == "west", [LogisticRegression()]
+    by_name = run(linear, X=HOME.X.assign(hospital=sites), sites="hospital")
+    pd.testing.assert_frame_equal(by_name.cohorts, run(linear, sites=sites).cohorts)
 
 
 def test_external_rows_change_nothing_inside_and_are_scored_by_the_same_model():

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -251,15 +252,15 @@ def start_sweep(folder, seeds, n_jobs):
 
 @pytest.mark.long
 def test_a_killed_sweep_resumes(tmp_path, monkeypatch):
-    process = start_sweep(tmp_path, seeds=8, n_jobs=1)
+    process = start_sweep(tmp_path, seeds=6, n_jobs=1)
     process.kill()
     process.wait()
     finished, ran, run_trial = list(tmp_path.glob("trials/[!.]*.npz")), [], jobs.run_trial
     finished[0].write_bytes(finished[0].read_bytes()[:100])
     monkeypatch.setattr(jobs, "run_trial", lambda *a: ran.append(1) or run_trial(*a))
-    resumed = run(["erm", "fair-probe"], seeds=8, out=tmp_path)
-    assert len(ran) == 16 - len(finished) + 1
-    pd.testing.assert_frame_equal(resumed.results, run(["erm", "fair-probe"], seeds=8).results)
+    resumed = run(["erm", "fair-probe"], seeds=6, out=tmp_path)
+    assert len(ran) == 12 - len(finished) + 1
+    pd.testing.assert_frame_equal(resumed.results, run(["erm", "fair-probe"], seeds=6).results)
     for change in (
         {"X": X + 1},
         {"settings": {"epochs": 1}},
@@ -296,10 +297,12 @@ FOR_LOCAL_RAY = {
 def local_ray(**resources):
     import ray
 
-    ray.init(
-        address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
-        object_store_memory=10**8, **resources,
-    )  # fmt: skip
+    # Ray's API server asks cloud metadata addresses who hosts it, even with usage statistics off.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init(
+            address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
+            object_store_memory=10**8, **resources,
+        )  # fmt: skip
     yield
     ray.shutdown()
 

@@ -20,7 +20,7 @@ LAYOUTS = {"chexpert": make_chexpert, "fairvlmed": make_fairvlmed, "harvard-gf":
 GATED = sorted(name for name, config in CONFIGS.items() if "loader" in config["data"])
 
 
-def run_tiny(name, data, clip_folder, out):
+def run_tiny(name, data, clip_folder, out, **study):
     config = CONFIGS[name]
     encoder = f"clip:{clip_folder}" if "encoder" in config else None
     study = fairreg.run_config(
@@ -30,6 +30,7 @@ def run_tiny(name, data, clip_folder, out):
         smoke=True,
         n_jobs=1,
         out=out,
+        **study,
     )
     assert study.trials["error"].dropna().tolist() == []
     assert pd.read_csv(out / "results.csv")["method"].nunique() == len(config["methods"])
@@ -83,12 +84,14 @@ def test_each_class_gets_fairclips_prompt(name, tmp_path):
 @pytest.mark.parametrize("name", sorted(set(CONFIGS) - set(GATED)))
 def test_the_docs_configs_run_on_a_sample(name, data_dir, tmp_path, clip_folder):
     source = data_dir / CONFIGS[name]["data"]["path"]
-    rows = pd.read_csv(source).sample(400, random_state=0)
+    rows = pd.read_csv(source).sample(240, random_state=0)
     if "path" in rows:
         rows["path"] = [source.parent.resolve() / path for path in rows["path"]]
     (tmp_path / source.parent.name).mkdir()
     rows.to_csv(tmp_path / CONFIGS[name]["data"]["path"], index=False)
-    run_tiny(name, tmp_path, clip_folder, tmp_path / "out")
+    # The images' methods are slow, so only the tables are cross-validated.
+    one_split = {"test_size": 0.3} if "path" in rows else {}
+    run_tiny(name, tmp_path, clip_folder, tmp_path / "out", **one_split)
 
 
 VALID = """

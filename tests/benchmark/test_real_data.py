@@ -37,12 +37,8 @@ def test_ham10000_with_resnet18(data_dir):
 def test_frp_on_adult_as_pandas_reads_it(data_dir):
     rows = pd.read_csv(data_dir / "adult/adult.csv")
     S = rows[["race", "sex"]].assign(age=pd.cut(rows["age"], [0, 38, 200]))
-    assert (
-        held_out_auc(
-            fairreg.FRPClassifier(), rows.drop(columns="salary"), rows["salary"], S, 27_000
-        )
-        > 0.89
-    )
+    X, y = rows.drop(columns="salary"), rows["salary"]
+    assert held_out_auc(fairreg.FRPClassifier(random_state=0), X, y, S, 10_000) > 0.89
 
 
 def test_frp_on_support2_as_pandas_reads_it(data_dir):

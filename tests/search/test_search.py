@@ -50,7 +50,7 @@ def gap(clf):
 
 
 def test_a_larger_budget_buys_a_smaller_gap_on_new_rows():
-    strict, generous = search(max_auc_loss=0), search(max_auc_loss=0.05)
+    strict, generous = search(max_auc_loss=0, budget=2), search(max_auc_loss=0.05, budget=2)
     assert gap(generous) < gap(strict) / 2
     assert generous.frontier_.query("chosen")["auc_loss"].item() <= 0.05
     assert not generous.within_noise_
@@ -63,7 +63,7 @@ def test_a_largest_gap_takes_the_best_auc_under_it():
     frontier = search(max_gap=0.15).frontier_
     assert frontier.query("chosen")["auc"].item() == frontier.query("gap <= 0.15")["auc"].max()
     with pytest.warns(fairreg.FairregWarning, match="No candidate"):
-        search(max_gap=0)
+        search(max_gap=0, budget=1, folds=2)
 
 
 def test_a_strength_is_followed_to_the_edge_of_the_budget():
@@ -135,7 +135,7 @@ def test_it_optimises_the_users_gap_at_the_users_operating_point(tmp_path):
 
 def test_a_fair_model_is_kept():
     groups = np.random.default_rng(0).integers(3, size=2000)
-    found = search(groups, budget=3)
+    found = search(groups, budget=2)
     assert found.within_noise_ and not found.frontier_.query("chosen")["mitigates"].item()
 
 

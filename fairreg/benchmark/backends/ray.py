@@ -15,8 +15,9 @@ def run_on_ray(
         ray.init()  # Joins the cluster that RAY_ADDRESS names, or starts one here.
     task = ray.remote(num_gpus=min(1, int(ray.cluster_resources().get("GPU", 0))))
     shared, run = ray.put(data), task(Job.run)
-    # A worker encodes, since features are cached under the precision of their device.
-    ray.get(task(fill_cache).remote(shared, jobs))
+    if not data.rows.inputs.is_table:
+        # A worker encodes, since features are cached under the precision of their device.
+        ray.get(task(fill_cache).remote(shared, jobs))
     most = n_jobs if n_jobs and n_jobs > 0 else len(jobs)
     waiting, running = list(reversed(jobs)), list[Any]()
     try:
