@@ -21,7 +21,7 @@ from fairreg.errors import InputError
 from fairreg.metrics.metric import Metric
 from fairreg.stats.bounds import ALPHA, TAIL
 from fairreg.stats.cells import Cells
-from fairreg.stats.changes import ChangeLimits, PairedEstimates, bootstrap_limits
+from fairreg.stats.changes import ChangeLimits, auc_limits, bootstrap_limits, gap_limits
 from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import GapTests
 from fairreg.stats.gaps import TERMS, WEIGHTS, tests_of
@@ -106,22 +106,17 @@ def _changes_in_metrics(
 ) -> pd.DataFrame:
     """The change in AUC, in each gap and in each of the user's metrics, by attribute."""
     sample, first, second = before.sample, before.predicted, after.predicted
-    questions, risks = (first.questions, second.questions), first.has_risks and second.has_risks
     seed, pooled = int(np.random.default_rng(audit.seed).integers(2**32)), {}
     if first.has_scores and second.has_scores:
-        pooled["auc"] = PairedEstimates.measure(*questions, Cells.shown(sample)).auc_limits
+        pooled["auc"] = auc_limits(first, second)
     rows, tables = {}, (before.results, after.results)
     for grouping in sample.groupings:
         old, new = (table.xs(grouping.name) for table in tables)
-        compared = Cells.compared(sample, grouping)
-        limits = PairedEstimates.measure(*questions, compared, risks=risks).gap_limits()
+        limits = gap_limits(first, second, Cells.compared(sample, grouping))
         for name, metric in before.metrics.items():
-            cells = Cells.compared(sample, grouping, by_level=metric.gap)
-            extra_old, extra_new = (ExtraMetric(name, metric, asked, cells) for asked in questions)
+            extras = [ExtraMetric(name, metric, part, grouping) for part in (first, second)]
             floors = old["noise_floor"][name], new["noise_floor"][name]
-            limits[name] = bootstrap_limits(
-                (extra_old, extra_new), floors, sample.patients, audit.n_boot, seed
-            )
+            limits[name] = bootstrap_limits(extras, floors, audit.n_boot, seed)
         # The pooled AUC counts once, and the gap in sensitivity is a part of delta_ed.
         n_changes = len(audit.parts) * (1 + (len(limits) - 1) * len(sample.groupings))
         rows[grouping.name] = {

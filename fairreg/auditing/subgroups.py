@@ -25,7 +25,6 @@ from fairreg.report.statements.subgroups import SearchVerdict, WorseSubgroup
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.cells import Cells
 from fairreg.stats.limits import check_seed
-from fairreg.stats.means import Means
 from fairreg.stats.quantities import Rate
 from fairreg.stats.subgroup_search import Conditions, best_rules, soft_errors, without_repeats
 
@@ -209,8 +208,8 @@ def _test(part: PredictedPart, inside: Flags, counted: Flags) -> dict[str, Any]:
     """Compare the `counted` rows inside with the others, allowing for patients."""
     question, sides = part.questions[0], Grouping("rule", ("rest", "inside"), 1 * inside)
     cells = Cells.shown(part.sample, sides)
-    rate = Rate(Means(cells, question.decided, counted)).estimate
-    errors = Rate(Means(cells, question.decided != question.truth, counted)).estimate
+    rate = Rate(cells, question.decided, counted).estimate
+    errors = Rate(cells, question.decided != question.truth, counted).estimate
     # Fisher's test is valid on effective counts that are rounded against the rule.
     sizes = np.floor(np.nan_to_num(errors.size[0]) + 1e-9)
     outside, within = np.nan_to_num(errors.value[0]) * sizes

@@ -16,7 +16,6 @@ from fairreg.errors import InputError, preview
 from fairreg.stats.cells import Cells
 from fairreg.stats.gap_tests import measure_value_gaps
 from fairreg.stats.group_table import SIZES, describe_values
-from fairreg.stats.values import Mean
 
 
 def audit_values(
@@ -67,12 +66,12 @@ def audit_values(
     sample, numbers = everyone.take(known).without_empty_groups(), numbers[known]
     tests, groups = measure_value_gaps(numbers, sample, n_boot=n_boot, seed=random_state), {}
     for grouping in sample.groupings:
-        table = describe_values(Mean.of(numbers, Cells.shown(sample, grouping)))
+        table = describe_values(numbers, Cells.shown(sample, grouping))
         groups[grouping.name] = sample.withheld[grouping.name].apply(table, kept=SIZES)
     return ValueAudit(
         tested=tests.gaps,
         groups=sample.stack(groups),
-        overall=describe_values(Mean.of(numbers, Cells.shown(sample))),
+        overall=describe_values(numbers, Cells.shown(sample)),
         sample=sample,
         n_boot=n_boot,
         disparities=tests.disparities,

@@ -8,6 +8,7 @@ is known; `pos_label` then names one finding. Labels other than 0/1, -1/1 and bo
 """
 
 import warnings
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from fairreg.errors import UndefinedMetricWarning, preview
 from fairreg.metrics import statistics
 from fairreg.metrics.by_finding import over_findings
 from fairreg.metrics.metric import joint_groups
+
+QUANTITIES = {"auc": "AUC", "decision_rate": "The decision rate", "tpr": "TPR", "fpr": "FPR"}
 
 
 @over_findings(gap=False)
@@ -52,7 +55,7 @@ def group_auc(
 ) -> "pd.Series[float]":
     """The AUC within each group; NaN for a group with one class."""
     aucs, groups = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
-    return pd.Series(statistics.defined_mean(aucs, axis=0), list(groups.labels), name="auc")
+    return pd.Series(aucs, list(groups.labels), name="auc")
 
 
 @over_findings(gap=False)
@@ -66,7 +69,7 @@ def worst_group_auc(
 ) -> float:
     """The smallest of the groups' AUCs."""
     aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
-    return -float(statistics.largest(-statistics.defined_mean(aucs, axis=0)))
+    return -float(statistics.largest(-aucs))
 
 
 @over_findings(gap=False)
@@ -80,7 +83,7 @@ def mean_group_auc(
 ) -> float:
     """The unweighted mean of the groups' AUCs, which gains nothing from differing base rates."""
     aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label)
-    return float(statistics.defined_mean(statistics.defined_mean(aucs, axis=0)))
+    return float(statistics.defined_mean(aucs))
 
 
 @over_findings(gap=True)
@@ -93,8 +96,8 @@ def delta_auc(
     pos_label: Any = None,
 ) -> float:
     """The largest group AUC minus the smallest, as in FCRO."""
-    aucs, _ = _aucs(y_true, y_score, sensitive_features, sample_weight, pos_label, symmetric=True)
-    return _worst_class(statistics.spread(aucs))
+    questions = score_questions(y_true, y_score, pos_label, symmetric=True)
+    return _gap("delta_auc", questions, sensitive_features, sample_weight)
 
 
 @over_findings(gap=False)
@@ -113,7 +116,7 @@ def es_auc(
     if np.isnan(aucs).all():
         return float("nan")
     pooled = auc(y_true, y_score, sample_weight=sample_weight, pos_label=pos_label)
-    return pooled / (1 + float(np.nansum(abs(pooled - statistics.defined_mean(aucs, axis=0)))))
+    return pooled / (1 + float(np.nansum(abs(pooled - aucs))))
 
 
 @over_findings(gap=True)
@@ -127,10 +130,7 @@ def dpd(
 ) -> float:
     """Demographic parity difference, FRP's equation 13: the range of the decision rate."""
     questions = decision_questions(y_true, y_pred, pos_label, symmetric=True)
-    groups, weights = _rows(questions, sensitive_features, sample_weight)
-    rates = np.array([_rates(q.decided, groups, weights) for q in questions])
-    _warn_undefined("The decision rate", rates, groups)
-    return _worst_class(statistics.spread(rates))
+    return _gap("dpd", questions, sensitive_features, sample_weight)
 
 
 @over_findings(gap=True)
@@ -143,8 +143,8 @@ def delta_ed(
     pos_label: Any = None,
 ) -> float:
     """Equalised-odds gap, FCRO's equation 9: the larger of the TPR range and the FPR range."""
-    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label, symmetric=True)
-    return _worst_class(statistics.odds_range(tpr, fpr))
+    questions = decision_questions(y_true, y_pred, pos_label, symmetric=True)
+    return _gap("delta_ed", questions, sensitive_features, sample_weight)
 
 
 @over_findings(gap=True)
@@ -157,8 +157,8 @@ def delta_tpr(
     pos_label: Any = None,
 ) -> float:
     """The range of the groups' sensitivities, also called the equal opportunity difference."""
-    tpr, _ = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label)
-    return _worst_class(statistics.spread(tpr))
+    questions = decision_questions(y_true, y_pred, pos_label)
+    return _gap("delta_tpr", questions, sensitive_features, sample_weight)
 
 
 @over_findings(gap=True)
@@ -171,8 +171,8 @@ def delta_fpr(
     pos_label: Any = None,
 ) -> float:
     """The range of the groups' false positive rates."""
-    _, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label)
-    return _worst_class(statistics.spread(fpr))
+    questions = decision_questions(y_true, y_pred, pos_label)
+    return _gap("delta_fpr", questions, sensitive_features, sample_weight)
 
 
 @over_findings(gap=True)
@@ -185,72 +185,51 @@ def deodds(
     pos_label: Any = None,
 ) -> float:
     """FRP's equation 14: the largest |TPR difference| + |FPR difference| of any two groups."""
-    tpr, fpr = _odds(y_true, y_pred, sensitive_features, sample_weight, pos_label, symmetric=True)
-    return _worst_class(statistics.odds_pair_sum(tpr, fpr))
-
-
-def _rows(
-    questions: list[Question], sensitive_features: Any, sample_weight: Any
-) -> tuple[Grouping, Floats]:
-    y = true_classes(questions)
-    return joint_groups(sensitive_features, y), as_weights(sample_weight, len(y))
-
-
-def _rates(decided: Any, groups: Grouping, weights: Floats) -> Floats:
-    return statistics.group_rates(decided, groups.codes, len(groups.labels), weights)
+    questions = decision_questions(y_true, y_pred, pos_label, symmetric=True)
+    return _gap("deodds", questions, sensitive_features, sample_weight)
 
 
 def _aucs(
-    y_true: Any,
-    y_score: Any,
-    sensitive_features: Any,
-    sample_weight: Any,
-    pos_label: Any,
-    *,
-    symmetric: bool = False,
+    y_true: Any, y_score: Any, sensitive_features: Any, sample_weight: Any, pos_label: Any
 ) -> tuple[Floats, Grouping]:
-    """AUCs shaped (classes, groups)."""
-    questions = score_questions(y_true, y_score, pos_label, symmetric=symmetric)
-    groups, weights = _rows(questions, sensitive_features, sample_weight)
-    codes, n_groups = groups.codes, len(groups.labels)
-    aucs = np.array([statistics.group_aucs(q, codes, n_groups, weights) for q in questions])
-    _warn_undefined("AUC", aucs, groups)
-    return aucs, groups
+    """Each group's AUC, as the mean over the classes."""
+    questions = score_questions(y_true, y_score, pos_label)
+    values, groups = _by_group(["auc"], questions, sensitive_features, sample_weight)
+    return statistics.defined_mean(values["auc"], axis=0), groups
 
 
-def _odds(
-    y_true: Any,
-    y_pred: Any,
-    sensitive_features: Any,
-    sample_weight: Any,
-    pos_label: Any,
-    *,
-    symmetric: bool = False,
-) -> tuple[Floats, Floats]:
-    """True and false positive rates, each shaped (classes, groups)."""
-    questions = decision_questions(y_true, y_pred, pos_label, symmetric=symmetric)
-    groups, weights = _rows(questions, sensitive_features, sample_weight)
-    tpr = np.array([_rates(q.decided, groups, weights * q.truth) for q in questions])
-    fpr = np.array([_rates(q.decided, groups, weights * ~q.truth) for q in questions])
-    _warn_undefined("TPR", tpr, groups)
-    _warn_undefined("FPR", fpr, groups)
-    return tpr, fpr
-
-
-def _worst_class(gaps: Floats) -> float:
-    gap = float(statistics.largest(gaps))
+def _gap(name: str, questions: list[Question], attributes: Any, sample_weight: Any) -> float:
+    """The gap of the class in which it is widest."""
+    quantities = [term for term in statistics.GAP_TERMS[name] if term in QUANTITIES]
+    values, _ = _by_group(quantities, questions, attributes, sample_weight)
+    gap = float(statistics.largest(statistics.gap(name, values)))
     if np.isnan(gap):
         message = "The gap is undefined: fewer than two groups can be compared."
         warnings.warn(message, UndefinedMetricWarning, stacklevel=4)
     return gap
 
 
-def _warn_undefined(quantity: str, values: Floats, groups: Grouping) -> None:
-    undefined = [repr(groups.labels[g]) for g in np.flatnonzero(np.isnan(values).any(axis=0))]
-    if undefined:
-        warnings.warn(
-            f"{quantity} is undefined, for lack of rows of a class, and is left out for: "
-            f"{preview(undefined)}.",
-            UndefinedMetricWarning,
-            stacklevel=5,
-        )
+def _by_group(
+    quantities: list[str], questions: list[Question], attributes: Any, sample_weight: Any
+) -> tuple[dict[str, Floats], Grouping]:
+    """Each quantity, shaped (classes, groups), with a warning where it is undefined."""
+    y, values = true_classes(questions), {}
+    groups, weights = joint_groups(attributes, y), as_weights(sample_weight, len(y))
+    for name in quantities:
+        values[name] = np.array([_measure(name, q, groups, weights) for q in questions])
+        if undefined := list(compress(groups.labels, np.isnan(values[name]).any(axis=0))):
+            warnings.warn(
+                f"{QUANTITIES[name]} is undefined, for lack of rows of a class, and is left out "
+                f"for: {preview(map(repr, undefined))}.",
+                UndefinedMetricWarning,
+                stacklevel=5,
+            )
+    return values, groups
+
+
+def _measure(quantity: str, question: Question, groups: Grouping, weights: Floats) -> Floats:
+    if quantity == "auc":
+        return statistics.group_aucs(question, groups.codes, len(groups.labels), weights)
+    if quantity != "decision_rate":
+        weights = weights * (question.truth if quantity == "tpr" else ~question.truth)
+    return statistics.group_rates(question.decided, groups.codes, len(groups.labels), weights)

@@ -4,15 +4,27 @@ Whatever has no rows to stand on is NaN, and the gaps leave it out. The gap func
 last axis, so they also work on stacks of resamples.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.targets import Question
 
+# A term is a quantity, or a sum or difference of two. Each gap is the widest range among its
+# terms. For deodds, |a| + |b| = max(|a + b|, |a - b|), which spares forming the pairs of groups;
+# its single rates serve the groups that lack a class.
+GAP_TERMS: dict[str, tuple[str, ...]] = {
+    "delta_auc": ("auc",),
+    "dpd": ("decision_rate",),
+    "delta_ed": ("tpr", "fpr"),
+    "deodds": ("tpr + fpr", "tpr - fpr", "tpr", "fpr"),
+    "delta_tpr": ("tpr",),
+    "delta_fpr": ("fpr",),
+}
 
-def ratio(numerator: Floats, denominator: Floats) -> Floats:
+
+def ratio(numerator: Floats | float, denominator: Floats) -> Floats:
     """Divide, with NaN where there is nothing to divide by."""
     result: Floats = numerator / np.where(denominator > 0, denominator, np.nan)
     return result
@@ -97,15 +109,17 @@ def spread(values: Floats) -> Floats:
     return np.where(enough, largest(values) + largest(-values), np.nan)
 
 
-def odds_range(tpr: Floats, fpr: Floats) -> Floats:
-    """The larger of the two rates' ranges."""
-    result: Floats = np.fmax(spread(tpr), spread(fpr))
-    return result
+def term_values(term: str, quantities: Mapping[str, Floats]) -> Floats:
+    """One of a gap's terms, in each group."""
+    match term.split():
+        case [first, "+", second]:
+            return quantities[first] + quantities[second]
+        case [first, "-", second]:
+            return quantities[first] - quantities[second]
+    return quantities[term]
 
 
-def odds_pair_sum(tpr: Floats, fpr: Floats) -> Floats:
-    """The largest |TPR difference| + |FPR difference| over pairs of groups."""
-    # |a| + |b| = max(|a + b|, |a - b|), which spares forming the pairs.
-    both_defined = np.fmax(spread(tpr + fpr), spread(tpr - fpr))
-    result: Floats = np.fmax(both_defined, odds_range(tpr, fpr))
-    return result
+def gap(metric: str, quantities: Mapping[str, Floats]) -> Floats:
+    """One of `GAP_TERMS`, from its quantities in each group."""
+    ranges = [spread(term_values(term, quantities)) for term in GAP_TERMS[metric]]
+    return np.asarray(np.fmax.reduce(ranges))

@@ -1,13 +1,14 @@
 """Estimates with their confidence limits, and the arithmetic that combines them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from fairreg.data.groups import Floats
+from fairreg.metrics.statistics import defined_mean
 
 # The level of every test. Each of an interval's two limits may fail with half that probability.
 ALPHA = 0.05
@@ -26,12 +27,6 @@ class Bounds:
     value: Floats
     down: Floats
     up: Floats
-
-    @classmethod
-    def normal(cls, value: Floats, variance: Floats, tail: float) -> "Bounds":
-        """Normal limits, each of which fails with probability `tail`."""
-        margin = -special.ndtri(tail) * np.sqrt(variance)
-        return cls(value, margin, margin)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Bounds"]) -> "Bounds":
@@ -60,13 +55,16 @@ class Bounds:
         return self + -other
 
 
-class Estimate(Protocol):
-    """Values that can give their limits."""
+class Summary(NamedTuple):
+    """One figure with its 95% limits."""
 
-    @property
-    def value(self) -> Floats: ...
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
 
-    def bounds(self, tail: float = TAIL) -> Bounds: ...
+    @classmethod
+    def of(cls, bounds: Bounds) -> "Summary":
+        return cls(bounds.value.item(), bounds.low.item(), bounds.high.item())
 
 
 @dataclass(frozen=True)
@@ -96,28 +94,55 @@ class NormalEstimate:
 
     def bounds(self, tail: float = TAIL) -> Bounds:
         """The limits, each of which fails with probability `tail`."""
-        return Bounds.normal(self.value, self.variance, tail)
+        margin = -special.ndtri(tail) * np.sqrt(self.variance)
+        return Bounds(self.value, margin, margin)
 
 
-def sum_bounds(
-    first: Estimate,
-    second: Estimate,
-    tail: float,
-    *,
-    subtract: bool,
-) -> Bounds:
-    """The limits of a sum or a difference of two estimates, even from a row or two.
+@dataclass(frozen=True)
+class MeanEstimate:
+    """Means, with the degrees of freedom and the skewness of their errors."""
+
+    value: Floats
+    variance: Floats
+    degrees_of_freedom: Floats
+    skewness: Floats
+
+    def bounds(self, tail: float = TAIL) -> Bounds:
+        """Student's limits, widened towards the long tail by Johnson's Edgeworth term."""
+        error, t = np.sqrt(self.variance), -special.stdtrit(self.degrees_of_freedom, tail)
+        lean = self.skewness * (2 * special.ndtri(tail) ** 2 + 1) / 6
+        return Bounds(self.value, error * (t - lean.clip(max=0)), error * (t + lean.clip(min=0)))
+
+
+Estimate = Proportion | NormalEstimate | MeanEstimate
+
+
+def term_bounds(term: str, estimates: Mapping[str, Estimate], tail: float) -> Bounds:
+    """The limits of a quantity, or of a sum or a difference of two, even from a row or two.
 
     MOVER takes a margin to grow in proportion to the normal quantile z, and so undercovers in tiny
     groups. So the margins at z/√2 are also summed, and the wider limit is kept. For normal
     estimates of equal variance, the two agree.
     """
+    if term in estimates:
+        return estimates[term].bounds(tail)
+    first, sign, second = term.split()
 
-    def terms(tail: float) -> tuple[Bounds, Bounds]:
-        return first.bounds(tail), -second.bounds(tail) if subtract else second.bounds(tail)
+    def addends(tail: float) -> tuple[Bounds, Bounds]:
+        other = estimates[second].bounds(tail)
+        return estimates[first].bounds(tail), -other if sign == "-" else other
 
-    a, b = terms(tail)
+    a, b = addends(tail)
     mover = a + b
-    a, b = terms(special.ndtr(special.ndtri(tail) / np.sqrt(2)))
+    a, b = addends(special.ndtr(special.ndtri(tail) / np.sqrt(2)))
     down, up = np.maximum(mover.down, a.down + b.down), np.maximum(mover.up, a.up + b.up)
     return Bounds(mover.value, down, up)
+
+
+def mean_of_classes(classes: Sequence[Estimate], tail: float = TAIL) -> Bounds:
+    """The macro average over the classes.
+
+    The margins are averaged too: the classes share their rows, so their errors need not cancel.
+    """
+    limits = Bounds.concatenate([estimate.bounds(tail) for estimate in classes])
+    return Bounds(*(defined_mean(part, axis=0) for part in (limits.value, limits.down, limits.up)))

@@ -110,6 +110,10 @@ class Cells:
         sums = np.bincount(self.unit_cells, unit_values, self.shape[0] * self.shape[1])
         return sums.astype(float).reshape(self.shape)
 
+    def total(self, row_values: np.ndarray) -> Floats:
+        """Sum the rows' values within each cell."""
+        return self.by_cell(self.by_unit(row_values))
+
     def to_units(self, cell_values: Floats) -> Floats:
         """Give each unit its cell's value, or 0 where that is undefined."""
         defined = np.nan_to_num(np.broadcast_to(cell_values, self.shape))

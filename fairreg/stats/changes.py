@@ -1,86 +1,85 @@
 """How AUC and each gap change between two models scored on the same rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fairreg.data.groups import Codes
-from fairreg.data.targets import Question
-from fairreg.stats.bounds import Estimate, NormalEstimate
+from fairreg.data.groups import Floats
+from fairreg.data.predictions import PredictedPart
+from fairreg.stats.bounds import Bounds, mean_of_classes
 from fairreg.stats.cells import Cells
+from fairreg.stats.contrasts import ClassEstimates, Comparison, best_pair
 from fairreg.stats.extra_metrics import ExtraMetric, percentiles
 from fairreg.stats.gaps import TERMS, made_of
-from fairreg.stats.quantities import compared_quantities, measure
-from fairreg.stats.ranges import GroupEstimates, largest_rise
-from fairreg.stats.summaries import mean_of_classes
+from fairreg.stats.quantities import Auc, compared_quantities, measure
 
 # A change's lower and upper limit, given the probability with which each may fail.
 ChangeLimits = Callable[[float], tuple[float, float]]
+# The Bonferroni split of that probability among the three limits behind `_largest_rise`.
+CHANGE_SHARE, BEFORE_SHARE, AFTER_SHARE = 0.6, 0.2, 0.2
 
 
-@dataclass(frozen=True)
-class PairedEstimates:
-    """Each class's estimates under both models, and their paired changes."""
+def auc_limits(before: PredictedPart, after: PredictedPart) -> ChangeLimits:
+    """The limits of the change in the pooled AUC."""
+    cells, pairs = Cells.shown(before.sample), zip(before.questions, after.questions, strict=True)
+    changes = [Auc.of(new, cells).change_from(Auc.of(old, cells)) for old, new in pairs]
 
-    before: list[dict[str, Estimate]]
-    after: list[dict[str, Estimate]]
-    changes: list[dict[str, NormalEstimate]]
-
-    @classmethod
-    def measure(
-        cls, before: list[Question], after: list[Question], cells: Cells, *, risks: bool = False
-    ) -> "PairedEstimates":
-        """Measure both models in the same cells."""
-        paired = cls([], [], [])
-        has_scores = bool(len(before[0].scores) and len(after[0].scores))
-        names = compared_quantities(has_scores, risks)
-        for questions in zip(before, after, strict=True):
-            # Any: each quantity meets its own kind, which the dictionaries' type cannot say.
-            old: Any = measure(questions[0], cells, names)
-            new: Any = measure(questions[1], cells, names)
-            paired.before.append({name: old[name].estimate for name in names})
-            paired.after.append({name: new[name].estimate for name in names})
-            paired.changes.append({name: new[name].change_from(old[name]) for name in names})
-        return paired
-
-    def auc_limits(self, tail: float) -> tuple[float, float]:
-        """The limits of the change in AUC, where the cells are a single group."""
-        change = mean_of_classes([changes["auc"] for changes in self.changes], tail)
+    def limits(tail: float) -> tuple[float, float]:
+        change = mean_of_classes(changes, tail)
         return change.low.item(), change.high.item()
 
-    def gap_limits(self) -> dict[str, ChangeLimits]:
-        """The limits of the change in each bundled gap."""
-        return {metric: self._limits_of(metric) for metric in made_of(TERMS, self.changes[0])}
+    return limits
 
-    def _limits_of(self, metric: str) -> ChangeLimits:
+
+def gap_limits(
+    before: PredictedPart, after: PredictedPart, cells: Cells
+) -> dict[str, ChangeLimits]:
+    """The limits of the change in each bundled gap that both models have."""
+    names = [name for name in compared_quantities(before) if name in compared_quantities(after)]
+    by_class = []
+    for questions in zip(before.questions, after.questions, strict=True):
+        # Any: each quantity meets its own kind, which the dictionaries' type cannot say.
+        old: Any = measure(questions[0], cells, names)
+        new: Any = measure(questions[1], cells, names)
+        changes = ClassEstimates(None, {q: new[q].change_from(old[q]) for q in names}, {})
+        by_class.append((ClassEstimates.of(None, old), ClassEstimates.of(None, new), changes))
+
+    def limits(metric: str, tail: float) -> tuple[float, float]:
         old, new, change = (
-            GroupEstimates.of(TERMS[metric], e) for e in (self.before, self.after, self.changes)
+            Comparison(TERMS[metric], classes, cells) for classes in zip(*by_class, strict=True)
         )
+        changes = change.bounds(CHANGE_SHARE * tail)
         # The lower limit is the upper limit of the change back, from `after` to `before`.
-        negated = [
-            {k: NormalEstimate(-d.value, d.variance) for k, d in c.items()} for c in self.changes
-        ]
-        reverse = GroupEstimates.of(TERMS[metric], negated)
-        return lambda tail: (
-            -largest_rise(new, old, reverse, tail),
-            largest_rise(old, new, change, tail),
-        )
+        return -_largest_rise(new, old, -changes, tail), _largest_rise(old, new, changes, tail)
+
+    return {metric: partial(limits, metric) for metric in made_of(TERMS, names)}
+
+
+def _largest_rise(before: Comparison, after: Comparison, changes: Bounds, tail: float) -> float:
+    """An upper limit for the gap `after` minus the gap `before`.
+
+    For the pair that is widest afterwards, the rise is at most that pair's own change, and it is
+    that pair's difference minus the gap before. The first bound is tight when the models are
+    alike, the second when the gap has closed.
+    """
+    least_before = before.low(alpha=2 * BEFORE_SHARE * tail)
+
+    def rise(changed: Bounds, afterwards: Bounds) -> Floats:
+        return np.minimum(changed.high, afterwards.high - least_before)
+
+    return best_pair(rise, changes, after.bounds(AFTER_SHARE * tail)).value
 
 
 def bootstrap_limits(
-    metrics: tuple[ExtraMetric, ExtraMetric],
-    noise_floors: tuple[float, float],
-    patients: Codes,
-    n_draws: int,
-    seed: int,
+    metrics: list[ExtraMetric], noise_floors: tuple[float, float], n_draws: int, seed: int
 ) -> ChangeLimits:
     """An extra metric's paired bootstrap interval: both models see the same resamples.
 
     Noise may inflate either model's gap, so the limits are widened by the noise floors.
     """
-    before, after = (metric.bootstrap(patients, n_draws, seed) for metric in metrics)
+    before, after = (metric.bootstrap(n_draws, seed) for metric in metrics)
     floor_before, floor_after = np.nan_to_num(noise_floors)
 
     def limits(tail: float) -> tuple[float, float]:

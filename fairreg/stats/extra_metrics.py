@@ -1,24 +1,22 @@
 """The metrics of `metrics=`, which are called on every resample and every permutation."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from fairreg.data.groups import Codes, Floats
+from fairreg.data.groups import Codes, Floats, Grouping
+from fairreg.data.predictions import PredictedPart
 from fairreg.data.targets import Question
 from fairreg.errors import UndefinedMetricWarning
 from fairreg.metrics.metric import Metric
 from fairreg.metrics.statistics import defined_mean
-from fairreg.stats.bounds import TAIL
+from fairreg.stats.bounds import TAIL, Summary
 from fairreg.stats.cells import Cells
-from fairreg.stats.gaps import Gap
-from fairreg.stats.significance import p_value
-from fairreg.stats.summaries import SUMMARIES, Summary
+from fairreg.stats.summaries import SUMMARIES
 
 # The registry's metrics that every audit computes anyway.
 BUNDLED = ("delta_auc", "dpd", "delta_ed", "deodds", *SUMMARIES)
@@ -33,8 +31,12 @@ class ExtraMetric:
 
     name: str
     metric: Metric
-    questions: list[Question]
-    cells: Cells
+    part: PredictedPart
+    grouping: Grouping
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.compared(self.part.sample, self.grouping, by_level=self.metric.gap)
 
     def observed(self) -> float:
         """The metric on the rows as they are; NaN, with a warning, if it refuses them."""
@@ -43,14 +45,14 @@ class ExtraMetric:
         except ValueError as error:
             value, reason = float("nan"), str(error)
         if np.isnan(value):
-            message = f"{self.name} is left out for {self.cells.groups.name!r}: {reason}"
+            message = f"{self.name} is left out for {self.grouping.name!r}: {reason}"
             warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
         return value
 
-    def bootstrap(self, patients: Codes, n_draws: int, seed: int) -> Floats:
+    def bootstrap(self, n_draws: int, seed: int) -> Floats:
         """The metric on patients drawn with replacement. One seed gives one series of draws."""
         rng = np.random.default_rng(seed)
-        row_patients, distinct = pd.factorize(patients[self.cells.rows])
+        row_patients, distinct = pd.factorize(self.part.sample.patients[self.cells.rows])
 
         def draws() -> Iterator[tuple[Codes, Codes]]:
             for _ in range(n_draws):
@@ -67,7 +69,7 @@ class ExtraMetric:
         """
         cells = self.cells
         strata = cells.unit_cells // cells.shape[1]
-        for question in self.questions if self.metric.given_label else []:
+        for question in self.part.questions if self.metric.given_label else []:
             for side in (question.truth, ~question.truth):
                 strata = pd.factorize(2 * strata + (cells.by_unit(side[cells.rows]) > 0))[0]
         cells_by_stratum = cells.unit_cells[np.argsort(strata, kind="stable")]
@@ -84,6 +86,22 @@ class ExtraMetric:
     def noise_floor(self, n_draws: int, rng: np.random.Generator) -> float:
         """The mean size of a fair model's gap."""
         return float(defined_mean(np.abs(self.permuted(n_draws, rng))))
+
+    def interval(self, value: float, resampled: Floats, null: Floats) -> Summary:
+        """The bootstrap interval, which for a gap allows for the bias that its `null` shows."""
+        low, high = percentiles(resampled)
+        low, high = min(low, value), max(high, value)
+        if not len(null):
+            return Summary(value, low, high)
+        noise = percentiles(np.abs(null), 2 * TAIL)[1]
+        if not (np.r_[value, resampled, null] < 0).any():
+            # An unsigned gap is biased upwards, and its resamples never reach 0. The bias is at
+            # most what a fair model shows, so the lower limit subtracts the null's 95th percentile.
+            low = float(np.clip(value - noise, 0, low))
+        elif self.cells.shape != (1, 2) or len(self.part.questions) > 1:
+            # A signed gap is the most extreme of several, and so is biased away from 0 as well.
+            low, high = min(low, value - noise), max(high, value + noise)
+        return Summary(value, low, high)
 
     @property
     def _everyone(self) -> Codes:
@@ -106,7 +124,7 @@ class ExtraMetric:
             values = np.array(
                 [
                     self._call(question, rows[levels == level], groups[levels == level])
-                    for question in self.questions
+                    for question in self.part.questions
                     for level in np.flatnonzero(np.bincount(levels))
                 ]
             )
@@ -128,58 +146,3 @@ def percentiles(draws: Floats, tail: float = TAIL) -> tuple[float, float]:
     """The percentile interval of the draws that are not NaN."""
     low, high = pd.Series(draws).quantile([tail, 1 - tail])
     return low, high
-
-
-@dataclass(frozen=True)
-class ExtraDraws:
-    """A metric's value and, for a gap, its permutations. The bootstrap waits until it is needed."""
-
-    extra: ExtraMetric
-    value: float
-    null: Floats
-    resample: Callable[[], Floats]
-
-    @classmethod
-    def of(
-        cls, extra: ExtraMetric, patients: Codes, n_draws: int, rng: np.random.Generator
-    ) -> Self:
-        value = extra.observed()
-        if np.isnan(value):
-            return cls(extra, value, np.empty(0), partial(np.empty, 0))
-        resample = partial(extra.bootstrap, patients, n_draws, int(rng.integers(2**32)))
-        null = extra.permuted(n_draws, rng) if extra.metric.gap else np.empty(0)
-        return cls(extra, value, null, resample)
-
-    @property
-    def statistic(self) -> Floats:
-        """The gap's size as observed, and then in each permutation."""
-        return np.asarray(np.abs(np.r_[self.value, self.null]))
-
-    def gap(self) -> Gap:
-        """The value, noise floor and p-value. A user's gap is a test of its own."""
-        if np.isnan(self.value):
-            return Gap()
-        return Gap(
-            self.value,
-            noise_floor=float(defined_mean(self.statistic[1:])),
-            p_value=p_value(self.statistic),
-            tests=(f"metric {self.extra.name}",),
-        )
-
-    @cached_property
-    def summary(self) -> Summary:
-        """The value with its bootstrap interval, which for a gap allows for the bias."""
-        value, resampled = self.value, self.resample()
-        low, high = percentiles(resampled)
-        low, high = min(low, value), max(high, value)
-        if not len(self.null):
-            return Summary(value, low, high)
-        noise = percentiles(np.abs(self.null), 2 * TAIL)[1]
-        if not (np.r_[value, resampled, self.null] < 0).any():
-            # An unsigned gap is biased upwards, and its resamples never reach 0. The bias is at
-            # most what a fair model shows, so the lower limit subtracts the null's 95th percentile.
-            low = float(np.clip(value - noise, 0, low))
-        elif self.extra.cells.shape != (1, 2) or len(self.extra.questions) > 1:
-            # A signed gap is the most extreme of several, and so is biased away from 0 as well.
-            low, high = min(low, value - noise), max(high, value + noise)
-        return Summary(value, low, high)

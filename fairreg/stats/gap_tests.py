@@ -1,9 +1,9 @@
 """The one test of whether a gap exceeds noise. All gaps of all parts share one error rate."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,73 +16,16 @@ from fairreg.stats import significance
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.cells import Cells
 from fairreg.stats.contrasts import Disparity
-from fairreg.stats.extra_metrics import ExtraDraws, ExtraMetric
-from fairreg.stats.gaps import (
-    OF_DECISIONS,
-    OTHER_WEIGHT,
-    TERMS,
-    TESTS,
-    WEIGHTS,
-    Gap,
-    GroupingDraws,
-    made_of,
-    permute_groups,
-)
+from fairreg.stats.extra_metrics import ExtraMetric
+from fairreg.stats.gaps import OF_DECISIONS, TESTS, Gap, GroupingTests, permute_groups
 from fairreg.stats.limits import check_draws
-from fairreg.stats.quantities import compared_quantities
-from fairreg.stats.summaries import Summary
-from fairreg.stats.values import Mean
+from fairreg.stats.quantities import Mean, compared_quantities
 
 N_BOOT = 1000
 MOST_THREADS = 4  # Each holds one part's memory.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@dataclass
-class GroupingTests:
-    """One grouping's gaps before they are judged, and by test the statistics that decide."""
-
-    draws: GroupingDraws
-    gaps: dict[str, Gap]
-    statistics: dict[str, Floats]
-    extras: dict[str, ExtraDraws] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, draws: GroupingDraws) -> Self:
-        """Start with the bundled gaps."""
-        gaps = {name: draws.gap(name) for name in made_of(TERMS, draws.classes[0].estimates)}
-        return cls(draws, gaps, {t: draws.statistic(t) for gap in gaps.values() for t in gap.tests})
-
-    def add(self, name: str, drawn: ExtraDraws) -> None:
-        """Add a user's metric, which replaces ours of that name."""
-        self.extras[name] = drawn
-        self.gaps.pop(name, None)
-        if drawn.extra.metric.gap:
-            self.gaps[name] = drawn.gap()
-            self.statistics |= dict.fromkeys(self.gaps[name].tests, drawn.statistic)
-
-    def undefine_zeros(self, metrics: Iterable[str]) -> None:
-        """Make these gaps undefined where they are 0, for a model that cannot show any."""
-        self.gaps |= {name: Gap() for name in metrics if self.gaps.get(name, Gap()).value == 0}
-
-    def described(self, metric: str) -> Gap:
-        """A gap with its interval."""
-        gap = self.gaps[metric]
-        if not gap.tests:
-            return gap
-        if metric in self.extras:
-            return replace(gap, **self.extras[metric].summary._asdict())
-        return self.draws.described(metric)
-
-    @cached_property
-    def evidence(self) -> dict[str, Floats]:
-        """By test, how surprising the observed statistic is, and then each null draw."""
-        return {
-            test: significance.evidence(statistic, WEIGHTS.get(test, OTHER_WEIGHT))
-            for test, statistic in self.statistics.items()
-        }
 
 
 @dataclass(frozen=True)
@@ -104,7 +47,7 @@ class GapTests:
     def gaps(self) -> dict[str, dict[str, Gap]]:
         """By attribute and metric."""
         return {
-            name: {metric: self._judged(name, tests.described(metric)) for metric in tests.gaps}
+            name: {metric: self._judged(name, gap) for metric, gap in tests.described.items()}
             for name, tests in self.groupings.items()
         }
 
@@ -116,38 +59,22 @@ class GapTests:
             for test, quantities in TESTS.items()
             for name, tests in self.groupings.items()
             if self.adjusted.get((name, test), 1) <= ALPHA
-            and (contrast := tests.draws.compare(quantities).clearest())
+            and (contrast := tests.compare(quantities).clearest())
         )
-
-    @property
-    def summaries(self) -> dict[str, dict[str, Summary]]:
-        """By attribute, the user's metrics that are no gaps."""
-        return {
-            name: {key: own.summary for key, own in tests.extras.items() if key not in tests.gaps}
-            for name, tests in self.groupings.items()
-        }
 
     @property
     def n_tests(self) -> int:
         """The number of gaps that have a p-value."""
         return sum(bool(gap.tests) for t in self.groupings.values() for gap in t.gaps.values())
 
-    def noise_floor(self, attribute: str, metric: str) -> float:
-        """The mean gap of a fair model, or NaN if the gap is undefined."""
-        return self._gap(attribute, metric).noise_floor
-
-    def exceeds_noise(self, attribute: str, metric: str) -> bool:
-        return self._judged(attribute, self._gap(attribute, metric)).exceeds_noise
+    def gap(self, attribute: str, metric: str) -> Gap:
+        """One gap, also one that an audit does not list. A bundled one lacks its interval."""
+        tests = self.groupings[attribute]
+        return self._judged(attribute, (tests.bundled | tests.gaps).get(metric, Gap()))
 
     def alone(self) -> "GapTests":
         """The same draws, judged as if no other part shared the error rate."""
         return judge([self.groupings])[0]
-
-    def _gap(self, attribute: str, metric: str) -> Gap:
-        tests = self.groupings[attribute]
-        if metric in tests.gaps or metric in tests.extras:
-            return tests.gaps.get(metric, Gap())
-        return tests.draws.gap(metric)
 
     def _judged(self, attribute: str, gap: Gap) -> Gap:
         if not gap.tests:
@@ -172,7 +99,7 @@ def measure_gaps(
             f"The metric {on_scores[0]!r} takes scores, and only decisions were given. Pass the "
             "model's scores as y_score."
         )
-    return measure_parts(parts, metrics, n_boot, seed)
+    return measure_parts(parts, metrics, n_boot, seed, n_boot)
 
 
 def measure_value_gaps(
@@ -184,21 +111,39 @@ def measure_value_gaps(
     for grouping in sample.groupings:
         cells, crossed = Cells.compared(sample, grouping), sample.crossed(grouping)
         draws = permute_groups(None, {"mean": Mean.of(values, cells)}, crossed, n_boot, rng)
-        groupings[grouping.name] = GroupingTests.of(GroupingDraws([draws], cells))
+        groupings[grouping.name] = GroupingTests([draws], cells)
     return judge([groupings])[0]
 
 
 def measure_parts(
-    parts: Mapping[Any, PredictedPart], metrics: Mapping[str, Metric], n_boot: int, seed: int | None
+    parts: Mapping[Any, PredictedPart],
+    metrics: Mapping[str, Metric],
+    n_draws: int,
+    seed: int | None,
+    n_boot: int = 0,
 ) -> dict[Any, GapTests]:
     """`measure_gaps` of `comparable_parts`, without its limits.
 
-    Every part has the same seed, so that its figures are those of its own audit.
+    Every part has the same seed, so that its figures are those of its own audit. `n_boot` resamples
+    give the `metrics` their intervals.
     """
 
     def draw(part: PredictedPart) -> dict[str, GroupingTests]:
-        return _draw_part(part, metrics, n_boot, seed)
+        # Separate streams, so that asking for another metric leaves the bundled ones as they were.
+        rng, extra_rng = np.random.default_rng(seed).spawn(2)
+        groupings = {}
+        for grouping in part.sample.groupings:
+            tests = GroupingTests.of(part, grouping, compared_quantities(part), n_draws, rng)
+            for name, metric in metrics.items():
+                tests.add(ExtraMetric(name, metric, part, grouping), n_draws, n_boot, extra_rng)
+            for name, gap in tests.gaps.items():
+                # A model that decides alike for all cannot show a gap in its decisions.
+                if name in of_decisions and gap.value == 0 and part.decides_alike:
+                    tests.gaps[name] = Gap()
+            groupings[grouping.name] = tests
+        return groupings
 
+    of_decisions = {*OF_DECISIONS, *(n for n, m in metrics.items() if m.takes == "decisions")}
     # A user's metric may not be safe in a thread.
     drawn = list(map(draw, parts.values())) if metrics else in_threads(draw, list(parts.values()))
     return dict(zip(parts, judge(drawn), strict=True))
@@ -237,26 +182,6 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
 
     threads = Parallel(min(MOST_THREADS, cpu_count()), require="sharedmem")
     return list(threads(map(delayed(function), items)))
-
-
-def _draw_part(
-    part: PredictedPart, metrics: Mapping[str, Metric], n_boot: int, seed: int | None
-) -> dict[str, GroupingTests]:
-    # Separate streams, so that asking for another metric leaves the bundled ones as they were.
-    rng, extra_rng = np.random.default_rng(seed).spawn(2)
-    sample, groupings = part.sample, {}
-    quantities = compared_quantities(part.has_scores, part.has_risks)
-    of_decisions = [name for name, metric in metrics.items() if metric.takes == "decisions"]
-    for grouping in sample.groupings:
-        draws = GroupingDraws.of(part, grouping, quantities, n_boot, rng)
-        tests = groupings[grouping.name] = GroupingTests.of(draws)
-        for name, metric in metrics.items():
-            cells = Cells.compared(sample, grouping, by_level=metric.gap)
-            extra = ExtraMetric(name, metric, part.questions, cells)
-            tests.add(name, ExtraDraws.of(extra, sample.patients, n_boot, extra_rng))
-        if part.decides_alike:
-            tests.undefine_zeros([*OF_DECISIONS, *of_decisions])
-    return groupings
 
 
 def _without_weightless(part: PredictedPart) -> PredictedPart:

@@ -1,35 +1,27 @@
-"""The bundled gaps of one grouping: what each is made of, and what a fair model would show."""
+"""The gaps of one grouping: what each is made of, and what a fair model would show."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from fairreg.data.groups import Codes, Floats, Grouping
 from fairreg.data.predictions import PredictedPart
-from fairreg.metrics.statistics import largest, spread
+from fairreg.metrics.statistics import GAP_TERMS, defined_mean, largest, spread, term_values
 from fairreg.stats import significance
-from fairreg.stats.bounds import ALPHA, Proportion
+from fairreg.stats.bounds import ALPHA, Proportion, Summary
+from fairreg.stats.calibration import BANDS
 from fairreg.stats.cells import Cells
 from fairreg.stats.contrasts import ClassEstimates, Comparison, Contrast
+from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.quantities import Quantity, measure
-from fairreg.stats.risk import BANDS
 
-# A term is a quantity, or a sum or difference of two. Each gap is the widest range among its
-# terms, over all classes and levels. For deodds, |a| + |b| = max(|a + b|, |a - b|); its single
-# rates serve the groups that lack a class.
-TERMS = {
-    "delta_auc": ("auc",),
-    "dpd": ("decision_rate",),
-    "delta_ed": ("tpr", "fpr"),
-    "deodds": ("tpr + fpr", "tpr - fpr", "tpr", "fpr"),
-    "tpr_gap": ("tpr",),
-    "calibration_gap": BANDS,
-    "mean_gap": ("mean",),
-}
-# These have no row in an audit's table, but its tests decide on them too.
-ALL_TERMS = TERMS | {"delta_tpr": ("tpr",), "delta_fpr": ("fpr",)}
+# Each gap is the widest range among its terms, over all classes and levels.
+ALL_TERMS = GAP_TERMS | {"tpr_gap": ("tpr",), "calibration_gap": BANDS, "mean_gap": ("mean",)}
+# Two of them have no row in an audit's table, but its tests decide on them too.
+TERMS = {name: terms for name, terms in ALL_TERMS.items() if name not in ("delta_tpr", "delta_fpr")}
 OF_DECISIONS = ("dpd", "delta_ed", "deodds", "tpr_gap")
 # Each test asks whether the groups differ in some quantities. Gaps that share those share the
 # test, so a gap that adds no quantity costs no power.
@@ -116,6 +108,11 @@ def tests_of(metric: str) -> list[str]:
     return made_of(TESTS, ALL_TERMS[metric])
 
 
+def quantities_of(metric: str) -> list[str]:
+    """The quantities that those tests compare."""
+    return [quantity for test in tests_of(metric) for quantity in TESTS[test]]
+
+
 def permute_groups(
     label: Any,
     quantities: Mapping[str, Quantity],
@@ -124,7 +121,8 @@ def permute_groups(
     rng: np.random.Generator,
 ) -> ClassDraws:
     """Draw one class's quantities under the null, and summarise each draw."""
-    estimates = {name: quantity.estimate for name, quantity in quantities.items()}
+    observed = ClassEstimates.of(label, quantities)
+    estimates = observed.estimates
     values = {
         name: np.concatenate([estimates[name].value[None], quantity.null_draws(n_draws, rng)])
         for name, quantity in quantities.items()
@@ -140,18 +138,31 @@ def permute_groups(
     }
     values |= {q: values[q].clip(0, 1) for q in values if isinstance(estimates[q], Proportion)}
     terms = {term for metric in made_of(ALL_TERMS, quantities) for term in ALL_TERMS[metric]}
-    ranges = {term: largest(spread(_term_values(term, values))) for term in terms}
-    counts = {name: quantity.counts for name, quantity in quantities.items()}
-    return ClassDraws(label, estimates, counts, ranges, statistics)
+    ranges = {term: largest(spread(term_values(term, values))) for term in terms}
+    return ClassDraws(label, estimates, observed.counts, ranges, statistics)
 
 
-@dataclass(frozen=True)
-class GroupingDraws:
-    """All classes' draws in one grouping."""
+class GroupingTests:
+    """One grouping's gaps, before they are judged among all that share the error rate.
 
-    classes: Sequence[ClassDraws]
-    cells: Cells
-    _described: dict[str, Gap] = field(default_factory=dict)
+    Attributes
+    ----------
+    bundled : dict
+        Each of `ALL_TERMS`, without its interval, which takes all pairs of groups.
+    gaps : dict
+        Those that an audit lists, and the user's.
+    statistics : dict
+        By test, the observed statistic and then each permutation's, in the worst class.
+    summaries : dict
+        The user's metrics that are no gaps.
+    """
+
+    def __init__(self, classes: Sequence[ClassDraws], cells: Cells) -> None:
+        self.classes, self.cells = classes, cells
+        self.statistics: dict[str, Floats] = {}
+        self.summaries: dict[str, Summary] = {}
+        self.bundled = {m: self._test_bundled(m) for m in made_of(ALL_TERMS, classes[0].estimates)}
+        self.gaps = {metric: gap for metric, gap in self.bundled.items() if metric in TERMS}
 
     @classmethod
     def of(
@@ -170,51 +181,61 @@ class GroupingDraws:
         ]
         return cls(classes, cells)
 
-    def statistic(self, test: str) -> Floats:
-        """A test's statistic in each draw, for the class where it is largest."""
-        return np.asarray(np.max([each.statistics[test] for each in self.classes], axis=0))
+    def add(self, extra: ExtraMetric, n_draws: int, n_boot: int, rng: np.random.Generator) -> None:
+        """Add a user's metric, which replaces ours of that name. A gap is a test of its own."""
+        value, null, summary = extra.observed(), np.empty(0), Summary()
+        if not np.isnan(value):
+            resampled = extra.bootstrap(n_boot, int(rng.integers(2**32)))
+            null = extra.permuted(n_draws, rng) if extra.metric.gap else null
+            summary = extra.interval(value, resampled, null)
+        self.bundled.pop(extra.name, None)
+        self.gaps.pop(extra.name, None)
+        if extra.metric.gap:
+            sizes = np.abs(np.r_[value, null])
+            gap = self._test(sizes, {f"metric {extra.name}": sizes})
+            self.gaps[extra.name] = replace(gap, **summary._asdict())
+        else:
+            self.summaries[extra.name] = summary
 
     def compare(self, terms: Sequence[str]) -> Comparison:
         return Comparison(terms, self.classes, self.cells)
 
-    def gap(self, metric: str) -> Gap:
-        """A bundled gap's value, noise floor and p-value, which cost next to nothing."""
-        if metric not in made_of(ALL_TERMS, self.classes[0].estimates):
-            return Gap()
-        terms, tests = ALL_TERMS[metric], tuple(tests_of(metric))
-        gaps = largest(np.array([each.ranges[t] for each in self.classes for t in terms]).T)
-        if np.isnan(gaps[0]):
-            return Gap()
-        p_value = significance.p_value(np.max([self.statistic(test) for test in tests], axis=0))
-        return Gap(float(gaps[0]), noise_floor=float(gaps[1:].mean()), p_value=p_value, tests=tests)
+    @cached_property
+    def described(self) -> dict[str, Gap]:
+        """The `gaps`, with their intervals and their groups."""
+        return {name: self._describe(name, gap) for name, gap in self.gaps.items()}
 
-    def described(self, metric: str) -> Gap:
-        """A gap that is defined, with its interval and its groups, which take all their pairs."""
-        if metric in self._described:
-            return self._described[metric]
-        gap, comparison = self.gap(metric), self.compare(TERMS[metric])
-        widest, labels = comparison.estimates.widest(), self.cells.groups.labels
-        of_class, term, level = comparison.locate(widest)
+    @cached_property
+    def evidence(self) -> dict[str, Floats]:
+        """By test, how surprising the observed statistic is, and then each null draw."""
+        return {
+            test: significance.evidence(statistic, WEIGHTS.get(test, OTHER_WEIGHT))
+            for test, statistic in self.statistics.items()
+        }
+
+    def _test_bundled(self, metric: str) -> Gap:
+        ranges = [each.ranges[term] for each in self.classes for term in ALL_TERMS[metric]]
+        statistics = {
+            test: np.max([each.statistics[test] for each in self.classes], axis=0)
+            for test in tests_of(metric)
+        }
+        return self._test(np.fmax.reduce(ranges), statistics)
+
+    def _test(self, sizes: Floats, statistics: dict[str, Floats]) -> Gap:
+        """From the gap as observed and in each permutation. An undefined one adds no tests."""
+        if np.isnan(sizes[0]):
+            return Gap()
+        self.statistics |= statistics
+        p_value = significance.p_value(np.max(list(statistics.values()), axis=0))
+        floor, tests = float(defined_mean(sizes[1:])), tuple(statistics)
+        return Gap(float(sizes[0]), noise_floor=floor, p_value=p_value, tests=tests)
+
+    def _describe(self, metric: str, gap: Gap) -> Gap:
+        if not gap.tests or gap.tests[0] not in TESTS:  # Undefined, or the user's.
+            return gap
+        comparison = self.compare(TERMS[metric])
+        clearest = self.compare(quantities_of(metric)).clearest()
         # The normal limits of a tiny group's risk reach beyond any difference between two risks.
         most = max(1.0, gap.value) if TERMS[metric] == BANDS else np.inf
-        self._described[metric] = replace(
-            gap,
-            low=comparison.estimates.low(),
-            high=min(comparison.estimates.high(), most),
-            higher_group=labels[widest.higher],
-            lower_group=labels[widest.lower],
-            quantity=term,
-            label=of_class.label,
-            level=self.cells.level_name(level, [widest.lower, widest.higher]),
-            clearest=self.compare([q for test in gap.tests for q in TESTS[test]]).clearest(),
-        )
-        return self._described[metric]
-
-
-def _term_values(term: str, quantities: Mapping[str, Floats]) -> Floats:
-    match term.split():
-        case [first, "+", second]:
-            return quantities[first] + quantities[second]
-        case [first, "-", second]:
-            return quantities[first] - quantities[second]
-    return quantities[term]
+        low, high = comparison.low(), min(comparison.high(), most)
+        return replace(gap, low=low, high=high, clearest=clearest, **comparison.widest())

@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
+from fairreg.data.groups import Floats
 from fairreg.data.predictions import PredictedPart
 from fairreg.data.targets import Question
-from fairreg.stats.bounds import Estimate, Proportion
+from fairreg.stats.bounds import Bounds, Estimate, Summary
 from fairreg.stats.calibration import calibration_error
 from fairreg.stats.cells import Cells
 from fairreg.stats.gap_tests import GapTests
-from fairreg.stats.means import Means
-from fairreg.stats.quantities import Rate, measure
-from fairreg.stats.summaries import Summary, auc_summaries
-from fairreg.stats.values import Mean
+from fairreg.stats.quantities import Mean, Rate, measure
+from fairreg.stats.summaries import auc_summaries
 
 # Below this, a rate near one half is uncertain by more than 0.2 either way.
 FEWEST_PATIENTS = 20
@@ -43,7 +41,7 @@ def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
     groups, summaries = {}, {}
     for grouping in sample.groupings:
         name, left_out = grouping.name, sample.left_out(grouping)
-        draws = tests.groupings[name].draws
+        draws = tests.groupings[name]
         # Where the gaps compare the very cells that are shown, their estimates serve again.
         same = not (sample.within or left_out.any())
         cells = draws.cells if same else Cells.shown(sample, grouping)
@@ -55,16 +53,16 @@ def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
             aucs.append(replace(own["auc"], value=np.where(left_out, np.nan, own["auc"].value)))
         groups[name] = join_classes(tables, questions)
         of_aucs = auc_summaries([own["auc"] for own in of_all], aucs) if part.has_scores else {}
-        summaries[name] = of_aucs | tests.summaries[name]
+        summaries[name] = of_aucs | draws.summaries
     return PartTables(join_classes(overall, questions), groups, summaries)
 
 
 def _estimate(
     question: Question, cells: Cells, known: Mapping[str, Estimate]
-) -> dict[str, Proportion]:
+) -> dict[str, Estimate]:
     """Each of `SHOWN`, measured unless it is `known`."""
     rest = measure(question, cells, [name for name in SHOWN if name not in known])
-    return {name: cast("Proportion", known.get(name) or rest[name].estimate) for name in SHOWN}
+    return {name: known.get(name) or rest[name].estimate for name in SHOWN}
 
 
 def _describe_class(
@@ -73,38 +71,20 @@ def _describe_class(
     """One row for each group of `cells`, which has a single level."""
     truth = question.truth[cells.rows]
     positives, negatives = cells.by_unit(truth), cells.by_unit(~truth)
-    counts = {
-        "n": cells.by_cell(positives + negatives),
-        "patients": cells.patients,
-        "positives": cells.by_cell(positives),
-    }
-    columns: dict[str, np.ndarray] = {name: n[0].astype(np.int64) for name, n in counts.items()}
+    rarer = np.minimum(cells.by_cell(positives > 0), cells.by_cell(negatives > 0))
     limits = {name: estimate.bounds() for name, estimate in estimates.items()}
     limits["calibration_error"] = calibration_error(question, cells)
-    for name, bounds in limits.items():
-        columns |= {
-            name: bounds.value[0],
-            f"{name}_low": bounds.low[0],
-            f"{name}_high": bounds.high[0],
-        }
-    rarer = np.minimum(cells.by_cell(positives > 0), cells.by_cell(negatives > 0))
-    columns["too_small"] = rarer[0] < FEWEST_PATIENTS
-    return pd.DataFrame(columns, pd.Index(cells.groups.labels, name="group"))
+    counts = {"n": cells.by_cell(positives + negatives), "patients": cells.patients}
+    counts["positives"] = cells.by_cell(positives)
+    return _table(cells, counts, _with_limits(limits) | {"too_small": rarer < FEWEST_PATIENTS})
 
 
-def describe_values(mean: Mean) -> pd.DataFrame:
+def describe_values(values: Floats, cells: Cells) -> pd.DataFrame:
     """The same for a number per case."""
-    cells, bounds = mean.means.cells, mean.estimate.bounds()
-    patients = cells.by_cell(mean.means.unit_sizes > 0)[0].astype(np.int64)
-    columns = {
-        "n": mean.counts[0].astype(np.int64),
-        "patients": patients,
-        "mean": bounds.value[0],
-        "mean_low": bounds.low[0],
-        "mean_high": bounds.high[0],
-        "too_small": patients < FEWEST_PATIENTS,
-    }
-    return pd.DataFrame(columns, pd.Index(cells.groups.labels, name="group"))
+    mean, patients = Mean.of(values, cells), cells.patients
+    figures = _with_limits({"mean": mean.estimate.bounds()})
+    figures["too_small"] = patients < FEWEST_PATIENTS
+    return _table(cells, {"n": mean.n_rows, "patients": patients}, figures)
 
 
 def describe_changes(before: Question, after: Question, cells: Cells, tail: float) -> pd.DataFrame:
@@ -120,22 +100,34 @@ def describe_changes(before: Question, after: Question, cells: Cells, tail: floa
         "missed_per_1000": ([truth & ~decided for decided in flagged], everyone, 1000),
         "false_alarms_per_1000": ([~truth & decided for decided in flagged], everyone, 1000),
     }
-    counts = {"n": everyone, "positives": truth}
-    columns: dict[str, np.ndarray] = {
-        name: cells.by_cell(cells.by_unit(rows))[0].astype(np.int64)
-        for name, rows in counts.items()
-    }
+    figures: dict[str, np.ndarray] = {}
     for name, (values, counted, scale) in definitions.items():
-        old, new = (Rate(Means(cells, each, counted)) for each in values)
+        old, new = (Rate(cells, each, counted) for each in values)
         change = new.change_from(old)
         bounds, strict = change.bounds(), change.bounds(tail)
-        found = {
-            "before": old.means.value, "after": new.means.value, "change": change.value,
-            "low": bounds.low.clip(-1, 1), "high": bounds.high.clip(-1, 1),
-        }  # fmt: skip
-        columns |= {f"{name}_{part}": scale * numbers[0] for part, numbers in found.items()}
-        columns[f"{name}_clear"] = ((strict.low > 0) | (strict.high < 0))[0]
-    return pd.DataFrame(columns, pd.Index(cells.groups.labels, name="group"))
+        figures |= {
+            f"{name}_before": scale * old.value,
+            f"{name}_after": scale * new.value,
+            f"{name}_change": scale * change.value,
+            f"{name}_low": scale * bounds.low.clip(-1, 1),
+            f"{name}_high": scale * bounds.high.clip(-1, 1),
+            f"{name}_clear": (strict.low > 0) | (strict.high < 0),
+        }
+    return _table(cells, {"n": cells.total(everyone), "positives": cells.total(truth)}, figures)
+
+
+def _with_limits(limits: Mapping[str, Bounds]) -> dict[str, np.ndarray]:
+    return {
+        name + suffix: column
+        for name, own in limits.items()
+        for suffix, column in (("", own.value), ("_low", own.low), ("_high", own.high))
+    }
+
+
+def _table(cells: Cells, counts: dict[str, Floats], figures: dict[str, np.ndarray]) -> pd.DataFrame:
+    columns = {name: n.astype(np.int64) for name, n in counts.items()} | figures
+    index = pd.Index(cells.groups.labels, name="group")
+    return pd.DataFrame({name: column[0] for name, column in columns.items()}, index)
 
 
 def join_classes(tables: list[pd.DataFrame], questions: list[Question]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ LEAST_VARIANCE = 1e-12
 
 @dataclass(frozen=True)
 class Means:
-    """The mean of `values` over the `counted` rows of each cell.
+    """The mean of `values` over the `counted` rows of each cell, which by default are all.
 
     Results are shaped (levels, groups); those named `level_` (levels, 1), and `unit_` (units,).
     With weights, a size or count is a sum of weights.
@@ -22,7 +22,7 @@ class Means:
 
     cells: Cells
     values: np.ndarray
-    counted: Flags
+    counted: Flags | bool = True
 
     @cached_property
     def unit_sizes(self) -> Floats:
@@ -41,7 +41,7 @@ class Means:
         """The rows behind each mean, whatever their weights."""
         if self.cells.weights is None:
             return self.count
-        return self.cells.by_cell(self.cells.by_unit(self.counted))
+        return self.cells.total(np.full(len(self.values), self.counted))
 
     @cached_property
     def value(self) -> Floats:
@@ -79,12 +79,14 @@ class Means:
 
     @cached_property
     def unit_influences(self) -> Floats:
-        """Each unit's influence: its share of the error in its cell's mean.
-
-        Their squares sum to the mean's cluster-robust variance.
-        """
+        """Each unit's influence: its share of the error in its cell's mean."""
         errors = self.unit_totals - self.unit_sizes * self.cells.to_units(self.value)
-        return errors * self.cells.to_units(ratio(np.ones(1), self.count))
+        return errors * self.cells.to_units(ratio(1, self.count))
+
+    @property
+    def variance(self) -> Floats:
+        """The cluster-robust variance of each cell's mean."""
+        return self.cells.by_cell(self.unit_influences**2)
 
     @cached_property
     def null_variance(self) -> Floats:
@@ -102,20 +104,19 @@ class Means:
             return np.ones(self.cells.shape)
         shared = ratio(self.cells.by_cell(self.unit_variances), self.count)
         if_independent = ratio(self._mean_square - self.value**2, self.count)
-        own = ratio(self.cells.by_cell(self.unit_influences**2), if_independent)
+        own = ratio(self.variance, if_independent)
         if_identical = ratio(self.cells.by_cell(self.unit_sizes**2), self.count)
         return np.minimum(np.fmax(shared, own), if_identical)
 
     @property
     def _row_weights(self) -> np.ndarray:
-        return self.cells.weighted(self.counted)
+        return self.cells.weighted(np.broadcast_to(self.counted, len(self.values)))
 
     @cached_property
     def _mean_square(self) -> Floats:
         if self.values.dtype == bool:
             return self.value
-        squares = self.cells.by_unit(self.values**2 * self._row_weights)
-        return ratio(self.cells.by_cell(squares), self.count)
+        return ratio(self.cells.total(self.values**2 * self._row_weights), self.count)
 
     def _correlation(self, pairs: Floats) -> float:
         """The intraclass correlation, between two rows of one unit, by the method of moments.
@@ -147,6 +148,6 @@ def variances_of_means(values: Floats, weights: Floats, groups: Codes, patients:
         return np.empty(0)
     grouping = Grouping("groups", ("",) * (groups.max() + 1), groups)
     cells = Cells.cross(grouping, everyone(len(groups)), patients, weights)
-    means = Means(cells, values[cells.rows], np.ones(len(cells.rows), bool))
+    means = Means(cells, values[cells.rows])
     variance = max(means.level_variance.item(), LEAST_VARIANCE)
     return ratio(variance * cells.by_cell(means.unit_variances), means.count**2).ravel()

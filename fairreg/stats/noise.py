@@ -12,17 +12,9 @@ from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.metrics.statistics import defined_mean
 from fairreg.stats.bounds import ALPHA
-from fairreg.stats.cells import Cells
 from fairreg.stats.extra_metrics import ExtraMetric
-from fairreg.stats.gap_tests import (
-    N_BOOT,
-    GapTests,
-    GroupingTests,
-    comparable_parts,
-    judge,
-    measure_parts,
-)
-from fairreg.stats.gaps import ALL_TERMS, TESTS, WEIGHTS, GroupingDraws, tests_of
+from fairreg.stats.gap_tests import N_BOOT, GapTests, comparable_parts, judge, measure_parts
+from fairreg.stats.gaps import ALL_TERMS, TESTS, WEIGHTS, GroupingTests, quantities_of
 
 # A pilot of this many draws, of the gap's own quantities alone, settles the clear cases.
 PILOT_DRAWS = 149
@@ -58,7 +50,9 @@ class NoiseCheck:
         verdicts = self._settle_by_pilot() if self._bundled else None
         if verdicts is None:
             verdicts = {
-                name: any(tests.exceeds_noise(g.name, self._name) for g in self._groupings(name))
+                name: any(
+                    tests.gap(g.name, self._name).exceeds_noise for g in self._groupings(name)
+                )
                 for name, tests in self._tests.items()
             }
         return dict.fromkeys(self.predictions.parts, False) | verdicts
@@ -97,18 +91,18 @@ class NoiseCheck:
 
     def _noise_floor(self, name: Any, grouping: Grouping) -> float:
         if self._bundled:
-            return self._tests[name].noise_floor(grouping.name, self._name)
-        part, metric = self._parts[name], get_metric(self.metric)
-        extra = ExtraMetric(
-            self._name, metric, part.questions, Cells.compared(part.sample, grouping)
-        )
+            return self._tests[name].gap(grouping.name, self._name).noise_floor
+        extra = ExtraMetric(self._name, get_metric(self.metric), self._parts[name], grouping)
         return extra.noise_floor(FLOOR_DRAWS, np.random.default_rng(self.seed))
 
     def _settle_by_pilot(self) -> dict[Any, bool] | None:
         """Each part's verdict, unless some part's is so close that it takes the audit's draws."""
-        rng = np.random.default_rng(self.seed)
+        rng, quantities = np.random.default_rng(self.seed), quantities_of(self._name)
         pilots = [
-            {g.name: self._pilot(part, g, rng) for g in self._groupings(name)}
+            {
+                g.name: GroupingTests.of(part, g, quantities, PILOT_DRAWS, rng)
+                for g in self._groupings(name)
+            }
             for name, part in self._parts.items()
         ]
         verdicts = {}
@@ -121,20 +115,11 @@ class NoiseCheck:
                 return None
         return verdicts
 
-    def _pilot(
-        self, part: PredictedPart, grouping: Grouping, rng: np.random.Generator
-    ) -> GroupingTests:
-        quantities = [quantity for test in tests_of(self._name) for quantity in TESTS[test]]
-        draws = GroupingDraws.of(part, grouping, quantities, PILOT_DRAWS, rng)
-        tests = draws.gap(self._name).tests
-        return GroupingTests(draws, {}, {test: draws.statistic(test) for test in tests})
-
     def _is_clearly_beyond(self, pilot: GroupingTests) -> bool:
         """Both by the tail of the draws and by exact limits, since a tiny group fools the tail."""
         n_groupings = len(self._parts) * (len(self.predictions.sample.attributes.names) + 1)
         alpha = ALPHA / (CLEAR_MARGIN * n_groupings * sum(WEIGHTS.values()))
         return any(
-            evidence[0] > -np.log(alpha)
-            and pilot.draws.compare(TESTS[test]).estimates.low(alpha) > 0
+            evidence[0] > -np.log(alpha) and pilot.compare(TESTS[test]).low(alpha) > 0
             for test, evidence in pilot.evidence.items()
         )

@@ -37,7 +37,7 @@ def cost_of_levels(question: Question, cells: Cells) -> Floats:
     A case counts as far as its level holds other groups' cases, as in the Mantel-Haenszel test. The
     group that overlaps least sets the factor. One that shares no level cannot be compared at all.
     """
-    cases = cells.by_cell(cells.by_unit(question.truth[cells.rows]))
+    cases = cells.total(question.truth[cells.rows])
     shares = np.nan_to_num(ratio(cases, cases.sum(axis=0)))
     overlap = np.nansum(shares * (1 - ratio(shares, shares.sum(axis=1, keepdims=True))), axis=0)
     comparable = overlap > 0

@@ -1,54 +1,46 @@
-"""Rates and AUCs in each cell: estimates, null distributions, and changes between models."""
+"""Rates, AUCs and means in each cell: estimates, null distributions, and paired changes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from fairreg.data.groups import Floats
+from fairreg.data.predictions import PredictedPart
 from fairreg.data.targets import Question
 from fairreg.metrics.statistics import placements, ratio
-from fairreg.stats.bounds import NormalEstimate, Proportion
+from fairreg.stats.bounds import MeanEstimate, NormalEstimate, Proportion
+from fairreg.stats.calibration import BANDS, Risk, measure_risks
 from fairreg.stats.cells import Cells
 from fairreg.stats.means import Means
 from fairreg.stats.permutations import permuted_deviations
-from fairreg.stats.risk import BANDS, Risk, measure_risks
-from fairreg.stats.values import Mean
 
 # Pseudo-observations keep a small group from looking precise because its few rows happen to agree.
 PSEUDO_COUNT = 2
+# A group's variance is raised towards that of all groups, as if by this many patients.
+PRIOR_PATIENTS = 10
+# Values that differ by this share of their size, as 0.1 + 0.2 and 0.3 do, are equal.
+ROUNDING = 1e-14
 
 
-@dataclass(frozen=True)
-class Rate:
-    """The share of some rows in which something holds."""
-
-    means: Means
-
-    @property
-    def counts(self) -> Floats:
-        return self.means.n_rows
+class Rate(Means):
+    """The share of the `counted` rows in which `values` is true."""
 
     @cached_property
     def estimate(self) -> Proportion:
-        return Proportion(self.means.value, self.means.count / self.means.design_effect)
-
-    @property
-    def null_variance(self) -> Floats:
-        return self.means.null_variance
+        return Proportion(self.value, self.count / self.design_effect)
 
     def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
         """The rates of a fair model: (draws, levels, groups)."""
-        return self.means.level_mean + permuted_deviations(self.means, n_draws, rng)
+        return self.level_mean + permuted_deviations(self, n_draws, rng)
 
     def change_from(self, before: "Rate") -> NormalEstimate:
         """The paired change, with two discordant pseudo-observations, after Bonett and Price."""
-        change = _change(before.means, self.means)
-        pseudo_variance = ratio(np.full(1, PSEUDO_COUNT), self.estimate.size**2)
-        return NormalEstimate(
-            change.value, change.cells.by_cell(change.unit_influences**2) + pseudo_variance
-        )
+        change = _change(before, self)
+        pseudo_variance = ratio(PSEUDO_COUNT, self.estimate.size**2)
+        return NormalEstimate(change.value, change.variance + pseudo_variance)
 
 
 @dataclass(frozen=True)
@@ -71,7 +63,7 @@ class Auc:
         return cls(*(Means(cells, places, comparable & side) for side in (truth, ~truth)))
 
     @property
-    def counts(self) -> Floats:
+    def n_rows(self) -> Floats:
         return self.positives.n_rows + self.negatives.n_rows
 
     @cached_property
@@ -140,19 +132,71 @@ class Auc:
         return ratio(rest * first.design_effect * second.design_effect, first.count * second.count)
 
 
+@dataclass(frozen=True)
+class Mean:
+    """The mean value in each cell. `means` are of the distances from each level's `centre`."""
+
+    means: Means
+    centre: Floats
+
+    @classmethod
+    def of(cls, values: Floats, cells: Cells) -> "Mean":
+        """Centre the values, or their squares' rounding errors would pass for their variance."""
+        own, levels = values[cells.rows], cells.codes // cells.shape[1]
+        centre = pd.Series(own).groupby(levels).median().reindex(range(cells.shape[0])).to_numpy()
+        distances = own - centre[levels]
+        distances[np.abs(distances) <= ROUNDING * np.abs(own)] = 0
+        return cls(Means(cells, distances), centre[:, None])
+
+    @property
+    def n_rows(self) -> Floats:
+        return self.means.n_rows
+
+    @cached_property
+    def estimate(self) -> MeanEstimate:
+        units, errors = self.means.cells.patients, self.means.unit_residuals
+        shrunk = (units - 1) * self._own_variance + PRIOR_PATIENTS * self.means.null_variance
+        freedom = units - 1 + PRIOR_PATIENTS
+        # One skewness serves all cells, since a small group seldom holds its own outliers.
+        skewness = np.mean(errors**3) / (np.mean(errors**2) ** 1.5 or 1) if len(errors) else 0
+        variance = np.maximum(self._own_variance, shrunk / freedom)
+        return MeanEstimate(
+            self.centre + self.means.value, variance, freedom, skewness / np.sqrt(units.clip(min=1))
+        )
+
+    @cached_property
+    def null_variance(self) -> Floats:
+        """The larger of a cell's own and the shared one: equal means need not spread alike."""
+        return np.maximum(self.means.null_variance, self._own_variance)
+
+    def null_draws(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """The means if the groups did not differ: (draws, levels, groups)."""
+        widening = np.sqrt(np.fmax(ratio(self.null_variance, self.means.null_variance), 1))
+        deviations = widening * permuted_deviations(self.means, n_draws, rng)
+        return self.centre + self.means.level_mean + deviations
+
+    @cached_property
+    def _own_variance(self) -> Floats:
+        units = self.means.cells.patients
+        return np.asarray(self.means.variance * units / np.maximum(units - 1, 1))
+
+
 Quantity = Rate | Auc | Risk | Mean
 
 
 def measure(question: Question, cells: Cells, names: Sequence[str]) -> dict[str, Quantity]:
     """Set up these quantities of one class, in this order."""
-    truth, decided = question.truth[cells.rows], question.decided[cells.rows]
-    quantities: dict[str, Quantity] = {
-        "tpr": Rate(Means(cells, decided, truth)),
-        "fpr": Rate(Means(cells, decided, ~truth)),
-        "ppv": Rate(Means(cells, truth, decided)),
-        "npv": Rate(Means(cells, ~truth, ~decided)),
-        "decision_rate": Rate(Means(cells, decided, np.ones_like(truth))),
-    }
+    truth = question.truth[cells.rows]
+    quantities: dict[str, Quantity] = {"prevalence": Rate(cells, truth)}
+    if len(question.decided):
+        decided = question.decided[cells.rows]
+        quantities |= {
+            "tpr": Rate(cells, decided, truth),
+            "fpr": Rate(cells, decided, ~truth),
+            "ppv": Rate(cells, truth, decided),
+            "npv": Rate(cells, ~truth, ~decided),
+            "decision_rate": Rate(cells, decided),
+        }
     # A rate costs nothing until it is asked for, but these take a sort.
     if "auc" in names:
         quantities["auc"] = Auc.of(question, cells)
@@ -161,10 +205,10 @@ def measure(question: Question, cells: Cells, names: Sequence[str]) -> dict[str,
     return {name: quantities[name] for name in names}
 
 
-def compared_quantities(has_scores: bool, has_risks: bool) -> list[str]:
+def compared_quantities(part: PredictedPart) -> list[str]:
     """The quantities that gaps are made of, as far as a model's outputs give them."""
-    names = ["auc"] if has_scores else []
-    return [*names, "decision_rate", "tpr", "fpr", *(BANDS if has_risks else ())]
+    names = ["auc"] if part.has_scores else []
+    return [*names, "decision_rate", "tpr", "fpr", *(BANDS if part.has_risks else ())]
 
 
 def _change(before: Means, after: Means) -> Means:

@@ -1,35 +1,12 @@
 """Pooled, worst-group, mean within-group and equity-scaled AUC, with their intervals."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from fairreg.metrics.statistics import defined_mean
-from fairreg.stats.bounds import TAIL, Bounds, Estimate
+from fairreg.stats.bounds import TAIL, Bounds, Estimate, Summary, mean_of_classes
 
 SUMMARIES = ("auc", "worst_group_auc", "mean_group_auc", "es_auc")
-
-
-class Summary(NamedTuple):
-    """One figure with its 95% limits."""
-
-    value: float = np.nan
-    low: float = np.nan
-    high: float = np.nan
-
-    @classmethod
-    def of(cls, bounds: Bounds) -> "Summary":
-        return cls(bounds.value.item(), bounds.low.item(), bounds.high.item())
-
-
-def mean_of_classes(classes: Sequence[Estimate], tail: float = TAIL) -> Bounds:
-    """The macro average over the classes.
-
-    The margins are averaged too: the classes share their rows, so their errors need not cancel.
-    """
-    limits = Bounds.concatenate([estimate.bounds(tail) for estimate in classes])
-    return Bounds(*(defined_mean(part, axis=0) for part in (limits.value, limits.down, limits.up)))
 
 
 def auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> dict[str, Summary]:

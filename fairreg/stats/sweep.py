@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairreg.data.groups import Codes, Floats, Grouping
 from fairreg.data.targets import Question, reaches
-from fairreg.metrics.statistics import odds_range, ratio
+from fairreg.metrics.statistics import gap, ratio
 
 STEPS = 100
 
@@ -25,16 +25,16 @@ def sweep_thresholds(
     scores = np.where(reaches(scores, threshold), np.maximum(scores, threshold), scores)
     steps = np.searchsorted(thresholds, scores, side="right")
 
-    def rates(codes: Codes, n_groups: int) -> Floats:
-        """The share flagged: (classes, thresholds, groups)."""
+    def rates(codes: Codes, n_groups: int) -> dict[str, Floats]:
+        """The share flagged in each class: (thresholds, groups)."""
         shape = 2, len(thresholds) + 1, n_groups + 1
         cells = np.ravel_multi_index((1 * truth, steps, codes + 1), shape)
         counts = np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)[..., 1:]
         reaching = counts[:, ::-1].cumsum(axis=1)[:, ::-1].astype(float)
-        return ratio(reaching[:, 1:], reaching[:, :1])
+        return dict(zip(("fpr", "tpr"), ratio(reaching[:, 1:], reaching[:, :1]), strict=True))
 
-    fpr, tpr = rates(np.zeros(len(truth), np.int64), 1)[..., 0]
+    fpr, tpr = (rate[:, 0] for rate in rates(np.zeros(len(truth), np.int64), 1).values())
     index = pd.Index(thresholds, name="threshold")
     errors = {"missed": truth.mean() * (1 - tpr), "false_alarms": (1 - truth.mean()) * fpr}
-    gaps = {g.name: odds_range(*rates(g.codes, len(g.labels))[::-1]) for g in groupings}
+    gaps = {g.name: gap("delta_ed", rates(g.codes, len(g.labels))) for g in groupings}
     return 1000 * pd.DataFrame(errors, index), pd.DataFrame(gaps, index)

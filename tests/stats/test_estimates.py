@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from fairreg.metrics.statistics import placements
+from fairreg.stats.contrasts import tukey_tail
 from fairreg.stats.means import variances_of_means
-from fairreg.stats.ranges import _tukey_tail
 from fairreg.stats.significance import evidence, step_down
 
 
@@ -14,7 +14,7 @@ from fairreg.stats.significance import evidence, step_down
 @pytest.mark.parametrize("alpha", [0.05, 1e-4])
 def test_tukeys_tail_is_scipys(n_groups, alpha):
     width = stats.studentized_range.isf(alpha, n_groups, np.inf)
-    assert _tukey_tail(n_groups, alpha) == pytest.approx(stats.norm.sf(width / 2**0.5), rel=1e-5)
+    assert tukey_tail(n_groups, alpha) == pytest.approx(stats.norm.sf(width / 2**0.5), rel=1e-5)
 
 
 def test_the_step_down_holds_its_level_and_follows_its_weights():

@@ -151,5 +151,5 @@ def test_an_attribute_that_nobody_has_gives_no_gap(labels):
     )
     blank = replace(predictions, sample=sample, parts={None: replace(part, sample=sample)})
     tests = measure_gaps(blank, n_boot=20)[None]
-    floors = [tests.noise_floor(name, "delta_ed") for name in ("sex", "race", "joint")]
+    floors = [tests.gap(name, "delta_ed").noise_floor for name in ("sex", "race", "joint")]
     assert floors[0] > 0 and np.isnan(floors[1:]).all()

@@ -14,7 +14,6 @@ from fairreg.errors import FairregWarning
 from fairreg.metrics.metric import Metric
 from fairreg.metrics.selection import part_gap
 from fairreg.metrics.statistics import defined_mean, group_rates, largest, pooled_auc
-from fairreg.stats.cells import Cells
 from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import measure_parts
 
@@ -88,7 +87,7 @@ def noise_floors(part: PredictedPart) -> dict[tuple[str, str], float]:
     questions = [Question(q.label, q.truth, decided=q.decided) for q in part.questions]
     tests = measure_parts({None: replace(part, questions=questions)}, {}, N_BOOT, seed=0)[None]
     return {
-        (attribute, metric): tests.noise_floor(attribute, metric)
+        (attribute, metric): tests.gap(attribute, metric).noise_floor
         for attribute, own in tests.groupings.items()
         for metric in own.gaps
     }
@@ -98,7 +97,7 @@ def noise_floor(part: PredictedPart, metric: Metric, grouping: Grouping) -> floa
     """The same for a user's metric, if it is a gap."""
     if not metric.gap or not np.ptp(part.labels.y):
         return np.nan
-    extra = ExtraMetric("", metric, part.questions, Cells.compared(part.sample, grouping))
+    extra = ExtraMetric("", metric, part, grouping)
     return extra.noise_floor(N_PERMUTATIONS, np.random.default_rng(0))
 
 
