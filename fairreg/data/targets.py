@@ -258,14 +258,6 @@ class SingleLabel(Target):
     def certain(self, decisions: Codes) -> Floats:
         return np.eye(self.n_outputs)[decisions]
 
-    def for_metric(self, y: Codes, probabilities: Floats) -> tuple[Any, Floats]:
-        """The labels and the scores as a Fairlearn-style function takes them."""
-        if self.n_outputs == 2:
-            return y, probabilities[:, 1]
-        # Where a class is absent, the categories still say which column is whose.
-        complete = np.bincount(y, minlength=self.n_outputs).all()
-        return y if complete else pd.Categorical(y, pd.RangeIndex(self.n_outputs)), probabilities
-
     def questions(
         self,
         y: Codes,

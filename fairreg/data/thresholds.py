@@ -68,7 +68,11 @@ class ThresholdRule:
         weights = np.ones(len(scores)) if weights is None else weights
         n_cases = float(weights[truth].sum())
         if self.name == "prevalence":
-            return _flagging_about(n_cases, scores, weights)
+            cuts, flagged = _flagged_at_each_cut(scores, weights)
+            if not n_cases:
+                return float(np.nextafter(np.float32(cuts[0]), np.float32(np.inf)))
+            # As near as ties allow. The lowest cut flags everyone, which is no decision.
+            return float(cuts[np.abs(flagged[: max(len(cuts) - 1, 1)] - n_cases).argmin()])
         if not n_cases:
             raise InputError(
                 f"The threshold rule {self.written!r} needs cases, and its rows have none. Give a "
@@ -90,7 +94,7 @@ class ThresholdRule:
         if self.name != "sensitivity" or not n_cases:
             return None
         # The true sensitivity at an order statistic follows a beta distribution.
-        found = _cases_to_find(self.value, n_cases)
+        found = int(np.ceil(self.value * n_cases - 1e-9))
         low = float(special.betaincinv(found, n_cases - found + 1, 0.025))
         if low >= self.value - 0.1:
             return None
@@ -199,10 +203,6 @@ def _one_or_all(thresholds: list[float]) -> float | Floats:
     return thresholds[0] if len(thresholds) == 1 else np.array(thresholds)
 
 
-def _cases_to_find(sensitivity: float, n_cases: int) -> int:
-    return int(np.ceil(sensitivity * n_cases - 1e-9))
-
-
 def _flagged_at_each_cut(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The distinct scores from the highest down, and the weight of the rows that reach each."""
     if (weights == 1).all():  # Counting needs no argsort, and is three times as quick.
@@ -210,12 +210,3 @@ def _flagged_at_each_cut(scores: Floats, weights: Floats) -> tuple[Floats, Float
         return cuts[::-1], np.cumsum(totals[::-1], dtype=float)
     cuts, ranks = np.unique(scores[weights > 0], return_inverse=True)
     return cuts[::-1], np.cumsum(np.bincount(ranks, weights[weights > 0])[::-1])
-
-
-def _flagging_about(count: float, scores: Floats, weights: Floats) -> float:
-    """The threshold that comes nearest to flagging `count` rows, as ties allow."""
-    cuts, flagged = _flagged_at_each_cut(scores, weights)
-    if not count:
-        return float(np.nextafter(np.float32(cuts[0]), np.float32(np.inf)))
-    # The lowest cut flags everyone, which is no decision.
-    return float(cuts[np.abs(flagged[: max(len(cuts) - 1, 1)] - count).argmin()])

@@ -17,7 +17,7 @@ from fairreg.data.groups import (
     Grouping,
     encode_attributes,
 )
-from fairreg.data.targets import Question, SingleLabel
+from fairreg.data.targets import Question
 from fairreg.errors import InputError
 
 
@@ -69,7 +69,7 @@ class Metric:
         kept = np.ones(len(questions[0].truth), bool) if rows is None else rows
         if groups is not None:
             kept = kept & (groups.codes >= 0)
-            options["sensitive_features"] = named_groups(groups.labels, groups.codes[kept])
+            options["sensitive_features"] = _named_groups(groups.labels, groups.codes[kept])
         if weights is not None:
             options["sample_weight"] = weights[kept]
         if not kept.any() or not np.any(options.get("sample_weight", 1)):
@@ -84,7 +84,9 @@ def _columns(questions: Sequence[Question], rows: Flags, scored: bool) -> tuple[
     if len(questions) == 1:
         return truth[0].astype(np.int64), predicted[0].astype(float if scored else np.int64)
     y, table = np.argmax(truth, axis=0), np.column_stack(predicted).astype(float)
-    labels, _ = SingleLabel(np.arange(len(questions))).for_metric(y, table)
+    # Where a class is absent, the categories still say which column is whose.
+    complete = np.bincount(y, minlength=len(questions)).all() or len(questions) == 2
+    labels = y if complete else pd.Categorical(y, pd.RangeIndex(len(questions)))
     return labels, table if scored else table.argmax(axis=1)
 
 
@@ -101,14 +103,14 @@ def compared_attributes(sensitive_features: Any, n_rows: int) -> Attributes:
 def joint_groups(sensitive_features: Any, y: Codes) -> Grouping:
     """The intersectional groups that a metric compares, on rows of the classes `y`."""
     attributes = compared_attributes(sensitive_features, len(y))
-    # `named_groups` were chosen on all the rows. A resample or a level must not choose anew.
+    # `_named_groups` were chosen on all the rows. A resample or a level must not choose anew.
     named = isinstance(sensitive_features, pd.Categorical) and sensitive_features.ordered
     if named and NOT_RECORDED in sensitive_features.categories:
         return attributes.joint()
     return attributes.without_few_unknown(y).joint()
 
 
-def named_groups(labels: Sequence[str], codes: Codes) -> pd.Categorical:
+def _named_groups(labels: Sequence[str], codes: Codes) -> pd.Categorical:
     """The ``sensitive_features`` that a metric gets: the rows' groups, by name and in their order.
 
     `codes` index `labels`, and none is unknown. A group without rows is no category.

@@ -182,10 +182,10 @@ def tukey_tail(n_groups: int, alpha: float) -> float:
     This inverts the studentised range, since importing scipy.stats takes longer than an audit.
     """
     top, low, high = np.linspace(-9, 9, 721), 0.0, 20.0
-    density = n_groups * np.exp(-(top**2) / 2) / np.sqrt(2 * np.pi)
+    density, below_top = n_groups * np.exp(-(top**2) / 2) / np.sqrt(2 * np.pi), special.ndtr(top)
     while high - low > 1e-10:
         width = (low + high) / 2
-        all_within = (special.ndtr(top) - special.ndtr(top - width)) ** (n_groups - 1)
+        all_within = (below_top - special.ndtr(top - width)) ** (n_groups - 1)
         too_narrow = np.trapezoid(density * all_within, top) < 1 - alpha
         low, high = (width, high) if too_narrow else (low, width)
     return float(special.ndtr(-high / np.sqrt(2)))

@@ -1,7 +1,6 @@
 """The metrics of `metrics=`, which are called on every resample and every permutation."""
 
 import warnings
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,9 +15,9 @@ from fairreg.metrics.metric import Metric
 from fairreg.metrics.statistics import defined_mean
 from fairreg.stats.bounds import TAIL, Summary
 from fairreg.stats.cells import Cells
-from fairreg.stats.summaries import SUMMARIES
 
 # The registry's metrics that every audit computes anyway.
+SUMMARIES = ("auc", "worst_group_auc", "mean_group_auc", "es_auc")
 BUNDLED = ("delta_auc", "dpd", "delta_ed", "deodds", *SUMMARIES)
 
 
@@ -41,7 +40,7 @@ class ExtraMetric:
     def observed(self) -> float:
         """The metric on the rows as they are; NaN, with a warning, if it refuses them."""
         try:
-            value, reason = self._evaluate(self._everyone, self.cells.codes), "it is undefined."
+            value, reason = self._evaluate(self.cells.codes), "it is undefined."
         except ValueError as error:
             value, reason = float("nan"), str(error)
         if np.isnan(value):
@@ -51,16 +50,13 @@ class ExtraMetric:
 
     def bootstrap(self, n_draws: int, seed: int) -> Floats:
         """The metric on patients drawn with replacement. One seed gives one series of draws."""
-        rng = np.random.default_rng(seed)
+        rng, values = np.random.default_rng(seed), []
         row_patients, distinct = pd.factorize(self.part.sample.patients[self.cells.rows])
-
-        def draws() -> Iterator[tuple[Codes, Codes]]:
-            for _ in range(n_draws):
-                drawn = rng.integers(len(distinct), size=len(distinct))
-                times = np.bincount(drawn, minlength=len(distinct))[row_patients]
-                yield self._everyone.repeat(times), self.cells.codes.repeat(times)
-
-        return self._evaluate_all(draws())
+        for _ in range(n_draws):
+            drawn = rng.integers(len(distinct), size=len(distinct))
+            times = np.bincount(drawn, minlength=len(distinct))[row_patients]
+            values.append(self._of_draw(self.cells.codes, times))
+        return np.array(values)
 
     def permuted(self, n_draws: int, rng: np.random.Generator) -> Floats:
         """The metric's null distribution, from permuting units among groups within strata.
@@ -73,15 +69,12 @@ class ExtraMetric:
             for side in (question.truth, ~question.truth):
                 strata = pd.factorize(2 * strata + (cells.by_unit(side[cells.rows]) > 0))[0]
         cells_by_stratum = cells.unit_cells[np.argsort(strata, kind="stable")]
-
-        def draws() -> Iterator[tuple[Codes, Codes]]:
-            new_cells = np.empty_like(cells.unit_cells)
-            for _ in range(n_draws):
-                # A random fraction keeps the strata in order, and permutes the units in each.
-                new_cells[np.argsort(strata + rng.random(len(strata)))] = cells_by_stratum
-                yield self._everyone, new_cells[cells.units]
-
-        return self._evaluate_all(draws())
+        new_cells, values = np.empty_like(cells.unit_cells), []
+        for _ in range(n_draws):
+            # A random fraction keeps the strata in order, and permutes the units in each.
+            new_cells[np.argsort(strata + rng.random(len(strata)))] = cells_by_stratum
+            values.append(self._of_draw(new_cells[cells.units]))
+        return np.array(values)
 
     def noise_floor(self, n_draws: int, rng: np.random.Generator) -> float:
         """The mean size of a fair model's gap."""
@@ -103,22 +96,16 @@ class ExtraMetric:
             low, high = min(low, value - noise), max(high, value + noise)
         return Summary(value, low, high)
 
-    @property
-    def _everyone(self) -> Codes:
-        """A draw is some positions among the cells' rows, and the cell of each."""
-        return np.arange(len(self.cells.rows))
+    def _of_draw(self, codes: Codes, times: Codes | int = 1) -> float:
+        try:
+            return self._evaluate(codes, times)
+        except ValueError:  # A draw may lack a class or a group.
+            return np.nan
 
-    def _evaluate_all(self, draws: Iterable[tuple[Codes, Codes]]) -> Floats:
-        values = []
-        for rows, codes in draws:
-            try:
-                values.append(self._evaluate(rows, codes))
-            except ValueError:  # A draw may lack a class or a group.
-                values.append(np.nan)
-        return np.array(values)
-
-    def _evaluate(self, rows: Codes, codes: Codes) -> float:
-        levels, groups = np.divmod(codes, self.cells.shape[1])
+    def _evaluate(self, codes: Codes, times: Codes | int = 1) -> float:
+        """With the rows in the cells `codes`, each so many `times`."""
+        rows = np.arange(len(codes)).repeat(times)
+        levels, groups = np.divmod(codes[rows], self.cells.shape[1])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The audit names the small groups once, itself.
             values = np.array(

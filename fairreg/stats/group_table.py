@@ -1,6 +1,6 @@
-"""The tables of each group's size and performance."""
+"""The tables of each group's size and performance, and the summaries of the groups' AUCs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +9,12 @@ import pandas as pd
 from fairreg.data.groups import Floats
 from fairreg.data.predictions import PredictedPart
 from fairreg.data.targets import Question
-from fairreg.stats.bounds import Bounds, Estimate, Summary
+from fairreg.stats.bounds import TAIL, Bounds, Estimate, Summary, mean_of_classes
 from fairreg.stats.calibration import calibration_error
 from fairreg.stats.cells import Cells
+from fairreg.stats.extra_metrics import SUMMARIES
 from fairreg.stats.gap_tests import GapTests
 from fairreg.stats.quantities import Mean, Rate, measure
-from fairreg.stats.summaries import auc_summaries
 
 # Below this, a rate near one half is uncertain by more than 0.2 either way.
 FEWEST_PATIENTS = 20
@@ -52,7 +52,7 @@ def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
             tables.append(sample.withheld[name].apply(table, ["positives"], SIZES))
             aucs.append(replace(own["auc"], value=np.where(left_out, np.nan, own["auc"].value)))
         groups[name] = join_classes(tables, questions)
-        of_aucs = auc_summaries([own["auc"] for own in of_all], aucs) if part.has_scores else {}
+        of_aucs = _auc_summaries([own["auc"] for own in of_all], aucs) if part.has_scores else {}
         summaries[name] = of_aucs | draws.summaries
     return PartTables(join_classes(overall, questions), groups, summaries)
 
@@ -79,8 +79,45 @@ def _describe_class(
     return _table(cells, counts, _with_limits(limits) | {"too_small": rarer < FEWEST_PATIENTS})
 
 
+def _auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> dict[str, Summary]:
+    """Each of `SUMMARIES`, from each class's AUC on all rows and in each group."""
+    overall, each = mean_of_classes(pooled), mean_of_classes(by_group)
+    rows = dict.fromkeys(SUMMARIES, Summary()) | {"auc": Summary.of(overall)}
+    defined = ~np.isnan(each.value)
+    if not defined.any():
+        return rows
+    n_groups = defined.sum()
+    each, simultaneous = each[defined], mean_of_classes(by_group, TAIL / n_groups)[defined]
+    down, up = np.linalg.norm(each.down), np.linalg.norm(each.up)
+    # Noise picks the group that looks worst, so the upper limit must hold for all groups at once
+    # (Bonferroni). The lower limit need only hold for the group that truly is worst.
+    worst = Summary(each.value.min(), each.low.min(), simultaneous.high.min())
+    return rows | {
+        "worst_group_auc": worst,
+        "mean_group_auc": Summary.of(Bounds(*np.array([each.value.sum(), down, up]) / n_groups)),
+        "es_auc": _equity_scaled(overall, each, simultaneous),
+    }
+
+
+def _equity_scaled(overall: Bounds, each: Bounds, simultaneous: Bounds) -> Summary:
+    """The pooled AUC over 1 plus the groups' summed distances from it.
+
+    Noise inflates the sum, so its lower limit counts only how far each group's simultaneous
+    interval lies from the pooled AUC.
+    """
+    distances, differences = each.value - overall.value, simultaneous - overall
+    least = np.maximum(np.maximum(differences.low, -differences.high), 0).sum()
+    # Every group's distance shares the pooled AUC's error, which cancels between the groups
+    # above it and those below.
+    shared = np.sign(distances).sum() * np.maximum(overall.down, overall.up)
+    total = np.abs(distances).sum()
+    most = total + np.linalg.norm(np.r_[np.maximum(each.down, each.up), shared])
+    value, low, high = Summary.of(overall)
+    return Summary(value / (1 + total), low / (1 + most), high / (1 + least))
+
+
 def describe_values(values: Floats, cells: Cells) -> pd.DataFrame:
-    """The same for a number per case."""
+    """Each group's mean of a number per case."""
     mean, patients = Mean.of(values, cells), cells.patients
     figures = _with_limits({"mean": mean.estimate.bounds()})
     figures["too_small"] = patients < FEWEST_PATIENTS

@@ -47,15 +47,13 @@ class NoiseCheck:
     @cached_property
     def beyond_noise(self) -> dict[Any, bool]:
         """By part, whether the gap of any attribute exceeds noise."""
-        verdicts = self._settle_by_pilot() if self._bundled else None
-        if verdicts is None:
-            verdicts = {
-                name: any(
-                    tests.gap(g.name, self._name).exceeds_noise for g in self._groupings(name)
-                )
-                for name, tests in self._tests.items()
-            }
-        return dict.fromkeys(self.predictions.parts, False) | verdicts
+        verdicts = dict.fromkeys(self.predictions.parts, False)
+        if self._bundled and (settled := self._settle_by_pilot()) is not None:
+            return verdicts | settled
+        for name, tests in self._tests.items():
+            gaps = [tests.gap(grouping.name, self._name) for grouping in self._groupings(name)]
+            verdicts[name] = any(gap.exceeds_noise for gap in gaps)
+        return verdicts
 
     @cached_property
     def noise_floors(self) -> dict[Any, float]:

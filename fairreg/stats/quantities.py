@@ -91,10 +91,8 @@ class Auc:
         deviations = permuted_deviations(self.positives, n_draws, rng)
         deviations += permuted_deviations(self.negatives, n_draws, rng)
         second_order = np.sqrt(self._second_order_variance) * rng.standard_normal(deviations.shape)
-        draws: Floats = (
-            self.positives.level_mean + deviations * np.sqrt(self._covariance_factor) + second_order
-        )
-        return draws
+        first_order = deviations * np.sqrt(self._covariance_factor)
+        return np.asarray(self.positives.level_mean + first_order + second_order)
 
     def change_from(self, before: "Auc") -> NormalEstimate:
         """The paired change, with DeLong's variance."""
@@ -146,7 +144,7 @@ class Mean:
         centre = pd.Series(own).groupby(levels).median().reindex(range(cells.shape[0])).to_numpy()
         distances = own - centre[levels]
         distances[np.abs(distances) <= ROUNDING * np.abs(own)] = 0
-        return cls(Means(cells, distances), centre[:, None])
+        return cls(Means(cells, distances), centre[:, None].astype(np.float64))
 
     @property
     def n_rows(self) -> Floats:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from fairreg.data.groups import Codes, Floats
 from fairreg.metrics.statistics import ratio
@@ -33,7 +32,7 @@ def max_chi_square(values: Floats, variances: Floats, crossed: Sequence[Codes]) 
         The attributes that were crossed to make the groups. Each two are also scored on their
         interaction, which no test of one attribute sees and which many small groups would dilute.
     """
-    weights = np.nan_to_num(ratio(np.ones(1), variances))
+    weights = np.nan_to_num(ratio(1, variances))
     if not weights.any():
         return np.full(len(values), -np.inf)
     weighted = np.nan_to_num(values) * weights
@@ -43,27 +42,32 @@ def max_chi_square(values: Floats, variances: Floats, crossed: Sequence[Codes]) 
     # test. Those of single cells find one that differs between levels.
     in_groups, group_weights = in_cells.sum(axis=1), weights.sum(axis=0)
     chi_squares = [_chi_square(in_cells, weights), _chi_square(in_groups, group_weights)]
-    chi_squares += [
-        _interaction(in_groups, group_weights, *two) for two in combinations(crossed, 2)
-    ]
-    statistics: Floats = np.max([_standardise(chi_square) for chi_square in chi_squares], axis=0)
-    return statistics
+    for first, second in combinations(crossed, 2):
+        chi_squares.append(_interaction(in_groups, group_weights, first, second))
+    return np.asarray(np.max(list(map(_standardise, chi_squares)), axis=0))
 
 
 def p_value(statistics: Floats) -> float:
     """The share of all draws whose statistic is at least the first, which is the observed one."""
-    defined = statistics[~np.isnan(statistics)]
-    return (
-        float("nan") if np.isnan(statistics[0]) else float(np.mean(defined >= statistics[0] - TIE))
-    )
+    if np.isnan(statistics[0]):
+        return np.nan
+    return float(np.mean(statistics[~np.isnan(statistics)] >= statistics[0] - TIE))
 
 
 def evidence(statistics: Floats, weight: float) -> Floats:
-    """Put a test's statistics on a scale that all tests share.
+    """Put a test's statistics on a scale that all tests share: minus the log of each p-value.
 
-    Each test gets a share of the error rate in proportion to its weight.
+    A fitted tail tells apart all tests' top draws. Each test gets a share of the error rate in
+    proportion to its weight.
     """
-    return np.asarray(_surprisal(statistics) + np.log(weight))
+    finite = np.isfinite(statistics)
+    values = np.where(finite, statistics, statistics[finite].min(initial=0) - 1).round(8)
+    at_least = len(values) - np.searchsorted(np.sort(values), values)
+    surprisal = -np.log(at_least / len(values))
+    excess = values - np.quantile(values, 1 - TAIL_SHARE)
+    if (top := excess > 0).any():
+        surprisal[top] = excess[top] / excess[top].mean() - np.log(top.mean())
+    return np.asarray(surprisal + np.log(weight))
 
 
 def step_down(evidence: Floats) -> Floats:
@@ -80,39 +84,22 @@ def step_down(evidence: Floats) -> Floats:
     return adjusted
 
 
-def _surprisal(statistics: Floats) -> Floats:
-    """Minus the log of each draw's p-value. A fitted tail tells apart all tests' top draws."""
-    finite = np.isfinite(statistics)
-    values = np.where(finite, statistics, statistics[finite].min(initial=0) - 1).round(8)
-    at_least = len(values) - np.searchsorted(np.sort(values), values)
-    surprisal: Floats = -np.log(at_least / len(values))
-    excess = values - np.quantile(values, 1 - TAIL_SHARE)
-    if (top := excess > 0).any():
-        surprisal[top] = excess[top] / excess[top].mean() - np.log(top.mean())
-    return surprisal
-
-
 def _chi_square(residuals: Floats, weights: Floats) -> Floats:
     """The chi-square of residuals that are already multiplied by their weights."""
     terms = ratio(residuals**2, weights)
-    total: Floats = np.nansum(terms.reshape(len(terms), -1), axis=1)
-    return total
+    return np.asarray(np.nansum(terms.reshape(len(terms), -1), axis=1))
 
 
 def _interaction(residuals: Floats, weights: Floats, first: Codes, second: Codes) -> Floats:
     """The chi-square of two attributes crossed, less what their main effects explain."""
-    both = _indicators(first * (second.max() + 1) + second)
-    main_effects = sparse.hstack([_indicators(first), _indicators(second)])
-    information = (main_effects.T @ sparse.diags_array(weights) @ main_effects).toarray()
-    margins = residuals @ main_effects
+    main_effects = np.hstack([np.eye(codes.max() + 1)[codes] for codes in (first, second)])
+    information, margins = main_effects.T * weights @ main_effects, residuals @ main_effects
     explained = np.sum(margins @ np.linalg.pinv(information, TIE, hermitian=True) * margins, axis=1)
-    rest: Floats = _chi_square(residuals @ both, weights @ both) - explained
-    return rest
-
-
-def _indicators(codes: Codes) -> sparse.csr_array:
-    """The one-hot matrix of `codes`."""
-    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+    # Sum over the groups that differ only in further attributes.
+    order = np.lexsort((second, first))
+    starts = np.unique((first * (second.max() + 1) + second)[order], return_index=True)[1]
+    crossed = (np.add.reduceat(each[..., order], starts, axis=-1) for each in (residuals, weights))
+    return np.asarray(_chi_square(*crossed) - explained)
 
 
 def _standardise(chi_squares: Floats) -> Floats:
@@ -121,5 +108,4 @@ def _standardise(chi_squares: Floats) -> Floats:
     roots = np.cbrt(np.where(chi_squares > ROUNDING, chi_squares, 0))
     if roots.std() < ROUNDING:
         return np.full(len(roots), -np.inf)
-    standard: Floats = (roots - roots.mean()) / roots.std()
-    return standard
+    return np.asarray((roots - roots.mean()) / roots.std())

@@ -91,9 +91,7 @@ def best_rules(
     scored = _extend([()], np.ones((1, len(rows)), np.float32), holds, wrong)
     pairs = _extend(singles, holds, holds, wrong)
     beam = sorted(pairs, key=pairs.__getitem__, reverse=True)[:BEAM]
-    inside = np.array([holds[list(rule)].prod(axis=0) for rule in beam]).reshape(
-        len(beam), len(rows)
-    )
+    inside = np.array([holds[list(rule)].prod(axis=0) for rule in beam])
     scored |= pairs | _extend(beam, inside, holds, wrong)
     by_chance = np.log(max(len(holds), 1))
     ranked = sorted(scored, key=lambda rule: by_chance * LENGTH_COSTS[len(rule)] - scored[rule])

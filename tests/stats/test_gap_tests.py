@@ -1,5 +1,6 @@
 """The one test of a gap: its weights, and its short answer for repairs and searches."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -129,6 +130,19 @@ def test_findings_share_one_error_rate_and_each_has_its_verdict():
     assert tests.alone().adjusted == alone.adjusted
     assert all(tests.adjusted[key] >= p for key, p in alone.adjusted.items())
     assert tests.adjusted != alone.adjusted
+
+
+def test_a_users_metric_is_never_called_in_a_thread():
+    threads = set()
+
+    def flagged(y_true, y_pred, *, sensitive_features):
+        threads.add(threading.current_thread())
+        return y_pred.mean()
+
+    rows = make_rows(4, 150)
+    rows |= {"y": np.c_[rows["y"], rows["y"]], "y_score": np.c_[rows["y_score"], rows["y_score"]]}
+    fairreg.audit(**rows, metrics=[fairreg.Metric(flagged)], n_boot=20)
+    assert threads == {threading.current_thread()}
 
 
 def test_a_users_metric_with_a_bundled_name_is_the_users():
