@@ -13,7 +13,6 @@ from pydicom.encaps import encapsulate
 from fairreg import ERMClassifier, InputError, load, read_image
 from fairreg.data.formats.dicom import decode_dicom, find_ct_limits, has_display_range, is_dicom
 from fairreg.data.items import Items
-from samples import python
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
 RAMP = np.linspace(0, 4095, 256).reshape(16, 16).astype(np.uint16)
@@ -320,14 +319,6 @@ def test_lossy_jpeg_of_12_bits(show, path):
     stream = imagecodecs.jpeg8_encode(RAMP, level=100, bitspersample=12)
     show(compressed(image(), uid.JPEGExtended12Bit, stream))
     assert decode_dicom(path).values == pytest.approx(RAMP, abs=2)
-
-
-def test_decoding_works_beside_torch_in_a_new_process():
-    code = (
-        "import sys, torch, torchvision, fairreg; "
-        "print(int(torch.tensor(fairreg.read_image(sys.argv[1]))[0, 0] @ torch.tensor([4., 2, 1])))"
-    )
-    assert python(code, SAMPLES / "SC_rgb_jpeg_gdcm.dcm").strip() == "4"
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:pydicom")

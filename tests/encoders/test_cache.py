@@ -1,8 +1,11 @@
+import functools
+import multiprocessing
 import os
 import resource
+import signal
 import sqlite3
-import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -10,21 +13,35 @@ import torch
 from PIL import Image
 
 from fairreg import ERMClassifier, FairregWarning, FCROClassifier
-from samples import Counting, command, image_files, images
+from samples import Counting, image_files, images
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
-# The same work as `features`, in a process that can be killed, raced or given a full disk.
-ENCODE = """
-import os, pathlib, sqlite3
-from test_cache import features
-paths = [pathlib.Path(sys.argv[1], f"{i}.png") for i in range(300)]
-"""
+FORK = multiprocessing.get_context("fork")  # A new interpreter would take seconds to import torch.
+
+
+def fitted(paths):
+    clf = ERMClassifier(encoder=Counting(), epochs=1, device="cpu", random_state=0)
+    return clf.fit(paths, [0, 1] * (len(paths) // 2))
 
 
 def features(paths):
-    clf = ERMClassifier(encoder=Counting(), epochs=1, random_state=0)
-    return clf.fit(paths, [0, 1] * (len(paths) // 2)).predict_proba(paths)
+    return fitted(paths).predict_proba(paths)
+
+
+def exit_codes(*jobs):
+    """Run each job in a process of its own, all at once."""
+
+    def run(job):
+        torch.set_num_threads(1)  # The parent's threads do not survive the fork.
+        job()
+
+    processes = [FORK.Process(target=run, args=[job]) for job in jobs]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return [process.exitcode for process in processes]
 
 
 def encoded_by(work):
@@ -82,41 +99,37 @@ def many(tmp_path_factory):
 
 
 def test_a_fit_killed_in_the_middle_of_a_write_loses_that_write_only(many):
-    die = """
-class Dying(sqlite3.Connection):
-    writes = 0
-    def executemany(self, *arguments):
-        self.execute("PRAGMA cache_size = 1")  # So that the unfinished write reaches the disk.
-        super().executemany(*arguments)
-        Dying.writes += 1
-        if Dying.writes == 2:
-            os.kill(os.getpid(), 9)
-connect = sqlite3.connect
-sqlite3.connect = lambda *a, **k: connect(*a, **k, factory=Dying)
-features(paths)
-"""
-    assert subprocess.run(command(ENCODE + die, many[0][0].parent)).returncode == -9
+    class Dying(sqlite3.Connection):
+        writes = 0
+
+        def executemany(self, *arguments):
+            self.execute("PRAGMA cache_size = 1")  # So that the unfinished write reaches the disk.
+            super().executemany(*arguments)
+            Dying.writes += 1
+            if Dying.writes == 2:
+                signal.raise_signal(signal.SIGKILL)
+
+    def fit():
+        sqlite3.connect = functools.partial(sqlite3.connect, factory=Dying)
+        fitted(many[0])
+
+    assert exit_codes(fit) == [-signal.SIGKILL]
     assert encoded_by(lambda: features(many[0])) == 300 - 128
     assert features(many[0]) == many[1]
 
 
 @pytest.mark.long
-def test_two_fits_share_one_cache(many):
-    wait_for_both = """
-print(flush=True); input()
-import warnings; warnings.simplefilter("error", UserWarning)
-features(paths)
-"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    fits = [
-        subprocess.Popen(command(ENCODE + wait_for_both, many[0][0].parent), **pipes)
-        for _ in range(2)
-    ]
-    for fit in fits:
-        fit.stdout.readline()
-    for fit in fits:
-        fit.stdin.write(b"\n")
-    assert [fit.communicate() and fit.returncode for fit in fits] == [0, 0]
+def test_two_processes_fill_one_cache(many, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("FAIRREG_CACHE", str(tmp_path / "other"))
+        clf, both_ready = fitted(many[0][:4]), FORK.Barrier(2)
+
+    def encode():
+        warnings.simplefilter("error", UserWarning)
+        both_ready.wait(60)
+        clf.predict(many[0])
+
+    assert exit_codes(encode, encode) == [0, 0]
     assert encoded_by(lambda: features(many[0])) == 0
     assert features(many[0]) == many[1]
 

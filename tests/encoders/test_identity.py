@@ -1,11 +1,14 @@
 """Whatever changes a result changes the key of the cache, of a trial and of a checkpoint."""
 
 import functools
+import importlib
 import os
 import re
+import sys
 import tempfile
 import threading
 from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 import numpy as np
@@ -119,9 +122,15 @@ def test_changing_any_input_changes_the_keys(name, start, step):
 
 
 @pytest.mark.long
-def test_the_same_inputs_give_the_same_keys_in_another_process():
+def test_the_same_inputs_give_the_same_keys_in_another_process(monkeypatch):
     code = "from test_identity import *; print(keys(), identity_in_a_notebook(NOTEBOOK))"
-    assert len({python(code, env=os.environ | {"PYTHONHASHSEED": n}) for n in "12"}) == 1
+    seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    there = python(code, env=os.environ | {"PYTHONHASHSEED": seed})
+    # A key covers the name of this module, and the script that is running.
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
+    here = importlib.import_module("test_identity")
+    assert there == f"{here.keys()} {identity_in_a_notebook(NOTEBOOK)}\n"
     assert keys() == keys()
 
 
@@ -201,30 +210,29 @@ class Mine(fairreg.ERMClassifier):
         from helper import sign
         return sign() * batch.cross_entropy(model(batch.x))
 """
-STUDY = """
-import fairreg, pathlib
-from samples import table
-sys.path.insert(0, sys.argv[1])
-sys.dont_write_bytecode = True
-from mine import Mine
-X, y, S = table(600)
-for sign in (1, -1, -1):
-    pathlib.Path(sys.argv[1], "constants.py").write_text(f"SIGN = {sign}")
-    for module in ("helper", "constants"):
-        sys.modules.pop(module, None)
-    study = fairreg.compare(
-        X, y, sensitive_features=S, methods=[Mine(epochs=20)], seeds=1, cv=None,
-        out=sys.argv[1], n_jobs=1,
-    )
-    print(study.by_method("overall", "auc")["value"].item())
-"""
 
 
 @pytest.mark.long
-def test_a_trial_runs_again_when_a_file_that_the_method_imports_has_changed(tmp_path):
+def test_a_trial_runs_again_when_a_file_that_the_method_imports_has_changed(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(METHOD)
     (tmp_path / "helper.py").write_text("import constants\ndef sign(): return constants.SIGN")
-    right, reversed_, again = map(float, python(STUDY, tmp_path).split())
+    (tmp_path / "constants.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    method, (rows, labels, attributes) = importlib.import_module("mine").Mine(epochs=20), table(600)
+
+    def auc(sign):
+        (tmp_path / "constants.py").write_text(f"SIGN = {sign}")
+        study = fairreg.compare(
+            rows, labels, sensitive_features=attributes, methods=[method], seeds=1, cv=None,
+            out=tmp_path, n_jobs=1,
+        )  # fmt: skip
+        for module in ("helper", "constants"):
+            sys.modules.pop(module, None)
+        return study.by_method("overall", "auc")["value"].item()
+
+    right, reversed_, again = map(auc, (1, -1, -1))
+    del sys.modules["mine"]
     assert right > 0.8 and reversed_ == again < 0.5
     assert len(list(tmp_path.glob("trials/*.npz"))) == 2
 

@@ -1,6 +1,9 @@
 """Resizing and augmentation."""
 
+from pathlib import Path
+
 import numpy as np
+import pydicom
 import pytest
 import torch
 from PIL import ExifTags, Image
@@ -151,11 +154,13 @@ def test_values_keep_their_scale(augmentation, value):
     np.testing.assert_allclose(drawn[:, :, 20:44, 20:44], value, rtol=1e-5)
 
 
-def test_torchvision_is_imported_only_to_augment():
+def test_a_new_process_imports_torchvision_only_to_augment_and_decodes_dicom_beside_it():
     code = """
 import numpy, fairreg
 for augmentation in (None, "crop"):
     fairreg.to_square(numpy.ones((9, 9, 1)), 4, stretch=False, augmentation=augmentation)
     print("torchvision" in sys.modules)
+print(int(fairreg.read_image(sys.argv[1])[0, 0] @ [4, 2, 1]))
 """
-    assert python(code).split() == ["False", "True"]
+    lossless_jpeg = Path(pydicom.__file__).parent / "data/test_files/SC_rgb_jpeg_gdcm.dcm"
+    assert python(code, lossless_jpeg).split() == ["False", "True", "4"]

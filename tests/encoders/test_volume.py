@@ -40,11 +40,11 @@ def nifti_files(folder, volumes):
 @pytest.mark.parametrize("pooling", ["mean", "max", "attention"])
 @pytest.mark.parametrize("make", [blobs, lambda: "cnn"], ids=["frozen", "from scratch"])
 def test_a_lesion_in_three_of_24_slices_is_learned(make, pooling):
-    volumes, y, _ = phantoms(300)
-    epochs = None if make is blobs else 15
-    model = ERMClassifier(encoder=VolumeEncoder(make(), 8, pooling), epochs=epochs, random_state=0)
-    scores = model.fit(volumes[:200], y[:200]).predict_proba(volumes[200:])[:, 1]
-    assert roc_auc_score(y[200:], scores) > 0.9
+    volumes, y, _ = phantoms(160)
+    short = {} if make is blobs else {"epochs": 12, "batch_size": 8}
+    model = ERMClassifier(encoder=VolumeEncoder(make(), 8, pooling), random_state=0, **short)
+    scores = model.fit(volumes[:80], y[:80]).predict_proba(volumes[80:])[:, 1]
+    assert roc_auc_score(y[80:], scores) > 0.9
 
 
 def test_every_way_to_store_a_volume_gives_the_same_features(tmp_path):

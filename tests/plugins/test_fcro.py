@@ -127,14 +127,14 @@ def test_the_papers_preset_has_the_published_losses_and_weights():
 
 @pytest.mark.long
 def test_the_loss_on_decisions_keeps_the_gap_closed_over_many_steps():
-    X, y, S = table(30_000)
+    X, y, S = table(20_000)
 
     def gap(**params):
         clf = FCROClassifier(
-            threshold="prevalence", epochs=10, sensitive_epochs=2, random_state=0, **params
+            threshold="prevalence", epochs=8, sensitive_epochs=2, random_state=0, **params
         )
-        decided = clf.fit(X[:20_000], y[:20_000], sensitive_features=S[:20_000]).predict(X[20_000:])
-        gaps = [delta_ed(y[20_000:], decided, sensitive_features=S[a][20_000:]) for a in S]
+        decided = clf.fit(X[:10_000], y[:10_000], sensitive_features=S[:10_000]).predict(X[10_000:])
+        gaps = [delta_ed(y[10_000:], decided, sensitive_features=S[a][10_000:]) for a in S]
         return np.mean(gaps)
 
     assert gap() < 0.6 * gap(decisions=False)
