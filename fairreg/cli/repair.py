@@ -109,30 +109,20 @@ def repair(
     rule = options.thresholds(threshold, dataset.findings) or _own_rule(cells, columns, dataset)
     dataset = replace(dataset, notes=(*dataset.notes, *cells.notes[n_notes:]))
     fix.set_params(threshold=rule, pos_label=dataset.pos_label)
-    audit = audit_repair(
-        fix,
-        dataset,
-        features=inputs,
-        folds=folds,
-        n_boot=resamples,
-        model_name=f"The column{'s' * (len(columns) > 1)} {preview(columns, 3)} of {table.name}",
-    )
+    name = f"The column{'s' * (len(columns) > 1)} {preview(columns, 3)} of {table.name}"
+    audit = audit_repair(fix, dataset, inputs, folds=folds, n_boot=resamples, model_name=name)
 
+    by_groups, names = fix.needs_ == "attributes", [] if inputs is None else list(inputs.columns)
+    used = [*columns, *(dataset.sensitive_features.columns if by_groups else names)]
     stored = model_file.TableOptions(
         command="repair",
         missing=reading.missing or [],
+        recode=rules_for(reading.recode, used),
+        attributes=describe_attributes(cells, sensitive) if by_groups else None,
         score=columns if dataset.findings else columns[0],
+        features=names or None,
+        categories={} if inputs is None else _categories(inputs, dataset),
     )
-    used = list(columns)
-    if inputs is not None:
-        used += list(inputs.columns)
-        stored = replace(
-            stored, features=list(inputs.columns), categories=_categories(inputs, dataset)
-        )
-    elif fix.needs_ == "attributes":
-        used += list(dataset.sensitive_features.columns)
-        stored = replace(stored, attributes=describe_attributes(cells, sensitive))
-    stored = replace(stored, recode=rules_for(reading.recode, used))
     with publishing(folder, "repair") as staging:
         model_file.save_postprocessor(fix, staging / REPAIR_FILE, stored)
         audit.to_html(staging / "report.html")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,13 @@ from fairreg.auditing.results import under_targets
 from fairreg.data.groups import JOINT, Floats
 from fairreg.data.sample import Sample
 from fairreg.data.targets import reaches
+from fairreg.datasets import Dataset
 from fairreg.metrics.constraints import Constraint
 from fairreg.repair.base import Postprocessor
 from fairreg.report.page import Section
 from fairreg.report.statements import Statement, repairs as say
 from fairreg.stats.extra_metrics import BUNDLED
 from fairreg.stats.limits import check_draws
-
-if TYPE_CHECKING:
-    from fairreg.datasets import Dataset
 
 _AUDITED_AS = {"delta_tpr": "tpr_gap"}
 HOW_TO_USE = (
@@ -55,12 +53,9 @@ class RepairAudit(PairedAudit):
     @property
     def costs(self) -> pd.DataFrame:
         """Each group's missed cases and false alarms, before and after."""
-        return under_targets(
-            {
-                name: part_costs(part.before.predicted, part.after.predicted)
-                for name, part in self.parts.items()
-            }
-        )
+        pairs = self.parts.items()
+        costs = {name: part_costs(p.before.predicted, p.after.predicted) for name, p in pairs}
+        return under_targets(costs)
 
     def statements(self) -> list[Statement]:
         if not self.repair.changed_:
@@ -115,13 +110,7 @@ class RepairAudit(PairedAudit):
 
 
 def audit_repair(
-    repair: Postprocessor,
-    dataset: "Dataset",
-    *,
-    features: Any,
-    folds: int,
-    n_boot: int,
-    model_name: str,
+    repair: Postprocessor, dataset: Dataset, features: Any, folds: int, n_boot: int, model_name: str
 ) -> RepairAudit:
     """Fit `repair` on a dataset whose X is the scores, and judge it by cross-fitting."""
     scores, attributes = dataset.X.to_numpy(dtype=float), dataset.sensitive_features

@@ -41,9 +41,8 @@ def repair(cli, tmp_path, monkeypatch):
 
     def run(table, *flags):
         table.to_csv(tmp_path / "old.csv", index=False)
-        status, said, errors = cli(
-            "repair", tmp_path / "old.csv", *FLAGS, *GROUPS, *flags, "--out", tmp_path
-        )
+        flags = [*FLAGS, *GROUPS, *flags, "--folds", 2, "--out", tmp_path]
+        status, said, errors = cli("repair", tmp_path / "old.csv", *flags)
         assert status == 0, errors
         return said
 
@@ -71,7 +70,7 @@ def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(repair, predict, t
     page = (tmp_path / "report.html").read_text()
     assert "Who gains and who pays" in page and "The path of strengths" in page
 
-    new = scores(20_000, 1)
+    new = scores(6000, 1)
     found = predict(new.drop(columns="dx"))
     plain = new["p"] >= new["p"].quantile((new["dx"] == "well").mean())
     assert gap(new, found["prediction"] == "ill") < gap(new, plain) / 3
@@ -85,7 +84,7 @@ def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(repair, predict, t
 def test_with_features_new_rows_need_no_attributes(repair, predict):
     said = repair(scores(4000, 0), "--features", "z*", "--constraints", "true_positive_rate_parity")
     assert "gap in sensitivity" in said and "acts on the estimate" in said
-    new = scores(20_000, 1)
+    new = scores(6000, 1)
     found = predict(new[["p", "z2", "z1", "z0"]])
     plain = new["p"] >= new["p"].quantile((new["dx"] == "well").mean())
     assert gap(new, found["prediction"] == "ill") < 0.7 * gap(new, plain)

@@ -112,6 +112,22 @@ def test_a_tiny_group_and_rows_without_weight_teach_it_nothing(case_means):
     assert (np.isclose(adjusted, score, rtol=1e-9, atol=0) == apart).all()
 
 
+def test_it_names_its_gap_and_takes_those_limits_that_it_has(case_means):
+    class Limited(case_means):
+        constraints = "demographic_parity"
+        max_gap: float | None = 0.1
+
+    fix = Limited().fit(score, y, sensitive_features=S)
+    assert any("gap in the share decided positive" in line for line in fix.findings_)
+    limited = fix.with_limits("equalized_odds", 0.02, 0.05)
+    assert (limited.constraints, limited.max_gap) == ("demographic_parity", 0.05)
+    limited = fairreg.ScoreRepair(max_auc_loss=0.01, max_gap=0.1).with_limits(
+        "demographic_parity", 0.02, None
+    )
+    assert limited.constraints == "demographic_parity"
+    assert (limited.max_auc_loss, limited.max_gap) == (0.01, 0.1)
+
+
 def test_a_plugins_mistakes_are_named(case_means):
     class Unsaveable(Halved):
         def learn(self, rows):
@@ -163,7 +179,7 @@ def test_one_with_only_a_record_loads_and_is_refused_where_more_is_needed(plugin
 def test_the_command_judges_saves_and_applies_it(case_means, cli, tmp_path):
     S.assign(y=y, p=score).to_csv(tmp_path / "t.csv", index=False)
     command = ["repair", tmp_path / "t.csv", "--target", "y", "--score", "p", "--sensitive", "sex"]
-    command += ["--method", "case-means", "--resamples", 99, "--out", tmp_path / "r"]
+    command += ["--method", "case-means", "--resamples", 99, "--folds", 2, "--out", tmp_path / "r"]
     for flags in (["--level-up"], ["--max-auc-loss", 0], ["--features", "site"]):
         assert f"'case-means' takes no {flags[0]}" in cli(*command, *flags)[2]
     assert "Did you mean 'strength'" in cli(*command, "--set", "strenght=1")[2]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairreg.data.targets import FEWEST_CASES
-from fairreg.report.statements import Statement
+from fairreg.report.statements import Statement, Text
 
 
 class Doubt(Statement, frozen=True):
@@ -14,13 +14,8 @@ class Caveat(Statement, frozen=True):
     """What holds of a method on any rows. It is said once, and on a page's first screen."""
 
 
-class WordedDoubt(Doubt, frozen=True):
-    """One that comes in words, as from a stored file."""
-
-    text: str
-
-    def words(self) -> str:
-        return self.text
+class WordedDoubt(Text, Doubt, frozen=True):
+    """A doubt that comes in words, as from a stored file."""
 
 
 class NoBetterThanGuessing(Doubt, frozen=True):
