@@ -11,6 +11,7 @@ import fairreg
 
 FLAGS = ["--target", "dx", "--positive", "ill", "--score", "p", "--resamples", "199"]
 GROUPS = ["--sensitive", "sex", "--sensitive", "age:60", "--sensitive", "race=White"]
+short_pages = pytest.mark.usefixtures("short_pages")
 
 
 def scores(n, seed, bias=1.0):
@@ -36,12 +37,10 @@ def gap(table, decided):
 
 
 @pytest.fixture
-def repair(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
-
+def repair(cli, tmp_path):
     def run(table, *flags):
         table.to_csv(tmp_path / "old.csv", index=False)
-        flags = [*FLAGS, *GROUPS, *flags, "--folds", 2, "--out", tmp_path]
+        flags = [*FLAGS, *GROUPS, "--folds", 2, *flags, "--out", tmp_path]
         status, said, errors = cli("repair", tmp_path / "old.csv", *flags)
         assert status == 0, errors
         return said
@@ -62,8 +61,11 @@ def predict(cli, tmp_path):
     return run
 
 
-def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(repair, predict, tmp_path):
-    said = repair(scores(4000, 0), "--patient", "id")
+def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(
+    repair, predict, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
+    said = repair(scores(4000, 0), "--patient", "id", "--folds", 5)
     assert said.startswith("Missed cases rise") and "that the repair was not fitted on" in said
     changes = pd.read_csv(tmp_path / "results.csv").set_index(["attribute", "metric"])
     assert changes.loc[("sex", "delta_ed"), "high"] < 0
@@ -81,6 +83,7 @@ def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(repair, predict, t
     assert alone["score"].item() == pytest.approx(found["score"][row.index].item())
 
 
+@short_pages
 def test_with_features_new_rows_need_no_attributes(repair, predict):
     said = repair(scores(4000, 0), "--features", "z*", "--constraints", "true_positive_rate_parity")
     assert "gap in sensitivity" in said and "acts on the estimate" in said
@@ -90,6 +93,7 @@ def test_with_features_new_rows_need_no_attributes(repair, predict):
     assert gap(new, found["prediction"] == "ill") < 0.7 * gap(new, plain)
 
 
+@short_pages
 def test_a_fair_model_is_left_as_it_is(repair, predict):
     table = scores(2000, 0, bias=0)
     assert "left as they are" in repair(table, "--threshold", "0.3")
@@ -108,16 +112,18 @@ def told(tmp_path, when):
     return [everyone[f"missed_{when}"], everyone[f"false_alarms_{when}"]]
 
 
+@short_pages
 def test_it_keeps_the_operating_point_of_the_models_own_decisions(repair, predict, tmp_path):
     table = scores(1500, 0)
     flagged = (table["p"] >= 0.15).to_numpy()
     said = repair(table.assign(prediction=np.where(flagged, "ill", "well")))
     assert told(tmp_path, "before") == errors_of(table, flagged)
     assert (predict(table)["prediction"] == "ill").sum() == flagged.sum()
-    top = (tmp_path / "report.html").read_text().split("Who gains and who pays")[0]
+    top = (tmp_path / "report.html").read_text().split("Using the repair")[0]
     assert "own decisions" in top and "own decisions" in said and "own risk" in top
 
 
+@short_pages
 def test_on_ratings_the_report_holds_for_the_saved_repair(repair, predict, tmp_path):
     table = scores(1500, 0).assign(p=lambda t: np.ceil(5 * t["p"]))
     assert "the saved repair's" in repair(table)
@@ -125,6 +131,7 @@ def test_on_ratings_the_report_holds_for_the_saved_repair(repair, predict, tmp_p
     assert told(tmp_path, "after") == errors_of(table, decided)
 
 
+@short_pages
 def test_the_files_hold_no_name_and_no_lone_diagnosis(repair, tmp_path):
     table = scores(1500, 0).assign(z3=lambda t: "ward " + (t["id"] % 3).astype(str))
     table.loc[0, ["sex", "z3"]] = "Intersex", "Ms Quill"
@@ -135,6 +142,7 @@ def test_the_files_hold_no_name_and_no_lone_diagnosis(repair, tmp_path):
         assert costs.loc[("sex", "Intersex")].isna().all()
 
 
+@short_pages
 def test_an_interrupted_run_leaves_the_earlier_files(repair, cli, tmp_path, monkeypatch):
     repair(scores(600, 0, bias=0))
     earlier = (tmp_path / "repair.fairreg").read_bytes()

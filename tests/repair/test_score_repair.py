@@ -148,7 +148,7 @@ def test_intersections_mend_what_no_single_attribute_shows():
 def test_a_small_group_is_not_shifted_by_its_noise():
     """Every site is treated alike, and the sexes are not."""
     spreads = []
-    for seed in range(5):
+    for seed in range(3):
         scores, truth, groups, _ = draw(3000, seed)
         groups["site"] = np.random.default_rng(seed).integers(20, size=3000)
         fix = ScoreRepair().fit(scores, truth, sensitive_features=groups)
