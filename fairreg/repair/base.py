@@ -269,8 +269,7 @@ class Postprocessor(Hyperparameters):
         constraint, intersections = Constraint.named(self.constraints), bool(self.intersections)
         noise = NoiseCheck(data.predictions, constraint.metric, intersections)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        parts = dict.fromkeys(labels.name for labels in data.labels) | data.rare_parts()
-        reports, held_out = {}, {}
+        parts, reports, held_out = data.rare_parts(), {}, {}
         for labels in filterfalse(too_rare, data.labels):
             rows, coder = data.rows(labels, noise, constraint, out_of_fold=out_of_fold, seed=seed)
             baseline = Baseline(rows, rows, rows.flagged)
@@ -286,6 +285,7 @@ class Postprocessor(Hyperparameters):
             if folds is not None:
                 unchanged = learnt.state is None
                 held_out[labels] = adjusted if unchanged else self._cross_fit(rows, learnt, folds)
+        parts = {labels.name: parts[labels.name] for labels in data.labels}
         origin, statements = data.rules.origin(ROWS), review.overview(data, parts, reports)
         self._adopt(Fitted(data.columns, data.scale, needs, origin, parts, reports, statements))
         for doubt in self.doubts_:

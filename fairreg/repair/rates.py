@@ -49,8 +49,8 @@ class Comparison:
     @cached_property
     def variances(self) -> Floats:
         rows, counted = self.rows, self.shares[self.rows.cells] > 0
-        columns = self.decided.astype(float), rows.weights, self.members[rows.cells], rows.patients
-        return variances_of_means(*(column[counted] for column in columns))
+        decided, groups = self.decided[counted].astype(float), self.members[rows.cells[counted]]
+        return variances_of_means(decided, rows.weights[counted], groups, rows.patients[counted])
 
     @cached_property
     def reliability(self) -> Floats:

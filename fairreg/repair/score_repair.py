@@ -113,7 +113,7 @@ class _State:
     threshold: float
 
     def probabilities(self, shifted: Floats) -> Floats:
-        risk = expit(self.calibration[0] * shifted + self.calibration[1])
+        risk: Floats = expit(self.calibration[0] * shifted + self.calibration[1])
         # Rounding must not take a score that reaches the cut below the threshold.
         return np.where(shifted >= self.cut, np.maximum(risk, self.threshold), risk)
 

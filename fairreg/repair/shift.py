@@ -35,7 +35,7 @@ class Shift:
 
     def apply(self, logits: Floats, features: ShiftFeatures) -> Floats:
         shifts = features.shifts(np.array(self.coefficients)) + self.offset
-        return logits + shifts.clip(*self.bounds)
+        return np.asarray(logits + shifts.clip(*self.bounds))
 
 
 @dataclass(frozen=True)
