@@ -113,9 +113,9 @@ class _State:
     threshold: float
 
     def probabilities(self, shifted: Floats) -> Floats:
-        risk: Floats = expit(self.calibration[0] * shifted + self.calibration[1])
+        risk = expit(self.calibration[0] * shifted + self.calibration[1])
         # Rounding must not take a score that reaches the cut below the threshold.
-        return np.where(shifted >= self.cut, np.maximum(risk, self.threshold), risk)
+        return np.asarray(np.where(shifted >= self.cut, np.maximum(risk, self.threshold), risk))
 
 
 def _calibration(rows: LabelledRows, shifted: Floats) -> tuple[tuple[float, float], float]:

@@ -38,9 +38,9 @@ def gap(table, decided):
 
 @pytest.fixture
 def repair(cli, tmp_path):
-    def run(table, *flags):
+    def run(table, *flags, folds=2):
         table.to_csv(tmp_path / "old.csv", index=False)
-        flags = [*FLAGS, *GROUPS, "--folds", 2, *flags, "--out", tmp_path]
+        flags = [*FLAGS, *GROUPS, *flags, "--folds", folds, "--out", tmp_path]
         status, said, errors = cli("repair", tmp_path / "old.csv", *flags)
         assert status == 0, errors
         return said
@@ -65,7 +65,7 @@ def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(
     repair, predict, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
-    said = repair(scores(4000, 0), "--patient", "id", "--folds", 5)
+    said = repair(scores(4000, 0), "--patient", "id", folds=5)
     assert said.startswith("Missed cases rise") and "that the repair was not fitted on" in said
     changes = pd.read_csv(tmp_path / "results.csv").set_index(["attribute", "metric"])
     assert changes.loc[("sex", "delta_ed"), "high"] < 0
