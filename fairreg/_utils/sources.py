@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import hashlib
 import importlib.util
 import site
 import sys
@@ -10,27 +9,28 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import joblib
+
 CORE = "fairreg"
 STANDARD = sys.stdlib_module_names - {"__main__"}
 
 
 def source_digest(modules: Iterable[str]) -> str:
     """Hash the files of fairreg, of these modules' packages, and of the user's that they import."""
-    pending = {_top(module) for module in modules if not is_library(module)}
-    found = {CORE: _package_digest(CORE)}
+    found, pending = {CORE: _package_digest(CORE)}, list(modules)
     while pending:
-        name = pending.pop()
-        sources = [file.read_bytes() for file in _files(name)]
-        found[name] = _digest(sources)
-        imported = set[str]().union(*map(_imports, sources))
-        pending |= {module for module in imported - found.keys() if not is_library(module)}
-    return _digest([ascii(sorted(found.items())).encode()])
+        name = pending.pop().partition(".")[0]
+        if name not in found and not is_library(name):
+            sources = list(_sources(_places(name)))
+            found[name] = joblib.hash(sources)
+            pending += set[str]().union(*map(_imports, sources))
+    return str(joblib.hash(found))
 
 
 @functools.cache
 def is_library(module: str) -> bool:
     """Whether a module is Python's, an installed package's or fairreg's, and so not the user's."""
-    name = _top(module)
+    name = module.partition(".")[0]
     if name == CORE or name in STANDARD:
         return True
     folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib")]
@@ -40,23 +40,14 @@ def is_library(module: str) -> bool:
 
 def package_version(module: str) -> str:
     """The version of a loaded library. If it states none, as a plugin may not, its files count."""
-    name = _top(module)
-    if name in STANDARD:
+    if (name := module.partition(".")[0]) in STANDARD:
         return ""
     return str(getattr(sys.modules.get(name), "__version__", None) or _package_digest(name))
 
 
 @functools.cache
 def _package_digest(name: str) -> str:
-    return _digest(file.read_bytes() for file in _files(name))
-
-
-def _digest(sources: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"\0".join(sources)).hexdigest()
-
-
-def _top(module: str) -> str:
-    return module.partition(".")[0]
+    return str(joblib.hash(list(_sources(_places(name)))))
 
 
 def _places(name: str) -> list[Path]:
@@ -71,17 +62,19 @@ def _places(name: str) -> list[Path]:
     return [Path(place) for place in places if place and Path(place).exists()]
 
 
-def _files(name: str) -> Iterator[Path]:
-    for place in _places(name):
-        yield from [place] if place.is_file() else _files_under(place)
+def _sources(places: Iterable[Path]) -> Iterator[bytes]:
+    """The content of these files, and of the modules in these folders."""
+    for place in places:
+        if place.is_file():
+            yield place.read_bytes()
+        elif place.is_dir():
+            entries = sorted(place.iterdir())
+            yield from _sources(e for e in entries if e.suffix == ".py" or _is_package(e))
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
-    for entry in sorted(folder.iterdir()):
-        if entry.suffix == ".py" and entry.is_file():
-            yield entry
-        elif entry.name.isidentifier() and entry.is_dir() and not entry.is_symlink():
-            yield from [] if (entry / "pyvenv.cfg").exists() else _files_under(entry)
+def _is_package(entry: Path) -> bool:
+    is_folder = entry.name.isidentifier() and entry.is_dir() and not entry.is_symlink()
+    return is_folder and not (entry / "pyvenv.cfg").exists()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -92,4 +85,4 @@ def _imports(source: bytes) -> set[str]:
         return set()
     plain = (alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names)
     froms = (n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level)
-    return {_top(module) for module in (*plain, *froms)}
+    return {*plain, *froms}
