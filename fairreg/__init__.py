@@ -10,27 +10,18 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-import lazy_loader
-
 __version__ = "0.3.0"
 
 _stub = ast.parse(Path(__file__).with_suffix(".pyi").read_text("utf-8"))
 _imports = [node for node in _stub.body if isinstance(node, ast.ImportFrom)]
 __all__ = sorted(alias.name for node in _imports for alias in node.names)
-# lazy_loader takes the core's names. A plugin's class is found through the registry.
-_core_name, _, _core_names = lazy_loader.attach(
-    __name__,
-    submod_attrs={
-        node.module: [alias.name for alias in node.names]
-        for node in _imports
-        if node.level and node.module
-    },
-)
+# The core's names. A plugin's class is found through the registry.
+_homes = {alias.name: node.module for node in _imports if node.level for alias in node.names}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _core_names:
-        return _core_name(name)
+    if home := _homes.get(name):
+        return getattr(importlib.import_module(f"fairreg.{home}"), name)
     if name[:1].isupper():
         if found := importlib.import_module("fairreg.registry").find_class(name):
             return found

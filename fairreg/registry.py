@@ -4,9 +4,9 @@ import functools
 import pkgutil
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib.metadata import entry_points
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import pluggy
 
@@ -19,39 +19,32 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 _IN_WORDS = {"debiaser": "method", "postprocessor": "post-processor"}
 
 
-@dataclass
-class _Plugins:
-    manager: pluggy.PluginManager
-    entries: dict[str, dict[Kind, list[Spec]]] = field(default_factory=dict)
+class _Plugin(NamedTuple):
+    hooks: object
+    entries: dict[Kind, list[Spec]]
 
-    def add(self, plugin: object, name: str, package: str) -> None:
-        """Register a plugin whole, or not at all."""
-        try:
-            self.manager.register(plugin, name)
-            self.manager.check_pending()
-            self.entries[name] = {kind: self._offered(plugin, kind, package) for kind in KINDS}
-        except Exception:
-            self.remove(name)
-            raise
 
-    def remove(self, name: str) -> None:
-        self.manager.unregister(name=name)
-        self.entries.pop(name, None)
-
-    def _offered(self, plugin: object, kind: Kind, package: str) -> list[Spec]:
-        others = self.manager.get_plugins() - {plugin}
-        hook = self.manager.subset_hook_caller(f"fairreg_{kind}s", remove_plugins=others)
-        return [replace(spec, package=package) for specs in hook() for spec in specs]
+def _read(hooks: object, package: str) -> _Plugin:
+    """Call all of a plugin's hooks at once, so that it is registered whole or not at all."""
+    manager = pluggy.PluginManager("fairreg")
+    manager.add_hookspecs(hookspecs)
+    manager.register(hooks)
+    manager.check_pending()
+    entries = {}
+    for kind in KINDS:
+        offers = getattr(manager.hook, f"fairreg_{kind}s")()
+        entries[kind] = [replace(spec, package=package) for offer in offers for spec in offer]
+    return _Plugin(hooks, entries)
 
 
 @functools.cache
-def _plugins() -> _Plugins:
-    plugins = _Plugins(pluggy.PluginManager("fairreg"))
-    plugins.manager.add_hookspecs(hookspecs)
+def _plugins() -> dict[int, _Plugin]:
+    """The registered plugins, by the id of the object that has their hooks."""
+    plugins = {}
     for point in entry_points(group="fairreg"):
         package = point.dist.name if point.dist else point.module
         try:
-            plugins.add(point.load(), f"{package}:{point.name}", package)
+            plugins[id(point.load())] = _read(point.load(), package)
         except Exception as error:
             warnings.warn(
                 f"The plugin {point.name!r} of the package {package!r} failed to load and is left "
@@ -65,8 +58,8 @@ def _plugins() -> _Plugins:
 def specs(kind: Kind) -> dict[str, Spec]:
     """Return the entries of one kind by name."""
     found: dict[str, Spec] = {}
-    for offered in _plugins().entries.values():
-        for spec in offered[kind]:
+    for plugin in _plugins().values():
+        for spec in plugin.entries[kind]:
             if spec.name in found:
                 raise PluginError(
                     f"The {kind} name {spec.name!r} is claimed by both "
@@ -172,29 +165,24 @@ def configure(estimator: Any, name: str, params: Mapping[str, Any]) -> Any:
 
 def register(plugin: object) -> None:
     """Add a plugin without packaging it: any module or object with `hookimpl` functions."""
-    plugins = _plugins()
-    if plugins.manager.is_registered(plugin):
-        unregister(plugin)  # A notebook cell that is run again offers its newer classes.
     package = getattr(plugin, "__name__", type(plugin).__name__)
-    name = f"{package}:{id(plugin)}"
-    plugins.add(plugin, name, package)
+    offered = _read(plugin, package)
+    if not any(offered.entries.values()):
+        raise InputError(
+            f"{package} offers nothing. A plugin has a function fairreg_debiasers, "
+            "fairreg_encoders, fairreg_metrics or fairreg_postprocessors, marked with "
+            "@fairreg.hookimpl."
+        )
+    _plugins()[id(plugin)] = offered  # A notebook cell that is run again offers its newer classes.
     try:
-        if not any(plugins.entries[name].values()):
-            raise InputError(
-                f"{package} offers nothing. A plugin has a function fairreg_debiasers, "
-                "fairreg_encoders, fairreg_metrics or fairreg_postprocessors, marked with "
-                "@fairreg.hookimpl."
-            )
         for kind in KINDS:
             specs(kind)
-    except FairregError:
-        plugins.remove(name)
+    except PluginError:
+        unregister(plugin)
         raise
 
 
 def unregister(plugin: object) -> None:
     """Remove a plugin that `register` added."""
-    name = _plugins().manager.get_name(plugin)
-    if name is None:
+    if _plugins().pop(id(plugin), None) is None:
         raise InputError(f"{plugin!r} is not a registered plugin.")
-    _plugins().remove(name)

@@ -72,9 +72,7 @@ def as_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def seal(
-    record: Mapping[str, Any],
-    buffers: Mapping[str, Any],
-    table: TableOptions | None,
+    record: Mapping[str, Any], buffers: Mapping[str, Any], table: TableOptions | None
 ) -> dict[str, str]:
     """A file's metadata. `buffers` are its tensors' bytes."""
     header = json.dumps({**record, "table": asdict(table or TableOptions())}, default=as_builtin)

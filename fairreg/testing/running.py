@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -64,27 +64,13 @@ def sample_findings(kind: str) -> tuple[Any, pd.DataFrame, pd.DataFrame]:
     return X, present.mask(np.random.default_rng(0).random(present.shape) < 0.15), S
 
 
-@contextlib.contextmanager
-def registered(method: type, kind: registry.Kind) -> Iterator[None]:
-    """Lend the registry a class that it lacks, so that it can be saved."""
-    offer = fairreg.hookimpl(lambda: [fairreg.Spec("method-under-test", method)])
-    plugin, lacking = _Plugin(**{f"fairreg_{kind}s": offer}), not registry.name_of(kind, method)
-    if lacking:
-        fairreg.register(plugin)
-    try:
-        yield
-    finally:
-        if lacking:
-            fairreg.unregister(plugin)
-
-
-class _Plugin(SimpleNamespace):
-    __hash__ = object.__hash__  # type: ignore[assignment]
-
-
 def reloaded(fitted: Any, kind: registry.Kind = "debiaser") -> Any:
     """Save a model and open it again. An encoder given as an instance is passed again."""
-    with tempfile.TemporaryDirectory() as folder, registered(type(fitted), kind):
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
+        if not registry.name_of(kind, type(fitted)):  # Only a registered class can be saved.
+            offer = fairreg.hookimpl(lambda: [fairreg.Spec("method-under-test", type(fitted))])
+            registry.register(plugin := SimpleNamespace(**{f"fairreg_{kind}s": offer}))
+            cleanup.callback(registry.unregister, plugin)
         fitted.save(Path(folder, "model.fairreg"))
         given = getattr(fitted, "encoder", None)
         encoder = None if isinstance(given, str) else given
