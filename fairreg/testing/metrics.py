@@ -67,9 +67,8 @@ def direction(subject: _Subject) -> None:
 
 def zero_when_fair(subject: _Subject) -> None:
     if subject.metric.gap:
-        require_close(
-            subject.value(subject.fair), 0, "gap=True, but identical groups do not give 0"
-        )
+        value = subject.value(subject.fair)
+        require_close(value, 0, "gap=True, but identical groups do not give 0")
 
 
 def given_label(subject: _Subject) -> None:

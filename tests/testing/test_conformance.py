@@ -88,7 +88,12 @@ def penalised(penalty):
     return Penalised
 
 
+class SearchesForNothing(Debiaser):
+    strength_range = fairreg.Strength("lacking", 0, 1)
+
+
 BROKEN_METHODS = {
+    "declarations": SearchesForNothing,
     "cloning": ChangesItsSettings,
     "pickling": HoldsALambda,
     "saving": ForgetsItsShift,
