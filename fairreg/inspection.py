@@ -49,12 +49,10 @@ def plot_representation(
     """
     features = as_array(representation, "representation").astype(float)
     joint = encode_attributes(sensitive_features, len(features)).joint()
-    rows = np.random.default_rng(random_state).permutation(np.flatnonzero(joint.codes >= 0))[
-        :max_points
-    ]
-    flat = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=random_state).fit_transform(
-        features[rows]
-    )
+    known = np.flatnonzero(joint.codes >= 0)
+    rows = np.random.default_rng(random_state).permutation(known)[:max_points]
+    tsne = TSNE(perplexity=min(30, (len(rows) - 1) / 3), random_state=random_state)
+    flat = tsne.fit_transform(features[rows])
     points = {label: flat[joint.codes[rows] == code] for code, label in enumerate(joint.labels)}
     probe = probe_attributes(
         features,
@@ -77,8 +75,9 @@ def grad_cam(model: Debiaser, X: Any, *, label: Any = None) -> NDArray[np.float3
     network = copy.deepcopy(nn.Sequential(*backbone, model.model_)).eval()
     targets = None if label is None else [lambda logits: logits[task.position_of(label)]] * 8
     layer, maps = _last_spatial_layer(network, pixels[:1]), []
-    explained = network if task.findings else _Contrast(network)
-    with cam.GradCAMPlusPlus(explained, [layer], _as_grid) as explain:
+    if not task.findings:
+        network.register_forward_hook(_contrast)
+    with cam.GradCAMPlusPlus(network, [layer], _as_grid) as explain:
         for batch in pixels.split(8):
             # A frozen backbone has no gradients to follow unless its input asks for them.
             maps.append(explain(batch.clone().requires_grad_(), targets and targets[: len(batch)]))
@@ -96,16 +95,9 @@ def plot_grad_cam(model: Debiaser, X: Any, *, label: Any = None) -> Figure:
     return representations.heat_maps(images, grad_cam(model, X, label=label))
 
 
-class _Contrast(nn.Module):
+def _contrast(network: nn.Module, inputs: Any, logits: Tensor) -> Tensor:
     """Logits less their mean, since what all classes share explains no decision."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.network(x)
-        return logits - logits.mean(1, keepdim=True)
+    return logits - logits.mean(1, keepdim=True)
 
 
 def _pixels(model: Debiaser, X: Any) -> Tensor:
@@ -120,13 +112,8 @@ def _last_spatial_layer(network: nn.Module, example: Tensor) -> nn.Module:
     calls: list[tuple[nn.Module, int]] = []
 
     def note(layer: nn.Module, inputs: Any, output: Any) -> None:
-        pooling = "Pool" in type(layer).__name__
-        if (
-            isinstance(output, Tensor)
-            and output.ndim in (3, 4)
-            and output.shape[2] > 1
-            and not pooling
-        ):
+        is_map = isinstance(output, Tensor) and output.ndim in (3, 4) and output.shape[2] > 1
+        if is_map and "Pool" not in type(layer).__name__:
             calls.append((layer, output.ndim))
 
     hooks = [layer.register_forward_hook(note) for layer in network.modules()]

@@ -29,7 +29,7 @@ def test_the_probe_reads_what_is_there_and_nothing_else():
     assert probe["attribute_0"] > 0.95
     assert probe["coin"] == pytest.approx(0.5, abs=0.12)
     scatter, bars = inspection.plot_representation(X, sensitive_features=S, max_points=80).axes
-    assert sum(len(points.get_offsets()) for points in scatter.collections) == 80
+    assert sum(len(points.get_xdata()) for points in scatter.lines) == 80
     assert [bar.get_width() for bar in bars.patches] == probe.tolist()
 
 
