@@ -2,8 +2,11 @@
 
 import multiprocessing
 import sys
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import joblib
@@ -12,6 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from fairreg.data.inputs import Inputs
+from fairreg.data.items import Items
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregError, InputError
 from fairreg.nn.runtime import Runtime, seeded
@@ -27,9 +31,11 @@ class Request:
     seeds: Sequence[int] | None = None
 
 
+@dataclass
 class _Batches(Dataset[Any]):
-    def __init__(self, encoder: Encoder, inputs: Inputs, requests: Sequence[Request]) -> None:
-        self.encoder, self.inputs, self.requests = encoder, inputs, requests
+    encoder: Encoder
+    inputs: Inputs
+    requests: Sequence[Request]
 
     def __len__(self) -> int:
         return len(self.requests)
@@ -72,19 +78,32 @@ def load_batches(
     encoder: Encoder, inputs: Inputs, requests: Sequence[Request], runtime: Runtime
 ) -> Iterator[Tensor]:
     """Yield each request's tensor, on the device."""
-    cuda = runtime.device.type == "cuda"
-    workers = count_workers(runtime, len(requests)) if can_fork() else 0
-    for batch in DataLoader(
-        _Batches(encoder, inputs, requests),
+    batches, cuda = _Batches(encoder, inputs, requests), runtime.device.type == "cuda"
+    workers = count_workers(runtime, len(requests))
+    processes = workers if can_fork() else 0
+    loader: Iterable[Any] = DataLoader(
+        batches,
         batch_size=None,
-        num_workers=workers,
-        multiprocessing_context="fork" if workers else None,
+        num_workers=processes,
+        multiprocessing_context="fork" if processes else None,
         pin_memory=cuda,
         generator=torch.Generator(),  # Else each pass would draw from the global one.
-    ):
+    )
+    # Threads share torch's generator, so whatever may draw from it is decoded in turn.
+    draws = isinstance(inputs.rows, Items) or any(request.seeds for request in requests)
+    for batch in _in_threads(batches, workers) if workers > processes and not draws else loader:
         if isinstance(batch, FairregError):
             raise batch
         yield batch.to(runtime.device, non_blocking=cuda)
+
+
+def _in_threads(batches: _Batches, workers: int) -> Iterator[Tensor | FairregError]:
+    with ThreadPoolExecutor(workers) as pool:
+        futures = (pool.submit(batches.__getitem__, index) for index in range(len(batches)))
+        ahead = deque(islice(futures, workers))  # No more than these are held in memory.
+        while ahead:
+            ahead.extend(islice(futures, 1))
+            yield ahead.popleft().result()
 
 
 def count_workers(runtime: Runtime, n_batches: int) -> int:
