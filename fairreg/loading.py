@@ -25,27 +25,17 @@ def load(path: str | os.PathLike[str], *, encoder: "Encoder | str | None" = None
     Debiaser, FairSearch, RepairClassifier or ScoreRepair
     """
     try:
-        record, tensors = _read(path)
-        if record["kind"] == "postprocessor":
+        metadata, has_tensors = model_file.read_metadata(path)
+        if not has_tensors and "postprocessor" in (record := model_file.unseal(metadata, {})):
             made = model_file.find_class("postprocessor", record)
             return made.from_record(record["postprocessor"])
-        from fairreg.methods.storage import restore  # It brings torch.
+        from fairreg.methods import storage  # It brings torch.
 
-        method = restore(record, tensors, encoder)
+        method, search = storage.load(path, metadata, encoder)
     except FairregError as error:
         raise ModelFileError(f"Cannot load {os.fspath(path)}: {error}") from error
-    if record["search"] is None:
+    if search is None:
         return method
     from fairreg.search.estimator import FairSearch  # It brings the whole harness.
 
-    return FairSearch.from_record(record["search"], method)
-
-
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A file's record and tensors. Only one with tensors loads torch."""
-    metadata, has_tensors = model_file.read_metadata(path)
-    if not has_tensors:
-        return model_file.unseal(metadata, {}), {}
-    from fairreg.methods import storage
-
-    return storage.read(path, metadata)
+    return FairSearch.from_record(search, method)

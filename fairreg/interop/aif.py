@@ -64,7 +64,8 @@ def to_aif360(
     classes, codes = encode_labels(y)
     if len(classes) != 2:
         raise InputError(f"AIF360 takes two classes, and y has {len(classes)}.")
-    positive = classes[positive_class(classes, pos_label)]
+    others = classes.tolist()
+    positive = others.pop(positive_class(classes, pos_label))
     labels = classes[codes] if y_pred is None else as_vector(y_pred, "y_pred")
     check_length("y_pred", len(labels), len(codes))
     if strangers := set(labels.tolist()) - set(classes.tolist()):
@@ -84,15 +85,12 @@ def to_aif360(
     table[list(attributes.names)] = attributes.codes
     label = "_" * max(map(len, table.columns)) + "label" if "label" in table else "label"
     table[label] = labels == positive
-    negative = next(name for name in classes.tolist() if name != positive)
     dataset = import_aif360("datasets").BinaryLabelDataset(
         df=table,
         label_names=[label],
         protected_attribute_names=list(attributes.names),
         metadata={
-            "label_maps": [
-                {0.0: negative, 1.0: classes.tolist()[classes.tolist().index(positive)]}
-            ],
+            "label_maps": [{0.0: others[0], 1.0: positive}],
             "protected_attribute_maps": [
                 {float(i): v for i, v in enumerate(values)} for values in attributes.values
             ],
@@ -116,7 +114,7 @@ def _privileged_last(attributes: Attributes, privileged: Any) -> Attributes:
     named = {name: str(value) for name, value in (privileged or {}).items()}
     for name in named.keys() - set(attributes.names):
         raise unknown_name("attribute", name, attributes.names)
-    values, codes = [], []
+    orders = {}
     for grouping in attributes.each():
         last = named.get(grouping.name, grouping.labels[-1])
         if last not in grouping.labels:
@@ -127,12 +125,8 @@ def _privileged_last(attributes: Attributes, privileged: Any) -> Attributes:
                 f"{preview(map(repr, grouping.labels))}. Name it, as in "
                 f"privileged={{{grouping.name!r}: VALUE}}."
             )
-        order = (*(label for label in grouping.labels if label != last), last)
-        values.append(order)
-        codes.append(
-            np.array([order.index(label) for label in grouping.labels] + [-1])[grouping.codes]
-        )
-    return Attributes(attributes.names, tuple(values), np.column_stack(codes))
+        orders[grouping.name] = [*(label for label in grouping.labels if label != last), last]
+    return attributes.matching(orders)
 
 
 def from_aif360(dataset: Any) -> tuple[pd.DataFrame, Any, pd.DataFrame]:

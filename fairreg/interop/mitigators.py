@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
+from fairreg._utils.hyperparameters import Hyperparameters
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Attributes, Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
@@ -33,8 +34,7 @@ from fairreg.training.fitting import draw_seed
 from fairreg.training.operating_point import MOST_PROBABLE
 
 
-@dataclass(eq=False, repr=False)
-class _Mitigator(ClassifierMixin, BaseEstimator):
+class _Mitigator(ClassifierMixin, Hyperparameters):
     """What the three have in common.
 
     Parameters
@@ -56,7 +56,6 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
 
     prior_variance: float = 4.0
     random_state: int | None = None
-    _: KW_ONLY
     estimator: Any = None
     folds: int = 5
     encoder: str | Encoder = "auto"
@@ -133,6 +132,7 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
         return LogisticRegression(C=self.prior_variance / max(1, features.shape[1]), max_iter=500)
 
     def _scores(self, X: Any, sensitive_features: Any) -> Floats:
+        check_is_fitted(self)
         check_aligned(X=X, sensitive_features=sensitive_features)
         inputs = as_inputs(X) if self.features_ is None else self.features_.transform(X)
         if sensitive_features is not None:  # In the form that the estimator was fitted with.
@@ -150,7 +150,6 @@ class _Mitigator(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.classifier_tags.multi_class = False
         tags.non_deterministic = not protocol.gives_scores(self)  # Its decisions are drawn.
         return tags
@@ -220,7 +219,6 @@ class GroupThresholds(_Mitigator):
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """Each row's class, at its group's thresholds."""
-        check_is_fitted(self)
         scores = self._scores(X, sensitive_features)
         decided = self.thresholds_.predict(
             scores[:, None],
@@ -230,7 +228,6 @@ class GroupThresholds(_Mitigator):
         return self.target_.decode(np.asarray(decided, dtype=np.int64))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class Reweighing(_Mitigator):
     """AIF360's ``Reweighing``, which makes label and group independent. It has nothing to tune.
 
@@ -266,13 +263,11 @@ class Reweighing(_Mitigator):
 
     def predict_proba(self, X: Any, **metadata: Any) -> Floats:
         """The probability of each class in `classes_`."""
-        check_is_fitted(self)
         scores = self._scores(X, metadata.get(ATTRIBUTES))
         return np.asarray(np.c_[1 - scores, scores][:, self.target_.encode(self.classes_, "y")])
 
     def predict(self, X: Any, **metadata: Any) -> NDArray[Any]:
         """Each row's class, at `threshold_`. Without one, the most probable."""
-        check_is_fitted(self)
         scores = self._scores(X, metadata.get(ATTRIBUTES))
         flagged = scores > 0.5 if self.threshold_ is None else reaches(scores, self.threshold_)
         return self.target_.decode(flagged.astype(np.int64))

@@ -25,7 +25,7 @@ from fairreg.encoders.wrapped import apply_transform
 from fairreg.errors import InputError, preview, unknown_name
 from fairreg.interop.module_outputs import Scale, class_outputs, scale_of
 from fairreg.methods.scoring import ClassifierMixin
-from fairreg.training.operating_point import MOST_PROBABLE
+from fairreg.training.operating_point import MOST_PROBABLE, is_automatic, parse_rules
 
 # A softmax in bfloat16 misses a total of 1 by up to this much.
 SUM_TOLERANCE = 0.02
@@ -58,7 +58,7 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
         if rules is None or rules.name == "fixed":
             return rules.value if rules else None
         if self._learnt is None or self._learnt[0] != rules.rules:
-            if self._automatic():
+            if is_automatic(self.threshold):
                 return None
             raise InputError(
                 f"threshold={self.threshold!r} needs labels. Call fit(X, y) on rows that the "
@@ -120,20 +120,8 @@ class TrainedModule(ClassifierMixin, BaseEstimator):
         unnamed = self.pos_label is None and not self.findings
         return self._target().positive(self.classes[1] if unnamed else self.pos_label)
 
-    def _automatic(self) -> bool:
-        return isinstance(self.threshold, str) and self.threshold == AUTO
-
     def _rules(self) -> ThresholdRules | None:
-        target = self._target()
-        none_positive = target.shape[1] != 2 and self.pos_label is None
-        if self.threshold is None or (self._automatic() and none_positive):
-            return None
-        if none_positive:
-            raise InputError(
-                f"threshold applies to two classes, and there are {len(self.classes)}. Name the "
-                "one that it is for with pos_label=."
-            )
-        return ThresholdRules.parse(self.threshold, target)
+        return parse_rules(self.threshold, self._target(), self.pos_label)
 
     def _gives_probabilities(self, output: Tensor, scale: Scale | None) -> bool:
         if not output.isfinite().all():

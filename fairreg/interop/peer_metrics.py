@@ -100,19 +100,17 @@ class _PeerMetric:
 
 
 def _records(compute: Callable[..., float], names: tuple[str, ...]) -> SimpleNamespace:
-    functions = [_PeerMetric(compute, name) for name in names]
-    return SimpleNamespace(
-        **{
-            fn.__name__: Metric(
-                fn,
-                takes="scores" if fn.on_scores else "decisions",
-                greater_is_better=fn.greater_is_better,
-                gap=not fn.greater_is_better,
-                given_label=not fn.__name__.startswith(("demographic", "statistical", "disparate")),
-            )
-            for fn in functions
-        }
-    )
+    records = {}
+    for name in names:
+        fn = _PeerMetric(compute, name)
+        records[name] = Metric(
+            fn,
+            takes="scores" if fn.on_scores else "decisions",
+            greater_is_better=fn.greater_is_better,
+            gap=not fn.greater_is_better,
+            given_label=not name.startswith(("demographic", "statistical", "disparate")),
+        )
+    return SimpleNamespace(**records)
 
 
 fairlearn = _records(_with_fairlearn, FAIRLEARN_METRICS)

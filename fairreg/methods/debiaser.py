@@ -25,12 +25,12 @@ from fairreg.errors import InputError
 from fairreg.methods import storage
 from fairreg.methods.protocol import check_target
 from fairreg.methods.scoring import ClassifierMixin
-from fairreg.needs import MULTI_LABEL, SINGLE_LABEL, Needs, Strength
+from fairreg.needs import SINGLE_LABEL, Needs, Strength
 from fairreg.nn.layers import Classifier
 from fairreg.nn.runtime import choose_runtime
 from fairreg.training.batch import Batch
+from fairreg.training.feeds import infer
 from fairreg.training.fitting import Fitted, fit_model, placed
-from fairreg.training.inference import infer
 from fairreg.training.operating_point import thresholded_class
 from fairreg.training.preparation import feed_like
 from fairreg.training.recipe import Recipe, default_recipe
@@ -257,7 +257,7 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         inputs = as_inputs(X, keep_items=images)
         with listing_unreadable(inputs), placed(self.model_, task, runtime):
             feed = feed_like(task, inputs, runtime, type(self).__name__)
-            return infer(network, feed, self.recipe_.batch_size, runtime)
+            return infer(network, feed, self.recipe_.batch_size)
 
     def _adopt(self, fitted: Fitted, classes: NDArray[Any]) -> Self:
         self.classes_, self.threshold_ = classes, fitted.threshold
@@ -271,10 +271,3 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         if fitted.task.columns is not None:
             self.feature_names_in_ = np.array(fitted.task.columns, dtype=object)
         return self
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
-        tags.classifier_tags.multi_label = MULTI_LABEL in self.needs.targets
-        return tags

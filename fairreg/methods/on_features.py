@@ -1,6 +1,6 @@
-"""Lets a plain scikit-learn classifier take tables and images, as a `Debiaser` does."""
+"""Lets a plain scikit-learn classifier take tables, images and findings, as a `Debiaser` does."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,16 +11,15 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
-from fairreg.data.containers import check_aligned
-from fairreg.data.groups import Floats, positive_class
+from fairreg.data.groups import Codes, Floats, positive_class
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.rows import check_rows
 from fairreg.data.tables import describe_columns, encode_table, match_columns
-from fairreg.data.targets import SingleLabel, Target
+from fairreg.data.targets import SingleLabel, Target, read_findings
 from fairreg.encoders.base import Encoder, describe_encoder, resolve_encoder
 from fairreg.errors import InputError
 from fairreg.methods import protocol
-from fairreg.methods.for_findings import ForFindings
+from fairreg.methods.cross_fitting import take_rows
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import BOTH_TARGETS, Needs
 from fairreg.nn.runtime import choose_runtime, seeded
@@ -73,55 +72,32 @@ class FeatureMatrix:
         return np.asarray((features - self.mean) / self.scale)
 
 
+@dataclass(eq=False, repr=False)
 class OnFeatures(ClassifierMixin, BaseEstimator):
     """Gives `estimator` a `FeatureMatrix`, and labels from 0 with the positive class last."""
 
     needs: ClassVar[Needs] = Needs(attributes=False, targets=BOTH_TARGETS)
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        encoder: str | Encoder = "auto",
-        pos_label: Any = None,
-        device: str = "auto",
-    ) -> None:
-        self.estimator = estimator
-        self.encoder = encoder
-        self.pos_label = pos_label
-        self.device = device
+    estimator: Any
+    _: KW_ONLY
+    encoder: str | Encoder = "auto"
+    pos_label: Any = None
+    device: str = "auto"
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        sensitive_features: Any = None,
-        sample_weight: Any = None,
-        text: Any = None,
-        patients: Any = None,
-    ) -> Self:
-        """The arguments are those of `Debiaser.fit`; `estimator` gets those that it takes."""
-        check_aligned(
-            X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight,
-            text=text, patients=patients,
-        )  # fmt: skip
+    def fit(self, X: Any, y: Any, **metadata: Any) -> Self:
+        """`metadata` is that of `Debiaser.fit`; `estimator` gets what it takes of it."""
         check_trainable(self.estimator)
-        rows = check_rows(X, y, patients=patients)
+        rows = check_rows(X, y, patients=metadata.get("patients"))
         protocol.check_target(self, rows.target)
         self.classes_, self.target_ = rows.classes, positive_last(rows.target, self.pos_label)
         self.features_, features = FeatureMatrix.fit(self.encoder, rows.inputs, self.device)
         self.estimator_ = protocol.request_metadata(clone(self.estimator))
-        labels = self.target_.encode(rows.labels, "y")
         if self.target_.findings:
             self.estimator_, labels = ForFindings(self.estimator_), rows.labels
         else:
+            labels = self.target_.encode(rows.labels, "y")
             _code_pos_labels(self.estimator_, self.target_)
-        protocol.call(
-            self.estimator_, "fit", features, labels,
-            sensitive_features=sensitive_features, sample_weight=sample_weight, text=text,
-            patients=patients,
-        )  # fmt: skip
+        protocol.call(self.estimator_, "fit", features, labels, **metadata)
         return self
 
     @available_if(lambda self: protocol.gives_scores(self.estimator))  # type: ignore[untyped-decorator]
@@ -141,11 +117,65 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.classifier_tags.multi_label = True
         inner = getattr(self.estimator, "__sklearn_tags__", lambda: tags)().classifier_tags
         tags.classifier_tags.multi_class = getattr(inner, "multi_class", True)
         return tags
+
+
+@dataclass(eq=False, repr=False)
+class ForFindings(ClassifierMixin, BaseEstimator):
+    """One model of all the findings if `estimator` takes these labels, and else one of each."""
+
+    hands_on_metadata: ClassVar[bool] = True
+
+    estimator: Any
+
+    def fit(self, X: Any, y: Any, **metadata: Any) -> Self:
+        """As `OnFeatures.fit`, of a table or a matrix."""
+        target, codes = read_findings(y)
+        self.classes_, tags = target.classes, get_tags(self.estimator)
+
+        def fitted(labels: Any, rows: Codes) -> Any:
+            model = protocol.request_metadata(clone(self.estimator))
+            own = {name: take_rows(column, rows) for name, column in metadata.items()}
+            protocol.call(model, "fit", take_rows(X, rows), labels, **own)
+            return model
+
+        ours = any(map(protocol.declared_needs, self.get_params().values()))
+        complete = (codes >= 0).all() and np.ptp(codes, axis=0).all()
+        self.joint_: Any = None
+        self.each_: list[Any] = []
+        if getattr(tags.classifier_tags, "multi_label", False) and (ours or complete):
+            self.joint_ = fitted(target.as_given(codes) if ours else codes, np.arange(len(codes)))
+            return self
+        for part in target.parts(codes):
+            if len(set(part.y)) < 2:  # It is always or never there, and gets a smoothed prevalence.
+                self.each_.append((part.y.sum() + 0.5) / (len(part.y) + 1))
+            else:
+                labels = part.y if tags.target_tags.single_output else part.y[:, None]
+                self.each_.append(fitted(labels, part.rows))
+        return self
+
+    def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
+        """The probability of each finding."""
+        if self.joint_ is not None:
+            return protocol.probabilities(self.joint_, X, sensitive_features, findings=True)
+        return np.column_stack([
+            np.full(len(X), model)
+            if isinstance(model, float)
+            else protocol.probabilities(model, X, sensitive_features)[:, -1]
+            for model in self.each_
+        ])  # fmt: skip
+
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
+        """The models' own decisions."""
+        decided = [
+            np.full(len(X), model > 0.5)
+            if isinstance(model, float)
+            else protocol.call(model, "predict", X, sensitive_features=sensitive_features)
+            for model in self.each_ or [self.joint_]
+        ]
+        return np.column_stack(decided).astype(np.int64)
 
 
 def check_trainable(estimator: Any) -> None:

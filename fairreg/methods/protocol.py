@@ -94,11 +94,11 @@ def takes(estimator: Any, method: str, name: str) -> bool:
     parameters = inspect.signature(getattr(estimator, method)).parameters
     if name in parameters or _routes(estimator, method, name):
         return True
-    # An open-ended signature says nothing, so the declaration does.
-    if declared_needs(estimator) is None or not any(
-        p.kind is p.VAR_KEYWORD for p in parameters.values()
-    ):
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         return False
+    # An open-ended signature says nothing, so the declaration does.
+    if declared_needs(estimator) is None:
+        return getattr(estimator, "hands_on_metadata", False)
     needs = needs_of(estimator)
     if method != "fit":
         return name == ATTRIBUTES and needs.attributes_at_predict

@@ -1,4 +1,4 @@
-"""The default score of a classifier whose labels may be unknown, or that needs attributes."""
+"""What scikit-learn asks of our classifiers: a default score, their metadata and their tags."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.findings import holds_findings
 from fairreg.data.targets import MultiLabel
 from fairreg.methods import protocol
+from fairreg.needs import MULTI_LABEL
 
 
 class ClassifierMixin(base.ClassifierMixin):
@@ -38,3 +39,10 @@ class ClassifierMixin(base.ClassifierMixin):
 
     def _predicts_with_attributes(self) -> bool:
         return bool(protocol.declared_needs(self) and protocol.needs_of(self).attributes_at_predict)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if needs := protocol.declared_needs(self):  # It then encodes its inputs itself.
+            tags.input_tags.allow_nan = tags.input_tags.sparse = True
+            tags.classifier_tags.multi_label = MULTI_LABEL in needs.targets
+        return tags

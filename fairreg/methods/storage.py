@@ -29,6 +29,9 @@ from fairreg.training.fitting import Fitted, Trainable
 from fairreg.training.recipe import Recipe
 from fairreg.training.task import Task
 
+Record = dict[str, Any]
+Tensors = dict[str, Tensor]
+
 # These describe the machine that trained the model, not the model.
 LOCAL_PARAMETERS = ("encoder", "device", "checkpoint")
 
@@ -59,10 +62,8 @@ def save(
 ) -> None:
     """Write a fitted method. `search` is the record of the `FairSearch` that chose it."""
     check_saveable(method)
-    if hasattr(method, "to_record"):
-        record, tensors = _describe_wrapper(method, embed_backbone)
-    else:
-        record, tensors = _describe(method, embed_backbone)
+    describe = _describe_wrapper if hasattr(method, "to_record") else _describe
+    record, tensors = describe(method, embed_backbone)
     metadata = model_file.seal(record | {"search": search}, _buffers(tensors), table)
     # Under torchrun every caller writes. Waiting for one writer would hang a script in which only
     # that process saves.
@@ -70,9 +71,7 @@ def save(
         temporary.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
-def _describe_wrapper(
-    wrapper: Any, embed_backbone: bool
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _describe_wrapper(wrapper: Any, embed_backbone: bool) -> tuple[Record, Tensors]:
     """A method whose own state is plain data, around a `Debiaser`."""
     inner, tensors = _describe(wrapper.estimator_, embed_backbone)
     params = wrapper.get_params(deep=False)
@@ -82,7 +81,7 @@ def _describe_wrapper(
     return model_file.identify("debiaser", wrapper) | record, tensors
 
 
-def _describe(method: Saveable, embed_backbone: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _describe(method: Saveable, embed_backbone: bool) -> tuple[Record, Tensors]:
     identity = model_file.identify("debiaser", method)
     task, params = method.task_, method.get_params(deep=False)
     # A fine-tuned network is all in the model's own tensors, unless a frozen tower is used too.
@@ -126,31 +125,23 @@ def check_saveable(method: Any) -> None:
             )
 
 
-def read(
-    path: str | os.PathLike[str], metadata: Mapping[str, str]
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A file's record and tensors, if its checksum holds."""
+def load(
+    path: str | os.PathLike[str], metadata: Mapping[str, str], encoder: Encoder | str | None
+) -> tuple[Any, Record | None]:
+    """The inverse of `save`: the method and its `search`. `encoder` stands in for the file's."""
     tensors = safetensors.torch.load_file(path)
-    return model_file.unseal(metadata, _buffers(tensors)), tensors
-
-
-def restore(
-    record: dict[str, Any], tensors: dict[str, Tensor], encoder: Encoder | str | None
-) -> Any:
-    """The method that `read` found. `encoder` stands in for the one in the record."""
-    if record["kind"] == "debiaser":
-        with seeded(0), full_precision():
-            return _restore_debiaser(record, tensors, encoder)
+    record = model_file.unseal(metadata, _buffers(tensors))
     made = model_file.find_class("debiaser", record)
-    method = restore(record["estimator"], tensors, encoder)
-    params = model_file.as_arguments(record["params"])
-    wrapper = made(**params, estimator=clone(method), encoder=method.encoder)
-    return wrapper.restore(record["state"], method)
+    with seeded(0), full_precision():
+        method = _restore(record.get("estimator", record), tensors, encoder)
+    if record["kind"] == "wrapper":
+        params = model_file.as_arguments(record["params"])
+        wrapper = made(**params, estimator=clone(method), encoder=method.encoder)
+        method = wrapper.restore(record["state"], method)
+    return method, record["search"]
 
 
-def _restore_debiaser(
-    record: dict[str, Any], tensors: dict[str, Tensor], given: Encoder | str | None
-) -> Saveable:
+def _restore(record: Record, tensors: Tensors, given: Encoder | str | None) -> Saveable:
     needs = model_file.find_class("debiaser", record).needs
     encoder, argument = encoder_from_record(
         record["encoder"], _unprefixed("backbone.", tensors), given, record["task"]["kind"], needs
@@ -192,7 +183,7 @@ def _repeatable_probe(model: nn.Module, task: Task) -> list[Any] | None:
     return first if first is not None and agree(first, second) else None
 
 
-def _check_probe(record: dict[str, Any], model: nn.Module, task: Task, *, given: bool) -> None:
+def _check_probe(record: Record, model: nn.Module, task: Task, *, given: bool) -> None:
     described, expected = record["encoder"], record["probe"]
     if expected is None:
         if given and described["params"] is None:
@@ -214,15 +205,15 @@ def _check_probe(record: dict[str, Any], model: nn.Module, task: Task, *, given:
         )
 
 
-def _prefixed(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _prefixed(prefix: str, state: Mapping[str, Tensor]) -> Tensors:
     # safetensors takes neither shared memory nor the channels-last layout.
     layout = torch.contiguous_format
     return {prefix + key: t.detach().cpu().clone(memory_format=layout) for key, t in state.items()}
 
 
-def _unprefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _unprefixed(prefix: str, tensors: Tensors) -> Tensors:
     return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
 
 
-def _buffers(tensors: dict[str, Tensor]) -> dict[str, Any]:
+def _buffers(tensors: Tensors) -> dict[str, Any]:
     return {key: t.reshape(-1).view(torch.uint8).numpy().data for key, t in tensors.items()}

@@ -1,11 +1,13 @@
 """The base classifier of a wrapper, such as `RepairClassifier` or a peer's mitigator."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import expit
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -17,15 +19,16 @@ from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.items import as_items
 from fairreg.data.rows import Rows
 from fairreg.data.scores import read_finding_scores
+from fairreg.data.targets import Target
+from fairreg.data.thresholds import ThresholdRule
 from fairreg.encoders.wrapped import ModuleEncoder
 from fairreg.errors import InputError, preview
 from fairreg.methods import protocol
 from fairreg.methods.cross_fitting import fit_copy, out_of_fold_scores
-from fairreg.methods.for_findings import ForFindings
-from fairreg.methods.on_features import FeatureMatrix, as_method
-from fairreg.methods.own_threshold import own_threshold
+from fairreg.methods.on_features import FeatureMatrix, ForFindings, OnFeatures, as_method
 from fairreg.needs import MULTI_LABEL
 from fairreg.training.fitting import draw_seed
+from fairreg.training.operating_point import is_automatic
 
 
 @dataclass
@@ -88,10 +91,17 @@ class FittedBase:
         return np.asarray(scores[rows.classes.tolist()], dtype=float)
 
     def threshold(self, wrapper: Any, rows: Rows) -> Any:
-        """The threshold that the estimator was given or has learnt, if it has one."""
+        """The threshold that the estimator was given or has learnt, for `pos_label`; or None."""
         # A clone has the settings without any earlier fit, and a frozen estimator is its own.
-        models = [clone(protocol.wrapped(wrapper)), self.estimator]
-        return own_threshold(models, rows.target, wrapper.pos_label)
+        for model in map(_deciding, [clone(protocol.wrapped(wrapper)), self.estimator]):
+            for name in ("threshold_", "best_threshold_", "threshold"):
+                value = getattr(model, name, None)
+                if value is None or is_automatic(value):
+                    continue
+                if rows.target.findings:
+                    return _for_findings(model, value)
+                return _for_class(model, ThresholdRule.parse(value), rows.target, wrapper.pos_label)
+        return None
 
     def features(self, X: Any) -> NDArray[Any]:
         """What the attributes can be estimated from."""
@@ -119,7 +129,6 @@ def inherit_settings(method: Any, wrapper: Any) -> Any:
 def wrapper_tags(wrapper: Any, tags: Tags) -> Tags:
     """Fill in scikit-learn's tags of a wrapper with what it takes, given its estimator."""
     given = protocol.wrapped(wrapper)
-    tags.input_tags.allow_nan = tags.input_tags.sparse = True
     if isinstance(given, FrozenEstimator) or _holds_pipeline(given):
         own = get_tags(given).input_tags
         tags.input_tags.allow_nan, tags.input_tags.sparse = own.allow_nan, own.sparse
@@ -160,3 +169,42 @@ def _holds_pipeline(estimator: Any) -> bool:
 def _as_taken_by(estimator: Any, X: Any, rows: Rows) -> Any:
     inputs = as_inputs(X, keep_items=not rows.inputs.is_table)
     return inputs if protocol.encodes_inputs(estimator) else inputs.rows
+
+
+def _deciding(model: Any) -> Any:
+    """The innermost part that makes the decisions."""
+    if isinstance(model, Pipeline):
+        return _deciding(model[-1])
+    if isinstance(model, FrozenEstimator):
+        return _deciding(model.estimator)
+    if isinstance(model, OnFeatures):
+        return _deciding(getattr(model, "estimator_", model.estimator))
+    return _deciding(model.best_estimator_) if hasattr(model, "best_estimator_") else model
+
+
+def _for_findings(model: Any, value: Any) -> Any:
+    if isinstance(value, np.ndarray):  # In the model's order, which y may not have.
+        value = dict(zip(model.classes_.tolist(), value, strict=True))
+    if isinstance(value, Mapping | pd.Series):
+        return {finding: _sourced(rule) for finding, rule in value.items()}
+    return value if isinstance(value, list | tuple) else _sourced(value)
+
+
+def _for_class(model: Any, rule: ThresholdRule, target: Target, pos_label: Any) -> ThresholdRule:
+    on_margins = getattr(model, "response_method", None) == "decision_function"
+    if rule.name == "fixed" and (on_margins or not hasattr(model, "predict_proba")):
+        rule = ThresholdRule("fixed", float(expit(rule.value)))
+    label = getattr(model, "pos_label", None)
+    theirs = target.classes.tolist()[-1] if label is None else label
+    if rule.name == "prevalence" or theirs == target.classes[target.positive(pos_label)]:
+        return _sourced(rule)
+    if rule.name == "fixed" and len(target.classes) == 2:
+        return _sourced(1 - rule.value)
+    raise InputError(
+        f"The estimator's threshold is for the class {theirs!r}, and the repair's pos_label is "
+        f"{pos_label!r}. Give both one pos_label, or give the repair a threshold."
+    )
+
+
+def _sourced(rule: float | str | ThresholdRule) -> ThresholdRule:
+    return replace(ThresholdRule.parse(rule), source="that of the model before the repair")

@@ -28,16 +28,16 @@ class Checkpoints:
 
     def load(self, run: int) -> tuple[State, dict[int, State]] | None:
         """What `save` was last given, or None if the run has to start over."""
-        if not self._path(run).exists():
+        if not (path := self._path(run)).exists():
             return None
-        state = _read(self._path(run))
-        if state is None:
+        try:
+            state, snapshots = _read(path), {}
+            for epoch in state["snapshots"]:
+                snapshots[epoch] = _read(path := self._path(run, epoch))
+        except Exception as error:  # Damage shows in the zip, the pickle or the tensors.
+            message = f"The checkpoint {path} is damaged ({error}), so its epochs are run again."
+            warnings.warn(message, FairregWarning, stacklevel=2)
             return None
-        snapshots = {}
-        for epoch in state["snapshots"]:
-            if (snapshot := _read(self._path(run, epoch))) is None:
-                return None
-            snapshots[epoch] = snapshot
         return state, snapshots
 
     def save(self, run: int, state: State, epoch: int, snapshots: Mapping[int, State]) -> None:
@@ -61,18 +61,11 @@ class Checkpoints:
         return self.folder / f"{self.digest}-{run}{'' if epoch is None else f'-{epoch}'}.pt"
 
 
-def _read(path: Path) -> State | None:
-    try:
-        # torch.load does not check the archive's checksums.
-        with zipfile.ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"{damaged} does not match its checksum")
-        state: State = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # Damage shows in the zip, the pickle or the tensors.
-        message = f"The checkpoint {path} is damaged ({error}), so its epochs are run again."
-        warnings.warn(message, FairregWarning, stacklevel=3)
-        return None
-    return state
+def _read(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:  # torch.load does not check the archive's checksums.
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"{damaged} does not match its checksum")
+    return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _write(path: Path, state: State) -> None:

@@ -1,7 +1,7 @@
 """Runs a frozen backbone over each image once, through the cache."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,8 +24,8 @@ BATCH_SIZES = {"cpu": 8, "cuda": 128}
 def frozen_features(encoder: Encoder, inputs: Inputs, views: int, runtime: Runtime) -> Tensor:
     """Return (views, rows, dim) features. View 0 is the plain image; the others are augmented."""
     if inputs.kind == "table":
-        batches = _encode(encoder, inputs, _requests(list(range(len(inputs))), 1024), runtime)
-        return torch.cat(list(batches))[None]
+        requests = list(map(Request, _batched(range(len(inputs)), 1024)))
+        return torch.cat(list(_encode(encoder, inputs, requests, runtime)))[None]
     cached, pool = encoder.cached_stage()
     cache = FeatureCache(f"{encoder_identity(cached, inputs)} {runtime.dtype}")
     size = max(1, BATCH_SIZES.get(runtime.device.type, 32) // encoder.images_per_row)
@@ -56,17 +56,15 @@ def _view(
     keys = [hashlib.sha256(content + str(view).encode()).digest() for content in hashes]
     found = {keys[position]: value for position, value in cache.read(keys)}
     wanted = list({key: row for row, key in enumerate(keys) if key not in found}.values())
-    requests = _requests(wanted, batch_size)
-    if view:
-        # An image's own content seeds its views, so that they do not depend on the other rows.
-        requests = [
-            Request(r.positions, [int.from_bytes(keys[row][:7]) for row in r.positions])
-            for r in requests
-        ]
+    # An image's own content seeds its views, so that they do not depend on the other rows.
+    requests = [
+        Request(rows, [int.from_bytes(keys[row][:7]) for row in rows] if view else None)
+        for rows in _batched(wanted, batch_size)
+    ]
     pending: list[tuple[bytes, bytes]] = []
     for request, batch in zip(requests, _encode(encoder, inputs, requests, runtime), strict=True):
-        rows = zip(request.positions, batch.numpy(), strict=True)
-        pending += [(keys[position], row.tobytes()) for position, row in rows]
+        encoded = zip(request.positions, batch.numpy(), strict=True)
+        pending += [(keys[position], row.tobytes()) for position, row in encoded]
         if len(pending) >= 128 or request is requests[-1]:
             cache.write(pending)
             found.update(pending)
@@ -74,8 +72,8 @@ def _view(
     return torch.from_numpy(np.stack([np.frombuffer(found[key], np.float32) for key in keys]))
 
 
-def _requests(positions: list[int], size: int) -> list[Request]:
-    return [Request(positions[start : start + size]) for start in range(0, len(positions), size)]
+def _batched(positions: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
 
 
 def _encode(

@@ -1,18 +1,21 @@
 """Turns row positions into ``batch.x``: from a tensor on the device, or by decoding images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fairreg._utils.progress import track
 from fairreg.data.groups import Codes
 from fairreg.data.inputs import Inputs
 from fairreg.encoders.base import Encoder
+from fairreg.errors import InputError, preview
 from fairreg.nn import distributed
 from fairreg.nn.runtime import Runtime, mixed_precision
 from fairreg.training.features import frozen_features
-from fairreg.training.loading import Request, load_batches
+from fairreg.training.loading import Request, is_finite, load_batches
 
 Views = int | str
 FRESH = "fresh"
@@ -22,7 +25,7 @@ class VectorFeed:
     """A preprocessed table or cached features, shaped (views, rows, ...)."""
 
     def __init__(self, vectors: Tensor, runtime: Runtime) -> None:
-        self.vectors = vectors.to(runtime.device)
+        self.vectors, self.runtime = vectors.to(runtime.device), runtime
 
     def __len__(self) -> int:
         return self.vectors.shape[1]
@@ -39,14 +42,15 @@ class VectorFeed:
         return (flat.index_select(0, part) for part in positions.split(list(map(len, batches))))
 
 
+@dataclass
 class ImageFeed:
     """Images that are decoded for each batch, and never all held in memory."""
 
-    def __init__(
-        self, encoder: Encoder, inputs: Inputs, runtime: Runtime, *, augment: bool, frozen: bool
-    ) -> None:
-        self.encoder, self.inputs, self.runtime = encoder, inputs, runtime
-        self.augment, self.frozen = augment, frozen
+    encoder: Encoder
+    inputs: Inputs
+    runtime: Runtime
+    augment: bool
+    frozen: bool
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -81,3 +85,25 @@ def make_feed(
     if inputs.kind == "table":
         return VectorFeed(encoder.transform(inputs.rows, False)[None], runtime)
     return ImageFeed(encoder, inputs, runtime, augment=views != 1, frozen=frozen)
+
+
+def infer(network: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Tensor:
+    """Return the network's output for each row, on the CPU."""
+    n_rows, runtime, vectors = len(feed), feed.runtime, isinstance(feed, VectorFeed)
+    most = 256 if isinstance(feed, VectorFeed) else max(1, 64 // feed.encoder.images_per_row)
+    size = min(batch_size, most)
+    # Matrix products round differently for different shapes. Vectors are cheap, so the last
+    # batch is filled up, and a row's result is the same to the last bit in any company.
+    rows = np.arange(-(-n_rows // size) * size if vectors else n_rows).clip(max=n_rows - 1)
+    batches = np.split(rows, range(size, len(rows), size))
+    inputs = track(feed(batches), len(batches), "Predicting", verbose=runtime.verbose)
+    with torch.no_grad(), runtime.active():
+        outputs = torch.cat([network(x) for x in inputs])[:n_rows].cpu()
+    if not is_finite(outputs):
+        failed = np.flatnonzero(~outputs.reshape(n_rows, -1).isfinite().all(dim=1).numpy())
+        raise InputError(
+            f"The network gives NaN or infinite values for {len(failed)} of {n_rows} rows, at the "
+            f"positions {preview(failed)}. If X holds NaN or infinite values there, fill them in. "
+            "Otherwise look for extreme values, or set precision='float32'."
+        )
+    return outputs

@@ -27,15 +27,13 @@ from fairreg.nn.runtime import Runtime, choose_runtime, reseed, seeded
 from fairreg.training import preparation
 from fairreg.training.checkpoints import Checkpoints
 from fairreg.training.feeds import make_feed
-from fairreg.training.held_out import split_validation
 from fairreg.training.identity import data_identity, fit_identity, method_identity
-from fairreg.training.inference import infer
 from fairreg.training.operating_point import plan_threshold
 from fairreg.training.recipe import Recipe
 from fairreg.training.risks import share_for_correction
 from fairreg.training.task import Task
 from fairreg.training.trainer import Trainer
-from fairreg.training.validation import Validator
+from fairreg.training.validation import History, Validator, split_validation
 
 RECIPE_PARAMETERS = ("epochs", "batch_size", "lr", "weight_decay", "optimizer", "schedule")
 
@@ -71,7 +69,7 @@ class Fitted:
     task: Task
     recipe: Recipe
     threshold: Threshold
-    history: list[dict[str, Any]]
+    history: History
     origin: str  # Of the threshold.
 
 
@@ -82,7 +80,6 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
     if not rows.weights.all():
         rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
     plan = plan_threshold(method.threshold, method.pos_label, rows, validation)
-    threshold, positive = plan.rules, plan.positive
     last_blocks = preparation.check_finetune(method.finetune)
     rows = replace(rows, text=rows.text if method.needs.text else None)
     if method.needs.attributes and rows.attributes is None:
@@ -103,11 +100,11 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
     unseen = share_for_correction(method, rows) if plan.validation is None else plan.validation
     with listing_unreadable(rows.inputs):
         rows, held = split_validation(rows, unseen, seed)
-    doubts = list(plan.doubts)
-    if threshold and held and positive is not None:
-        doubts += threshold.doubts(held.y, positive)
-        threshold.choose(held.y, held.target.certain(held.y), positive)  # Fail before training.
-    for remark in [*rows.remarks, *doubts]:
+    remarks = list(rows.remarks)
+    if plan.rules and held:
+        remarks += plan.rules.doubts(held.y, plan.positive)
+        plan.rules.choose(held.y, held.target.certain(held.y), plan.positive)  # To fail early.
+    for remark in remarks:
         warnings.warn(remark, FairregWarning, stacklevel=3)
     if selection and held:
         selection.check(held.target, held.y, held.attributes)
@@ -120,16 +117,15 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
         views = preparation.check_views(method.views, finetuning=pretrained and not frozen)
         text = preparation.embed_text(rows, encoder, runtime)
         feed = make_feed(encoder, rows.inputs, runtime, frozen=frozen, views=views)
-        task = preparation.describe_task(rows, encoder, feed, text, runtime, frozen=frozen)
+        task = preparation.describe_task(rows, encoder, feed, text, frozen=frozen)
         task = replace(task, last_blocks=last_blocks)
         given = {p: getattr(method, p) for p in RECIPE_PARAMETERS if getattr(method, p) is not None}
         recipe = method.recipe(task).overridden(given)
         validator = None
         if held is not None:
             held_feed = preparation.feed_like(task, held.inputs, runtime, name)
-            validator = Validator(
-                held, held_feed, positive, threshold, selection, validation is not None
-            )
+            each_epoch = validation is not None
+            validator = Validator(held, held_feed, recipe.batch_size, plan, selection, each_epoch)
         checkpoints = None
         if method.checkpoint is not None:
             trained_on, held_out = (part and data_identity(part, encoder) for part in (rows, held))
@@ -140,15 +136,12 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
         kept = task.without_lone_diagnoses(rows)
         model = method.build(kept).eval()
         with placed(model, task, runtime):
-            trainer = Trainer(
-                model, task, rows, feed, text=text, recipe=recipe, runtime=runtime, seed=seed,
-                validator=validator, checkpoints=checkpoints,
-            )  # fmt: skip
+            trainer = Trainer(model, task, rows, feed, text, recipe, seed, validator, checkpoints)
             method.train(model, trainer)
-            cut = threshold.value if threshold else None
-            if validator and threshold and threshold.name != "fixed":
-                logits = infer(model.eval(), validator.feed, recipe.batch_size, runtime)
-                cut = validator.choose_threshold(task.target.activate(logits))
+            cut = plan.rules.value if plan.rules else None
+            if validator and plan.rules and plan.rules.name != "fixed":
+                probabilities = validator.probabilities(model.eval())
+                cut = plan.rules.choose(validator.rows.y, probabilities, plan.positive)
     if checkpoints:
         checkpoints.clear()
     return Fitted(model.eval(), kept, recipe, cut, trainer.history, plan.origin)

@@ -1,5 +1,6 @@
 """Decides, before a fit, how its model's threshold will be set."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from fairreg.data.groups import Codes
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Target
 from fairreg.data.thresholds import AUTO, ThresholdRules
-from fairreg.errors import InputError
+from fairreg.errors import FairregWarning, InputError
 
 HELD_OUT_SHARE = 0.2
 # With fewer patients of a class, a fifth of them may be nobody.
@@ -28,29 +29,38 @@ class ThresholdPlan:
     """The rules, the class that they are for, and the ``validation`` that they are applied to."""
 
     rules: ThresholdRules | None
-    positive: int | None
+    positive: int
     validation: Any
     origin: str
-    doubts: tuple[str, ...] = ()
+
+
+def parse_rules(threshold: Any, target: Target, pos_label: Any) -> ThresholdRules | None:
+    """A classifier's ``threshold`` as rules, or None if the most probable class is decided."""
+    none_positive = target.shape[1] != 2 and pos_label is None
+    if threshold is None or (is_automatic(threshold) and none_positive):
+        return None
+    if none_positive:
+        raise InputError(
+            f"threshold applies to two classes, and y has {target.n_outputs}. Name the one that "
+            "it is for with pos_label=, or --positive on the command line."
+        )
+    return ThresholdRules.parse(threshold, target)
+
+
+def is_automatic(threshold: Any) -> bool:
+    return isinstance(threshold, str) and threshold == AUTO
 
 
 def plan_threshold(threshold: Any, pos_label: Any, rows: Rows, validation: Any) -> ThresholdPlan:
     """A model is too sure of its training rows, so a rule is only ever applied to others."""
-    target, automatic = rows.target, isinstance(threshold, str) and threshold == AUTO
-    none_positive = target.shape[1] != 2 and pos_label is None
-    if threshold is None or (automatic and none_positive):
-        return ThresholdPlan(None, None, validation, MOST_PROBABLE)
+    target, automatic = rows.target, is_automatic(threshold)
+    if (rules := parse_rules(threshold, target, pos_label)) is None:
+        return ThresholdPlan(None, 1, validation, MOST_PROBABLE)
+    positive = thresholded_class(target, pos_label) if automatic else target.positive(pos_label)
     # Weights say what errors cost. Fairlearn's reductions rely on `predict` minimising that cost.
     if automatic and np.ptp(rows.weights) > 0:
-        doubts = _doubts_of_weights(rows, thresholded_class(target, pos_label))
-        return ThresholdPlan(None, None, validation, MOST_PROBABLE, doubts)
-    if none_positive:
-        raise InputError(
-            f"threshold applies to two classes, and y has {len(rows.classes)}. Name the one that "
-            "it is for with pos_label=, or --positive on the command line."
-        )
-    rules = ThresholdRules.parse(threshold, target)
-    positive = thresholded_class(target, pos_label) if automatic else target.positive(pos_label)
+        _warn_of_rare_outcome(rows, positive)
+        return ThresholdPlan(None, positive, validation, MOST_PROBABLE)
     if rules.name == "fixed" or validation is not None:
         return ThresholdPlan(rules, positive, validation, rules.origin("the validation rows"))
 
@@ -79,17 +89,18 @@ def thresholded_class(target: Target, pos_label: Any) -> int:
     return 1 if pos_label is None else target.positive(pos_label)
 
 
-def _doubts_of_weights(rows: Rows, positive: int) -> tuple[str, ...]:
+def _warn_of_rare_outcome(rows: Rows, positive: int) -> None:
     """Nothing tells costs from a survey's weights, under which a rare outcome goes unflagged."""
     parts = [part for part in rows.target.parts(rows.y) if len(part.y)]
     shares = [np.average(part.y == positive, weights=rows.weights[part.rows]) for part in parts]
-    if all(RARE_SHARE <= share <= 1 - RARE_SHARE for share in shares):
-        return ()
-    return (
-        "sample_weight is taken as the cost of errors, so the most probable class is decided, and "
-        "on this rare outcome hardly anyone may be flagged. Pass threshold='prevalence' to flag "
-        "as many as have it, or threshold=None to keep this.",
-    )
+    if not all(RARE_SHARE <= share <= 1 - RARE_SHARE for share in shares):
+        warnings.warn(
+            "sample_weight is taken as the cost of errors, so the most probable class is decided, "
+            "and on this rare outcome hardly anyone may be flagged. Pass threshold='prevalence' to "
+            "flag as many as have it, or threshold=None to keep this.",
+            FairregWarning,
+            stacklevel=5,
+        )
 
 
 def _can_spare_patients(rows: Rows, positive: int) -> bool:

@@ -17,8 +17,7 @@ from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.encoders.probe import row_form
 from fairreg.errors import FairregWarning, InputError, preview
 from fairreg.nn.runtime import Runtime
-from fairreg.training.feeds import FRESH, Feed, VectorFeed, Views, make_feed
-from fairreg.training.inference import infer
+from fairreg.training.feeds import FRESH, Feed, VectorFeed, Views, infer, make_feed
 from fairreg.training.loading import check_finite
 from fairreg.training.task import Task
 
@@ -58,7 +57,7 @@ def embed_text(rows: Rows, encoder: Encoder, runtime: Runtime) -> Tensor | None:
 
 
 def describe_task(
-    rows: Rows, encoder: Encoder, feed: Feed, text: Tensor | None, runtime: Runtime, *, frozen: bool
+    rows: Rows, encoder: Encoder, feed: Feed, text: Tensor | None, *, frozen: bool
 ) -> Task:
     """Summarise the training rows as plain data."""
     _check_feed(feed, frozen)
@@ -68,7 +67,7 @@ def describe_task(
         np.add.at(counts[:, position], (groups.codes[part.rows], part.y), 1)
     mean = scale = torch.zeros(0)
     if frozen:
-        features = infer(lambda x: x, feed, 256, runtime)
+        features = infer(lambda x: x, feed, 256)
         mean, scale = features.mean(0), features.std(0, correction=0)
         # A channel that hardly fires in training must not explode when it does.
         scale = scale.clamp(min=max(1e-6, 0.1 * float(scale.mean())))

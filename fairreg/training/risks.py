@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from fairreg.data.groups import Codes, Floats
 from fairreg.data.rows import Rows
-from fairreg.training.inference import infer
 from fairreg.training.operating_point import FEWEST_PATIENTS, FEWEST_ROWS, HELD_OUT_SHARE
 from fairreg.training.trainer import Trainer
 
@@ -67,7 +66,7 @@ def restore_prevalence(
     @functools.cache
     def logits(held_out: bool) -> Floats:
         if validator and held_out:
-            found = infer(model, validator.feed, trainer.recipe.batch_size, trainer._runtime)
+            found = validator.logits(model)
         else:
             found = trainer.collect(lambda batch: model(batch.x), among)
         return target.part_logits(found.cpu().double()).numpy()

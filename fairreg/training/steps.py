@@ -1,13 +1,19 @@
-"""One optimisation step, and the samplers that order an epoch."""
+"""The steps of a run: their losses and optimisers, and the samplers that order an epoch."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fairreg.data.groups import Codes
+from fairreg.nn import distributed
+from fairreg.nn.finetuning import heights
+from fairreg.nn.runtime import Runtime
 from fairreg.training.batch import Batch
+from fairreg.training.recipe import Recipe
 
 Sampler = Callable[[Codes, np.random.Generator], Codes]
 
@@ -58,3 +64,86 @@ def balanced(keys: Tensor) -> Sampler:
         return rng.choice(rows, len(rows), p=chance / chance.sum())
 
     return sample
+
+
+class Optimisation:
+    """The modules and optimisers of one `Trainer.run`. It applies the steps to a batch in turn."""
+
+    def __init__(
+        self, steps: Sequence[Step], model: nn.Module, recipe: Recipe, runtime: Runtime
+    ) -> None:
+        self.steps = [step for step in steps if step.parameters]
+        self.runtime = runtime
+        self.parameters = list(dict.fromkeys(p for step in steps for p in step.parameters))
+        self.trains_model = not set(model.parameters()).isdisjoint(self.parameters)
+        modules = [module for step in steps for module in step.modules]
+        self.modules = nn.ModuleList([model, *modules] if self.trains_model else modules)
+        self.modules.to(runtime.device)
+        self.recipe, pretrained = recipe, heights([model, *modules])
+        self.optimizers = [
+            step.optimizer or recipe.make_optimizer(step.parameters, recipe.lr, pretrained)
+            for step in self.steps
+        ]
+        for optimizer in self.optimizers:
+            _start_momentum(optimizer)
+        self.waiting: set[Tensor] = set()  # No gradient is computed for these.
+        self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+
+    def follow_schedule(self, elapsed: float, epochs: int) -> None:
+        factor = self.recipe.lr_factor(elapsed, epochs)
+        backbone = self.recipe.backbone_factor(elapsed, epochs)
+        self.waiting = set()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                share = backbone if group.get("pretrained") else 1.0
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor * share
+                self.waiting.update(() if share else group["params"])
+
+    def update(self, batch: Batch) -> Tensor:
+        """Return the sum of the steps' losses, left on the device."""
+        total = batch.weight.new_zeros(())
+        for step, optimizer in zip(self.steps, self.optimizers, strict=True):
+            loss = step.loss(batch)
+            total += loss.detach()
+            moving = [p for p in step.parameters if p not in self.waiting]
+            if not (loss.requires_grad and moving):  # A term may have no usable rows.
+                continue
+            self.scaler.scale(loss).backward(inputs=moving)
+            if self.runtime.shared:
+                distributed.average_gradients(moving)
+            self.scaler.step(optimizer)
+            self.scaler.update()
+            for parameter in step.parameters:
+                parameter.grad = None
+        return total
+
+    def is_finite(self) -> bool:
+        # One sum, since each value that is read makes a GPU wait.
+        return math.isfinite(sum(parameter.detach().sum() for parameter in self.parameters))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "modules": self.modules.state_dict(),
+            "parameters": [parameter.detach() for parameter in self.parameters],
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.modules.load_state_dict(state["modules"])
+        for parameter, saved in zip(self.parameters, state["parameters"], strict=True):
+            parameter.detach().copy_(saved)
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD leaves its momentum unset if the gradient scaler skips the first step."""
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else []:
+        if group["fused"] and group["momentum"] and not group["dampening"]:
+            for parameter in group["params"]:
+                optimizer.state[parameter].setdefault(
+                    "momentum_buffer", torch.zeros_like(parameter)
+                )

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,18 +16,16 @@ from fairreg.data.rows import Rows
 from fairreg.errors import TrainingError
 from fairreg.nn import distributed
 from fairreg.nn.finetuning import heights
-from fairreg.nn.runtime import Runtime, reseed
+from fairreg.nn.runtime import reseed
 from fairreg.training.batch import Batch
-from fairreg.training.checkpoints import Checkpoints
+from fairreg.training.checkpoints import Checkpoints, State
 from fairreg.training.feeds import Feed, VectorFeed, make_feed
 from fairreg.training.loading import check_finite
-from fairreg.training.optimisation import Optimisation
 from fairreg.training.preparation import describe_task
 from fairreg.training.recipe import Recipe, default_recipe
-from fairreg.training.snapshots import Snapshots, updated
-from fairreg.training.steps import Sampler, Step, shuffled, trainable
+from fairreg.training.steps import Optimisation, Sampler, Step, shuffled, trainable
 from fairreg.training.task import Task
-from fairreg.training.validation import Validator
+from fairreg.training.validation import History, Validator, choose_epoch, contenders
 
 Positions = Codes | Tensor | Sequence[int]
 
@@ -57,17 +54,15 @@ class Trainer:
         task: Task,
         rows: Rows,
         feed: Feed,
-        *,
         text: Tensor | None,
         recipe: Recipe,
-        runtime: Runtime,
         seed: int,
-        validator: Validator | None,
-        checkpoints: Checkpoints | None,
+        validator: Validator | None = None,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
-        self.task, self.recipe, self.seed, self.device = task, recipe, seed, runtime.device
+        self.task, self.recipe, self.seed, self.device = task, recipe, seed, feed.runtime.device
         self.epoch, self.epochs = 0, recipe.epochs
-        self.history: list[dict[str, Any]] = []
+        self.history: History = []
         self.notes = rows.text
         codes = rows.attributes.codes if rows.attributes else np.zeros((len(rows), 0), np.int64)
         weights = (rows.weights / rows.weights.mean()).astype(np.float32)
@@ -76,7 +71,7 @@ class Trainer:
             torch.tensor(column, device=self.device) for column in columns
         )
         self._text = None if text is None else text.to(self.device)
-        self._model, self._rows, self._feed, self._runtime = model, rows, feed, runtime
+        self._model, self._rows, self._feed, self._runtime = model, rows, feed, feed.runtime
         self._validator, self._checkpoints, self._runs = validator, checkpoints, 0
         self._users_recipe: Recipe | None = recipe  # The one that their arguments can change.
 
@@ -117,6 +112,7 @@ class Trainer:
         self.epochs, self._runs = epochs or self.recipe.epochs, self._runs + 1
         optimisation = Optimisation(steps, self._model, self.recipe, self._runtime)
         validator = self._validator if optimisation.trains_model else None
+        selection = validator and validator.selection
         history, snapshots = self._resume(optimisation)
         remaining = range(len(history), self.epochs)
         for epoch in track(remaining, len(remaining), "Training", verbose=self._runtime.verbose):
@@ -127,13 +123,15 @@ class Trainer:
                 with torch.no_grad():
                     finish()
             if validator:
-                history[-1] |= validator.score(self._model, self.recipe.batch_size, self._runtime)
-            if validator and validator.selection:
-                snapshots = updated(snapshots, self._model, history, validator)
+                history[-1] |= validator.score(self._model)
+            if selection:
+                kept = contenders(selection, history)
+                snapshots = {k: self._snapshot() if k == epoch else snapshots[k] for k in kept}
             if self._checkpoints:
                 progress = optimisation.state() | {"history": history}
                 self._checkpoints.save(self._runs, progress, epoch, snapshots)
-        if validator and (best := validator.choose_epoch(history)) is not None:
+        if selection:
+            best = choose_epoch(selection, history)
             self._model.load_state_dict(snapshots[best])
             history = [row | {"chosen": row["epoch"] == best} for row in history]
         optimisation.modules.eval()
@@ -159,14 +157,13 @@ class Trainer:
 
         While a model is fine-tuned, a helper network trains on it at almost no cost.
         """
-        rows, encoder, runtime = self._rows, self.task.source, self._runtime
-        feed = make_feed(encoder, rows.inputs, runtime, frozen=True)
-        task = describe_task(rows, encoder, feed, self._text, runtime, frozen=True)
+        rows, encoder = self._rows, self.task.source
+        feed = make_feed(encoder, rows.inputs, self._runtime, frozen=True)
+        task = describe_task(rows, encoder, feed, self._text, frozen=True)
         reseed(self.seed, self.device)  # What follows is the same with a full or an empty cache.
         helper = Trainer(
-            nn.Identity(), task, rows, feed, text=self._text, recipe=default_recipe(task),
-            runtime=runtime, seed=self.seed, validator=None, checkpoints=None,
-        )  # fmt: skip
+            nn.Identity(), task, rows, feed, self._text, default_recipe(task), self.seed
+        )
         helper._users_recipe = None
         return helper
 
@@ -201,8 +198,7 @@ class Trainer:
         n_batches = math.ceil(len(order) / self.recipe.batch_size)
         total = torch.zeros((), device=self.device)
         optimisation.modules.train()
-        batches = self._batches(order, rng)
-        for number, batch in enumerate(batches):
+        for number, batch in enumerate(self._batches(order, rng)):
             optimisation.follow_schedule(self.epoch + number / n_batches, self.epochs)
             total += optimisation.update(batch)
             # Reading the loss makes a GPU wait, so it is checked now and then.
@@ -238,7 +234,10 @@ class Trainer:
             return np.arange(len(self._rows))
         return np.array(rows.cpu().numpy() if isinstance(rows, Tensor) else rows, dtype=np.int64)
 
-    def _resume(self, optimisation: Optimisation) -> tuple[list[dict[str, Any]], Snapshots]:
+    def _snapshot(self) -> State:
+        return {name: t.to("cpu", copy=True) for name, t in self._model.state_dict().items()}
+
+    def _resume(self, optimisation: Optimisation) -> tuple[History, dict[int, State]]:
         saved = self._checkpoints.load(self._runs) if self._checkpoints else None
         if saved is None:
             return [], {}

@@ -13,7 +13,7 @@ import fairreg
 from fairreg.errors import ModelFileError, WeightsError
 from fairreg.io import model_file
 from fairreg.methods import storage
-from samples import DINO, RESNET, image_files, images, save_clip, table
+from samples import RESNET, image_files, images, save_clip, table
 
 
 @pytest.fixture(scope="module")
@@ -144,14 +144,26 @@ def test_a_backbone_is_referenced_checked_and_embedded_on_request(tmp_path):
     assert fairreg.load(small, encoder=f"clip:{tmp_path / 'moved'}").predict_proba(X) == expected
 
 
+def small_transformer(folder):
+    from transformers import Dinov2Config, Dinov2Model
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 56}
+    Dinov2Model(Dinov2Config(**sizes)).save_pretrained(folder)
+    scaling = {"image_processor_type": "ViTImageProcessor", "size": 56}
+    (folder / "preprocessor_config.json").write_text(json.dumps(scaling))
+    return f"hf:{folder}"
+
+
 @pytest.mark.parametrize("finetune", [False, True])
-@pytest.mark.parametrize("name", [RESNET, DINO])
-def test_embedded_and_finetuned_backbones_need_no_download(tmp_path, monkeypatch, name, finetune):
+@pytest.mark.parametrize("kind", ["timm", "hf"])
+def test_embedded_and_finetuned_backbones_need_no_download(tmp_path, monkeypatch, kind, finetune):
     X, y = images(4)[0], [0, 1, 0, 1]
+    name = RESNET if kind == "timm" else small_transformer(tmp_path / "hf")
     encoder = fairreg.resolve_encoder(name, "images", fairreg.Needs()).set_params(size=56)
     clf = fairreg.ERMClassifier(encoder=encoder, finetune=finetune, epochs=1).fit(X, y)
     clf.save(tmp_path / "m", embed_backbone=not finetune)
     monkeypatch.setattr(type(encoder), "load", None)
+    shutil.rmtree(tmp_path / "hf", ignore_errors=True)
     monkeypatch.setenv("FAIRREG_CACHE", str(tmp_path))
     assert fairreg.load(tmp_path / "m").predict_proba(X) == pytest.approx(
         clf.predict_proba(X), abs=1e-3

@@ -13,8 +13,7 @@ import fairreg
 from fairreg.inspection import probe_attributes
 from fairreg.metrics.logistic import fit_logistic
 from fairreg.nn.layers import Features
-from fairreg.training.optimisation import Optimisation
-from fairreg.training.steps import balanced
+from fairreg.training.steps import Optimisation, balanced
 from fairreg_baselines.br_net import squared_correlations
 from fairreg_baselines.dfr import balanced_subsample
 from fairreg_baselines.group_dro import WorstCase

@@ -7,8 +7,7 @@ import pytest
 import fairreg
 from fairreg.metrics.selection import RULES, Candidate, SelectionRule
 from fairreg.training import checkpoints
-from fairreg.training.snapshots import contenders
-from fairreg.training.validation import Validator
+from fairreg.training.validation import choose_epoch, contenders
 from samples import table
 
 X, Y, S = table(120)
@@ -31,15 +30,15 @@ def fit(epochs, **params):
 
 @pytest.mark.parametrize("name", [*RULES, "delta_ed", "delta_ed:0.05"])
 def test_the_epochs_kept_are_those_that_the_rule_can_still_choose(name):
-    validator = Validator(None, None, None, None, SelectionRule.parse(name))
+    rule = SelectionRule.parse(name)
     most = {"auc": 1, "worst-group-auc": 1, "delta_ed": 1}.get(name, 5)
     for seed in range(30):
         rng, history, kept = np.random.default_rng(seed), [], set()
         for epoch in range(25):
             scores = rng.integers(10, size=3) / 100  # With many ties.
             history.append({"epoch": epoch, **asdict(Candidate(*scores, rng.random() < 0.3))})
-            earlier, kept = kept, set(contenders(history, validator))
-            assert validator.choose_epoch(history) in kept
+            earlier, kept = kept, set(contenders(rule, history))
+            assert choose_epoch(rule, history) in kept
             assert kept <= earlier | {epoch}
             assert len(kept) <= most
 

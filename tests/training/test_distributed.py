@@ -9,14 +9,19 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from timm.layers import BatchNormAct2d
 
 import fairreg
 from samples import Counting, command, images, table
 
 
+class BatchNormAct2d(torch.nn.BatchNorm2d):
+    """A norm that holds its activation, as timm's does in DenseNet."""
+
+    def forward(self, x):
+        return super().forward(x).relu()
+
+
 def with_batch_norm():
-    """timm's norm holds its activation, as in DenseNet."""
     torch.manual_seed(0)
     layers = torch.nn.Conv2d(1, 6, 3, 2), BatchNormAct2d(6), torch.nn.AdaptiveAvgPool2d(2)
     return fairreg.ModuleEncoder(torch.nn.Sequential(*layers))

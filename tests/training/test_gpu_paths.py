@@ -1,7 +1,7 @@
 """What only a GPU runs in use, run here on a CPU."""
 
+import multiprocessing
 import threading
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,18 +13,22 @@ import fairreg
 from fairreg.data.inputs import as_inputs
 from fairreg.nn.runtime import Runtime
 from fairreg.training import loading
-from fairreg.training.optimisation import Optimisation
 from fairreg.training.recipe import Recipe
+from fairreg.training.steps import Optimisation
 from fairreg_encoders.cnn import pool_by_products
 from fairreg_frp.poincare import by_differences, euclidean
 from samples import image_files, python
 
 
-def decoded(paths, workers, *, fork=True, augmented=False):
+def plain(image):
+    return T.to_image(image).float()
+
+
+def decoded(paths, workers, *, fork=True, augmented=False, transform=plain):
     network = torch.nn.Flatten()
     encoder = fairreg.ModuleEncoder(
         network,
-        lambda image: T.to_image(image).float(),
+        transform,
         lambda image: T.to_image(image) * torch.rand(1),
     )
     network.lock = threading.Lock()  # Nothing can pickle the encoder now.
@@ -36,6 +40,16 @@ def decoded(paths, workers, *, fork=True, augmented=False):
         return torch.cat(list(loading.load_batches(encoder, as_inputs(paths), requests, runtime)))
 
 
+@pytest.fixture
+def spawning():
+    """A spawned worker would pickle the encoder, and import a script that has no main guard."""
+    usual = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("spawn", force=True)
+    yield
+    multiprocessing.set_start_method(usual, force=True)
+
+
+@pytest.mark.usefixtures("spawning")
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 @pytest.mark.parametrize("augmented", [False, True])
 @pytest.mark.parametrize("fork", [False, *[True] * loading.can_fork()])
@@ -45,19 +59,38 @@ def test_workers_need_no_pickling_and_give_the_same_batches(tmp_path, fork, augm
     assert torch.equal(decoded(paths, 2, fork=fork, augmented=augmented), expected)
 
 
-@pytest.mark.long
-def test_workers_start_inside_a_studys_processes_and_without_a_main_guard(tmp_path):
-    image_files(tmp_path, 16)
-    code = f"""
-import glob, multiprocessing, joblib, torch
-multiprocessing.set_start_method("spawn")
-sys.path.append({str(Path(__file__).parent)!r})
-from test_gpu_paths import decoded, loading
-paths, fork = sorted(glob.glob(sys.argv[1] + "/*.png")), loading.can_fork()
-(nested,) = joblib.Parallel(2)([joblib.delayed(decoded)(paths, 2, fork=fork)])
-print(torch.equal(nested, decoded(paths, 2, fork=fork)))
+def test_without_fork_two_batches_are_still_decoded_at_once(tmp_path):
+    both = threading.Barrier(2, timeout=60)
+
+    def beside_another(image):
+        both.wait()
+        return plain(image)
+
+    paths, _, _ = image_files(tmp_path, 16)
+    assert torch.equal(decoded(paths, 2, fork=False, transform=beside_another), decoded(paths, 0))
+
+
+IN_A_STUDYS_PROCESS = """
+import joblib
+def decode():
+    import threading, torch, fairreg
+    from fairreg.data.inputs import as_inputs
+    from fairreg.nn.runtime import Runtime
+    from fairreg.training import loading
+    loading.count_workers = lambda *_: 2
+    pixels, network = torch.arange(64.0).reshape(4, 4, 4), torch.nn.Flatten()
+    encoder = fairreg.ModuleEncoder(network, lambda image: torch.as_tensor(image))
+    network.lock, runtime = threading.Lock(), Runtime(torch.device("cpu"), torch.float32)
+    requests = [loading.Request([k]) for k in range(4)]
+    batches = loading.load_batches(encoder, as_inputs(pixels.numpy()), requests, runtime)
+    return torch.equal(torch.cat(list(batches)), pixels)
+print(*joblib.Parallel(2)([joblib.delayed(decode)()]))
 """
-    assert python(code, tmp_path) == "True\n"
+
+
+@pytest.mark.long
+def test_workers_start_inside_a_studys_processes():
+    assert python(IN_A_STUDYS_PROCESS) == "True\n"
 
 
 def test_fused_sgd_goes_on_from_no_momentum_after_a_skipped_first_step():
