@@ -147,9 +147,10 @@ def compare(
     rule = choice.parse_rule(selection, chosen_metrics)
     for_epochs = SelectionRule.parse(epoch_selection, chosen_metrics) if epoch_selection else None
     design = StudyDesign(
-        seeds, folds, test_size, validation_size, budget,
-        selection if isinstance(selection, str) else str(rule), for_epochs and str(for_epochs),
-        threshold, cv=None if cv == AUTO and split is not None else cv,
+        seeds=seeds, folds=folds, test_size=test_size, validation_size=validation_size,
+        cv=None if cv == AUTO and split is not None else cv, budget=budget, threshold=threshold,
+        selection=selection if isinstance(selection, str) else str(rule),
+        epoch_selection=str(for_epochs) if for_epochs else None,
     )  # fmt: skip
     runner = make_backend(backend, n_jobs, out, slurm, verbose=verbose)
     listed = entries.as_entries(methods, settings or {})

@@ -170,7 +170,7 @@ def _seed_list(given: Any) -> list[int]:
         raise InputError(
             f"seeds must be a count or a list, and the limit is {MAX_SEEDS}; got {n_seeds!r}."
         )
-    seeds = list(map(int, given if isinstance(given, Sized) else range(given)))
+    seeds = [int(seed) for seed in (given if np.ndim(given) else range(given))]
     if not seeds or len(set(seeds)) < len(seeds) or min(seeds) < 0:
         raise InputError(f"seeds must be a count, or distinct whole numbers: {given!r}.")
     return seeds

@@ -16,7 +16,7 @@ from fairreg import registry
 from fairreg._utils.hyperparameters import Hyperparameters
 from fairreg.benchmark import setup
 from fairreg.benchmark.design import merge_copies
-from fairreg.benchmark.entries import Entry, as_entries, only_cuts_scores
+from fairreg.benchmark.entries import Entry, as_entries, as_methods, only_cuts_scores
 from fairreg.benchmark.execution import configured, fit_on, without_threshold
 from fairreg.benchmark.trials import StudyData
 from fairreg.data.containers import check_aligned
@@ -271,9 +271,12 @@ class FairSearch(ClassifierMixin, Hyperparameters):
 
     def _predicts_with_attributes(self) -> bool:
         """Whether the model that it chooses may need the attributes to predict."""
-        needs = [method.needs for method in self._named_methods({})]
-        inputs = [each.input_for(bool(self.use_attributes)) for each in self._postprocessors()]
-        return "attributes" in inputs or any(each.attributes_at_predict for each in needs)
+        try:
+            methods, postprocessors = self._named_methods({}), self._postprocessors()
+        except InputError:  # A loaded search has only the names of unregistered candidates.
+            return hasattr(self, "_best") and protocol.needs_of(self._best).attributes_at_predict
+        inputs = [each.input_for(bool(self.use_attributes)) for each in postprocessors]
+        return "attributes" in inputs or any(m.needs.attributes_at_predict for m in methods)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -329,12 +332,9 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         """The search as plain data. Instances among its arguments are kept by name."""
         params = self.get_params(deep=False) | {"metric": metric_name(self.metric)}
         if self.methods is not None:
-            params["methods"] = [
-                registry.name_of("debiaser", type(m.estimator)) or m.label
-                for m in self._named_methods({})
-            ] + list(map(_registry_name, candidates.split_named(self.methods)[1]))
+            params["methods"] = [_stored_name(m.estimator) for m in as_methods(self.methods)]
         if self.postprocessors is not None:
-            params["postprocessors"] = list(map(_registry_name, _as_list(self.postprocessors)))
+            params["postprocessors"] = list(map(_stored_name, _as_list(self.postprocessors)))
         if not isinstance(self.encoder, str):
             del params["encoder"]
         return {
@@ -362,9 +362,11 @@ def _as_list(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | Postprocessor) else list(given)
 
 
-def _registry_name(given: Any) -> str:
-    made = type(as_postprocessor(given))
-    return registry.name_of("postprocessor", made) or made.__name__
+def _stored_name(given: Any) -> str:
+    if isinstance(given, str):
+        return given
+    kind = "postprocessor" if isinstance(given, Postprocessor) else "debiaser"
+    return registry.name_of(kind, type(given)) or type(given).__name__
 
 
 def _check_defined(goal: Goal, data: StudyData) -> None:

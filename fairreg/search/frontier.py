@@ -90,13 +90,14 @@ def choose(runs: Sequence[Run], goal: Goal) -> Choice:
     check = NoiseCheck(before, goal.metric)
     within_noise = goal.metric.gap and not any(check.beyond_noise[part] for part in before.judged)
     trusted = table.pop("usable") & ((table["gain_low"] > 0) | (not within_noise))
-    by_auc = sorted(runs, key=lambda run: -run.held_out.auc)
-    credible = {run: standing(run, reference) for run in by_auc if trusted[run] or run is reference}
+    pool = [run for run, ok in zip(runs, trusted, strict=True) if ok or run is reference]
+    by_auc = sorted(pool, key=lambda run: -run.held_out.auc)
+    credible = {run: standing(run, reference) for run in by_auc}
     chosen, notes = goal.best(credible) or _smallest_gap(credible), list(rare_notes([before]))
     if goal.max_gap is None and chosen.base:
         # A cross-fitted gap flatters a repair, and the more so the more of the work it does.
-        rivals = [run for run in runs if run in credible and goal.allows(credible[run])]
-        tied = [run for run in rivals if run is not chosen and gains.ties_with(chosen, run)]
+        rivals = [run for run in pool if run is not chosen and goal.allows(credible[run])]
+        tied = [run for run in rivals if gains.ties_with(chosen, run)]
         chosen = min([chosen, *tied], key=lambda run: (run.base or run).held_out.gap)
     if goal.max_gap is not None and not goal.allows(credible[chosen]):
         notes.insert(0, searches.MissedMaxGap(goal.max_gap))
@@ -116,7 +117,7 @@ def choose(runs: Sequence[Run], goal: Goal) -> Choice:
         statements.append(searches.PlainModelKept(best.method, within_noise))
     if chosen is not reference:
         statements += _costs(before, chosen.held_out.predictions)
-    return Choice(chosen, table.reset_index(drop=True), within_noise, statements, notes)
+    return Choice(chosen, table, within_noise, statements, notes)
 
 
 class _Gains:
@@ -148,12 +149,11 @@ def _tabulate(runs: Sequence[Run], reference: Run, gains: _Gains) -> pd.DataFram
     """Each one's AUC and gap against the best plain model."""
     table = pd.DataFrame(
         [(*run.description, run.mitigates, run.held_out.auc, run.held_out.gap) for run in runs],
-        index=pd.Index(runs),
         columns=["method", "params", "mitigates", "auc", "gap"],
     )
     predictions = [run.held_out.predictions for run in runs]
     if predictions[0].target.shape[1] == 2:
-        figures = pd.DataFrame(map(overall, predictions), table.index)
+        figures = pd.DataFrame(map(overall, predictions))
         table = table.join(figures[["sensitivity", "specificity"]])
     table["auc_loss"] = reference.held_out.auc - table["auc"]
     table[GAIN] = gains.over(reference)

@@ -11,7 +11,6 @@ from sklearn.frozen import FrozenEstimator
 from fairreg import registry
 from fairreg.benchmark.execution import configured, fit_on
 from fairreg.benchmark.trials import Outputs
-from fairreg.data.groups import Floats
 from fairreg.data.targets import reaches
 from fairreg.errors import FairregWarning
 from fairreg.methods import protocol
@@ -104,7 +103,7 @@ class Repairs:
         given = {"sensitive_features": rows.attributes, "held_out_scores": self._positive(base)}
         return protocol.fit(model, rows.inputs, rows, **given)
 
-    def _positive(self, run: Run) -> Floats:
+    def _positive(self, run: Run) -> Any:
         return run.scores if self.data.target.findings else run.scores[:, 1]
 
     def _unfitted(self, run: Run) -> Any:

@@ -1,7 +1,7 @@
 """A search's candidates on its held-out folds. Each is first tried on one fold alone."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import InitVar, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from fairreg.benchmark.backends.local import default_workers
@@ -83,18 +83,18 @@ class Folds:
     """Runs candidates on folds that keep patients whole, and keeps every trial for the notes."""
 
     data: StudyData
-    copies: InitVar[Codes]
+    copies: Codes
     metric: Metric
     n_folds: int
     seed: int
     n_jobs: int | None
     verbose: bool
 
-    def __post_init__(self, copies: Codes) -> None:
+    def __post_init__(self) -> None:
         rows = self.data.rows
         folds = splits.folds(rows.strata(), rows.patients, self.n_folds, self.seed)
         drawn = [Split(train, held, held[:0], self.seed) for train, held in folds]
-        self.splits, self._left_out = separate(drawn, rows.patients, copies)
+        self.splits, self._left_out = separate(drawn, rows.patients, self.copies)
         self.outcomes: Outcomes = {}
 
     def expect(self, n_settings: int) -> None:

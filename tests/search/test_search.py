@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.utils import get_tags
 
 import fairreg
@@ -147,6 +148,14 @@ def test_it_saves_loads_and_clones(tmp_path):
     assert loaded.findings_ == found.findings_
     pd.testing.assert_frame_equal(loaded.frontier_, found.frontier_)
     assert not hasattr(clone(loaded), "frontier_")
+
+
+def test_a_loaded_search_needs_no_candidate_but_the_chosen_one(tmp_path):
+    search(methods=[DummyClassifier()], budget=1, folds=2, repair=False).save(tmp_path / "m")
+    loaded = fairreg.load(tmp_path / "m")
+    assert not loaded.get_metadata_routing().consumes("predict", ["sensitive_features"])
+    loaded.save(tmp_path / "again")
+    assert fairreg.load(tmp_path / "again").methods == ["DummyClassifier"]
 
 
 def test_the_smallest_of_many_noisy_gaps_is_not_taken_for_a_gain():

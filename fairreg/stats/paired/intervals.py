@@ -16,7 +16,8 @@ from fairreg.stats.bounds import ALPHA
 from fairreg.stats.paired.changes import Change, Measure, Pair
 
 POWER = 0.8
-Label, Key = TypeVar("Label"), TypeVar("Key", bound=tuple[Hashable, ...])
+Label = TypeVar("Label")
+Key = TypeVar("Key", bound=tuple[Hashable, ...])
 ByMethod = Mapping[Label, Mapping[int, Predictions]]  # And then by repeat.
 
 
