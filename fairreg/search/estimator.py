@@ -365,7 +365,7 @@ def _as_list(given: Any) -> list[Any]:
 def _stored_name(given: Any) -> str:
     if isinstance(given, str):
         return given
-    kind = "postprocessor" if isinstance(given, Postprocessor) else "debiaser"
+    kind: registry.Kind = "postprocessor" if isinstance(given, Postprocessor) else "debiaser"
     return registry.name_of(kind, type(given)) or type(given).__name__
 
 
