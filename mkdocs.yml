@@ -62,3 +62,4 @@ nav:
       - plugins.md
       - api.md
       - architecture.md
+      - contributing.md
