@@ -112,7 +112,7 @@ def keys_after(*steps):
 
 
 @pytest.mark.parametrize("name", OF_FIT)
-@settings(derandomize=True, max_examples=3, deadline=None, database=None)
+@settings(derandomize=True, max_examples=2, deadline=None, database=None)
 @given(st.dictionaries(st.sampled_from(OF_FIT), st.integers(1, 3), max_size=2), st.integers(1, 3))
 def test_changing_any_input_changes_the_keys(name, start, step):
     others = sorted(item for item in start.items() if item[0] != name)

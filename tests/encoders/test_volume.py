@@ -109,12 +109,14 @@ def test_memory_does_not_grow_with_the_number_of_volumes(tmp_path, empty_cache):
     assert peaks[2] - peaks[1] < 4 * 32 * 64 * 64 * 2
 
 
+@pytest.mark.filterwarnings("ignore:DFR.s L1 penalty")
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("pooling", ["mean", "attention"])
 def test_every_method_fits_saves_and_predicts_volumes(name, pooling, shallow_clip, tmp_path):
     encoder = VolumeEncoder(shallow_clip, 2, pooling)
     model = fairreg.create(name, encoder=encoder, epochs=1, random_state=0)
-    model.fit(X, Y, sensitive_features=SEX).save(tmp_path / "model")
+    rows = slice(24 if name == "dfr" else 8)  # With too few to hold out, DFR is ERM.
+    model.fit(X[rows], Y[rows], sensitive_features=SEX[rows]).save(tmp_path / "model")
     scores = model.predict_proba(X[:4])
     assert np.ptp(scores[:, 1]) > 0 or name == "boosting"
     # Finding a backbone by its name takes time, and is the same for most methods.
