@@ -1,7 +1,7 @@
 """Which statements hold about a change of model. Harm comes first."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -30,7 +30,7 @@ def headline(pair: PairedResults) -> list[Statement]:
     """The change in missed cases and who bears it, and then the gaps that change."""
     if not pair.before.several:
         part = pair.parts[None]
-        return [*harm(part), *(clear_changes(part)[:N_LEADING] or [_why_no_change(pair)])]
+        return [*harm(part), *_or_why_not(clear_changes(part)[:N_LEADING], pair)]
     lost = {name: _most_lost(part) for name, part in pair.parts.items()}
     harmed = sorted(filter(lost.get, lost), key=lost.__getitem__, reverse=True)
     gaps = [gap.about(name) for name, part in pair.parts.items() for gap in clear_changes(part)[:1]]
@@ -39,7 +39,7 @@ def headline(pair: PairedResults) -> list[Statement]:
         says.TotalCost(old, new, over_findings=True),
         Remark(Kind.HARMED if harmed else Kind.NONE_HARMED, tuple(harmed)),
         *(harm(pair.parts[name])[0].about(name) for name in harmed[:N_LEADING]),
-        *(gaps or [_why_no_change(pair)]),
+        *_or_why_not(gaps, pair),
         *caveats.rarity(pair.before),
     ]
 
@@ -82,7 +82,10 @@ def clear_changes(part: PartChanges, *, secondary: bool = False) -> list[MetricC
     return [MetricChange(row.attribute, row.metric, _change(row)) for row in rows]
 
 
-def _why_no_change(pair: PairedResults) -> Statement:
+def _or_why_not(changed: Sequence[Statement], pair: PairedResults) -> Sequence[Statement]:
+    """The gaps that clearly change, or else why there are none."""
+    if changed:
+        return changed
     undecided = tuple(
         name
         for name, part in pair.parts.items()
@@ -90,10 +93,10 @@ def _why_no_change(pair: PairedResults) -> Statement:
     )
     if undecided and pair.before.several:
         others = len(undecided) < len(pair.parts)
-        return Remark(Kind.SOME_COMPARABLE if others else Kind.NONE_COMPARABLE, undecided)
+        return [Remark(Kind.SOME_COMPARABLE if others else Kind.NONE_COMPARABLE, undecided)]
     if undecided or pair.before.n_tests:
-        return Remark(Kind.NOT_COMPARABLE if undecided else Kind.GAPS_STEADY)
-    return nothing_to_compare(pair.before.sample)
+        return [Remark(Kind.NOT_COMPARABLE if undecided else Kind.GAPS_STEADY)]
+    return [nothing_to_compare(pair.before.sample)]
 
 
 def _most_lost(part: PartChanges) -> float:

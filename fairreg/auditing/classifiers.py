@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -150,25 +151,17 @@ def audit_pair(
     for name, pair in {"y_pred": y_pred, "model_names": model_names}.items():
         if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise InputError(f"{name} must be a pair: the first model's, and the second's.")
-    scores, decisions = (y_score_before, y_score_after), y_pred or (None, None)
+    scores, decided = (y_score_before, y_score_after), y_pred or (None, None)
     who = {"sensitive_features": sensitive_features, "patients": patients, "within": within}
     check_aligned(y=y, y_score_before=scores[0], y_score_after=scores[1], y_pred=y_pred, **who)
     rules = _for_each_model(threshold, "threshold")
-    if not isinstance(threshold, tuple | list) and any(given is None for given in decisions):
-        rules = [threshold if given is None else None for given in decisions]
+    if not isinstance(threshold, tuple | list) and any(given is None for given in decided):
+        rules = [threshold if given is None else None for given in decided]
     origins = _for_each_model(threshold_origin, "threshold_origin")
     named = name_metrics(metrics, BUNDLED)
+    read = partial(Predictions.check, y, pos_label=pos_label, min_group_size=min_group_size, **who)
     before, after = (
-        Predictions.check(
-            y,
-            scores[k],
-            y_pred=decisions[k],
-            threshold=rules[k],
-            threshold_origin=origins[k],
-            pos_label=pos_label,
-            min_group_size=min_group_size,
-            **who,
-        )
+        read(y_score=scores[k], y_pred=decided[k], threshold=rules[k], threshold_origin=origins[k])
         for k in range(2)
     )
     if y_pred is not None:
@@ -181,7 +174,7 @@ def audit_pair(
                 f"y_score_before has scores for {n_old} classes and y_score_after for {n_new}. "
                 "Pass scores of the same classes for both."
             )
-    names = [n or name_of(scores[k], decisions[k]) for k, n in enumerate(model_names or ("", ""))]
+    names = [n or name_of(scores[k], decided[k]) for k, n in enumerate(model_names or ("", ""))]
     options: dict[str, Any] = {"metrics": named, "n_boot": n_boot, "seed": random_state}
     old = audit_predictions(before, names[0], target_name or name_of(y), **options)
     new = audit_predictions(after, names[1], target_name or name_of(y), **options)

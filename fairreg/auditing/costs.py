@@ -8,6 +8,7 @@ from fairreg.auditing.results import OVERALL
 from fairreg.data.groups import JOINT, Flags, Grouping
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.sample import Sample
+from fairreg.metrics.statistics import ratio
 from fairreg.report.statements import Statement
 from fairreg.report.statements.audit_changes import Errors, GroupAlarms, GroupCost, TotalCost
 
@@ -29,22 +30,21 @@ def count_costs(truth: Flags, before: Flags, after: Flags, sample: Sample) -> pd
         "false_alarms_after": ~truth & after,
     }
     everyone = Grouping(OVERALL, ("all",), np.zeros(len(truth), np.int64))
-    tables = []
-    for grouping in [everyone, *sample.groupings]:
-        size = len(grouping.labels) + 1
-        sums = {
-            name: np.bincount(grouping.codes + 1, weights * rows, size)[1:]
-            for name, rows in counted.items()
+    groupings, tables = [everyone, *sample.groupings], []
+    for grouping in groupings:
+        codes, size = grouping.codes + 1, len(grouping.labels) + 1
+        sums: dict[str, np.ndarray] = {
+            name: np.bincount(codes, weights * rows, size)[1:] for name, rows in counted.items()
         }
-        table = pd.DataFrame(sums, pd.Index(grouping.labels, name="group"))
         for when in ("before", "after"):
-            table[f"sensitivity_{when}"] = 1 - table[f"missed_{when}"] / table["cases"]
+            sums[f"sensitivity_{when}"] = 1 - ratio(sums[f"missed_{when}"], sums["cases"])
         for error in ("missed", "false_alarms"):
-            table[f"{error}_change"] = table[f"{error}_after"] - table[f"{error}_before"]
+            sums[f"{error}_change"] = sums[f"{error}_after"] - sums[f"{error}_before"]
+        table = pd.DataFrame(sums, pd.Index(grouping.labels, name="group"))
         if grouping is not everyone:
             table = sample.withheld[grouping.name].apply(table, list(counted))
-        tables.append(pd.concat({grouping.name: table}, names=["attribute"]))
-    return pd.concat(tables)
+        tables.append(table)
+    return pd.concat(tables, keys=[grouping.name for grouping in groupings], names=["attribute"])
 
 
 def part_costs(before: PredictedPart, after: PredictedPart) -> pd.DataFrame:

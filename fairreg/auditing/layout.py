@@ -175,9 +175,10 @@ def attribute_figures(part: PartResults, attribute: str, label: Any) -> dict[str
     label = next(iter(questions)) if label is None and len(questions) == 1 else label
     if label not in questions:
         raise unknown_name("label", label, questions)
-    question, table, overall = questions[label], part.groups.loc[attribute], part.overall
+    question, overall = questions[label], part.overall
+    table = pd.DataFrame(part.groups.xs(attribute))
     if len(questions) > 1:
-        table, overall = (each.xs(label, level="class") for each in (table, overall))
+        table, overall = (pd.DataFrame(each.xs(label, level="class")) for each in (table, overall))
     table = table.assign(code=range(len(table)))
     shown, codes = _largest(table, MOST_ROWS), sample.compared(groupings[attribute]).codes
     titles = {q: QUANTITIES[q] for q in DRAWN if q != "auc" or has_scores}

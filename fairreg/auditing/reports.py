@@ -199,8 +199,9 @@ class Audit(AuditResults, Reportable):
         if self.several:
             aucs = self.overall["auc"].drop(list(self.too_rare), errors="ignore").dropna()
             return says.total_performance(errors, list(aucs))
-        auc = self.summary.loc[JOINT, "auc"] if self.parts[None].predicted.has_scores else ()
-        return says.performance(errors, self.sample, list(self.overall["tpr"]), list(auc))
+        part = self.parts[None]
+        auc = part.summary.xs(JOINT).loc[["auc"]].iloc[0] if part.predicted.has_scores else []
+        return says.performance(errors, self.sample, list(part.overall["tpr"]), list(auc))
 
     def _only_part(self) -> PartResults:
         if self.several:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -64,7 +63,7 @@ def intervals(
     for axes, (name, title) in zip(panels, columns.items(), strict=True):
         if reference is not None:
             axes.axvline(reference[name], color=GREY, linestyle="--", linewidth=1)
-        _whiskers(axes, *table[[name, f"{name}_low", f"{name}_high"]].to_numpy(float).T)
+        _whiskers(axes, table[[name, f"{name}_low", f"{name}_high"]].to_numpy(float))
         name_panel(axes, title)
     return figure
 
@@ -76,13 +75,14 @@ def gaps_against_noise(table: pd.DataFrame) -> Figure:
     """
     figure, (axes,) = _in_rows("Gaps and their noise floors", table, 5.2)
     floors = axes.barh(range(len(table)), table["noise_floor"], BAR_HEIGHT, color="#d5dbe1")
-    limits = table[["value", "low", "high"]].to_numpy(float).T
-    legend: dict[str, Any] = {"Gap and its interval": _whiskers(axes, *limits)}
+    limits = table[["value", "low", "high"]].to_numpy(float)
+    legend: dict[str, Any] = {"Gap and its interval": _whiskers(axes, limits)}
     if (beyond := np.asarray(table.get("exceeds_noise", False), bool)).any():
-        marked = np.where(beyond, limits, np.nan)
-        legend["Beyond noise"] = _whiskers(axes, *marked, colour=COLOURS[1], marker="D")
+        marked = np.where(beyond[:, None], limits, np.nan)
+        legend["Beyond noise"] = _whiskers(axes, marked, COLOURS[1], "D")
+    legend["Noise floor"] = floors
     name_panel(axes, across="Gap")
-    add_legend(figure, [*legend.values(), floors], [*legend, "Noise floor"])
+    add_legend(figure, list(legend.values()), list(legend))
     return figure
 
 
@@ -198,12 +198,11 @@ def _in_rows(
     return new_figure(label, panel_width, 0.9 + ROW_HEIGHT * len(rows), panels, rows=rows)
 
 
-def _whiskers(
-    axes: Axes, value: Any, low: Any, high: Any, colour: str = COLOURS[0], marker: str = "o"
-) -> Artist:
+def _whiskers(axes: Axes, limits: np.ndarray, colour: str = COLOURS[0], mark: str = "o") -> Line2D:
+    value, low, high = limits.T
     rows, breaks = np.arange(len(value)), np.full(len(value), np.nan)
     axes.plot(np.column_stack([low, high, breaks]).ravel(), rows.repeat(3), color=colour)
-    return axes.plot(value, rows, marker, color=colour, markersize=4)[0]
+    return axes.plot(value, rows, mark, color=colour, markersize=4)[0]
 
 
 def _unit_square(title: str, across: str, up: str, lines: Curves, marker: str) -> Figure:

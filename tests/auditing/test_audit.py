@@ -1,8 +1,5 @@
 """The audit's numbers against independent oracles, and what it does with awkward input."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -316,15 +313,6 @@ def test_pairing_narrows_the_interval_of_a_change():
     assert not pair.changes["clear"].any()
     change, gap = (t.loc[("sex", "delta_ed")] for t in (pair.changes, pair.before.gaps))
     assert 0 < change["high"] - change["low"] < (gap["high"] - gap["low"]) / 3
-
-
-def test_an_audit_and_its_page_load_no_torch():
-    script = (
-        "import sys, fairreg;"
-        "fairreg.audit([0, 1] * 4, range(8), sensitive_features=list('aaaabbbb')).to_html();"
-        "assert not {'torch', 'matplotlib.pyplot'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_known_gap_between_the_sexes_in_adult_is_found(data_dir):

@@ -13,6 +13,8 @@ import pytest
 from scipy.stats import binom
 
 from fairreg import audit
+from fairreg.data.predictions import Predictions
+from fairreg.stats.gap_tests import measure_gaps
 
 simulation = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "audit_simulation.py")
 Case = simulation["Case"]
@@ -49,12 +51,15 @@ def test_the_documented_targets_are_met(case):
 @pytest.mark.long
 @pytest.mark.parametrize("case", QUICK_CASES, ids=str)
 def test_a_fair_model_raises_few_alarms(case):
-    tables = []
+    runs = []
     for seed in range(FAIR_DATASETS):
         data = case.draw(simulation["ROWS"], np.random.default_rng(seed))
-        found = audit(data["y"], data["fair"], **data["who"], n_boot=99, random_state=seed)
-        tables.append(found.gaps)
-    p_values, lows = (pd.DataFrame([t[column] for t in tables]) for column in ("p_value", "low"))
+        predictions = Predictions.check(data["y"], data["fair"], **data["who"])
+        # An audit's own gaps, without the tables that would take half of the time.
+        gaps = measure_gaps(predictions, n_boot=99, seed=seed)[None].gaps
+        runs.append([(gap.p_value, gap.low) for own in gaps.values() for gap in own.values()])
+    columns = pd.MultiIndex.from_product([gaps, gaps["joint"]], names=["attribute", "metric"])
+    p_values, lows = (pd.DataFrame(each.T, columns=columns) for each in np.transpose(runs))
     assert too_many_alarms(p_values) == []
     assert (lows > 0).mean().max() <= most_failures(0.05, FAIR_DATASETS)
     # The check is sharp enough. P-values come in steps of 0.01, so this audit would raise an alarm

@@ -64,23 +64,23 @@ def test_control_characters_and_dollars_stay_text():
         assert "Mass " in texts_on_a_page(figure)
 
 
-def test_an_audit_command_loads_none_of_the_slow_libraries(tmp_path):
+def test_only_a_page_loads_matplotlib_and_no_audit_loads_a_slow_library(tmp_path):
     rng = np.random.default_rng(0)
     table = {"y": rng.integers(2, size=200), "p": rng.random(200), "s": ["a", "b"] * 100}
     pd.DataFrame(table).to_csv(tmp_path / "scores.csv", index=False)
-    command = "-X importtime -m fairreg audit scores.csv --target y --score p --sensitive s"
-    ran = subprocess.run(
-        [sys.executable, *command.split()], cwd=tmp_path, capture_output=True, text=True, check=True
-    )
-    loaded = {line.split()[-1] for line in ran.stderr.splitlines()}
-    assert "pandas" in loaded
+    program = """
+import runpy, sys, fairreg
+y = [0, 1] * 20
+audit = fairreg.audit(y, y_pred=y, sensitive_features=sorted(y))
+repr(audit), audit.to_csv()
+assert not {"matplotlib", "jinja2"} & set(sys.modules)
+try:
+    runpy.run_module("fairreg", run_name="__main__")
+finally:
+    print(*sys.modules)
+"""
+    arguments = ["audit", "scores.csv", "--target", "y", "--score", "p", "--sensitive", "s"]
+    command = [sys.executable, "-c", program, *arguments]
+    loaded = set(subprocess.check_output(command, cwd=tmp_path, text=True).split())
+    assert "matplotlib" in loaded
     assert not loaded & {"matplotlib.pyplot", "scipy.stats", "scipy.optimize", "sklearn", "torch"}
-
-
-def test_an_audit_without_a_page_loads_no_matplotlib():
-    program = (
-        "import sys, fairreg; y = [0, 1] * 20; "
-        "audit = fairreg.audit(y, y_pred=y, sensitive_features=sorted(y)); "
-        "repr(audit), audit.to_csv(); sys.exit('matplotlib' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
