@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
@@ -30,10 +29,11 @@ def embedding_and_probe(points: Mapping[str, NDArray[Any]], probe: "pd.Series[fl
         handles += scatter.plot(*xy.T, marker, color=COLOURS[colour], alpha=0.6, ms=3.7, mew=0)
     scatter.set(xticks=[], yticks=[])
     name_panel(scatter, "t-SNE")
-    drawn = bars.barh(np.arange(len(probe)), probe, color=COLOURS[0], height=0.5)
-    bars.bar_label(drawn, [f"{plain(name)}: {auc:.2f}" for name, auc in probe.items()], padding=3)
+    bars.barh(range(len(probe)), probe, color=COLOURS[0], height=0.4)
+    for row, (name, auc) in enumerate(probe.items()):
+        bars.text(0.51, row + 0.23, f"{plain(name)}: {auc:.2f}", va="bottom")
     bars.axvline(0.5, color=GREY, linestyle=":")
-    bars.set(xlim=(0.4, 1.2), xticks=np.arange(4, 11) / 10, yticks=[])
+    bars.set(xlim=(0.4, 1), ylim=(-0.5, len(probe) - 0.4), yticks=[])
     name_panel(bars, "Linear probe", "AUC for the attribute (0.5 is chance)")
     add_legend(figure, handles, list(points))
     return figure

@@ -79,8 +79,9 @@ def calibration_bands(models: Mapping[str, Sequence[tuple[NDArray[Any], NDArray[
     for spare in panels[len(models) :]:
         spare.remove()
     for axes, (name, groups) in zip(panels, models.items(), strict=False):
-        name_panel(axes, name, "Predicted probability", "Share of positives")
-        axes.set(xlim=(0, 1), ylim=(0, 1))
+        up = "Share of positives" if axes in panels[::columns] else ""
+        name_panel(axes, name, "Predicted probability", up)
+        axes.set(xlim=(-0.05, 1), ylim=(-0.05, 1), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
         axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
         curves = np.array([_binned(*group) for group in groups if len(group[0]) >= 4 * BINS])
         if len(curves):
