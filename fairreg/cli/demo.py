@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from fairreg import registry
+from fairreg import benchmark, registry
 from fairreg._utils.outputs import publishing
 from fairreg.cli import compare
 from fairreg.cli.destinations import claim_folder
@@ -24,7 +24,7 @@ def demo(
     out: Annotated[Path | None, Option(help=f"The folder; {DEFAULT_FOLDER} by default.")] = None,
 ) -> None:
     """Audit, repair and check a model on generated images, then compare methods. No downloads."""
-    claim_folder(out, "compare", compare.FILES, default=DEFAULT_FOLDER)
+    claim_folder(out, benchmark.COMMAND, benchmark.FILES, default=DEFAULT_FOLDER)
     out = claim_folder(out, "demo", FILES, default=DEFAULT_FOLDER, report=FILES[0])
     from fairreg.benchmark.config import compare_dataset
     from fairreg.datasets import make_shortcut_images
