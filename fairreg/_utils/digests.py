@@ -62,6 +62,7 @@ class _Describer:
     stand_in: StandIn
     with_outer_data: bool
     modules: set[str] = field(default_factory=set)  # Those that it has met code from.
+    met: dict[Any, int] = field(default_factory=dict)  # Functions and classes, in their order.
 
     def describe(self, value: Any, enclosing: tuple[int, ...] = ()) -> Any:
         """Every list is a new one, so an object and its equal copy hash alike."""
@@ -71,6 +72,10 @@ class _Describer:
             return np.asanyarray(value, order="C")
         if id(value) in enclosing or len(enclosing) > MAX_DEPTH:
             return "cycle"
+        if isinstance(value, FunctionType | type):
+            if value in self.met:
+                return ["as before", self.met[value]]
+            self.met[value] = len(self.met)
         enclosing, parts = (*enclosing, id(value)), self._parts(self.stand_in(value))
         return [type(value).__name__, *(self.describe(part, enclosing) for part in parts)]
 
@@ -79,7 +84,7 @@ class _Describer:
             self.modules.add(value.__name__)
             return [value.__name__]
         if isinstance(value, CodeType):
-            return [value.co_code, value.co_consts, value.co_names]
+            return [_code_digest(value)]
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, FunctionType):
@@ -160,13 +165,20 @@ def _data_parts(value: Any) -> Iterable[Any]:
     return [type(value), reduced, getattr(value, "__module__", ""), getattr(value, "__dict__", {})]
 
 
+@functools.cache
+def _code_digest(code: CodeType) -> str:
+    return digest([code.co_code, code.co_consts, code.co_names])
+
+
+@functools.cache
 def _named_by(code: CodeType, *operations: str) -> set[str]:
     return {step.argval for step in _instructions(code) if step.opname in operations}
 
 
+@functools.cache
 def _changed_by(code: CodeType) -> set[str]:
     """The variables outside a function that it assigns to, or whose content it changes."""
-    steps, changed = _instructions(code), _named_by(code, "STORE_GLOBAL", "STORE_DEREF")
+    steps, changed = _instructions(code), set(_named_by(code, "STORE_GLOBAL", "STORE_DEREF"))
     for name, key, use in zip(steps, steps[1:], steps[2:], strict=False):
         # As in `calls.append(x)`, `calls[key] = x` and `calls[key] += x`.
         mutates = key.opname in ("LOAD_ATTR", "LOAD_METHOD") and key.argval in _MUTATORS
@@ -176,7 +188,6 @@ def _changed_by(code: CodeType) -> set[str]:
     return changed
 
 
-@functools.cache
 def _instructions(code: CodeType) -> list[dis.Instruction]:
     inner = [_instructions(part) for part in code.co_consts if isinstance(part, CodeType)]
     return [step for steps in [dis.get_instructions(code), *inner] for step in steps]

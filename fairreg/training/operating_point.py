@@ -41,8 +41,8 @@ def parse_rules(threshold: Any, target: Target, pos_label: Any) -> ThresholdRule
         return None
     if none_positive:
         raise InputError(
-            f"threshold applies to two classes, and y has {target.n_outputs}. Name the one that "
-            "it is for with pos_label=, or --positive on the command line."
+            f"threshold applies to two classes, and there are {target.n_outputs}. Name the one "
+            "that it is for with pos_label=, or --positive on the command line."
         )
     return ThresholdRules.parse(threshold, target)
 

@@ -203,6 +203,11 @@ def test_equal_values_have_one_digest_however_they_are_held():
     assert len({digest(v) for v in (torch.float16, torch.float32, np.sin, np.cos, torch.sin)}) == 5
 
 
+def test_it_counts_which_of_two_functions_is_used_again():
+    first, second = (lambda: 1), (lambda: 2)
+    assert digest([first, second, first]) != digest([first, second, second])
+
+
 METHOD = """
 import fairreg
 class Mine(fairreg.ERMClassifier):
