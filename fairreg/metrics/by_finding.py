@@ -57,16 +57,11 @@ def _each_finding(
     return values
 
 
-def _combine(values: dict[Any, Any], *, gap: bool) -> Any:
-    """A gap takes the worst finding, and any other figure the mean."""
-    if any(isinstance(value, pd.Series) for value in values.values()):
-        return pd.DataFrame(values).mean(axis=1).rename("auc")
-    listed = np.array(list(values.values()), dtype=float)
-    return float(statistics.largest(listed) if gap else statistics.defined_mean(listed))
-
-
 def over_findings(*, gap: bool) -> Callable[[Function], Function]:
-    """Let a metric take a y_true with a column for each finding, and check its rows' order."""
+    """Let a metric take a y_true with a column for each finding, and check its rows' order.
+
+    A gap takes the worst finding, and any other figure the mean.
+    """
 
     def decorate(metric: Function) -> Function:
         signature = inspect.signature(metric)
@@ -78,7 +73,11 @@ def over_findings(*, gap: bool) -> Callable[[Function], Function]:
             y_true, y_pred = unwrap(bound.args[0], "y_true"), bound.args[1]
             if not holds_findings(y_true, "y_true"):
                 return metric(y_true, y_pred, **bound.kwargs)
-            return _combine(_each_finding(metric, y_true, y_pred, **bound.kwargs), gap=gap)
+            values = _each_finding(metric, y_true, y_pred, **bound.kwargs)
+            if any(isinstance(value, pd.Series) for value in values.values()):
+                return pd.DataFrame(values).mean(axis=1).rename("auc")
+            combine = statistics.largest if gap else statistics.defined_mean
+            return float(combine(np.array(list(values.values()), dtype=float)))
 
         return cast("Function", of_any_target)
 

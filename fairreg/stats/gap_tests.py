@@ -10,16 +10,16 @@ import numpy as np
 from fairreg.data.groups import Floats
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.sample import Sample
+from fairreg.data.targets import Question
 from fairreg.errors import InputError
 from fairreg.metrics.metric import Metric
 from fairreg.stats import significance
 from fairreg.stats.bounds import ALPHA
-from fairreg.stats.cells import Cells
 from fairreg.stats.contrasts import Disparity
 from fairreg.stats.extra_metrics import ExtraMetric
-from fairreg.stats.gaps import OF_DECISIONS, TESTS, Gap, GroupingTests, permute_groups
+from fairreg.stats.gaps import OF_DECISIONS, TESTS, Gap, GroupingTests
 from fairreg.stats.limits import check_draws
-from fairreg.stats.quantities import Mean, compared_quantities
+from fairreg.stats.quantities import compared_quantities
 
 N_BOOT = 1000
 MOST_THREADS = 4  # Each holds one part's memory.
@@ -62,11 +62,6 @@ class GapTests:
             and (contrast := tests.compare(quantities).clearest())
         )
 
-    @property
-    def n_tests(self) -> int:
-        """The number of gaps that have a p-value."""
-        return sum(bool(gap.tests) for t in self.groupings.values() for gap in t.gaps.values())
-
     def gap(self, attribute: str, metric: str) -> Gap:
         """One gap, also one that an audit does not list. A bundled one lacks its interval."""
         tests = self.groupings[attribute]
@@ -107,12 +102,10 @@ def measure_value_gaps(
 ) -> GapTests:
     """Test the gap in the mean of a number per case."""
     check_draws(sample, n_boot, seed)
-    rng, groupings = np.random.default_rng(seed), {}
-    for grouping in sample.groupings:
-        cells, crossed = Cells.compared(sample, grouping), sample.crossed(grouping)
-        draws = permute_groups(None, {"mean": Mean.of(values, cells)}, crossed, n_boot, rng)
-        groupings[grouping.name] = GroupingTests([draws], cells)
-    return judge([groupings])[0]
+    # The values stand as the scores of one class.
+    rng, asked = np.random.default_rng(seed), [Question(None, np.ones(len(values), bool), values)]
+    own = {g.name: GroupingTests(asked, sample, g, ["mean"], n_boot, rng) for g in sample.groupings}
+    return judge([own])[0]
 
 
 def measure_parts(
@@ -131,9 +124,9 @@ def measure_parts(
     def draw(part: PredictedPart) -> dict[str, GroupingTests]:
         # Separate streams, so that asking for another metric leaves the bundled ones as they were.
         rng, extra_rng = np.random.default_rng(seed).spawn(2)
-        groupings = {}
-        for grouping in part.sample.groupings:
-            tests = GroupingTests.of(part, grouping, compared_quantities(part), n_draws, rng)
+        sample, quantities, groupings = part.sample, compared_quantities(part), {}
+        for grouping in sample.groupings:
+            tests = GroupingTests(part.questions, sample, grouping, quantities, n_draws, rng)
             for name, metric in metrics.items():
                 tests.add(ExtraMetric(name, metric, part, grouping), n_draws, n_boot, extra_rng)
             for name, gap in tests.gaps.items():

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from fairreg.data.groups import Codes, Floats, Grouping
-from fairreg.data.predictions import PredictedPart
+from fairreg.data.groups import Floats, Grouping
+from fairreg.data.sample import Sample
+from fairreg.data.targets import Question
 from fairreg.metrics.statistics import GAP_TERMS, defined_mean, largest, spread, term_values
 from fairreg.stats import significance
 from fairreg.stats.bounds import ALPHA, Proportion, Summary
@@ -16,7 +17,7 @@ from fairreg.stats.calibration import BANDS
 from fairreg.stats.cells import Cells
 from fairreg.stats.contrasts import ClassEstimates, Comparison, Contrast
 from fairreg.stats.extra_metrics import ExtraMetric
-from fairreg.stats.quantities import Quantity, measure
+from fairreg.stats.quantities import measure
 
 # Each gap is the widest range among its terms, over all classes and levels.
 ALL_TERMS = GAP_TERMS | {"tpr_gap": ("tpr",), "calibration_gap": BANDS, "mean_gap": ("mean",)}
@@ -76,24 +77,6 @@ class Gap:
         return {name: value for name, value in row.items() if value is not None}
 
 
-@dataclass(frozen=True)
-class ClassDraws(ClassEstimates):
-    """One class's estimates, and what its permutations leave once the rows are forgotten.
-
-    Attributes
-    ----------
-    ranges : dict
-        By term, its range over the groups at the worst level.
-    statistics : dict
-        By test.
-
-    Both hold the observed figure first, and then each permutation's.
-    """
-
-    ranges: dict[str, Floats]
-    statistics: dict[str, Floats]
-
-
 def made_of(table: Mapping[str, Sequence[str]], quantities: Collection[str]) -> list[str]:
     """The entries of `TERMS` or `TESTS` that these quantities suffice for."""
     return [
@@ -113,40 +96,12 @@ def quantities_of(metric: str) -> list[str]:
     return [quantity for test in tests_of(metric) for quantity in TESTS[test]]
 
 
-def permute_groups(
-    label: Any,
-    quantities: Mapping[str, Quantity],
-    crossed: Sequence[Codes],
-    n_draws: int,
-    rng: np.random.Generator,
-) -> ClassDraws:
-    """Draw one class's quantities under the null, and summarise each draw."""
-    observed = ClassEstimates.of(label, quantities)
-    estimates = observed.estimates
-    values = {
-        name: np.concatenate([estimates[name].value[None], quantity.null_draws(n_draws, rng)])
-        for name, quantity in quantities.items()
-    }
-    statistics = {
-        # Bands of scores count as levels do: a difference may be in one, or add up over them.
-        test: significance.max_chi_square(
-            np.concatenate([values[name] for name in TESTS[test]], axis=1),
-            np.concatenate([quantities[name].null_variance for name in TESTS[test]]),
-            crossed,
-        )
-        for test in made_of(TESTS, quantities)
-    }
-    values |= {q: values[q].clip(0, 1) for q in values if isinstance(estimates[q], Proportion)}
-    terms = {term for metric in made_of(ALL_TERMS, quantities) for term in ALL_TERMS[metric]}
-    ranges = {term: largest(spread(term_values(term, values))) for term in terms}
-    return ClassDraws(label, estimates, observed.counts, ranges, statistics)
-
-
 class GroupingTests:
     """One grouping's gaps, before they are judged among all that share the error rate.
 
     Attributes
     ----------
+    classes : tuple of ClassEstimates
     bundled : dict
         Each of `ALL_TERMS`, without its interval, which takes all pairs of groups.
     gaps : dict
@@ -157,29 +112,29 @@ class GroupingTests:
         The user's metrics that are no gaps.
     """
 
-    def __init__(self, classes: Sequence[ClassDraws], cells: Cells) -> None:
-        self.classes, self.cells = classes, cells
-        self.statistics: dict[str, Floats] = {}
-        self.summaries: dict[str, Summary] = {}
-        self.bundled = {m: self._test_bundled(m) for m in made_of(ALL_TERMS, classes[0].estimates)}
-        self.gaps = {metric: gap for metric, gap in self.bundled.items() if metric in TERMS}
-
-    @classmethod
-    def of(
-        cls,
-        part: PredictedPart,
+    def __init__(
+        self,
+        questions: Sequence[Question],
+        sample: Sample,
         grouping: Grouping,
         quantities: Sequence[str],
         n_draws: int,
         rng: np.random.Generator,
-    ) -> Self:
-        """Only one class's row-sized arrays live at a time."""
-        cells, crossed = Cells.compared(part.sample, grouping), part.sample.crossed(grouping)
-        classes = [
-            permute_groups(q.label, measure(q, cells, quantities), crossed, n_draws, rng)
-            for q in part.questions
-        ]
-        return cls(classes, cells)
+    ) -> None:
+        self.cells, self._crossed = Cells.compared(sample, grouping), sample.crossed(grouping)
+        self.statistics: dict[str, Floats] = {}
+        self.summaries: dict[str, Summary] = {}
+        # Only one class's row-sized arrays live at a time.
+        drawn = [self._draw(question, quantities, n_draws, rng) for question in questions]
+        self.classes, ranges, statistics = zip(*drawn, strict=True)
+        self.bundled = {
+            metric: self._test(
+                np.fmax.reduce([own[term] for own in ranges for term in ALL_TERMS[metric]]),
+                {t: np.max([own[t] for own in statistics], axis=0) for t in tests_of(metric)},
+            )
+            for metric in made_of(ALL_TERMS, quantities)
+        }
+        self.gaps = {metric: gap for metric, gap in self.bundled.items() if metric in TERMS}
 
     def add(self, extra: ExtraMetric, n_draws: int, n_boot: int, rng: np.random.Generator) -> None:
         """Add a user's metric, which replaces ours of that name. A gap is a test of its own."""
@@ -213,13 +168,32 @@ class GroupingTests:
             for test, statistic in self.statistics.items()
         }
 
-    def _test_bundled(self, metric: str) -> Gap:
-        ranges = [each.ranges[term] for each in self.classes for term in ALL_TERMS[metric]]
-        statistics = {
-            test: np.max([each.statistics[test] for each in self.classes], axis=0)
-            for test in tests_of(metric)
+    def _draw(
+        self, question: Question, names: Sequence[str], n_draws: int, rng: np.random.Generator
+    ) -> tuple[ClassEstimates, dict[str, Floats], dict[str, Floats]]:
+        """One class's estimates, each term's range at the worst level, and each test's statistic.
+
+        The last two hold the observed figure first, and then each permutation's.
+        """
+        quantities = measure(question, self.cells, names)
+        values = {
+            name: np.concatenate([own.estimate.value[None], own.null_draws(n_draws, rng)])
+            for name, own in quantities.items()
         }
-        return self._test(np.fmax.reduce(ranges), statistics)
+        statistics = {
+            # Bands of scores count as levels do: a difference may be in one, or add up over them.
+            test: significance.max_chi_square(
+                np.concatenate([values[name] for name in TESTS[test]], axis=1),
+                np.concatenate([quantities[name].null_variance for name in TESTS[test]]),
+                self._crossed,
+            )
+            for test in made_of(TESTS, names)
+        }
+        shares = [name for name in names if isinstance(quantities[name].estimate, Proportion)]
+        values |= {name: values[name].clip(0, 1) for name in shares}
+        terms = {term for metric in made_of(ALL_TERMS, names) for term in ALL_TERMS[metric]}
+        ranges = {term: largest(spread(term_values(term, values))) for term in terms}
+        return ClassEstimates.of(question.label, quantities), ranges, statistics
 
     def _test(self, sizes: Floats, statistics: dict[str, Floats]) -> Gap:
         """From the gap as observed and in each permutation. An undefined one adds no tests."""

@@ -98,7 +98,7 @@ class NoiseCheck:
         rng, quantities = np.random.default_rng(self.seed), quantities_of(self._name)
         pilots = [
             {
-                g.name: GroupingTests.of(part, g, quantities, PILOT_DRAWS, rng)
+                g.name: GroupingTests(part.questions, part.sample, g, quantities, PILOT_DRAWS, rng)
                 for g in self._groupings(name)
             }
             for name, part in self._parts.items()

@@ -198,6 +198,8 @@ def measure(question: Question, cells: Cells, names: Sequence[str]) -> dict[str,
     # A rate costs nothing until it is asked for, but these take a sort.
     if "auc" in names:
         quantities["auc"] = Auc.of(question, cells)
+    if "mean" in names:
+        quantities["mean"] = Mean.of(question.scores, cells)
     if BANDS[0] in names:
         quantities |= measure_risks(question, cells)
     return {name: quantities[name] for name in names}
