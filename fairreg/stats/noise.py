@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,28 @@ from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import N_BOOT, GapTests, comparable_parts, judge, measure_parts
 from fairreg.stats.gaps import ALL_TERMS, TESTS, WEIGHTS, GroupingTests, quantities_of
 
-# A pilot of this many draws, of the gap's own quantities alone, settles the clear cases.
-PILOT_DRAWS = 149
-# Further tests only raise an adjusted p-value, and a pilot does not take 0.05 for this much.
-CLEARLY_WITHIN = 0.2
-# A gap is clearly beyond noise if it would still be so at an error rate this many times smaller.
-CLEAR_MARGIN = 5
 # A user's metric is called on every permutation. This many give its floor to about 5%.
 FLOOR_DRAWS = 200
+
+
+class Pilot(NamedTuple):
+    """A cheap test of the gap's own quantities alone, which settles the clear cases.
+
+    Attributes
+    ----------
+    within : float
+        Above this p-value, a gap is clearly within noise. Further tests would only raise it.
+    margin : float
+        A gap is clearly beyond noise if it would be so at an error rate this many times smaller.
+    """
+
+    n_draws: int
+    within: float
+    margin: float
+
+
+# More draws need less room for their own error.
+PILOTS = (Pilot(149, within=0.2, margin=5), Pilot(999, within=0.08, margin=2))
 
 
 @dataclass(frozen=True)
@@ -48,8 +62,9 @@ class NoiseCheck:
     def beyond_noise(self) -> dict[Any, bool]:
         """By part, whether the gap of any attribute exceeds noise."""
         verdicts = dict.fromkeys(self.predictions.parts, False)
-        if self._bundled and (settled := self._settle_by_pilot()) is not None:
-            return verdicts | settled
+        for pilot in PILOTS if self._bundled else ():
+            if (settled := self._settle(pilot)) is not None:
+                return verdicts | settled
         for name, tests in self._tests.items():
             gaps = [tests.gap(grouping.name, self._name) for grouping in self._groupings(name)]
             verdicts[name] = any(gap.exceeds_noise for gap in gaps)
@@ -93,31 +108,29 @@ class NoiseCheck:
         extra = ExtraMetric(self._name, get_metric(self.metric), self._parts[name], grouping)
         return extra.noise_floor(FLOOR_DRAWS, np.random.default_rng(self.seed))
 
-    def _settle_by_pilot(self) -> dict[Any, bool] | None:
-        """Each part's verdict, unless some part's is so close that it takes the audit's draws."""
-        rng, quantities = np.random.default_rng(self.seed), quantities_of(self._name)
-        pilots = [
-            {
-                g.name: GroupingTests(part.questions, part.sample, g, quantities, PILOT_DRAWS, rng)
-                for g in self._groupings(name)
-            }
-            for name, part in self._parts.items()
+    def _settle(self, pilot: Pilot) -> dict[Any, bool] | None:
+        """Each part's verdict, unless some part's is too close for this pilot."""
+        drawing = quantities_of(self._name), pilot.n_draws, np.random.default_rng(self.seed)
+        drawn = [
+            {g.name: GroupingTests(p.questions, p.sample, g, *drawing) for g in self._groupings(n)}
+            for n, p in self._parts.items()
         ]
         verdicts = {}
-        for name, pilot in zip(self._parts, judge(pilots), strict=True):
-            if min(pilot.adjusted.values(), default=1) > CLEARLY_WITHIN:
+        for name, tests in zip(self._parts, judge(drawn), strict=True):
+            if min(tests.adjusted.values(), default=1) > pilot.within:
                 verdicts[name] = False
-            elif any(map(self._is_clearly_beyond, pilot.groupings.values())):
+            elif any(self._is_beyond(own, pilot.margin) for own in tests.groupings.values()):
                 verdicts[name] = True
             else:
                 return None
         return verdicts
 
-    def _is_clearly_beyond(self, pilot: GroupingTests) -> bool:
+    def _is_beyond(self, tests: GroupingTests, margin: float) -> bool:
         """Both by the tail of the draws and by exact limits, since a tiny group fools the tail."""
         n_groupings = len(self._parts) * (len(self.predictions.sample.attributes.names) + 1)
-        alpha = ALPHA / (CLEAR_MARGIN * n_groupings * sum(WEIGHTS.values()))
+        alpha = ALPHA / (margin * n_groupings * sum(WEIGHTS.values()))  # For a weight of 1.
         return any(
-            evidence[0] > -np.log(alpha) and pilot.compare(TESTS[test]).low(alpha) > 0
-            for test, evidence in pilot.evidence.items()
+            evidence[0] > -np.log(alpha)
+            and tests.compare(TESTS[test]).low(alpha * WEIGHTS[test]) > 0
+            for test, evidence in tests.evidence.items()
         )

@@ -107,6 +107,17 @@ def test_the_short_answer_is_the_audits(bias):
         assert check.noise_floors[None] == pytest.approx(own["noise_floor"].mean())
 
 
+def test_close_cases_that_a_pilot_settles_have_the_audits_verdict():
+    settled = []
+    for bias in np.linspace(0.2, 0.9, 8):
+        predictions = Predictions.check(**make_rows(1, 300, bias))
+        check, tests = NoiseCheck(predictions, "delta_ed"), measure_gaps(predictions)[None]
+        expected = any(tests.gap(name, "delta_ed").exceeds_noise for name in ("sex", "site"))
+        assert check.beyond_noise == {None: expected}
+        settled.append([check._settle(pilot) is not None for pilot in noise.PILOTS])
+    assert [False, True] in settled
+
+
 def test_clear_cases_need_no_full_test(monkeypatch):
     monkeypatch.delattr(noise, "measure_parts")
     rows, women = make_rows(3, 1500), (make_rows(3, 1500)["sensitive_features"]["sex"] == "F")
