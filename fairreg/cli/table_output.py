@@ -1,5 +1,6 @@
 """A table with a model's predictions, written in the format that its file's name says."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ def check_format(path: Path, n_rows: int) -> None:
         raise InputError(
             f"fairreg cannot write {suffix}. Name a .csv, .tsv, .xlsx or .parquet file."
         )
+    if suffix == ".zst" and not find_spec("zstandard"):
+        raise InputError("Writing .zst needs the package zstandard. Install it, or name a .gz.")
     if suffix == _WORKBOOK and n_rows > MOST_ROWS_OF_A_SHEET:
         raise InputError(
             f"{n_rows:,} rows do not fit into a workbook. Name a .csv or .parquet file."

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -243,10 +244,12 @@ def test_predict_writes_the_format_that_is_named(cli, repair, name, read):
         assert "f" not in {c.data_type for row in openpyxl.load_workbook(name).active for c in row}
 
 
-def test_predict_writes_tabs_and_refuses_a_format_that_it_lacks(cli, repair):
+def test_predict_writes_tabs_and_refuses_a_format_that_it_lacks(cli, repair, monkeypatch):
     cli("predict", repair, "new.csv", "--out", "x.tsv")
     assert list(pd.read_table("x.tsv"))[-2:] == ["score", "prediction"]
     assert "cannot write .xls" in cli("predict", repair, "new.csv", "--out", "x.xls")[2]
+    monkeypatch.setitem(sys.modules, "zstandard", None)
+    assert "package zstandard" in cli("predict", repair, "new.csv", "--out", "x.csv.zst")[2]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")

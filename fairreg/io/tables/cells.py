@@ -229,7 +229,7 @@ def _read_delimited(content: io.BytesIO, path: Path, first_row: int) -> _Numbere
         line = content.getvalue().count(b"\n", 0, max(0, end)) + 1
         raise InputError(
             f'{path} is not UTF-8 text (see row {line}). Save it with the encoding "CSV UTF-8", '
-            "or as .xlsx. A compressed table needs the suffix .gz, .bz2, .xz or .zip."
+            "or as .xlsx. A compressed table needs the suffix .gz, .bz2, .xz, .zst or .zip."
         ) from error
     _check_widths(rows, separator, path)
     return rows
