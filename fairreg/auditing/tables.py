@@ -16,7 +16,7 @@ from fairreg.auditing.results import (
     distinct,
 )
 from fairreg.data.groups import JOINT
-from fairreg.report.statements.phrases import GAPS, QUANTITIES, attribute_name
+from fairreg.report.statements.phrases import GAPS, QUANTITIES, attribute_name, rounded
 from fairreg.report.tables import with_interval
 
 SUMMARIES = {
@@ -39,7 +39,9 @@ CHANGED_RATES = {
 
 def in_plain_names(table: pd.DataFrame, results: GroupResults) -> pd.DataFrame:
     """Rename the distinct rows of a table that is indexed by attribute, and perhaps by metric."""
-    table = distinct(table, results.sample).rename(index=CROSSED, level="attribute")
+    table = distinct(table, results.sample)
+    if CROSSED[JOINT] not in results.sample.attributes.names:  # Else two would share that name.
+        table = table.rename(index=CROSSED, level="attribute")
     if "metric" not in table.index.names:
         return table
     table = table.rename(index=SUMMARIES | GAPS, level="metric")
@@ -145,8 +147,9 @@ def group_changes(part: PartChanges) -> pd.DataFrame:
     table = groups[["positives"]].rename(columns={"positives": "cases"})
     for name, (title, digits) in CHANGED_RATES.items():
         columns = groups[[f"{name}_{column}" for column in ("before", "after", "low", "high")]]
+        plain, signed = f"z.{digits}f", f"+.{digits}f"
         table[title] = [
-            f"{old:.{digits}f} → {new:.{digits}f} [{low:+.{digits}f}, {high:+.{digits}f}]"
+            f"{old:{plain}} → {new:{plain}} [{rounded(low, signed)}, {rounded(high, signed)}]"
             if pd.notna(old)
             else ""
             for old, new, low, high in columns.to_numpy()
@@ -186,5 +189,5 @@ def _with_intervals(table: pd.DataFrame, name: str, digits: int = 3) -> "pd.Seri
 def _gap_with_limits(row: Any) -> str:
     """The lower limit concerns one pair of groups, and can be 0 where their pattern is clear."""
     if row.exceeds_noise and row.low == 0:
-        return f"{row.value:.3f} [at most {row.high:.3f}]"
+        return f"{row.value:z.3f} [at most {row.high:z.3f}]"
     return with_interval(row.value, row.low, row.high)

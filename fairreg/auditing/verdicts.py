@@ -187,15 +187,12 @@ def _no_harm(audit: AuditResults) -> list[Statement]:
 
 
 def _prevalences(audit: AuditResults) -> list[Statement]:
-    worst = {
-        name: min(
-            (_calibration(part, each.attribute) for each in part.prevalences),
-            key=list(Calibration).index,
-        )
+    states = {
+        name: {each.attribute: _calibration(part, each.attribute) for each in part.prevalences}
         for name, part in audit.parts.items()
         if part.prevalences
     }
-    return [says.PrevalencesDiffer(worst)] if worst else []
+    return [says.PrevalencesDiffer(states)] if states else []
 
 
 def _calibration(part: PartResults, attribute: str) -> Calibration:

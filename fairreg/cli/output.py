@@ -42,7 +42,7 @@ def operating_point(fitted: Any) -> str:
     if threshold is None:
         return "for the most probable class" if hasattr(fitted, "threshold_") else "by its own rule"
     at = (
-        f"a score of {threshold:.3g}"
+        f"a score of {threshold:z.3g}"
         if isinstance(threshold, float)
         else "each finding's threshold"
     )

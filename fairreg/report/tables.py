@@ -87,8 +87,8 @@ def as_text(table: pd.DataFrame, digits: int = 3) -> tuple[list[str], list[list[
 
 def with_interval(value: float, low: float, high: float, digits: int = 3) -> str:
     """Write an estimate as ``0.712 [0.655, 0.764]``, or nothing if it is undefined."""
-    interval = "" if np.isnan(low) else f" [{low:.{digits}f}, {high:.{digits}f}]"
-    return "" if np.isnan(value) else f"{value:.{digits}f}{interval}"
+    interval = "" if np.isnan(low) else f" [{low:z.{digits}f}, {high:z.{digits}f}]"
+    return "" if np.isnan(value) else f"{value:z.{digits}f}{interval}"
 
 
 def printable(text: str) -> str:
@@ -131,5 +131,5 @@ def _cell(value: Any, digits: int) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
-        return f"{value:.{digits}f}"
+        return f"{value:z.{digits}f}"
     return " ".join(printable(str(value)).split())

@@ -118,13 +118,25 @@ def test_each_model_of_a_pair_may_have_its_own_threshold_or_decisions():
 def test_the_first_screen_says_that_prevalence_differs_and_whether_calibration_holds():
     top = " ".join(audit(y, risk, **WHO).findings()[:3])
     assert f"prevalence differs: {y[~women].mean():.0%} in “M”" in top
-    assert "Calibration holds" in top
+    assert "Calibration holds by sex" in top
     distorted = np.where(women, risk**0.3, risk)
     stated = audit(y, distorted, **WHO).statements()[2]
     assert stated.calibration is Calibration.FAILS and "Calibration does not hold" in str(stated)
     top = " ".join(audit(Y, RISKS.assign(Edema=distorted), **WHO).findings()[:3])
-    assert "holds for Mass. Calibration does not hold for Edema" in top
+    assert "holds for Mass (by sex). Calibration does not hold for Edema (by sex)" in top
     assert "prevalence" not in str(audit(y, risk, sensitive_features=np.arange(N) % 2, n_boot=20))
+
+
+def test_calibration_is_said_to_hold_only_by_the_attribute_that_it_holds_by():
+    site = np.arange(N) % 2
+    distorted = expit(logit(risk) + np.where(site, 0.7, -0.7))
+    who = {"sensitive_features": {"sex": sex, "site": site}, "n_boot": 199}
+    one = audit(y, distorted, **who)
+    assert one.gaps.loc[("site", "calibration_gap"), "exceeds_noise"]
+    assert "Calibration holds by sex:" in repr(one)
+    several = audit(Y, RISKS.assign(Edema=distorted), **who)
+    assert several.gaps.loc[("Edema", "site", "calibration_gap"), "exceeds_noise"]
+    assert "Calibration holds for Mass (by sex), Edema (by sex)." in repr(several)
 
 
 def test_each_entry_point_refuses_rows_in_another_order():

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 
 import numpy as np
@@ -11,9 +12,11 @@ from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from sklearn.metrics import roc_auc_score
 
-from fairreg import audit
+from fairreg import audit, audit_pair
 from fairreg.report import figures, tables
 from fairreg.report.page import Section, render_page
+from fairreg.report.statements import phrases
+from fairreg.report.statements.audit_changes import Change, ErrorsChange, MetricChange
 
 SCRIPT = "<script>document.title='run'</script>"
 LABELS = [SCRIPT, "=1+1", "_hidden", r"$\nonsense{$", "女性"]
@@ -25,6 +28,36 @@ def found():
     y, group = rng.integers(2, size=1000), rng.choice(LABELS, 1000)
     score = (rng.random(1000) + y * (group != SCRIPT)) / 2
     return audit(y, score, sensitive_features={"<b>origin</b>": group})
+
+
+def test_a_figure_that_rounds_to_zero_has_no_sign():
+    assert tables.as_text(pd.DataFrame({"x": [-1e-9, -0.001]}))[1] == [["0.000"], ["-0.001"]]
+    assert tables.with_interval(-1e-9, -0.1, -0.0) == "0.000 [-0.100, 0.000]"
+    assert phrases.number(-0.0) == "0"
+    change = Change(-1e-9, -2e-9, -0.6, -1e-9, clear=True)
+    said = str(MetricChange("sex", "auc", change))
+    assert "from 0.000 to 0.000 (change 0.000, 95% interval -0.600 to 0.000)" in said
+    falling = change._replace(before=2, after=2 - 1e-9)
+    assert "(change 0, 95% interval -1 to 0)" in str(ErrorsChange(None, falling, falling, "rows"))
+
+
+def test_the_page_of_a_tiny_change_shows_no_signed_zero(monkeypatch):
+    monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
+    rng = np.random.default_rng(0)
+    y, group = rng.integers(2, size=(2, 4000))
+    score = (rng.random(4000) + 0.3 * y) / 1.3
+    nudged = (score + rng.normal(0, 1e-4, 4000)).clip(0, 1)
+    pair = audit_pair(y, score, nudged, sensitive_features=group, n_boot=20)
+    assert pair.results["value"].between(-0.0004, 0, inclusive="neither").any()
+    assert not re.findall(r"[-+]0(?:\.0+)?(?![.\d]*\d)", pair.to_html().partition("<h1")[2])
+
+
+def test_an_attribute_may_be_named_intersection(monkeypatch):
+    monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
+    y, sex, other = np.random.default_rng(0).integers(2, size=(3, 200))
+    who = {"sex": sex, "intersection": other}
+    page = audit(y, np.linspace(0, 1, 200), sensitive_features=who, n_boot=20).to_html()
+    assert "<td>intersection</td>" in page and "<td>joint</td>" in page
 
 
 def test_csv_defuses_formulas_and_keeps_numbers():

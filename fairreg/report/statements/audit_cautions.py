@@ -59,10 +59,10 @@ class ThresholdOffScale(Statement, frozen=True):
         else:
             scale, same_cut = "percentages", f"{100 * cut:g}"
         return (
-            f"The threshold {cut:g} suits probabilities, but the scores run from {self.lowest:.3g} "
-            f"to {self.highest:.3g}, and {self.flagged:.0%} of the rows reach it. If they are "
-            f"{scale}, that probability is a threshold of {same_cut}. Set the threshold on their "
-            "scale, or leave it out."
+            f"The threshold {cut:g} suits probabilities, but the scores run from "
+            f"{self.lowest:z.3g} to {self.highest:z.3g}, and {self.flagged:.0%} of the rows reach "
+            f"it. If they are {scale}, that probability is a threshold of {same_cut}. Set the "
+            "threshold on their scale, or leave it out."
         )
 
 

@@ -4,7 +4,14 @@ import math
 from typing import Any, NamedTuple
 
 from fairreg.report.statements import Statement
-from fairreg.report.statements.phrases import attribute_name, gap_name, interval, of_class, quoted
+from fairreg.report.statements.phrases import (
+    attribute_name,
+    gap_name,
+    interval,
+    of_class,
+    quoted,
+    rounded,
+)
 
 
 class Errors(NamedTuple):
@@ -36,9 +43,10 @@ class Change(NamedTuple):
         return self.after - self.before
 
     def written(self, form: str, remark: str = "") -> str:
+        change, limits = rounded(self.value, f"+{form}"), interval(self.low, self.high, f"+{form}")
         return (
-            f"from {self.before:{form}} to {self.after:{form}} (change {self.value:+{form}}, "
-            f"{interval(self.low, self.high, f'+{form}')}{'' if self.clear else remark})"
+            f"from {self.before:z{form}} to {self.after:z{form}} (change {change}, "
+            f"{limits}{'' if self.clear else remark})"
         )
 
 
@@ -171,6 +179,6 @@ def _per_1000(change: Change, unit: str) -> str:
     verb = "rise" if change.low > 0 else "fall" if change.high < 0 else "go"
     return (
         f"{verb} from {change.before:.0f} to {change.after:.0f} per 1,000 {unit} (change "
-        f"{change.value:+.0f}, {interval(change.low, change.high, '+.0f')}"
+        f"{rounded(change.value, '+.0f')}, {interval(change.low, change.high, '+.0f')}"
         f"{', within noise' if verb == 'go' else ''})"
     )

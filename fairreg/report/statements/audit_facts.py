@@ -130,7 +130,7 @@ def value_methods(name: str | None, sample: Sample, n_boot: int, n_tests: int) -
 def _rule(point: OperatingPoint) -> str:
     if point.threshold is not None:
         origin = point.origin or point.rule.origin()
-        return f"Flagged at a score of {point.threshold:.4g} or more, {origin}"
+        return f"Flagged at a score of {point.threshold:z.4g} or more, {origin}"
     if point.decisions_given:
         return f"The model's own decisions, {point.origin or 'as given'}"
     if point.scores_are_decisions:

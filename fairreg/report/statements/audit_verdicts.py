@@ -149,25 +149,28 @@ class PrevalenceDiffers(Statement, frozen=True):
     def words(self) -> str:
         lower, higher, others = self.contrast.lower, self.contrast.higher, self.other_attributes
         also = f" It also differs by {listed(others)}." if others else ""
+        state = self.calibration
+        by = "" if state is Calibration.UNTESTED else f" by {self.contrast.attribute}"
         return (
             f"{_by(self.contrast)}, prevalence{of_class(self.contrast.label)} differs: "
             f"{share(higher.value)} in {quoted(higher.group)}, against {share(lower.value)} in "
-            f"{quoted(lower.group)}.{also} Calibration {self.calibration.verb}: "
-            f"{self.calibration.reason}. {_CONFLICT}"
+            f"{quoted(lower.group)}.{also} Calibration {state.verb}{by}: {state.reason}. "
+            f"{_CONFLICT}"
         )
 
 
 class PrevalencesDiffer(Statement, frozen=True):
-    """The findings whose prevalence differs, each with the worst state of its calibration."""
+    """By finding, the state of calibration for each attribute by which its prevalence differs."""
 
-    calibration: dict[Any, Calibration]
+    calibration: dict[Any, dict[str, Calibration]]
 
     def words(self) -> str:
-        states = (
-            f"Calibration {state.verb} for "
-            f"{preview(name for name, own in self.calibration.items() if own is state)}."
-            for state in dict.fromkeys(self.calibration.values())
-        )
+        by_state: dict[Calibration, list[str]] = {}
+        for finding, own in self.calibration.items():
+            worst = min(own.values(), key=list(Calibration).index)
+            attributes = listed(name for name, state in own.items() if state is worst)
+            by_state.setdefault(worst, []).append(f"{finding} (by {attributes})")
+        states = (f"Calibration {s.verb} for {preview(named)}." for s, named in by_state.items())
         opening = f"The groups differ in the prevalence of {preview(self.calibration)}."
         return " ".join([opening, *states, _CONFLICT])
 
@@ -239,7 +242,7 @@ class MetricBeyondNoise(Statement, frozen=True):
         limits = f" ({interval(gap.low, gap.high)})" if gap.low * gap.high > 0 else ""
         return (
             f"Beyond noise: {self.metric} for {attribute_name(self.attribute)} is "
-            f"{gap.value:.3f}{limits}, where a fair model would show about "
+            f"{gap.value:z.3f}{limits}, where a fair model would show about "
             f"{gap.noise_floor:.3f}; {adjusted(gap.p_adjusted)}."
         )
 
@@ -297,7 +300,7 @@ class MeanDifference(Statement, frozen=True):
 def describe_contrast(contrast: Contrast) -> str:
     """Two groups' values side by side, for the column ``clearest``."""
     label = "" if contrast.label is None else f" of class {contrast.label}"
-    lower, higher = (f"{s.value:.3f} for “{s.group}”" for s in (contrast.lower, contrast.higher))
+    lower, higher = (f"{s.value:z.3f} for “{s.group}”" for s in (contrast.lower, contrast.higher))
     return f"{QUANTITIES[contrast.quantity]}{label} is {lower} and {higher}{_at_level(contrast)}"
 
 

@@ -55,7 +55,7 @@ def gap_name(attribute: str, metric: str, article: str = "the") -> str:
 
 def number(value: float) -> str:
     """A user's value on any scale, to about three digits."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.3g}"
 
 
 def share(fraction: float) -> str:
@@ -65,9 +65,15 @@ def share(fraction: float) -> str:
     return f"{fraction:.{digits}%}"
 
 
+def rounded(value: float, form: str) -> str:
+    """A figure such as ``+.3f`` asks for. One that rounds to 0 has no sign."""
+    text = format(value, form)
+    return text if float(text) else text.lstrip("+-")
+
+
 def interval(low: float, high: float, form: str | None = ".3f") -> str:
     """With no `form`, the limits are written as `number` writes them."""
-    first, second = (number(v) if form is None else format(v, form) for v in (low, high))
+    first, second = (number(v) if form is None else rounded(v, form) for v in (low, high))
     return f"95% interval {first} to {second}"
 
 
