@@ -154,7 +154,7 @@ def thresholds(models: Sequence[Sweep]) -> Figure:
         right.plot(missed.iloc[marked], alarms.iloc[marked], "o", color=GREY, markersize=4)
         for threshold in errors.index[marked]:
             point = missed[threshold], alarms[threshold]
-            right.annotate(f"{threshold:.3g}", point, (4, 4), textcoords="offset points", size=8)
+            right.annotate(f"{threshold:z.3g}", point, (4, 4), textcoords="offset points", size=8)
     across, labelled = "Missed cases per 1,000 rows", ", and thresholds" if alone else ""
     name_panel(left, "Equalised-odds gap", across)
     name_panel(right, f"False alarms per 1,000 rows{labelled}", across)

@@ -140,9 +140,12 @@ class _Gains:
         return list(gains.values())
 
     def ties_with(self, best: Run, rival: Run) -> bool:
-        """Whether the best leads by no more than a standard error."""
+        """Whether the best leads by no more than a standard error.
+
+        The variation between fits is left out, or an unsteady rival would tie by being unsteady.
+        """
         lead = self.measures["gap"](Pair(self.repeats[best], self.repeats[rival]))
-        return self.sign * lead.value <= lead.standard_error
+        return self.sign * lead.value <= lead.sampling_error
 
 
 def _tabulate(runs: Sequence[Run], reference: Run, gains: _Gains) -> pd.DataFrame:

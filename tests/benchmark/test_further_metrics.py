@@ -110,7 +110,7 @@ def test_the_jackknife_agrees_with_the_closed_form_of_an_auc():
         pair = Pair(*({0: from_scores(y, score, sex)} for score in scores))
         called, closed = auc(pair), pair.auc()
         assert called.value == pytest.approx(closed.value)
-        ratios.append(called.standard_error / closed.standard_error)
+        ratios.append(called.sampling_error / closed.sampling_error)
     assert np.mean(ratios) == pytest.approx(1, abs=0.15)
 
 

@@ -104,6 +104,21 @@ def test_of_two_repairs_that_tie_the_one_with_less_to_do_is_chosen():
     assert chosen_among([plain, mild, repaired, worse]).run is repaired
 
 
+def test_a_rival_does_not_tie_by_varying_between_folds():
+    rng, folds = np.random.default_rng(0), np.arange(30_000) % 3
+    truth, group = rng.integers(2, size=(2, len(folds)))
+    noise = rng.normal(size=len(folds))
+
+    def contender(biases, base=None):
+        p = 1 / (1 + np.exp(1 - 2 * truth - np.array(biases)[folds] * group - noise))
+        return candidate(from_scores(truth, p, group, folds=folds), min(biases) < 1, base=base)
+
+    plain = contender([1, 1, 1])
+    repaired, unsteady = contender([0.1, 0.1, 0.1], base=plain), contender([0.9, 0, -0.2])
+    assert unsteady.held_out.gap > 1.5 * repaired.held_out.gap
+    assert chosen_among([plain, repaired, unsteady]).run is repaired
+
+
 def test_trees_are_the_base_where_they_are_best_and_the_repair_saves(tmp_path):
     """Both ends of one column hint at the label, which a linear model cannot use."""
     rng = np.random.default_rng(0)

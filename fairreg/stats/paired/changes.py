@@ -46,8 +46,9 @@ class Change:
     n_blocks: int
 
     @property
-    def standard_error(self) -> float:
-        return float(self.errors[0].std())
+    def sampling_error(self) -> float:
+        """The standard error from the choice of patients alone."""
+        return float(np.sqrt(self.errors[0].var() - self.training))
 
     @property
     def degrees_of_freedom(self) -> float:
