@@ -34,7 +34,8 @@ class GivenScores(BaseEstimator):
 def measure(data: Dataset, seed: int) -> pd.DataFrame:
     warnings.simplefilter("ignore", FairregWarning)
     train, test = split(data, seed)
-    who, new_who = ({"sensitive_features": rows.sensitive_features} for rows in (train, test))
+    who: dict[str, Any] = {"sensitive_features": train.sensitive_features}
+    new_who = {"sensitive_features": test.sensitive_features}
     plain = clone(YARDSTICK).fit(train.X, train.y).best_estimator_
     held_out = cross_val_predict(plain, train.X, train.y, cv=5, method="predict_proba")[:, 1]
     scores = plain.predict_proba(test.X)[:, 1]
