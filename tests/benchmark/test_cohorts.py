@@ -68,9 +68,10 @@ def test_a_site_has_no_say_in_its_own_models():
 
 
 def test_a_column_of_sites_is_no_feature():
-    sites, linear = SITES == "west", [LogisticRegression()]
-    by_name = run(linear, X=HOME.X.assign(hospital=sites), sites="hospital")
-    pd.testing.assert_frame_equal(by_name.cohorts, run(linear, sites=sites).cohorts)
+    """It takes three sites: of two, the one that is trained on makes the column a constant."""
+    linear = [LogisticRegression()]
+    by_name = run(linear, X=HOME.X.assign(hospital=SITES), sites="hospital")
+    pd.testing.assert_frame_equal(by_name.cohorts, run(linear, sites=SITES).cohorts)
 
 
 def test_external_rows_change_nothing_inside_and_are_scored_by_the_same_model():
