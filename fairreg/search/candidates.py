@@ -38,7 +38,8 @@ def split_named(methods: Any) -> tuple[list[Method], list[Any]]:
     for method in as_methods(methods or []):
         given = method.estimator
         is_postprocessor = isinstance(given, Postprocessor) or registry.is_postprocessor(given)
-        if is_postprocessor and not method.params:
+        # One with settings that only a method takes is refused later, and does not lose them.
+        if is_postprocessor and not (method.params or method.attributes):
             postprocessors.append(given)
         else:
             classifiers.append(method)

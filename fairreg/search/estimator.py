@@ -264,10 +264,17 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         check_is_fitted(self)
         return self.best_estimator_
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("classes_", "n_features_in_", "feature_names_in_"):
-            return getattr(self._best, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.asarray(self._best.classes_)
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self._best.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        return np.asarray(self._best.feature_names_in_)
 
     def _predicts_with_attributes(self) -> bool:
         """Whether the model that it chooses may need the attributes to predict."""

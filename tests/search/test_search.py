@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
 
 import fairreg
@@ -51,7 +52,7 @@ def gap(clf):
 
 
 def test_a_larger_budget_buys_a_smaller_gap_on_new_rows():
-    strict, generous = search(max_auc_loss=0, budget=2), search(max_auc_loss=0.05, budget=2)
+    strict, generous = search(max_auc_loss=0, budget=1), search(max_auc_loss=0.05, budget=1)
     assert gap(generous) < gap(strict) / 2
     assert generous.frontier_.query("chosen")["auc_loss"].item() <= 0.05
     assert not generous.within_noise_
@@ -123,7 +124,7 @@ def test_trees_are_the_base_where_they_are_best_and_the_repair_saves(tmp_path):
     """Both ends of one column hint at the label, which a linear model cannot use."""
     rng = np.random.default_rng(0)
     table = X[:2000].assign(lab=rng.choice([-1, 1], 2000) * rng.normal(4 + 1.5 * y[:2000]))
-    found = FairSearch(max_auc_loss=0.01, settings={"epochs": 2}, n_jobs=1, random_state=0)
+    found = FairSearch(max_auc_loss=0.01, folds=2, settings={"epochs": 1}, n_jobs=1, random_state=0)
     found.fit(table, y[:2000], sensitive_features=S[:2000]).save(tmp_path / "m")
     assert found.frontier_.query("chosen")["method"].item() == "boosting + repair"
     assert (fairreg.load(tmp_path / "m").predict(table) == found.predict(table)).all()
@@ -132,7 +133,7 @@ def test_trees_are_the_base_where_they_are_best_and_the_repair_saves(tmp_path):
 def test_it_optimises_the_users_gap_at_the_users_operating_point(tmp_path):
     found = search(
         constraints="true_positive_rate_parity", threshold="sensitivity:0.8", use_attributes=True,
-        max_auc_loss=0.06, budget=1,
+        max_auc_loss=0.06, budget=1, folds=2,
     )  # fmt: skip
     found.save(tmp_path / "m")
     decided = fairreg.load(tmp_path / "m").predict(X[2000:], sensitive_features=S[2000:])
@@ -156,13 +157,25 @@ def test_a_fair_model_is_kept():
 
 
 def test_it_saves_loads_and_clones(tmp_path):
-    found = search(metric="delta_auc", budget=2, methods=[fairreg.ReweightClassifier(by="group")])
+    methods = [fairreg.ReweightClassifier(by="group")]
+    found = search(metric="delta_auc", budget=2, folds=2, methods=methods)
     found.save(tmp_path / "m")
     loaded = fairreg.load(tmp_path / "m")
     assert (loaded.predict(X) == found.predict(X)).all()
     assert loaded.findings_ == found.findings_
     pd.testing.assert_frame_equal(loaded.frontier_, found.frontier_)
     assert not hasattr(clone(loaded), "frontier_")
+
+
+@pytest.mark.parametrize("name", ["predict", "predict_proba", "embed"])
+def test_an_unfitted_search_says_so(name):
+    with pytest.raises(NotFittedError, match="FairSearch instance is not fitted"):
+        getattr(FairSearch(), name)(X)
+
+
+def test_a_post_processor_does_not_ignore_the_attributes_that_it_is_kept_to():
+    with pytest.raises(fairreg.InputError, match="is a post-processor"):
+        search(methods=[Method("score-repair", attributes=["attribute_0"])])
 
 
 def test_a_loaded_search_needs_no_candidate_but_the_chosen_one(tmp_path):
