@@ -9,6 +9,7 @@ from fairreg.benchmark.results import StudyResults
 from fairreg.data.groups import JOINT
 from fairreg.report import tradeoffs
 from fairreg.report.page import Block, Section
+from fairreg.report.statements.phrases import rounded
 from fairreg.report.statements.studies import NAMES
 from fairreg.report.tables import with_interval
 
@@ -21,7 +22,7 @@ RATES = {
 
 def _mean_and_deviation(mean: float, deviation: float) -> str:
     spread = "" if np.isnan(deviation) else f" ± {deviation:.3f}"
-    return "" if np.isnan(mean) else f"{mean:.3f}{spread}"
+    return "" if np.isnan(mean) else f"{mean:z.3f}{spread}"
 
 
 def _table(study: StudyResults, columns: dict[str, tuple[str, str]]) -> pd.DataFrame:
@@ -150,7 +151,7 @@ def _by_group(study: StudyResults) -> list[Block]:
     for rate, own in changes.reset_index().groupby("rate", sort=False):
         stars = np.where((own["low"] > 0) | (own["high"] < 0), " *", "")
         own = own.assign(
-            text=own["difference"].map("{:+.3f}".format) + stars,
+            text=own["difference"].apply(rounded, form="+.3f") + stars,
             group=own["attribute"] + ": " + own["group"],
         )
         table = own.pivot(index="method", columns="group", values="text")

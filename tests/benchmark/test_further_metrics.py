@@ -1,5 +1,7 @@
 """A user's metric gets what the bundled ones get."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,6 +56,13 @@ def test_a_metric_gets_the_groups_by_name_and_in_their_order():
     study = run([Blind()], sensitive_features={"age": age}, metrics=[Metric(record)])
     assert seen == {("young", "old")}
     assert study.by_method("age", "record")["value"].item() == np.mean(sex == 0)
+
+
+def test_the_page_shows_no_signed_zero():
+    tiny = Metric(lambda y_true, y_pred, *, sensitive_features: -1e-5)
+    study = run({"a": Blind(), "b": Blind()}, metrics={"tiny": tiny})
+    assert (study.group_changes["difference"] == 0).all()
+    assert not re.search(r">[+-]0\.000", study.to_html())
 
 
 def test_a_gap_gets_a_noise_floor_and_a_paired_interval():
