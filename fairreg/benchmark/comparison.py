@@ -31,7 +31,7 @@ from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.metric import Metric, Metrics
 from fairreg.metrics.selection import SelectionRule
 from fairreg.report.statements import Statement, Text, in_words
-from fairreg.report.statements.studies import Thresholds
+from fairreg.report.statements.studies import DecisionRule, Thresholds
 from fairreg.report.statements.study_notes import Caveat
 
 LIBRARIES = ("fairreg", "torch", "scikit-learn", "numpy", "timm", "transformers", "open_clip_torch")
@@ -210,8 +210,7 @@ def compare(
     return study
 
 
-def _decision_rule(method: entries.Entry, data: StudyData) -> tuple[Any, Any]:
-    """Its threshold rules, and the rows that they are applied to."""
+def _decision_rule(method: entries.Entry, data: StudyData) -> DecisionRule:
     if not method.decides_itself:
         return data.rules_of(method), "validation"
     if protocol.decides_itself(method.estimator) or method.has_own_threshold:

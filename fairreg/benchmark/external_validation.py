@@ -1,10 +1,9 @@
 """External validation: whether what a method gained inside still holds at another hospital."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,8 +30,14 @@ class Cohort(Measurements):
     `inside` has those fits' test rows, without the groups, classes and findings that these lack.
     """
 
-    def __init__(self, outside: ByMethod[str], inside: ByMethod[str], *measured: Any) -> None:
-        super().__init__(outside, *measured)
+    def __init__(
+        self,
+        outside: ByMethod[str],
+        inside: ByMethod[str],
+        metrics: Mapping[str, Metric],
+        methods: Iterable[str],
+    ) -> None:
+        super().__init__(outside, metrics, methods)
         self.inside = inside
 
     @property

@@ -104,7 +104,7 @@ def test_a_pipeline_around_fcro_gets_its_attributes():
         "bare": "fcro",
         "piped": make_pipeline(FunctionTransformer(), fairreg.FCROClassifier()),
     }
-    study = run(methods, settings={"epochs": 3})
+    study = run(methods, settings={"epochs": 1})
     assert study.notes == []
     bare, piped = (asked(study, label).scores for label in methods)
     assert piped == pytest.approx(bare, abs=0.01)

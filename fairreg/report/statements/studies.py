@@ -17,7 +17,8 @@ TRAVELLED, SHRANK, LOST = "travelled", "travelled in part", "did not travel"
 WIDER, OUTSIDE_ONLY = "wider outside", "clear only outside"
 UNCLEAR, NO_GAIN = "cannot tell", "no gain"
 
-Rows = Literal["validation", "own"]
+# The rules of a method's threshold, and the held-out rows that they are applied to.
+DecisionRule = tuple[ThresholdRules | None, Literal["validation", "own"] | None]
 NAMES = {"auc": "AUC", "delta_ed": "gap"}
 TRAVEL_WORDS = {
     TRAVELLED: "The gain travelled for",
@@ -208,12 +209,12 @@ class Thresholds(Statement, frozen=True):
     Without rules it takes the most probable class, and without rows a threshold of its own.
     """
 
-    by_method: dict[str, tuple[ThresholdRules | None, Rows | None]]
+    by_method: dict[str, DecisionRule]
 
     def words(self) -> str:
         alike: dict[str, list[str]] = {}
         for method, rule in self.by_method.items():
-            alike.setdefault(_how_it_decides(*rule), []).append(method)
+            alike.setdefault(_how_it_decides(rule), []).append(method)
         if len(alike) == 1:
             return f"Each model decides {next(iter(alike))}."
         return " ".join(
@@ -222,7 +223,8 @@ class Thresholds(Statement, frozen=True):
         )
 
 
-def _how_it_decides(rules: ThresholdRules | None, rows: Rows | None) -> str:
+def _how_it_decides(rule: DecisionRule) -> str:
+    rules, rows = rule
     if rows is None:
         return "at a threshold of its own"
     if rules is None:
