@@ -26,7 +26,7 @@ from fairreg.data.thresholds import DEFAULT_RULE
 from fairreg.datasets import Dataset
 from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.errors import TrainingError
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.metric import Metric, Metrics
 from fairreg.metrics.selection import SelectionRule
@@ -213,7 +213,7 @@ def compare(
 def _decision_rule(method: entries.Entry, data: StudyData) -> DecisionRule:
     if not method.decides_itself:
         return data.rules_of(method), "validation"
-    if protocol.decides_itself(method.estimator) or method.has_own_threshold:
+    if adapters.decides_itself(method.estimator) or method.has_own_threshold:
         return None, None
     return data.rules_of(method), "own"
 

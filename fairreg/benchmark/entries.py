@@ -21,7 +21,7 @@ from sklearn.pipeline import Pipeline
 from fairreg import registry
 from fairreg.data.thresholds import AUTO
 from fairreg.errors import InputError, unknown_name
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.debiaser import Debiaser
 from fairreg.methods.on_features import check_trainable
 from fairreg.methods.repair_classifier import RepairClassifier
@@ -58,17 +58,17 @@ class Entry(Method):
 
     @cached_property
     def needs(self) -> Needs:
-        return protocol.needs_of(self.estimator)
+        return adapters.needs_of(self.estimator)
 
     @property
     def reads_pixels(self) -> bool:
         """Whether it trains on the images themselves, and not on a frozen encoder's features."""
-        return bool(self.needs.pixels or protocol.setting(self.estimator, "finetune", False))
+        return bool(self.needs.pixels or adapters.setting(self.estimator, "finetune", False))
 
     @cached_property
     def own_encoder(self) -> Any:
         """The encoder that it was given in place of the study's, or None."""
-        given = (layer.encoder for layer in protocol.layers_of(self.estimator))
+        given = (layer.encoder for layer in adapters.layers_of(self.estimator))
         return next((encoder for encoder in given if encoder != "auto"), None)
 
     @cached_property
@@ -79,11 +79,11 @@ class Entry(Method):
     @cached_property
     def decides_itself(self) -> bool:
         """Whether its decisions come from ``predict``, and not from a rule on validation rows."""
-        if protocol.decides_itself(self.estimator):
+        if adapters.decides_itself(self.estimator):
             return True
         # A repair applies the rule to held-out scores of its own.
         has_rule = "threshold" in self.estimator.get_params(deep=False)
-        sets_it = self.has_own_threshold or (has_rule and protocol.encodes_inputs(self.estimator))
+        sets_it = self.has_own_threshold or (has_rule and adapters.encodes_inputs(self.estimator))
         return sets_it and not only_cuts_scores(self.estimator)
 
     def draw_settings(self, budget: int) -> list[dict[str, Any]]:
@@ -143,16 +143,16 @@ def _build(method: Method) -> tuple[Any, str]:
         estimator = clone(given)
     else:
         raise InputError(f"A method is a registry name or an estimator instance, not {given!r}.")
-    if not protocol.encodes_inputs(estimator):
+    if not adapters.encodes_inputs(estimator):
         check_trainable(estimator)
     nested = {key: value for key, value in method.params.items() if "__" in key}
     registry.configure(estimator, name, {k: v for k, v in method.params.items() if k not in nested})
-    if (inner := protocol.wrapped(estimator)) is not None:
+    if (inner := adapters.wrapped(estimator)) is not None:
         estimator.set_params(estimator=clone(inner))  # By name, its parameters could not be set.
     if isinstance(estimator, RepairClassifier) and isinstance(estimator.postprocessor, str):
         estimator.set_params(postprocessor=as_postprocessor(estimator.postprocessor))
     registry.configure(estimator, name, nested)
-    return protocol.request_metadata(estimator), name
+    return adapters.request_metadata(estimator), name
 
 
 def _share_settings(
@@ -210,6 +210,6 @@ def _threshold_was_given(estimator: Any, *, named: bool = False) -> bool:
     if (parameter := inspect.signature(type(final)).parameters.get("threshold")) is None:
         return isinstance(final, TunedThresholdClassifierCV)
     if repr(final.threshold) == repr(AUTO):  # A repair then takes that of the model inside it.
-        inner = None if only_cuts_scores(final) else protocol.wrapped(final)
+        inner = None if only_cuts_scores(final) else adapters.wrapped(final)
         return inner is not None and _threshold_was_given(inner)
     return named or repr(final.threshold) != repr(parameter.default)

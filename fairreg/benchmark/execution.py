@@ -20,7 +20,7 @@ from fairreg.benchmark.trials import Outcome, Outputs, StudyData, Trial
 from fairreg.data.images import UnreadableImageError
 from fairreg.data.rows import Rows
 from fairreg.errors import FairregError, FairregWarning, TrainingError
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.on_features import OnFeatures, as_method
 from fairreg.metrics.probes import probe_attributes
 from fairreg.training.feeds import FRESH
@@ -62,13 +62,13 @@ def run_trial(data: StudyData, trial: Trial, device: str | None = None) -> Outco
 
 def configured(data: StudyData, method: Entry, params: Mapping[str, Any], seed: int) -> Any:
     """A fresh estimator with the trial's settings, and the study's encoder, rule and seed."""
-    estimator = as_method(protocol.seed_all(clone(method.estimator).set_params(**params), seed))
+    estimator = as_method(adapters.seed_all(clone(method.estimator).set_params(**params), seed))
     if method.own_encoder is None:
         estimator.set_params(encoder=data.encoder)
     if data.positive is not None:
-        protocol.offer(estimator, pos_label=data.pos_label)
+        adapters.offer(estimator, pos_label=data.pos_label)
         if not method.has_own_threshold:
-            protocol.offer(estimator, threshold=data.threshold)
+            adapters.offer(estimator, threshold=data.threshold)
     return estimator
 
 
@@ -83,7 +83,7 @@ def fit_on(estimator: Any, method: Entry, rows: Rows, validation: Rows | None = 
     """Fit a `configured` estimator, with all that it takes of these rows."""
     held = validation and (validation.inputs, validation.labels, _attributes(validation, method))
     attributes = _attributes(rows, method)
-    return protocol.fit(
+    return adapters.fit(
         estimator, rows.inputs, rows, sensitive_features=attributes, validation=held
     )
 
@@ -96,8 +96,8 @@ def _attributes(rows: Rows, method: Entry) -> Any:
 
 def _fit(data: StudyData, trial: Trial, device: str | None) -> Any:
     estimator = configured(data, trial.method, trial.params, trial.split.seed)
-    for layer in protocol.layers_of(estimator):
-        protocol.offer(layer, verbose=False)
+    for layer in adapters.layers_of(estimator):
+        adapters.offer(layer, verbose=False)
         if device is not None and getattr(layer, "device", None) == "auto":
             layer.set_params(device=device)
     train, validation = map(data.rows.take, (trial.split.train, trial.split.validation))
@@ -135,12 +135,12 @@ def _without_paths(messages: Collection[str], data: StudyData) -> list[str]:
 
 def _scores(fitted: Any, method: Entry, rows: Rows, data: StudyData) -> Any:
     """Probabilities in the order of `data.target`, or None of a method that only decides."""
-    if not protocol.gives_scores(fitted):
+    if not adapters.gives_scores(fitted):
         return None
     if not len(rows):
         return np.zeros((0, data.target.n_outputs))
     attributes = _attributes(rows, method)
-    scores = protocol.class_probabilities(fitted, rows.inputs, attributes, data.target)
+    scores = adapters.class_probabilities(fitted, rows.inputs, attributes, data.target)
     if not np.isfinite(scores).all():
         raise TrainingError("Its scores are NaN or infinite.")
     return scores
@@ -149,7 +149,7 @@ def _scores(fitted: Any, method: Entry, rows: Rows, data: StudyData) -> Any:
 def _own_decisions(fitted: Any, method: Entry, rows: Rows, data: StudyData) -> Any:
     if not len(rows):
         return rows.y
-    decided = protocol.call(
+    decided = adapters.call(
         fitted, "predict", rows.inputs, sensitive_features=_attributes(rows, method)
     )
     return data.target.encode(decided, "predict's result")
@@ -184,7 +184,7 @@ def _runs_a_large_network(data: StudyData, method: Entry) -> bool:
         return False
     return bool(
         method.reads_pixels
-        or protocol.setting(method.estimator, "views", None) == FRESH
+        or adapters.setting(method.estimator, "views", None) == FRESH
         or data.encoder.fingerprint is None
         or data.encoder.as_vision_language()
     )

@@ -17,7 +17,7 @@ from fairreg.data.targets import SingleLabel
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.encoders.base import Encoder, resolve_encoder
 from fairreg.errors import InputError, unknown_name
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.on_features import positive_last
 from fairreg.needs import Needs
 from fairreg.nn.runtime import seeded
@@ -93,7 +93,7 @@ def runnable(methods: Sequence[Entry], data: StudyData) -> tuple[list[Entry], li
             notes.append(Caveat.NEEDS_FEATURES.note(method=method.label))
         elif method.needs.clip and data.encoder.as_vision_language() is None:
             notes.append(Caveat.NEEDS_CLIP.note(method=method.label))
-        elif reason := protocol.target_obstacle(method.needs, data.target):
+        elif reason := adapters.target_obstacle(method.needs, data.target):
             notes.append(Caveat.WRONG_TARGET.note(method=method.label, reason=reason))
         else:
             _check_positive(method, data)
@@ -108,7 +108,7 @@ def _check_positive(method: Entry, data: StudyData) -> None:
     """Refuse a method whose decisions are for a class that the study does not take as positive."""
     if data.target.findings or (data.pos_label is not None and not method.has_own_threshold):
         return
-    for layer in protocol.layers_of(method.estimator):
+    for layer in adapters.layers_of(method.estimator):
         label = getattr(layer, "pos_label", None)
         if label is not None and data.pos_label not in (label, str(label)):
             raise InputError(
@@ -123,9 +123,9 @@ def _caveats(method: Entry, data: StudyData) -> Iterator[Caveat]:
         yield Caveat.LAST_EPOCH
     if method.needs.attributes_at_predict:
         yield Caveat.NEEDS_ATTRIBUTES
-    if not protocol.gives_scores(estimator):
+    if not adapters.gives_scores(estimator):
         yield Caveat.NO_SCORES
-    elif protocol.decides_itself(estimator):
+    elif adapters.decides_itself(estimator):
         yield Caveat.DECIDES_ITSELF
     elif method.has_own_threshold:
         yield Caveat.OWN_THRESHOLD

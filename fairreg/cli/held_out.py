@@ -67,11 +67,11 @@ def audit_model(
     """Audit the model's own decisions, and write the test rows with their scores."""
     from fairreg.auditing import audit
     from fairreg.cli.audit_output import write_audit
-    from fairreg.methods import protocol
+    from fairreg.methods import adapters
 
     assert test.row_numbers is not None
     attributes = test.sensitive_features
-    probabilities = protocol.call(fitted, "predict_proba", test.X, sensitive_features=attributes)
+    probabilities = adapters.call(fitted, "predict_proba", test.X, sensitive_features=attributes)
     written = cells.loc[test.row_numbers].reset_index(drop=True)
     held_out = audit(
         test.y,

@@ -76,7 +76,7 @@ def fit(
     from fairreg.io.tables.attributes import describe_attributes
     from fairreg.io.tables.recoding import rules_for
     from fairreg.io.tables.table import Table
-    from fairreg.methods import protocol, storage
+    from fairreg.methods import adapters, storage
 
     params = {"pos_label": dataset.pos_label, "random_state": seed or 0} | params
     params["encoder"] = volumes.around(params.get("encoder", encoder))
@@ -93,7 +93,7 @@ def fit(
 
     reopened = partial(Table.open, table, **vars(reading))
     used, attributes = list(getattr(dataset.X, "columns", [])), None
-    if protocol.needs_of(fitted).attributes_at_predict:
+    if adapters.needs_of(fitted).attributes_at_predict:
         attributes = describe_attributes(reopened(), sensitive)
         used += list(dataset.sensitive_features.columns)
     rules = rules_for(reading.recode, used)

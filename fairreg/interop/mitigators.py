@@ -23,10 +23,10 @@ from fairreg.data.thresholds import AUTO, ThresholdRule
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregWarning, InputError
 from fairreg.interop.aif import import_aif360
-from fairreg.methods import protocol
+from fairreg.methods import adapters
+from fairreg.methods.adapters import ATTRIBUTES
 from fairreg.methods.cross_fitting import fit_copy, out_of_fold_scores
 from fairreg.methods.on_features import FeatureMatrix, check_trainable, has_features, positive_last
-from fairreg.methods.protocol import ATTRIBUTES
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.wrapping import base_of, inherit_settings
 from fairreg.needs import Needs
@@ -82,7 +82,7 @@ class _Mitigator(ClassifierMixin, Hyperparameters):
         """The arguments are those of `Debiaser.fit`. The estimator gets the attributes too."""
         check_aligned(X=X, y=y, sensitive_features=sensitive_features, text=text, patients=patients)
         rows = check_rows(X, y, sensitive_features, patients=patients, text=text)
-        protocol.check_target(self, rows.target)
+        adapters.check_target(self, rows.target)
         if len(rows.classes) != 2:
             raise InputError(
                 "Only binary classification is supported. Fairlearn's and AIF360's mitigators take "
@@ -111,9 +111,9 @@ class _Mitigator(ClassifierMixin, Hyperparameters):
         """The base estimator, with X and the rows as it takes them."""
         base = None if self.estimator is None else base_of(self, self.seed_)
         self.features_: FeatureMatrix | None = None
-        if protocol.encodes_inputs(base):
+        if adapters.encodes_inputs(base):
             if self.pos_label is not None:
-                protocol.offer(base, pos_label=self.pos_label)
+                adapters.offer(base, pos_label=self.pos_label)
             # Prompt learners read the classes' names, so the labels stay the user's.
             return inherit_settings(base, self), rows.inputs, rows
         self.features_, features = FeatureMatrix.fit(self.encoder, rows.inputs, self.device)
@@ -137,7 +137,7 @@ class _Mitigator(ClassifierMixin, Hyperparameters):
         inputs = as_inputs(X) if self.features_ is None else self.features_.transform(X)
         if sensitive_features is not None:  # In the form that the estimator was fitted with.
             sensitive_features = encode_attributes(sensitive_features, len(inputs)).to_frame()
-        scores = protocol.class_probabilities(
+        scores = adapters.class_probabilities(
             self.estimator_, inputs, sensitive_features, self.base_target_
         )
         return scores[:, self.positive_]
@@ -151,7 +151,7 @@ class _Mitigator(ClassifierMixin, Hyperparameters):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
-        tags.non_deterministic = not protocol.gives_scores(self)  # Its decisions are drawn.
+        tags.non_deterministic = not adapters.gives_scores(self)  # Its decisions are drawn.
         return tags
 
 

@@ -15,7 +15,7 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.findings import holds_findings
 from fairreg.errors import InputError, unknown_name
 from fairreg.interop.fold_metric import FoldMetric
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.metrics.metric import Metric, get_metric, metric_name
 
 
@@ -78,19 +78,19 @@ class _Scorer:
             raise
 
     def _score(self, estimator: Any, X: Any, y_true: Any, options: dict[str, Any]) -> float:
-        for_model = options.get(protocol.ATTRIBUTES)
+        for_model = options.get(adapters.ATTRIBUTES)
         if self.names is not None:
-            options[protocol.ATTRIBUTES] = _named_attributes(self.names, X, y_true)
-            for_model = options[protocol.ATTRIBUTES] if for_model is None else for_model
+            options[adapters.ATTRIBUTES] = _named_attributes(self.names, X, y_true)
+            for_model = options[adapters.ATTRIBUTES] if for_model is None else for_model
         check_aligned(X=X, y=y_true, **options)
-        self.measure.check_attributes(options.get(protocol.ATTRIBUTES))
+        self.measure.check_attributes(options.get(adapters.ATTRIBUTES))
         findings, classes = holds_findings(y_true), getattr(estimator, "classes_", None)
         classes = classes if isinstance(classes, np.ndarray) else None  # A forest lists several.
         predicted: Any
         if self.measure.metric.takes == "scores":
-            predicted = protocol.probabilities(estimator, X, for_model, findings=findings)
+            predicted = adapters.probabilities(estimator, X, for_model, findings=findings)
         else:
-            predicted = protocol.call(estimator, "predict", X, sensitive_features=for_model)
+            predicted = adapters.call(estimator, "predict", X, sensitive_features=for_model)
         if findings:
             predicted = pd.DataFrame(np.asarray(predicted), columns=classes)
         elif classes is not None and len(classes) == 2:
@@ -99,7 +99,7 @@ class _Scorer:
 
     def set_score_request(self, **requests: Any) -> Self:
         """Change what it asks for: by default the attributes, and weights if it takes them."""
-        own = {protocol.ATTRIBUTES: True, "sample_weight": self._accept_sample_weight()}
+        own = {adapters.ATTRIBUTES: True, "sample_weight": self._accept_sample_weight()}
         wanted = {name: wish for name, wish in own.items() if name not in self.options}
         self.plain.set_score_request(**wanted | requests)
         return self

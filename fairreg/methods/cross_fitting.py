@@ -15,7 +15,7 @@ from fairreg.data.groups import Codes, Floats
 from fairreg.data.inputs import Inputs
 from fairreg.data.rows import Rows
 from fairreg.errors import InputError
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 
 
 def fit_copy(estimator: Any, X: Any, rows: Rows, positions: Codes | None = None) -> Any:
@@ -23,8 +23,8 @@ def fit_copy(estimator: Any, X: Any, rows: Rows, positions: Codes | None = None)
     positions = np.arange(len(rows)) if positions is None else positions
     part = rows.take(positions)
     # The rows' own inputs have been cleared of the patients' ids.
-    inputs = part.inputs if protocol.encodes_inputs(estimator) else take_rows(X, positions)
-    return protocol.fit(protocol.request_metadata(clone(estimator)), inputs, part)
+    inputs = part.inputs if adapters.encodes_inputs(estimator) else take_rows(X, positions)
+    return adapters.fit(adapters.request_metadata(clone(estimator)), inputs, part)
 
 
 def out_of_fold_scores(estimator: Any, X: Any, rows: Rows, n_folds: int, seed: int) -> Floats:
@@ -38,7 +38,7 @@ def out_of_fold_scores(estimator: Any, X: Any, rows: Rows, n_folds: int, seed: i
                 "of a class. Give more patients of that class."
             )
         fitted, attributes = fit_copy(estimator, X, rows, kept), rows.attributes.take(held)
-        scores[held] = protocol.class_probabilities(
+        scores[held] = adapters.class_probabilities(
             fitted, take_rows(X, held), attributes.to_frame(), rows.target
         )
     return scores

@@ -23,7 +23,7 @@ from fairreg.encoders.base import Encoder
 from fairreg.encoders.wrapped import ModuleEncoder
 from fairreg.errors import InputError
 from fairreg.methods import storage
-from fairreg.methods.protocol import check_target
+from fairreg.methods.adapters import check_target
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import SINGLE_LABEL, Needs, Strength
 from fairreg.nn.layers import Classifier

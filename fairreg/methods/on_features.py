@@ -18,7 +18,7 @@ from fairreg.data.tables import describe_columns, encode_table, match_columns
 from fairreg.data.targets import SingleLabel, Target, read_findings
 from fairreg.encoders.base import Encoder, describe_encoder, resolve_encoder
 from fairreg.errors import InputError
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.cross_fitting import take_rows
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import BOTH_TARGETS, Needs
@@ -88,29 +88,29 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
         """`metadata` is that of `Debiaser.fit`; `estimator` gets what it takes of it."""
         check_trainable(self.estimator)
         rows = check_rows(X, y, patients=metadata.get("patients"))
-        protocol.check_target(self, rows.target)
+        adapters.check_target(self, rows.target)
         self.classes_, self.target_ = rows.classes, positive_last(rows.target, self.pos_label)
         self.features_, features = FeatureMatrix.fit(self.encoder, rows.inputs, self.device)
-        self.estimator_ = protocol.request_metadata(clone(self.estimator))
+        self.estimator_ = adapters.request_metadata(clone(self.estimator))
         if self.target_.findings:
             self.estimator_, labels = ForFindings(self.estimator_), rows.labels
         else:
             labels = self.target_.encode(rows.labels, "y")
             _code_pos_labels(self.estimator_, self.target_)
-        protocol.call(self.estimator_, "fit", features, labels, **metadata)
+        adapters.call(self.estimator_, "fit", features, labels, **metadata)
         return self
 
-    @available_if(lambda self: protocol.gives_scores(self.estimator))  # type: ignore[untyped-decorator]
+    @available_if(lambda self: adapters.gives_scores(self.estimator))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """The probability of each class in `classes_`."""
         features = self.features_.transform(X)
-        scores = protocol.probabilities(self.estimator_, features, sensitive_features)
+        scores = adapters.probabilities(self.estimator_, features, sensitive_features)
         return scores[:, pd.Index(self.target_.classes).get_indexer(pd.Index(self.classes_))]
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """The estimator's own decisions, as the user's labels."""
         features = self.features_.transform(X)
-        decided = protocol.call(
+        decided = adapters.call(
             self.estimator_, "predict", features, sensitive_features=sensitive_features
         )
         return self.target_.decode(np.asarray(decided, dtype=np.int64))
@@ -136,12 +136,12 @@ class ForFindings(ClassifierMixin, BaseEstimator):
         self.classes_, tags = target.classes, get_tags(self.estimator)
 
         def fitted(labels: Any, rows: Codes) -> Any:
-            model = protocol.request_metadata(clone(self.estimator))
+            model = adapters.request_metadata(clone(self.estimator))
             own = {name: take_rows(column, rows) for name, column in metadata.items()}
-            protocol.call(model, "fit", take_rows(X, rows), labels, **own)
+            adapters.call(model, "fit", take_rows(X, rows), labels, **own)
             return model
 
-        ours = any(map(protocol.declared_needs, self.get_params().values()))
+        ours = any(map(adapters.declared_needs, self.get_params().values()))
         complete = (codes >= 0).all() and np.ptp(codes, axis=0).all()
         self.joint_: Any = None
         self.each_: list[Any] = []
@@ -159,11 +159,11 @@ class ForFindings(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """The probability of each finding."""
         if self.joint_ is not None:
-            return protocol.probabilities(self.joint_, X, sensitive_features, findings=True)
+            return adapters.probabilities(self.joint_, X, sensitive_features, findings=True)
         return np.column_stack([
             np.full(len(X), model)
             if isinstance(model, float)
-            else protocol.probabilities(model, X, sensitive_features)[:, -1]
+            else adapters.probabilities(model, X, sensitive_features)[:, -1]
             for model in self.each_
         ])  # fmt: skip
 
@@ -172,7 +172,7 @@ class ForFindings(ClassifierMixin, BaseEstimator):
         decided = [
             np.full(len(X), model > 0.5)
             if isinstance(model, float)
-            else protocol.call(model, "predict", X, sensitive_features=sensitive_features)
+            else adapters.call(model, "predict", X, sensitive_features=sensitive_features)
             for model in self.each_ or [self.joint_]
         ]
         return np.column_stack(decided).astype(np.int64)
@@ -212,7 +212,7 @@ def has_features(encoder: str | Encoder, inputs: Inputs) -> bool:
 
 def as_method(estimator: Any) -> Any:
     """Any classifier as one that takes raw inputs and has an ``encoder``."""
-    return estimator if protocol.encodes_inputs(estimator) else OnFeatures(estimator)
+    return estimator if adapters.encodes_inputs(estimator) else OnFeatures(estimator)
 
 
 def positive_last(target: Target, pos_label: Any) -> Target:

@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score
 from fairreg.data.containers import check_aligned
 from fairreg.data.findings import holds_findings
 from fairreg.data.targets import MultiLabel
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.needs import MULTI_LABEL
 
 
@@ -33,16 +33,16 @@ class ClassifierMixin(base.ClassifierMixin):
         routing = super().get_metadata_routing()
         if self._predicts_with_attributes():
             for method in (routing.predict, routing.predict_proba, routing.score):
-                if method.requests.get(protocol.ATTRIBUTES) is None:
-                    method.add_request(param=protocol.ATTRIBUTES, alias=True)
+                if method.requests.get(adapters.ATTRIBUTES) is None:
+                    method.add_request(param=adapters.ATTRIBUTES, alias=True)
         return routing
 
     def _predicts_with_attributes(self) -> bool:
-        return bool(protocol.declared_needs(self) and protocol.needs_of(self).attributes_at_predict)
+        return bool(adapters.declared_needs(self) and adapters.needs_of(self).attributes_at_predict)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if needs := protocol.declared_needs(self):  # It then encodes its inputs itself.
+        if needs := adapters.declared_needs(self):  # It then encodes its inputs itself.
             tags.input_tags.allow_nan = tags.input_tags.sparse = True
             tags.classifier_tags.multi_label = MULTI_LABEL in needs.targets
         return tags

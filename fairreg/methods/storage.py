@@ -22,7 +22,7 @@ from fairreg.encoders.probe import agree, full_precision, probe
 from fairreg.encoders.records import encoder_from_record, encoder_to_record
 from fairreg.errors import FairregWarning, InputError, ModelFileError
 from fairreg.io import model_file
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.on_features import OnFeatures
 from fairreg.nn.runtime import seeded
 from fairreg.training.fitting import Fitted, Trainable
@@ -115,7 +115,7 @@ def check_saveable(method: Any) -> None:
             "or from Python."
         )
     if hasattr(method, "to_record"):
-        inner = getattr(method, "estimator_", None) or protocol.wrapped(method)
+        inner = getattr(method, "estimator_", None) or adapters.wrapped(method)
         if not hasattr(inner, "build"):
             name = type(inner.estimator if isinstance(inner, OnFeatures) else inner).__name__
             raise InputError(

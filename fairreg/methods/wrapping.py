@@ -23,7 +23,7 @@ from fairreg.data.targets import Target
 from fairreg.data.thresholds import ThresholdRule
 from fairreg.encoders.wrapped import ModuleEncoder
 from fairreg.errors import InputError, preview
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.cross_fitting import fit_copy, out_of_fold_scores
 from fairreg.methods.on_features import FeatureMatrix, ForFindings, OnFeatures, as_method
 from fairreg.needs import MULTI_LABEL
@@ -48,10 +48,10 @@ class FittedBase:
     @classmethod
     def fit(cls, wrapper: Any, rows: Rows, X: Any, *, with_features: bool) -> Self:
         """`wrapper` has an estimator, encoder, device, verbose and random_state as parameters."""
-        given, seed = protocol.wrapped(wrapper), draw_seed(wrapper.random_state)
+        given, seed = adapters.wrapped(wrapper), draw_seed(wrapper.random_state)
         frozen = isinstance(given, FrozenEstimator)
         estimator = given.estimator if frozen else base_of(wrapper, seed)
-        if not protocol.gives_scores(estimator):
+        if not adapters.gives_scores(estimator):
             raise InputError(f"{type(given).__name__} gives decisions only, and scores are needed.")
         if frozen:
             _check_frozen(estimator, rows)
@@ -67,14 +67,14 @@ class FittedBase:
     def scores(self, X: Any, sensitive_features: Any) -> pd.DataFrame:
         """The probabilities, in a column named after each class."""
         estimator, attributes = self.estimator, None
-        if sensitive_features is not None and protocol.needs_of(estimator).attributes_at_predict:
+        if sensitive_features is not None and adapters.needs_of(estimator).attributes_at_predict:
             attributes = sensitive_features
             if not self.frozen:  # In the form that it was fitted with.
                 n_rows = len(as_inputs(X, keep_items=True))
                 attributes = encode_attributes(attributes, n_rows).to_frame()
-        if not protocol.encodes_inputs(estimator) and (isinstance(X, Inputs) or not self.frozen):
+        if not adapters.encodes_inputs(estimator) and (isinstance(X, Inputs) or not self.frozen):
             X = as_inputs(X).rows
-        scores = protocol.probabilities(estimator, X, attributes, findings=self.findings)
+        scores = adapters.probabilities(estimator, X, attributes, findings=self.findings)
         if self.findings and not isinstance(estimator.classes_, np.ndarray):
             return pd.DataFrame(scores)  # A forest lists each finding's classes, and has no names.
         return pd.DataFrame(scores, columns=pd.Index(estimator.classes_.tolist(), dtype=object))
@@ -93,7 +93,7 @@ class FittedBase:
     def threshold(self, wrapper: Any, rows: Rows) -> Any:
         """The threshold that the estimator was given or has learnt, for `pos_label`; or None."""
         # A clone has the settings without any earlier fit, and a frozen estimator is its own.
-        for model in map(_deciding, [clone(protocol.wrapped(wrapper)), self.estimator]):
+        for model in map(_deciding, [clone(adapters.wrapped(wrapper)), self.estimator]):
             for name in ("threshold_", "best_threshold_", "threshold"):
                 value = getattr(model, name, None)
                 if value is None or is_automatic(value):
@@ -111,10 +111,10 @@ class FittedBase:
 
 def base_of(wrapper: Any, seed: int) -> Any:
     """A seeded clone of a wrapper's estimator."""
-    given = protocol.wrapped(wrapper)
+    given = adapters.wrapped(wrapper)
     if isinstance(given, type) or not hasattr(given, "fit"):
         raise InputError(f"estimator is a registry name or a classifier instance, not {given!r}.")
-    return protocol.seed_all(clone(given), seed)
+    return adapters.seed_all(clone(given), seed)
 
 
 def inherit_settings(method: Any, wrapper: Any) -> Any:
@@ -123,16 +123,16 @@ def inherit_settings(method: Any, wrapper: Any) -> Any:
         if getattr(method, name, None) == "auto":
             method.set_params(**{name: getattr(wrapper, name)})
     # Only its scores are used, so it need hold no rows out for a threshold.
-    return protocol.offer(method, threshold=None)
+    return adapters.offer(method, threshold=None)
 
 
 def wrapper_tags(wrapper: Any, tags: Tags) -> Tags:
     """Fill in scikit-learn's tags of a wrapper with what it takes, given its estimator."""
-    given = protocol.wrapped(wrapper)
+    given = adapters.wrapped(wrapper)
     if isinstance(given, FrozenEstimator) or _holds_pipeline(given):
         own = get_tags(given).input_tags
         tags.input_tags.allow_nan, tags.input_tags.sparse = own.allow_nan, own.sparse
-    tags.classifier_tags.multi_label = MULTI_LABEL in protocol.needs_of(wrapper).targets
+    tags.classifier_tags.multi_label = MULTI_LABEL in adapters.needs_of(wrapper).targets
     return tags
 
 
@@ -155,9 +155,9 @@ def _adapted(estimator: Any, wrapper: Any, rows: Rows) -> Any:
     """The estimator inside the adapters that it needs for these rows."""
     if not (rows.inputs.is_table and _holds_pipeline(estimator)):
         estimator = inherit_settings(as_method(estimator), wrapper)
-        protocol.offer(estimator, verbose=wrapper.verbose)
-    protocol.check_target(estimator, rows.target)
-    if rows.target.findings and not protocol.encodes_inputs(estimator):
+        adapters.offer(estimator, verbose=wrapper.verbose)
+    adapters.check_target(estimator, rows.target)
+    if rows.target.findings and not adapters.encodes_inputs(estimator):
         return ForFindings(estimator)
     return estimator
 
@@ -168,7 +168,7 @@ def _holds_pipeline(estimator: Any) -> bool:
 
 def _as_taken_by(estimator: Any, X: Any, rows: Rows) -> Any:
     inputs = as_inputs(X, keep_items=not rows.inputs.is_table)
-    return inputs if protocol.encodes_inputs(estimator) else inputs.rows
+    return inputs if adapters.encodes_inputs(estimator) else inputs.rows
 
 
 def _deciding(model: Any) -> Any:

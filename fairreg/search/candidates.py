@@ -11,7 +11,7 @@ from fairreg import registry
 from fairreg.benchmark.entries import Entry, Method, as_methods, last_step
 from fairreg.data.thresholds import DEFAULT_RULE
 from fairreg.errors import InputError, preview
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.needs import Strength
 from fairreg.repair.base import Postprocessor
 
@@ -52,12 +52,12 @@ def check_comparable(
     """Refuse a candidate that cannot be compared with the others."""
     for each in postprocessors:
         each.check_params()
-    if deciders := [m.label for m in methods if not protocol.gives_scores(m.estimator)]:
+    if deciders := [m.label for m in methods if not adapters.gives_scores(m.estimator)]:
         raise InputError(
             f"FairSearch keeps to a budget of AUC, and {preview(deciders)} gives no scores. Use "
             "compare for it."
         )
-    if selecting := [m.label for m in methods if protocol.setting(m.estimator, "selection", None)]:
+    if selecting := [m.label for m in methods if adapters.setting(m.estimator, "selection", None)]:
         raise InputError(
             f"selection is set for {preview(dict.fromkeys(selecting))}, but FairSearch refits on "
             "all rows, so none are left to choose an epoch on. Leave selection out."

@@ -27,7 +27,7 @@ from fairreg.data.targets import MultiLabel, SingleLabel, too_rare
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.encoders.base import Encoder
 from fairreg.errors import InputError
-from fairreg.methods import protocol, storage
+from fairreg.methods import adapters, storage
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.constraints import CONSTRAINTS, Constraint
@@ -169,7 +169,7 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         if self.threshold_ is not None:
             threshold = None if np.ndim(self.threshold_) else self.threshold_
             self.statements_.append(ThresholdOrigin(threshold, self.threshold_origin_))
-        if protocol.needs_of(self.best_estimator_).attributes_at_predict:
+        if adapters.needs_of(self.best_estimator_).attributes_at_predict:
             self.statements_.append(NeedsAttributes())
         self.statements_ += choice.notes + left_out + notes + duplicates + folds.notes()
         if self._names_postprocessors:
@@ -248,7 +248,7 @@ class FairSearch(ClassifierMixin, Hyperparameters):
             best = run.refit()
         else:
             best = configured(data, run.method, run.params, folds.seed)
-            protocol.offer(best, verbose=self.verbose)
+            adapters.offer(best, verbose=self.verbose)
             if run.threshold is not None:
                 # Scores on training rows are too sure of themselves to set a threshold.
                 without_threshold(best)
@@ -281,7 +281,7 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         try:
             methods, postprocessors = self._named_methods({}), self._postprocessors()
         except InputError:  # A loaded search has only the names of unregistered candidates.
-            return hasattr(self, "_best") and protocol.needs_of(self._best).attributes_at_predict
+            return hasattr(self, "_best") and adapters.needs_of(self._best).attributes_at_predict
         inputs = [each.input_for(bool(self.use_attributes)) for each in postprocessors]
         return "attributes" in inputs or any(m.needs.attributes_at_predict for m in methods)
 
@@ -293,21 +293,21 @@ class FairSearch(ClassifierMixin, Hyperparameters):
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """As `Debiaser.predict_proba`. Only a method that declares so needs the attributes."""
-        return protocol.probabilities(self._best, X, self._attributes(X, sensitive_features))
+        return adapters.probabilities(self._best, X, self._attributes(X, sensitive_features))
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """As `Debiaser.predict`, at the threshold from the held-out folds."""
         best, attributes = self._best, self._attributes(X, sensitive_features)
         if self.threshold_ is None or "threshold" in best.get_params(deep=False):
-            return np.asarray(protocol.call(best, "predict", X, sensitive_features=attributes))
-        scores = protocol.probabilities(best, X, attributes)
+            return np.asarray(adapters.call(best, "predict", X, sensitive_features=attributes))
+        scores = adapters.probabilities(best, X, attributes)
         target = (MultiLabel if np.ndim(self.threshold_) else SingleLabel)(self.classes_)
         positive = target.positive(self.pos_label)
         return target.decode(target.decide(scores, positive, self.threshold_))
 
     def _attributes(self, X: Any, sensitive_features: Any) -> Any:
         """The attributes in the form that the chosen method was fitted with."""
-        if not protocol.needs_of(self._best).attributes_at_predict:
+        if not adapters.needs_of(self._best).attributes_at_predict:
             return None
         if sensitive_features is None:
             raise InputError("The chosen method needs sensitive_features= to predict.")

@@ -13,7 +13,7 @@ from fairreg.benchmark.execution import configured, fit_on
 from fairreg.benchmark.trials import Outputs
 from fairreg.data.targets import reaches
 from fairreg.errors import FairregWarning
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.on_features import FeatureMatrix, has_features
 from fairreg.methods.repair_classifier import RepairClassifier
 from fairreg.repair.base import Postprocessor
@@ -101,14 +101,14 @@ class Repairs:
             random_state=self.folds.seed,
         )
         given = {"sensitive_features": rows.attributes, "held_out_scores": self._positive(base)}
-        return protocol.fit(model, rows.inputs, rows, **given)
+        return adapters.fit(model, rows.inputs, rows, **given)
 
     def _positive(self, run: Run) -> Any:
         return run.scores if self.data.target.findings else run.scores[:, 1]
 
     def _unfitted(self, run: Run) -> Any:
         estimator = configured(self.data, run.method, run.params, self.folds.seed)
-        return protocol.offer(estimator, threshold=None, verbose=self.folds.verbose)
+        return adapters.offer(estimator, threshold=None, verbose=self.folds.verbose)
 
     def _features(self, run: Run) -> Any:
         if self.postprocessor.input_for(self.use_attributes) != "features":

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from fairreg import registry
 from fairreg.encoders.base import make_encoder
 from fairreg.errors import InputError
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.debiaser import Debiaser
 from fairreg.methods.on_features import as_method
 from fairreg.needs import MULTI_LABEL
@@ -45,7 +45,7 @@ def check_debiaser(method: Any, *, skip: Iterable[str] = ()) -> None:
     if isinstance(method, str):
         method = registry.create(method)
     estimator = method() if isinstance(method, type) else method
-    require(protocol.declared_needs(estimator), f"{estimator!r} declares no needs")
+    require(adapters.declared_needs(estimator), f"{estimator!r} declares no needs")
     kind = "table"
     checks: Any = (cloning, seed, prediction, several_findings, declarations)
     if isinstance(estimator, Debiaser):
@@ -71,11 +71,11 @@ class _Subject:
         return type(self.estimator).__name__
 
     def make(self, **params: Any) -> Any:
-        return as_method(protocol.seed_all(clone(self.estimator).set_params(**params), 0))
+        return as_method(adapters.seed_all(clone(self.estimator).set_params(**params), 0))
 
     def fit(self, **params: Any) -> Any:
         metadata = {"sensitive_features": self.S, "sample_weight": self.weights}
-        return protocol.call(self.make(**params), "fit", self.X, self.y, **metadata)
+        return adapters.call(self.make(**params), "fit", self.X, self.y, **metadata)
 
     @functools.cached_property
     def fitted(self) -> Any:
@@ -85,8 +85,8 @@ class _Subject:
         """A `Debiaser`'s probabilities, or another classifier's decisions."""
         if isinstance(fitted, Debiaser):
             return fitted.predict_proba(self.X)
-        attributes = self.S if protocol.needs_of(self.estimator).attributes_at_predict else None
-        return np.asarray(protocol.call(fitted, "predict", self.X, sensitive_features=attributes))
+        attributes = self.S if adapters.needs_of(self.estimator).attributes_at_predict else None
+        return np.asarray(adapters.call(fitted, "predict", self.X, sensitive_features=attributes))
 
     def agrees(self, other: Any, complaint: str) -> None:
         require_close(self.output(other), self.output(self.fitted), complaint)
@@ -171,7 +171,7 @@ def many_classes(subject: _Subject) -> None:
 
 def several_findings(subject: _Subject) -> None:
     """A method that declares them must follow each finding's own known labels."""
-    needs = protocol.needs_of(subject.estimator)
+    needs = adapters.needs_of(subject.estimator)
     if MULTI_LABEL not in needs.targets:
         return
     X, y, S = sample_findings(subject.kind)

@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 
 import fairreg
 from fairreg import InputError
-from fairreg.methods import protocol
+from fairreg.methods import adapters
 from fairreg.methods.on_features import OnFeatures
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")
@@ -54,7 +54,7 @@ def test_the_positive_class_may_be_the_first(estimator):
 @pytest.mark.parametrize("name", [*PEERS, "erm", "boosting", None])
 def test_tags_say_what_a_fit_takes(name):
     model = fairreg.create(name) if name else OnFeatures(LogisticRegression())
-    protocol.offer(model, epochs=1, folds=2)
+    adapters.offer(model, epochs=1, folds=2)
     tags, rows, two = get_tags(model), X[:60], np.arange(60) % 2
     claims = [
         (tags.input_tags.allow_nan, np.where(np.eye(60, 2), np.nan, rows), two),
@@ -66,7 +66,7 @@ def test_tags_say_what_a_fit_takes(name):
         if claimed:
             model.fit(inputs, labels, sensitive_features=sex[:60])
             assert (
-                protocol.call(model, "predict", inputs, sensitive_features=sex[:60]).shape
+                adapters.call(model, "predict", inputs, sensitive_features=sex[:60]).shape
                 == labels.shape
             )
         else:

@@ -11,7 +11,7 @@ from fairreg.benchmark.store import write_outcome
 from fairreg.benchmark.trials import Outcome, StudyData, Trial
 from fairreg.data.unreadable import listing_unreadable, require_readable
 from fairreg.encoders.image import ImageEncoder
-from fairreg.methods.protocol import setting
+from fairreg.methods.adapters import setting
 from fairreg.nn.runtime import choose_runtime, seeded
 from fairreg.training.features import frozen_features
 from fairreg.training.feeds import FRESH
