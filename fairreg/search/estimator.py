@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -179,11 +178,12 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         return self
 
     def _goal(self) -> Goal:
+        self._check_hyperparameters()
         for name, least in {"max_auc_loss": 0, "max_gap": 0, "budget": 1, "folds": 2}.items():
             value = 0 if name == "max_gap" and self.max_gap is None else getattr(self, name)
-            if not (isinstance(value, Integral if least else Real) and float(value) >= least):
+            if not value >= least:
                 raise InputError(f"{name} must be a number from {least}, not {value!r}.")
-            if float(value) > LIMITS.get(name, np.inf):
+            if value > LIMITS.get(name, np.inf):
                 raise InputError(f"{name}={value} is too large: the limit is {LIMITS[name]}.")
         metric, name = get_metric(self._metric), metric_name(self._metric)
         if metric.greater_is_better and self.max_gap is not None:

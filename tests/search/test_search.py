@@ -173,6 +173,12 @@ def test_an_unfitted_search_says_so(name):
         getattr(FairSearch(), name)(X)
 
 
+@pytest.mark.parametrize("wrong", [{"repair": "false"}, {"use_attributes": "no"}, {"folds": 2.5}])
+def test_text_is_no_switch_and_a_fraction_no_count(wrong):
+    with pytest.raises(fairreg.InputError, match=f"{next(iter(wrong))} must be"):
+        search(**wrong)
+
+
 def test_a_post_processor_does_not_ignore_the_attributes_that_it_is_kept_to():
     with pytest.raises(fairreg.InputError, match="is a post-processor"):
         search(methods=[Method("score-repair", attributes=["attribute_0"])])
