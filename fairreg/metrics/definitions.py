@@ -200,7 +200,7 @@ def _aucs(
 
 def _gap(name: str, questions: list[Question], attributes: Any, sample_weight: Any) -> float:
     """The gap of the class in which it is widest."""
-    quantities = {"delta_auc": ["auc"], "dpd": ["decision_rate"]}.get(name, ["tpr", "fpr"])
+    quantities = [term for term in statistics.GAP_TERMS[name] if term in QUANTITIES]
     values, _ = _by_group(quantities, questions, attributes, sample_weight)
     gap = float(statistics.largest(statistics.gap(name, values)))
     if np.isnan(gap):

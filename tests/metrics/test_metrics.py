@@ -92,6 +92,16 @@ def test_several_classes_take_the_mean_auc_and_the_worst_gap():
     assert metrics.delta_ed(y, decided, sensitive_features=S) == pytest.approx(max(gaps))
 
 
+@pytest.mark.parametrize(("label", "used", "unused"), [(1, "TPR", "FPR"), (0, "FPR", "TPR")])
+def test_a_gap_warns_only_of_the_rate_that_it_uses(label, used, unused):
+    metric, y = getattr(metrics, f"delta_{used.lower()}"), [label, 1 - label, label, label]
+    with warnings.catch_warnings(action="error"):
+        assert metric(y, [1, 1, 1, 0], sensitive_features=list("aabb")) == 0.5
+    with pytest.warns(UndefinedMetricWarning, match=f"{used}.*'c'") as caught:
+        metric([*y, 1 - label], [1, 1, 1, 0, 0], sensitive_features=list("aabbc"))
+    assert not any(unused in str(each.message) for each in caught)
+
+
 def test_a_group_without_positives_is_named_and_left_out():
     y, S = [0, 1, 0, 1, 0, 0], list("aabbcc")
     with pytest.warns(UndefinedMetricWarning, match="TPR.*'c'"):

@@ -212,8 +212,7 @@ def test_the_positive_class_is_asked_for_where_it_changes_the_result(classes):
 
 def test_one_is_positive_beside_minus_one_and_in_rows_that_all_have_it():
     assert metrics.auc(2 * y - 1, LOGITS) == metrics.auc(y, LOGITS)
-    with pytest.warns(UndefinedMetricWarning, match="FPR"):
-        assert metrics.delta_tpr([1] * 4, [1, 1, 1, 0], sensitive_features=list("aabb")) == 0.5
+    assert metrics.delta_tpr([1] * 4, [1, 1, 1, 0], sensitive_features=list("aabb")) == 0.5
 
 
 @pytest.mark.parametrize("name", ["delta_tpr", "fairlearn-equal_opportunity_difference"])
@@ -226,5 +225,4 @@ def test_rows_without_an_attribute_are_a_group_and_indexes_must_agree(name):
 
 
 def test_a_slice_of_signed_labels_without_cases_has_a_false_positive_gap():
-    with pytest.warns(UndefinedMetricWarning):
-        assert metrics.delta_fpr([-1] * 4, [-1] * 4, sensitive_features=[0, 0, 1, 1]) == 0
+    assert metrics.delta_fpr([-1] * 4, [-1] * 4, sensitive_features=[0, 0, 1, 1]) == 0
