@@ -254,7 +254,6 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
 
 def _is_set(estimator: Hyperparameters, name: str) -> bool:
     """Whether a parameter is neither None nor its default. It may be an array."""
-    return repr(getattr(estimator, name)) not in (
-        "None",
-        repr(getattr(type(estimator), name, None)),
-    )
+    # A subclass's own default is a choice, which the post-processor must get.
+    owner = RepairClassifier if isinstance(estimator, RepairClassifier) else type(estimator)
+    return repr(getattr(estimator, name)) not in ("None", repr(getattr(owner, name, None)))

@@ -22,7 +22,7 @@ from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import SingleLabel, too_rare
-from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules, check_threshold
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule, ThresholdRules, check_threshold
 from fairreg.errors import FairregWarning, InputError, PluginError
 from fairreg.io.model_file import save_postprocessor
 from fairreg.metrics.constraints import Constraint
@@ -223,7 +223,7 @@ class Postprocessor(Hyperparameters):
             if report := fitted.reports.get(name):
                 alone = Fitted(
                     ScoreColumns(SingleLabel(np.arange(2)), 1), part.scale, fitted.needs,
-                    rule.origin(ROWS), {None: part}, {None: report}, report.statements,
+                    self._origin(rule, part), {None: part}, {None: report}, report.statements,
                 )  # fmt: skip
                 each[name] = clone(self).set_params(threshold=rule, pos_label=None)._adopt(alone)
         return each
@@ -278,7 +278,7 @@ class Postprocessor(Hyperparameters):
             part = FittedPart(rows.scale, rows.threshold)
             if learnt.state is not None:
                 groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
-                threshold = _threshold_after(rows, learnt, adjusted)
+                threshold = self._threshold_after(rows, learnt, adjusted)
                 part = FittedPart(rows.scale, threshold, learnt.state, groups, coder)
             report = review.report(baseline, learnt, adjusted, part.threshold, self.has_path)
             parts[labels.name], reports[labels.name] = part, report
@@ -286,7 +286,8 @@ class Postprocessor(Hyperparameters):
                 unchanged = learnt.state is None
                 held_out[labels] = adjusted if unchanged else self._cross_fit(rows, learnt, folds)
         parts = {labels.name: parts[labels.name] for labels in data.labels}
-        origin, statements = data.rules.origin(ROWS), review.overview(data, parts, reports)
+        origin = self._origin(data.rules, *parts.values())
+        statements = review.overview(data, parts, reports)
         self._adopt(Fitted(data.columns, data.scale, needs, origin, parts, reports, statements))
         for doubt in self.doubts_:
             warnings.warn(doubt, FairregWarning, stacklevel=3)
@@ -299,6 +300,22 @@ class Postprocessor(Hyperparameters):
         for labels, probabilities in held_out.items():
             crossed[labels.rows, labels.column or 0] = probabilities
         return crossed if data.columns.target.findings else crossed[:, 0]
+
+    def _threshold_after(self, rows: LabelledRows, learnt: Learnt, adjusted: Floats) -> float:
+        """The post-processor's own threshold, or else the user's rule on the adjusted scores."""
+        if learnt.threshold is not None:
+            return float(learnt.threshold)
+        # On raised scores, a rule would raise the threshold and take positive decisions away.
+        if rows.rule.name == "fixed" or self.level_up:
+            return rows.threshold
+        return rows.rule.choose(rows.truth, adjusted, rows.weights)
+
+    def _origin(self, rule: ThresholdRule | ThresholdRules, *parts: FittedPart) -> str:
+        """Once levelled up, the threshold flags more rows than its rule asked for."""
+        levelled = self.level_up and any(part.state is not None for part in parts)
+        if levelled and rule.name != "fixed":
+            return f"{rule.origin(ROWS)}, before the repair added positive decisions"
+        return rule.origin(ROWS)
 
     def _cross_fit(self, rows: LabelledRows, learnt: Learnt, folds: int) -> Floats:
         def learn_again(kept: Codes, held: Codes) -> Floats:
@@ -388,12 +405,3 @@ def as_postprocessor(given: Any) -> Postprocessor:
         )
     postprocessor: Postprocessor = made() if isinstance(given, str) else clone(given)
     return postprocessor
-
-
-def _threshold_after(rows: LabelledRows, learnt: Learnt, adjusted: Floats) -> float:
-    """The post-processor's own threshold, or else the user's rule on the adjusted scores."""
-    if learnt.threshold is not None:
-        return float(learnt.threshold)
-    if rows.rule.name == "fixed":
-        return rows.threshold
-    return rows.rule.choose(rows.truth, adjusted, rows.weights)

@@ -163,7 +163,8 @@ class Learnt:
     state : plain data or None
         What `Postprocessor.adjust` gets. None leaves the scores as they are.
     threshold : float, optional
-        From which an adjusted score is flagged. By default, the user's rule is applied to them.
+        From which an adjusted score is flagged. By default, the user's rule is applied to them;
+        with ``level_up``, the model's threshold stays.
     statements : list of str or Statement
         They join ``findings_``.
     frontier : DataFrame, optional

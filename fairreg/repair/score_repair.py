@@ -138,10 +138,8 @@ def _remarks(
     if not search.keeps_sensitivity and abs(new - old) > _slack(rows):
         yield say.TiesMoveShare(old, new)
     furthest = frontier.iloc[int(frontier["gap"].argmin())]
-    narrower = (
-        furthest["gap"] < mean_gap(compare_rates(rows, decided), rows.cell_sums(decided)) - 0.01
-    )
-    if narrower and frontier["auc_loss"].max() > search.max_auc_loss:
+    gap = mean_gap(compare_rates(rows, decided), rows.cell_sums(decided))
+    if furthest["gap"] < gap - 0.01 and frontier["auc_loss"].max() > search.max_auc_loss:
         yield say.LargerBudget(furthest["auc_loss"], search.max_auc_loss, furthest["gap"])
     yield say.CostsCalibration()
     if rows.features is not None:

@@ -119,9 +119,8 @@ def calibration_error(question: Question, cells: Cells) -> Bounds:
         return Bounds(*np.full((3, *cells.shape), np.nan))
     scores = question.scores[cells.rows].clip(0, 1)
     errors = Means(cells, question.truth[cells.rows] - scores)
-    bins = cells.codes * ERROR_BINS + (scores * ERROR_BINS).clip(max=ERROR_BINS - 1).astype(
-        np.int64
-    )
+    within_cell = (scores * ERROR_BINS).clip(max=ERROR_BINS - 1).astype(np.int64)
+    bins = cells.codes * ERROR_BINS + within_cell
 
     def by_bin(values: Floats) -> Floats:
         sums = np.bincount(bins, cells.weighted(values), errors.count.size * ERROR_BINS)

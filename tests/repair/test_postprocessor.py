@@ -128,6 +128,35 @@ def test_it_names_its_gap_and_takes_those_limits_that_it_has(case_means):
     assert (limited.max_auc_loss, limited.max_gap) == (0.01, 0.1)
 
 
+class LiftsWomen(Postprocessor):
+    level_up = True
+
+    def learn(self, rows):
+        return 2.0
+
+    def adjust(self, state, rows):
+        return expit(rows.logits + state * (rows.attributes.to_frame()["sex"] == "F").to_numpy())
+
+
+@pytest.mark.parametrize("fix", [LiftsWomen(), fairreg.ScoreRepair(level_up=True)])
+def test_levelling_up_keeps_every_positive_and_says_that_it_flags_more(fix):
+    fix = clone(fix).fit(score, y, sensitive_features=S)
+    decided = fix.predict(score, sensitive_features=S)
+    assert decided[score >= np.sort(score)[-y.sum()]].all() and decided.sum() > y.sum()
+    assert fix.threshold_origin_.endswith("before the repair added positive decisions")
+    assert fix.fit(fair, y, sensitive_features=S).changed_ == ("added" in fix.threshold_origin_)
+    fix.set_params(threshold=0.3).fit(score, y, sensitive_features=S)
+    assert fix.threshold_origin_ == "given by the user"
+
+
+def test_a_classifiers_subclass_hands_its_own_defaults_on():
+    class Levelled(RepairClassifier):
+        level_up: bool = True
+
+    fitted = Levelled(LogisticRegression(), use_attributes=True)
+    assert fitted.fit(score[:, None], y, sensitive_features=S).repair_.level_up
+
+
 def test_a_plugins_mistakes_are_named(case_means):
     class Unsaveable(Halved):
         def learn(self, rows):
