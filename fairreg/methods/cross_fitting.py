@@ -23,7 +23,7 @@ def fit_copy(estimator: Any, X: Any, rows: Rows, positions: Codes | None = None)
     positions = np.arange(len(rows)) if positions is None else positions
     part = rows.take(positions)
     # The rows' own inputs have been cleared of the patients' ids.
-    inputs = part.inputs if adapters.encodes_inputs(estimator) else take_rows(X, positions)
+    inputs = part.inputs if adapters.encodes_inputs(estimator) else _take(X, positions)
     return adapters.fit(adapters.request_metadata(clone(estimator)), inputs, part)
 
 
@@ -39,13 +39,10 @@ def out_of_fold_scores(estimator: Any, X: Any, rows: Rows, n_folds: int, seed: i
             )
         fitted, attributes = fit_copy(estimator, X, rows, kept), rows.attributes.take(held)
         scores[held] = adapters.class_probabilities(
-            fitted, take_rows(X, held), attributes.to_frame(), rows.target
+            fitted, _take(X, held), attributes.to_frame(), rows.target
         )
     return scores
 
 
-def take_rows(rows: Any, positions: Codes) -> Any:
-    """Some rows of inputs, a table, an array or a list."""
-    if isinstance(rows, list):
-        return [rows[position] for position in positions]
-    return rows.take(positions) if isinstance(rows, Inputs) else rows.take(positions, axis=0)
+def _take(X: Any, positions: Codes) -> Any:
+    return X.take(positions) if isinstance(X, Inputs) else X.take(positions, axis=0)

@@ -11,7 +11,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
-from fairreg.data.groups import Codes, Floats, positive_class
+from fairreg.data.containers import check_aligned
+from fairreg.data.groups import Codes, Floats, as_vector, encode_attributes, positive_class
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.rows import check_rows
 from fairreg.data.tables import describe_columns, encode_table, match_columns
@@ -19,7 +20,6 @@ from fairreg.data.targets import SingleLabel, Target, read_findings
 from fairreg.encoders.base import Encoder, describe_encoder, resolve_encoder
 from fairreg.errors import InputError
 from fairreg.methods import adapters
-from fairreg.methods.cross_fitting import take_rows
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import BOTH_TARGETS, Needs
 from fairreg.nn.runtime import choose_runtime, seeded
@@ -84,10 +84,26 @@ class OnFeatures(ClassifierMixin, BaseEstimator):
     pos_label: Any = None
     device: str = "auto"
 
-    def fit(self, X: Any, y: Any, **metadata: Any) -> Self:
-        """`metadata` is that of `Debiaser.fit`; `estimator` gets what it takes of it."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        text: Any = None,
+        patients: Any = None,
+    ) -> Self:
+        """The arguments are those of `Debiaser.fit`; `estimator` gets those that it takes."""
+        metadata = {
+            "sensitive_features": sensitive_features,
+            "sample_weight": sample_weight,
+            "text": text,
+            "patients": patients,
+        }
+        check_aligned(X=X, y=y, **metadata)
         check_trainable(self.estimator)
-        rows = check_rows(X, y, patients=metadata.get("patients"))
+        rows = check_rows(X, y, patients=patients)
         adapters.check_target(self, rows.target)
         self.classes_, self.target_ = rows.classes, positive_last(rows.target, self.pos_label)
         self.features_, features = FeatureMatrix.fit(self.encoder, rows.inputs, self.device)
@@ -134,11 +150,15 @@ class ForFindings(ClassifierMixin, BaseEstimator):
         """As `OnFeatures.fit`, of a table or a matrix."""
         target, codes = read_findings(y)
         self.classes_, tags = target.classes, get_tags(self.estimator)
+        attributes = metadata.pop(adapters.ATTRIBUTES, None)
+        columns: dict[str, Any] = {name: as_vector(own, name) for name, own in metadata.items()}
+        if attributes is not None:
+            columns[adapters.ATTRIBUTES] = encode_attributes(attributes, len(codes)).to_frame()
 
         def fitted(labels: Any, rows: Codes) -> Any:
             model = adapters.request_metadata(clone(self.estimator))
-            own = {name: take_rows(column, rows) for name, column in metadata.items()}
-            adapters.call(model, "fit", take_rows(X, rows), labels, **own)
+            own = {name: column.take(rows, axis=0) for name, column in columns.items()}
+            adapters.call(model, "fit", X.take(rows, axis=0), labels, **own)
             return model
 
         ours = any(map(adapters.declared_needs, self.get_params().values()))

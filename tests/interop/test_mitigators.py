@@ -79,6 +79,23 @@ def test_a_splitter_inside_a_classifier_gets_the_patients():
     assert OnFeatures(search).fit(X, y, patients=np.arange(3000) // 2).estimator_.n_splits_ == 3
 
 
+def test_a_plain_classifier_refuses_rows_in_another_order_and_a_misspelt_argument():
+    model, table, labels = OnFeatures(LogisticRegression()), pd.DataFrame(X), pd.Series(y)
+    with pytest.raises(InputError, match="not in the same order"):
+        model.fit(table, labels[::-1])
+    with pytest.raises(InputError, match="not in the same order"):
+        model.fit(table, labels, sample_weight=1.0 + labels[::-1])
+    with pytest.raises(TypeError, match="sample_weights"):
+        model.fit(table, labels, sample_weights=1.0 + labels)
+
+
+def test_a_plain_classifier_of_findings_takes_metadata_in_any_container():
+    model, findings, weights = OnFeatures(LogisticRegression()), np.c_[y, sex], 1.0 + 9 * y
+    model.fit(X, findings, sample_weight=tuple(weights), sensitive_features={"sex": list(sex)})
+    alone = OnFeatures(LogisticRegression()).fit(X, y, sample_weight=weights)
+    assert model.predict_proba(X)[:, 0] == pytest.approx(alone.predict_proba(X)[:, 1])
+
+
 def test_a_lone_case_cannot_tune_a_mitigator():
     rows = np.arange(40)
     with pytest.raises(InputError, match="all the patients of a class"):
