@@ -58,11 +58,6 @@ class PromptModel(nn.Module):
             logits = self.tower.logits((classes @ features[:, :, None])[:, :, 0])
         return present_minus_absent(logits) + self.prior if self.paired else logits
 
-    def text_features(self) -> Tensor:
-        """The classes' features under the current prompts."""
-        features: Tensor = self.tower(self.context)
-        return features
-
     def store(self, class_features: Tensor) -> None:
         """Keep the class features for prediction."""
         self.class_features.copy_(class_features)
@@ -119,11 +114,11 @@ class PromptDebiaser(Debiaser):
         return PromptModel(image, self.tower(task, image.dim), task.n_classes, task.prior)
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
-        return batch.cross_entropy(model.classify(model.embed(batch.x), model.text_features()))
+        return batch.cross_entropy(model.classify(model.embed(batch.x), model.tower(model.context)))
 
     def train(self, model: Any, trainer: Trainer) -> None:
         step = Step(lambda batch: self.loss(model, batch), model)
-        trainer.run(step, finish=lambda: model.store(model.text_features()))
+        trainer.run(step, finish=lambda: model.store(model.tower(model.context)))
 
 
 def name_classes(task: Task, class_names: Sequence[str] | None) -> list[str]:

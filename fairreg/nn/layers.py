@@ -89,13 +89,9 @@ class Classifier(nn.Module):
         features: Tensor = self.encoder(x)
         return features
 
-    def classify(self, z: Tensor) -> Tensor:
-        """The logits of a representation."""
-        logits: Tensor = self.head(z)
-        return logits
-
     def forward(self, x: Tensor) -> Tensor:
-        return self.classify(self.embed(x))
+        logits: Tensor = self.head(self.embed(x))
+        return logits
 
 
 class Frozen(nn.Module):
@@ -147,7 +143,12 @@ class UnitClassifier(Classifier):
         self.register_buffer("offset", fixed_logits(prior, n_classes))
 
     def classify(self, z: Tensor) -> Tensor:
-        return self.scale * super().classify(z) + self.offset
+        """The logits of a representation."""
+        logits: Tensor = self.scale * self.head(z) + self.offset
+        return logits
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classify(self.embed(x))
 
 
 class AttributeHeads(nn.ModuleList):

@@ -52,6 +52,9 @@ class Trees(Classifier):
         scores = self.baseline + self.values.take(nodes).view(-1, rounds, n_scores).sum(1)
         return F.pad(scores, (1, 0)) if n_scores == 1 else scores
 
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classify(self.embed(x))
+
 
 class BoostingClassifier(Debiaser):
     """Histogram gradient boosting, with no mitigation: a base for `repair`.

@@ -10,13 +10,16 @@ from torch.nn import functional as F
 
 from fairreg import (
     BOTH_TARGETS,
+    Batch,
     InputError,
     Needs,
     PromptDebiaser,
     PromptModel,
     PromptTower,
     Recipe,
+    Step,
     Task,
+    Trainer,
 )
 
 
@@ -75,3 +78,10 @@ class MaPLeClassifier(PromptDebiaser):
         tower = self.tower(task, vision.dim)
         depth = min(self.depth, vision.depth, tower.depth)
         return CoupledPrompts(vision, tower, task.n_classes, depth, task.prior)
+
+    def loss(self, model: Any, batch: Batch) -> Tensor:
+        return batch.cross_entropy(model.classify(model.embed(batch.x), model.text_features()))
+
+    def train(self, model: Any, trainer: Trainer) -> None:
+        step = Step(lambda batch: self.loss(model, batch), model)
+        trainer.run(step, finish=lambda: model.store(model.text_features()))
