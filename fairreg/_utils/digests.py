@@ -68,7 +68,7 @@ class _Describer:
         """Every list is a new one, so an object and its equal copy hash alike."""
         if value is None or type(value) in (bool, int, float, str, bytes):
             return value
-        if isinstance(value, np.ndarray) and value.dtype != object:
+        if isinstance(value, np.ndarray) and value.dtype != object and not np.ma.isMA(value):
             return np.asanyarray(value, order="C")
         if id(value) in enclosing or len(enclosing) > MAX_DEPTH:
             return "cycle"

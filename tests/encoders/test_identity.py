@@ -203,6 +203,10 @@ def test_equal_values_have_one_digest_however_they_are_held():
     assert len({digest(v) for v in (torch.float16, torch.float32, np.sin, np.cos, torch.sin)}) == 5
 
 
+def test_a_masked_array_counts_with_its_mask():
+    assert digest(np.ma.array([1, 2], mask=[0, 1])) != digest(np.ma.array([1, 2], mask=[1, 0]))
+
+
 def test_it_counts_which_of_two_functions_is_used_again():
     first, second = (lambda: 1), (lambda: 2)
     assert digest([first, second, first]) != digest([first, second, second])
