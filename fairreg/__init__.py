@@ -10,7 +10,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _stub = ast.parse(Path(__file__).with_suffix(".pyi").read_text("utf-8"))
 _imports = [node for node in _stub.body if isinstance(node, ast.ImportFrom)]
