@@ -1,6 +1,6 @@
-"""Times reading a wide table against pandas, and the audit command against another version's.
+"""Times reading a wide table against pandas, and the audit command against its imports.
 
-python benchmarks/speed/tables.py [PYTHON_OF_ANOTHER_VERSION]
+python benchmarks/speed/tables.py
 """
 
 import subprocess
@@ -29,7 +29,7 @@ def wide(folder: Path, n_rows: int) -> None:
     print(f"{n_rows:,} x {COLUMNS:,}: {ours:.1f} s, {ours / theirs:.1f} times pandas")
 
 
-def audit_command(folder: Path, other: str) -> None:
+def audit_command(folder: Path) -> None:
     rng, path = np.random.default_rng(0), folder / "scores.csv"
     y, groups = rng.random(AUDITED_ROWS) < 0.2, rng.integers(2, size=(2, AUDITED_ROWS))
     score = 1 / (1 + np.exp(1 - rng.normal(1.5 * y)))
@@ -39,10 +39,11 @@ def audit_command(folder: Path, other: str) -> None:
     flags = ["--target", "y", "--score", "p", "--sensitive", "sex", "--sensitive", "old"]
     command = ["-m", "fairreg", "audit", str(path), *flags, "--out", str(folder / "out")]
     run = partial(subprocess.run, check=True, capture_output=True, cwd=folder)
-    ours, theirs = fastest(
-        *(partial(run, [python, *command]) for python in (sys.executable, other))
+    imports = ["-c", "import matplotlib.figure, pandas, scipy.special"]
+    ours, floor = fastest(*(partial(run, [sys.executable, *each]) for each in (command, imports)))
+    print(
+        f"fairreg audit, {AUDITED_ROWS:,} rows: {ours:.1f} s, {ours / floor:.1f} times the imports"
     )
-    print(f"fairreg audit, {AUDITED_ROWS:,} rows: {ours:.1f} s, {ours / theirs:.2f} of the other's")
 
 
 if __name__ == "__main__":
@@ -50,5 +51,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for rows in (100, 1000):
             wide(Path(scratch), rows)
-        if sys.argv[1:]:
-            audit_command(Path(scratch), sys.argv[1])
+        audit_command(Path(scratch))
