@@ -39,6 +39,13 @@ ScoresThreshold = Annotated[
     str | None,
     Option(help=f"{THRESHOLD.help} By default the table's prediction column, or else prevalence."),
 ]
+Require = Annotated[
+    list[str] | None,
+    Option(
+        help="A rate that every group must reach, as sensitivity:0.9; for one of several findings, "
+        "as Mass=sensitivity:0.8. Repeat for several."
+    ),
+]
 _NAMED_RULE = re.compile(r"([^=]+)=([^=,;]+)(?:[,;]\s*|$)")
 
 
