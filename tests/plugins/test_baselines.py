@@ -1,6 +1,7 @@
 """The properties that each comparison method's paper claims."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -204,6 +205,52 @@ def test_the_convex_solver_matches_scikit_learn(n_classes):
         features, labels, sample_weight=weights
     )
     assert found[0] == pytest.approx(peer.coef_, abs=5e-3)
+
+
+def correlated(n_rows, n_columns, n_classes):
+    """Columns that share a few strong directions, as a backbone's do."""
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(n_rows, 80)) / np.arange(1, 81) ** 0.6
+    features = causes @ rng.normal(size=(80, n_columns)) + rng.normal(3, 0.3, (n_rows, n_columns))
+    return features, (2 * causes[:, :n_classes] + rng.gumbel(size=(n_rows, n_classes))).argmax(1)
+
+
+@pytest.mark.parametrize(("n_rows", "n_classes", "strength"), [(200, 2, 0), (900, 3, 1000)])
+def test_the_convex_solver_reaches_the_optimum_on_wide_features(n_rows, n_classes, strength):
+    features, labels = correlated(n_rows, 500, n_classes)
+    weights = np.random.default_rng(1).random(n_rows)
+    contrasts = strength**0.5 * (features[:4] - features[4:8]) / 10
+    found = fit_logistic(features, labels, weights, n_classes, ridge=0.1, contrasts=contrasts)
+    slopes, bias = (torch.tensor(each, requires_grad=True) for each in found)
+
+    def loss():
+        optimiser.zero_grad()
+        scores = torch.tensor(features) @ slopes.T + bias
+        scores = nn.functional.pad(scores, (n_classes - len(bias), 0))
+        each = nn.functional.cross_entropy(scores, torch.tensor(labels), reduction="none")
+        penalty = 0.05 * slopes.square().sum() + (torch.tensor(contrasts) @ slopes.T).square().sum()
+        (total := each @ torch.tensor(weights / weights.sum()) + penalty).backward()
+        return total.detach()
+
+    slopes.data = slopes.data.contiguous()
+    optimiser = torch.optim.LBFGS([slopes, bias], max_iter=200, line_search_fn="strong_wolfe")
+    assert optimiser.step(loss) - loss() < 1e-6
+
+
+def test_the_convex_solver_needs_no_matrix_of_the_columns_squared():
+    features, labels = correlated(60, 6000, 2)
+    tracemalloc.start()
+    fit_logistic(features, labels, np.ones(60), 2, ridge=1.0, contrasts=features[:2])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 6000**2 / 10
+
+
+def test_the_convex_solver_gives_the_prevalence_of_wide_features_that_never_vary():
+    slopes, bias = fit_logistic(
+        np.ones((40, 300)), 1 * (np.arange(40) < 10), np.ones(40), 2, ridge=1
+    )
+    assert slopes.sum() + bias == pytest.approx(np.log(1 / 3), abs=1e-3)
 
 
 def test_fair_probe_equalises_mean_scores_within_each_class():
