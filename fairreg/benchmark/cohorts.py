@@ -224,4 +224,5 @@ def _attributes_like(sensitive_features: Any, internal: Attributes, n_rows: int)
             f"It has the attributes {preview(own.names)}, and gaps can be compared only on the "
             f"study's: {preview(internal.names)}."
         )
-    return Attributes(internal.names, tuple(own.values[k] for k in order), own.codes[:, order])
+    named = zip(internal.names, order, strict=True)
+    return Attributes.of([replace(own.each()[k], name=name) for name, k in named])

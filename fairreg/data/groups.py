@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairreg.data.containers import as_array, as_frame, holds_vectors, listed_columns, unwrap
-from fairreg.data.unknown import means_uncertain, unknown_among
+from fairreg.data.spelling import meaning
+from fairreg.data.unknown import means_uncertain, unknown_among, unknown_codes
 from fairreg.errors import FairregWarning, InputError, preview
 
 Codes = NDArray[np.int64]
@@ -28,21 +29,81 @@ MAX_GROUPS = 10_000
 
 
 @dataclass(frozen=True)
+class Order:
+    """The order of an attribute's groups. It goes by their labels, so recoding leaves it true.
+
+    Attributes
+    ----------
+    steps : tuple of str
+        The labels from first to last, also those that no row has or that mean unknown.
+    values : ndarray, optional
+        Each row's own number, if the groups are bands of a continuous attribute.
+    """
+
+    steps: tuple[str, ...]
+    values: Floats | None = None
+
+    @property
+    def continuous(self) -> bool:
+        return self.values is not None
+
+    def levels(self) -> list[str]:
+        """The `steps` without the words and codes for unknown, which have no place in an order."""
+        steps, numbers = self.steps, pd.Series(map(meaning, self.steps), dtype=object)
+        numbers = pd.to_numeric(numbers, errors="coerce")
+        codes = unknown_codes(numbers[np.isfinite(numbers)])[0]
+        # Between "negative" and "positive", "equivocal" is a level.
+        words = [w for w in unknown_among(steps) if not (means_uncertain(w) and w in steps[1:-1])]
+        return [step for step in steps if step not in words and meaning(step) not in codes]
+
+    def take(self, rows: Codes | Flags) -> "Order":
+        return self if self.values is None else replace(self, values=self.values[rows])
+
+
+@dataclass(frozen=True)
 class Grouping:
     """One way to divide the rows: `codes` index `labels`, and are -1 where unknown."""
 
     name: str
     labels: tuple[str, ...]
     codes: Codes
+    order: Order | None = None
+
+    def places(self) -> Floats:
+        """Each group's place among the levels, from 0. It is NaN for unknown, or without order."""
+        levels = self.order.levels() if self.order else []
+        places = pd.Index(levels, dtype=object).get_indexer(pd.Index(self.labels, dtype=object))
+        return np.where(places < 0, np.nan, places)
+
+    def positions(self) -> Floats:
+        """Each row's number if the attribute is continuous, and else its group's place."""
+        places = np.append(self.places(), np.nan)[self.codes]
+        if self.order is None or self.order.values is None:
+            return places
+        return np.where(np.isnan(places), np.nan, self.order.values)
 
 
 @dataclass(frozen=True)
 class Attributes:
-    """Sensitive attributes: `codes` is (rows, attributes), indexes `values`, and -1 is unknown."""
+    """Sensitive attributes: `codes` is (rows, attributes), indexes `values`, and -1 is unknown.
+
+    `orders` has those that are ordered, by name.
+    """
 
     names: tuple[str, ...]
     values: tuple[tuple[str, ...], ...]
     codes: Codes
+    orders: Mapping[str, Order] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, groupings: Sequence[Grouping]) -> "Attributes":
+        """The inverse of `each`."""
+        return cls(
+            tuple(g.name for g in groupings),
+            tuple(g.labels for g in groupings),
+            np.column_stack([g.codes for g in groupings]),
+            {g.name: g.order for g in groupings if g.order},
+        )
 
     @classmethod
     def none(cls, n_rows: int) -> "Attributes":
@@ -52,7 +113,7 @@ class Attributes:
     def each(self) -> list[Grouping]:
         """One grouping for each attribute."""
         return [
-            Grouping(name, values, self.codes[:, column])
+            Grouping(name, values, self.codes[:, column], self.orders.get(name))
             for column, (name, values) in enumerate(zip(self.names, self.values, strict=True))
         ]
 
@@ -84,7 +145,7 @@ class Attributes:
             if unknown.any() and labels:  # An attribute that is empty throughout stays so.
                 values[column] = tuple(dict.fromkeys([*labels, NOT_RECORDED]))
                 codes[unknown, column] = values[column].index(NOT_RECORDED)
-        return Attributes(self.names, tuple(values), codes)
+        return replace(self, values=tuple(values), codes=codes)
 
     def without_few_unknown(self, y: NDArray[Any]) -> "Attributes":
         """Take "not recorded" out of the comparison where its error rates would be mostly noise.
@@ -99,7 +160,7 @@ class Attributes:
             counts = [np.count_nonzero(y[unknown] == k) for k in np.unique(y)]
             if min(counts) < FEWEST_UNRECORDED_OF_A_CLASS:
                 codes[unknown, column] = MISSING
-        return Attributes(self.names, self.values, codes)
+        return replace(self, codes=codes)
 
     def groupings(self) -> list[Grouping]:
         """Each attribute, then their intersection."""
@@ -107,7 +168,8 @@ class Attributes:
 
     def take(self, rows: Codes | Flags) -> "Attributes":
         """The same attributes on some of the rows."""
-        return Attributes(self.names, self.values, self.codes[rows])
+        orders = {name: order.take(rows) for name, order in self.orders.items()}
+        return replace(self, codes=self.codes[rows], orders=orders)
 
     def matching(self, values: Mapping[str, Sequence[str]]) -> "Attributes":
         """Recode to the attributes and values of a fit. A new value counts as unknown.
@@ -129,10 +191,8 @@ class Attributes:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """One categorical column for each attribute."""
-        return pd.DataFrame(
-            {g.name: pd.Categorical.from_codes(g.codes, pd.Index(g.labels)) for g in self.each()}
-        )
+        """One categorical column for each attribute, which is ordered if the attribute is."""
+        return pd.DataFrame({g.name: _as_categorical(g) for g in self.each()})
 
     def _labels(self, rows: Codes) -> tuple[str, ...]:
         def joined(row: Codes, spell: Any) -> str:
@@ -142,6 +202,14 @@ class Attributes:
         labels = tuple(joined(row, str) for row in rows)
         # A value may hold a comma or be "unknown", and two groups must not share a label.
         return labels if len(set(labels)) == len(rows) else tuple(joined(row, repr) for row in rows)
+
+
+def _as_categorical(grouping: Grouping) -> pd.Categorical:
+    column = pd.Categorical.from_codes(grouping.codes, pd.Index(grouping.labels))
+    if grouping.order is None:
+        return column
+    steps = dict.fromkeys([*grouping.order.steps, *grouping.labels])
+    return column.set_categories(pd.Index(list(steps)), ordered=True)
 
 
 def _recode(given: Grouping, name: str, known: Sequence[str]) -> Codes:
@@ -162,7 +230,16 @@ def encode_attributes(sensitive_features: Any, n_rows: int) -> Attributes:
     if isinstance(sensitive_features, Attributes):
         check_length("sensitive_features", len(sensitive_features.codes), n_rows)
         return sensitive_features
-    columns = _attribute_columns(sensitive_features, n_rows)
+    columns = attribute_columns(sensitive_features, n_rows)
+    # A metric gets an intersection as one ordered Categorical, which may well have more values.
+    crossed = isinstance(sensitive_features, pd.Categorical) and sensitive_features.ordered
+    most = MAX_GROUPS if crossed else MAX_VALUES
+    return Attributes.of([_encode_attribute(name, own, most) for name, own in columns.items()])
+
+
+def attribute_columns(sensitive_features: Any, n_rows: int) -> dict[str, "pd.Series[Any]"]:
+    """Each attribute's column as it was given, by name."""
+    columns = _named_columns(sensitive_features, n_rows)
     names = tuple(name for name, _ in columns)
     if not names:
         raise InputError("sensitive_features has no columns. Pass at least one attribute.")
@@ -173,16 +250,17 @@ def encode_attributes(sensitive_features: Any, n_rows: int) -> Attributes:
         )
     for _, column in columns:
         check_length("sensitive_features", len(column), n_rows)
-    # A metric gets an intersection as one ordered Categorical, which may well have more values.
-    crossed = isinstance(sensitive_features, pd.Categorical) and sensitive_features.ordered
-    most = MAX_GROUPS if crossed else MAX_VALUES
-    coded = [_encode_attribute(name, column, most) for name, column in columns]
-    return Attributes(
-        names, tuple(g.labels for g in coded), np.column_stack([g.codes for g in coded])
-    )
+    for name, column in columns:
+        if holds_vectors(column):
+            raise InputError(f"The attribute {name!r} holds lists. Give each row one value.")
+    return dict(columns)
 
 
-def _attribute_columns(given: Any, n_rows: int) -> list[tuple[str, "pd.Series[Any]"]]:
+def is_ordered(column: "pd.Series[Any]") -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype) and bool(column.dtype.ordered)
+
+
+def _named_columns(given: Any, n_rows: int) -> list[tuple[str, "pd.Series[Any]"]]:
     if given is None:
         raise InputError("sensitive_features is None. Pass one column of attributes or several.")
     table = unwrap(given, "sensitive_features")
@@ -210,30 +288,32 @@ def _attribute_columns(given: Any, n_rows: int) -> list[tuple[str, "pd.Series[An
 
 
 def _encode_attribute(name: str, column: "pd.Series[Any]", most_values: int) -> Grouping:
-    if holds_vectors(column):
-        raise InputError(f"The attribute {name!r} holds lists. Give each row one value.")
     codes, values = pd.factorize(column, sort=True)
     how_to_cut = (
         f"Cut it into bands first, as in pd.cut(S[{name!r}], [-np.inf, 40, 60, np.inf]), or "
-        f"--sensitive {name}:40,60 on the command line."
+        f"--sensitive {name}:40,60 on the command line. An audit needs no bands if you name it in "
+        "ordered= (--ordered)."
     )
     if len(values) > most_values:
         raise InputError(
             f"The attribute {name!r} has {len(values)} distinct values, and the limit is "
             f"{most_values}. Is it an id, or a measurement? {how_to_cut}"
         )
-    listed = values.tolist()
-    if any(isinstance(value, float) and not value.is_integer() for value in listed):
+    listed, order = values.tolist(), None
+    if is_ordered(column):
+        order = Order(tuple(dict.fromkeys(map(group_name, column.cat.categories.tolist()))))
+    elif any(isinstance(value, float) and not value.is_integer() for value in listed):
         raise InputError(f"The attribute {name!r} has fractional values. {how_to_cut}")
-    spelt = list(map(_group_name, listed))
+    spelt = list(map(group_name, listed))
     merged, labels = pd.factorize(np.array(spelt, dtype=object))  # 1 and "1" are one group.
-    return Grouping(name, tuple(labels), np.append(merged, MISSING)[codes].astype(np.int64))
+    return Grouping(name, tuple(labels), np.append(merged, MISSING)[codes].astype(np.int64), order)
 
 
-def _group_name(value: Any) -> str:
+def group_name(value: Any) -> str:
+    """A value as a group's label. 1.0 is "1"."""
     if isinstance(value, bytes):  # As pandas reads SAS files.
         return value.decode(errors="backslashreplace")
-    return str(int(value) if isinstance(value, float) else value)
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def as_vector(values: Any, argument: str) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from fairreg.data.containers import unwrap
 from fairreg.data.decisions import OperatingPoint
 from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.groups import Codes, Floats
+from fairreg.data.orders import Ordered
 from fairreg.data.sample import Sample
 from fairreg.data.scores import are_probabilities, read_finding_scores
 from fairreg.data.targets import (
@@ -125,12 +126,13 @@ class Predictions:
         within: Any = None,
         sample_weight: Any = None,
         min_group_size: int = MIN_GROUP_SIZE,
+        ordered: Ordered = None,
     ) -> Self:
         """Read a user's arguments, which are those of `audit`, and make the decisions."""
         y = unwrap(y, "y")
         target, codes = read_target(y)
         sample = Sample.check(
-            len(codes), sensitive_features, patients, within, sample_weight, min_group_size
+            len(codes), sensitive_features, patients, within, sample_weight, min_group_size, ordered
         )
         labels = target.parts(codes)
         if not target.findings:

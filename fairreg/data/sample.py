@@ -11,6 +11,7 @@ import pandas as pd
 from fairreg.data import groups
 from fairreg.data.disclosure import MIN_GROUP_SIZE, Withheld, withheld
 from fairreg.data.groups import JOINT, MISSING, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.orders import Ordered, encode_ordered
 from fairreg.errors import InputError
 
 
@@ -52,12 +53,13 @@ class Sample:
         within: Any = None,
         sample_weight: Any = None,
         min_group_size: int = MIN_GROUP_SIZE,
+        ordered: Ordered = None,
     ) -> Self:
         """Code a user's arguments."""
         if not (isinstance(min_group_size, Integral) and min_group_size > 0):
             raise InputError(f"min_group_size={min_group_size!r} must be a whole number from 1 up.")
         return cls(
-            _with_unknown(groups.encode_attributes(sensitive_features, n_rows)),
+            _with_unknown(encode_ordered(sensitive_features, n_rows, ordered)),
             groups.encode_patients(patients, n_rows),
             None if sample_weight is None else groups.as_weights(sample_weight, n_rows),
             None if within is None else _confounder_levels(within, n_rows),
@@ -79,9 +81,7 @@ class Sample:
 
     def without_empty_groups(self) -> Self:
         """Drop the groups and levels that `take` left without rows."""
-        each = list(map(_without_empty, self.attributes.each()))
-        codes = np.column_stack([grouping.codes for grouping in each])
-        attributes = Attributes(self.attributes.names, tuple(g.labels for g in each), codes)
+        attributes = Attributes.of(list(map(_without_empty, self.attributes.each())))
         within = self.within and _without_empty(self.within)
         return replace(self, attributes=attributes, within=within)
 
@@ -176,7 +176,7 @@ def _with_unknown(attributes: Attributes) -> Attributes:
 
 def _without_empty(grouping: Grouping) -> Grouping:
     codes, present = pd.factorize(grouping.codes, sort=True)
-    return Grouping(grouping.name, tuple(grouping.labels[code] for code in present), codes)
+    return replace(grouping, labels=tuple(grouping.labels[code] for code in present), codes=codes)
 
 
 def _confounder_levels(within: Any, n_rows: int) -> Grouping:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+import pandas as pd
+
+from fairreg.data.censored import named_as_ages
 from fairreg.data.spelling import answer, meaning
 
 _DOING = (
@@ -88,6 +91,23 @@ def means_uncertain(value: object) -> bool:
 def is_unknown_code(value: object) -> bool:
     """Whether a label beside yes and no is a number that registries write for unknown."""
     return meaning(value) in (9, *HIGH_CODES, *NEGATIVE_CODES)
+
+
+def unknown_codes(numbers: "pd.Series[Any]") -> tuple[list[float], list[float]]:
+    """The codes that lie far outside a column's scale, and those that may be its lowest value."""
+    values = numbers.dropna().drop_duplicates()
+    low, high = values[values < 0], values[values.isin(HIGH_CODES)]
+    scale = values[(values >= 0) & ~values.isin(HIGH_CODES)]
+    ages = named_as_ages(numbers.name)
+    if not (ages or low.isin(NEGATIVE_CODES).all()):
+        # The scale itself reaches below 0, as the ITA of skin does.
+        codes = values[values.isin([*NEGATIVE_CODES, *HIGH_CODES])]
+        return sorted(codes[codes.abs() > 5 * values[~values.isin(codes)].abs().max()]), []
+    if len(scale) < 2:
+        return [], []
+    adjoins = (low == UNCERTAIN_CODE) & (scale.min() < 1) & (not ages)
+    far_above = high[(high > 5 * scale.max()) & ((high > 99) | (not ages))]
+    return sorted([*low[~adjoins], *far_above]), low[adjoins].tolist()
 
 
 def _is_number_or_answer(word: str) -> bool:

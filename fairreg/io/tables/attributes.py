@@ -7,11 +7,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from fairreg.data.censored import named_as_ages
+from fairreg.data.orders import band_labels
 from fairreg.data.spelling import fold, meaning
 from fairreg.data.tables import spell
-from fairreg.data.unknown import HIGH_CODES, NEGATIVE_CODES, UNCERTAIN_CODE
+from fairreg.data.unknown import unknown_codes
 from fairreg.errors import InputError, preview, unknown_name
-from fairreg.io.tables.censored import named_as_ages
 from fairreg.io.tables.recoding import (
     left_out_notes,
     lookalike_notes,
@@ -100,7 +101,7 @@ def _unrecorded(
     numbers = own.bounds(name)[0] if operator == ":" else own.codes(name)
     if numbers.dtype == "str":
         return found, []
-    codes, doubtful = _unknown_codes(numbers[np.isfinite(numbers)])
+    codes, doubtful = unknown_codes(numbers[np.isfinite(numbers)])
     notes = [
         f"In {name!r}, {code:g} is read as a value. If it means unknown, pass --missing={code:g}."
         for code in doubtful
@@ -108,24 +109,8 @@ def _unrecorded(
     return found + [code for code in codes if code != meaning(argument)], notes
 
 
-def _unknown_codes(numbers: Column) -> tuple[list[float], list[float]]:
-    """The codes that lie far outside a column's scale, and those that may be its lowest value."""
-    values = numbers.dropna().drop_duplicates()
-    low, high = values[values < 0], values[values.isin(HIGH_CODES)]
-    scale = values[(values >= 0) & ~values.isin(HIGH_CODES)]
-    ages = named_as_ages(numbers.name)
-    if len(scale) < 2 or not (ages or low.isin(NEGATIVE_CODES).all()):
-        return [], []
-    adjoins = (low == UNCERTAIN_CODE) & (scale.min() < 1) & (not ages)
-    far_above = high[(high > 5 * scale.max()) & ((high > 99) | (not ages))]
-    return sorted([*low[~adjoins], *far_above]), low[adjoins].tolist()
-
-
 def _bands(table: Table, name: str, cuts: list[float]) -> Column:
     """Bin a column into right-closed intervals. A censored value must lie within one."""
-    names = [f"{cut:.15g}" for cut in cuts]
-    middle = [f"over {low} to {high}" for low, high in pairwise(names)]
-    labels = [f"up to {names[0]}", *middle, f"over {names[-1]}"]
     low, high = table.bounds(name)
     if named_as_ages(name):
         # Ages count whole years, so a cut at 49 parts "[20-50)" from "[50-70)".
@@ -134,14 +119,14 @@ def _bands(table: Table, name: str, cuts: list[float]) -> Column:
     lowest, highest = np.searchsorted(cuts, low), np.searchsorted(cuts, high)
     straddling = lowest != highest
     if straddling.any():
-        cells, cut = table.text(name)[straddling], names[lowest[straddling][0]]
+        cells, cut = table.text(name)[straddling], cuts[lowest[straddling][0]]
         raise table.fault(
             cells,
-            f"may lie on either side of the cut point {cut}, as a band includes its upper end. "
-            f"Move that cut point, name {name!r} with no cut points to keep its own bands, or "
+            f"may lie on either side of the cut point {cut:.15g}, as a band includes its upper "
+            f"end. Move that cut point, name {name!r} with no cut points to keep its own bands, or "
             f"{recode_advice(name, cells.iloc[0], 'NUMBER')}.",
         )
-    codes = np.where(low.isna(), -1, lowest)
+    codes, labels = np.where(low.isna(), -1, lowest), band_labels(cuts)
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(labels), ordered=True), low.index)
 
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fairreg.data.censored import Span, as_number, holds_ages, read_span
 from fairreg.errors import preview
-from fairreg.io.tables.censored import Span, as_number, holds_ages, read_span
 from fairreg.io.tables.recoding import recode_advice
 from fairreg.io.tables.words import Column, cell_error, shell_quoted
 

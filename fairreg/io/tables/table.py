@@ -13,13 +13,13 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
 from fairreg._utils.permissions import add_source
+from fairreg.data.censored import all_are_ages
 from fairreg.data.groups import MAX_VALUES
 from fairreg.data.identifiers import MOST_PLAIN_CATEGORIES, is_personal
 from fairreg.data.spelling import BOOLEANS, fold, meaning, unescaped
 from fairreg.data.unknown import STATISTICAL_CODES, unknown_among
 from fairreg.errors import InputError, preview, unknown_name
 from fairreg.io.tables.cells import header_row_advice, read_cells
-from fairreg.io.tables.censored import all_are_ages
 from fairreg.io.tables.numerals import (
     NUMBER,
     NumberReader,

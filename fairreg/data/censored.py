@@ -4,8 +4,9 @@ import math
 import re
 from typing import NamedTuple
 
+import pandas as pd
+
 from fairreg.data.spelling import fold
-from fairreg.io.tables.words import Column
 
 _UNITS_IN_A_YEAR = {
     r"y|yrs?|years?|yo|y/o|y\.o": 1.0,
@@ -32,13 +33,13 @@ def named_as_ages(name: object) -> bool:
     return bool(_AGE_IN_NAME.search(str(name)))
 
 
-def holds_ages(column: Column) -> bool:
+def holds_ages(column: "pd.Series[str]") -> bool:
     """Whether the column's name or its cells show ages, so that "18M" means months."""
     named = named_as_ages(column.name)
     return bool(named or column.str.fullmatch(_DICOM_AGE_OR_YEARS, case=False).any())
 
 
-def all_are_ages(filled: Column) -> bool:
+def all_are_ages(filled: "pd.Series[str]") -> bool:
     """Whether each cell is one age or the open top band, and none a band such as "40-59"."""
     found = (read_span(cell, ages=True) for cell in filled.unique())
     return all(age and age.high in (age.low, math.inf) for age in found) and holds_ages(filled)
