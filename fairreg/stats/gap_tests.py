@@ -17,9 +17,10 @@ from fairreg.stats import significance
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.contrasts import Disparity
 from fairreg.stats.extra_metrics import ExtraMetric
-from fairreg.stats.gaps import OF_DECISIONS, TESTS, Gap, GroupingTests
+from fairreg.stats.gaps import OF_DECISIONS, TESTS, TREND_TESTS, Gap, GroupingTests
 from fairreg.stats.limits import check_draws
 from fairreg.stats.quantities import compared_quantities
+from fairreg.stats.trends import Trend
 
 N_BOOT = 1000
 MOST_THREADS = 4  # Each holds one part's memory.
@@ -62,6 +63,17 @@ class GapTests:
             and (contrast := tests.compare(quantities).clearest())
         )
 
+    @cached_property
+    def trends(self) -> tuple[Trend, ...]:
+        """Of each ordered attribute. One that is no test of its own has the verdict of its gap."""
+        judged = []
+        for name, tests in self.groupings.items():
+            for test, trend in tests.trends.items():
+                adjusted = self.adjusted.get((name, TREND_TESTS[test] if trend.tested else test), 1)
+                # The gap may also be that of the rows whose level is unknown.
+                judged.append(replace(trend, p_adjusted=float(np.maximum(adjusted, trend.p_value))))
+        return tuple(judged)
+
     def gap(self, attribute: str, metric: str) -> Gap:
         """One gap, also one that an audit does not list. A bundled one lacks its interval."""
         tests = self.groupings[attribute]
@@ -75,7 +87,10 @@ class GapTests:
         if not gap.tests:
             return gap
         least = min(self.adjusted[attribute, test] for test in gap.tests)
-        return replace(gap, p_adjusted=max(least, gap.p_value))
+        # A trend beyond noise puts its gaps beyond noise, whatever their other tests say.
+        by_trend = [self.adjusted[attribute, t] for t in gap.tests if t in TREND_TESTS.values()]
+        p_value = min([gap.p_value, *by_trend])
+        return replace(gap, p_value=p_value, p_adjusted=max(least, p_value))
 
 
 def measure_gaps(

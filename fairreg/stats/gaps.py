@@ -1,6 +1,7 @@
 """The gaps of one grouping: what each is made of, and what a fair model would show."""
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,13 +12,14 @@ from fairreg.data.groups import Floats, Grouping
 from fairreg.data.sample import Sample
 from fairreg.data.targets import Question
 from fairreg.metrics.statistics import GAP_TERMS, defined_mean, largest, spread, term_values
-from fairreg.stats import significance
+from fairreg.stats import significance, trends
 from fairreg.stats.bounds import ALPHA, Proportion, Summary
 from fairreg.stats.calibration import BANDS
 from fairreg.stats.cells import Cells
 from fairreg.stats.contrasts import ClassEstimates, Comparison, Contrast
 from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.quantities import measure
+from fairreg.stats.trends import Trend
 
 # Each gap is the widest range among its terms, over all classes and levels.
 ALL_TERMS = GAP_TERMS | {"tpr_gap": ("tpr",), "calibration_gap": BANDS, "mean_gap": ("mean",)}
@@ -37,6 +39,8 @@ TESTS = {
 # Each test's share of the false alarms. The decision rate follows prevalence, so it gets least.
 WEIGHTS = {"tpr": 3, "auc": 3, "fpr": 2, "risk": 2, "decision_rate": 1}
 OTHER_WEIGHT = 3
+# Along an ordered attribute, a trend in a rate is a further test of the gaps in that rate.
+TREND_TESTS = {test: f"{test} trend" for test in trends.QUANTITIES}
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,16 @@ def quantities_of(metric: str) -> list[str]:
     return [quantity for test in tests_of(metric) for quantity in TESTS[test]]
 
 
+def weight_of_trends(sample: Sample, attribute: str | None = None) -> float:
+    """On the scale of `WEIGHTS`: that of one attribute's trends, or of all attributes'.
+
+    It grows with the other tests, so that a further attribute does not take a trend's power.
+    """
+    multiples = trends.trend_weights(sample)
+    multiple = sum(multiples.values()) if attribute is None else multiples.get(attribute, 0)
+    return multiple * sum(WEIGHTS.values()) * len(sample.groupings)
+
+
 class GroupingTests:
     """One grouping's gaps, before they are judged among all that share the error rate.
 
@@ -110,6 +124,8 @@ class GroupingTests:
         By test, the observed statistic and then each permutation's, in the worst class.
     summaries : dict
         The user's metrics that are no gaps.
+    trends : dict
+        Of an ordered attribute, by the test of the same rate.
     """
 
     def __init__(
@@ -127,10 +143,19 @@ class GroupingTests:
         # Only one class's row-sized arrays live at a time.
         drawn = [self._draw(question, quantities, n_draws, rng) for question in questions]
         self.classes, ranges, statistics = zip(*drawn, strict=True)
+        self.trends: dict[str, Trend] = {}
+        self._weights: dict[str, float] = dict(WEIGHTS)
+        of_trends = {}
+        if grouping.order:
+            # A stream of their own leaves the other tests' draws as they are without an order.
+            own_rng = np.random.default_rng(deepcopy(rng).integers(2**63))
+            rates = [test for test in TREND_TESTS if test in quantities]
+            of_trends = self._draw_trends(questions, sample, grouping, rates, n_draws, own_rng)
         self.bundled = {
             metric: self._test(
                 np.fmax.reduce([own[term] for own in ranges for term in ALL_TERMS[metric]]),
-                {t: np.max([own[t] for own in statistics], axis=0) for t in tests_of(metric)},
+                {t: np.max([own[t] for own in statistics], axis=0) for t in tests_of(metric)}
+                | {TREND_TESTS[t]: of_trends[t] for t in tests_of(metric) if t in of_trends},
             )
             for metric in made_of(ALL_TERMS, quantities)
         }
@@ -164,7 +189,7 @@ class GroupingTests:
     def evidence(self) -> dict[str, Floats]:
         """By test, how surprising the observed statistic is, and then each null draw."""
         return {
-            test: significance.evidence(statistic, WEIGHTS.get(test, OTHER_WEIGHT))
+            test: significance.evidence(statistic, self._weights.get(test, OTHER_WEIGHT))
             for test, statistic in self.statistics.items()
         }
 
@@ -194,6 +219,26 @@ class GroupingTests:
         terms = {term for metric in made_of(ALL_TERMS, names) for term in ALL_TERMS[metric]}
         ranges = {term: largest(spread(term_values(term, values))) for term in terms}
         return ClassEstimates.of(question.label, quantities), ranges, statistics
+
+    def _draw_trends(
+        self,
+        questions: Sequence[Question],
+        sample: Sample,
+        grouping: Grouping,
+        rates: Sequence[str],
+        n_draws: int,
+        rng: np.random.Generator,
+    ) -> dict[str, Floats]:
+        """Fill in `trends`, and return the statistics of those that are tests of their own."""
+        statistics, weight = {}, weight_of_trends(sample, grouping.name)
+        for test in rates:
+            trend, statistic = trends.measure_trend(questions, test, sample, grouping, n_draws, rng)
+            # A rate that is the same in all rows has nothing to test.
+            if weight and np.isfinite(statistic[0]):
+                trend, statistics[test] = replace(trend, tested=True), statistic
+                self._weights[TREND_TESTS[test]] = weight * trends.SHARES[test]
+            self.trends[test] = trend
+        return statistics
 
     def _test(self, sizes: Floats, statistics: dict[str, Floats]) -> Gap:
         """From the gap as observed and in each permutation. An undefined one adds no tests."""

@@ -71,11 +71,7 @@ class Means:
         """The variance of each unit's total, in multiples of one row's."""
         if self.simple:
             return self.unit_sizes
-        squares = self.unit_sizes
-        if self.cells.weights is not None:
-            squares = self.cells.by_unit(self._row_weights**2)
-        pairs = self.unit_sizes**2 - squares
-        return squares + self._correlation(pairs) * pairs
+        return self._unit_squares + self.correlation * (self.unit_sizes**2 - self._unit_squares)
 
     @cached_property
     def unit_influences(self) -> Floats:
@@ -118,13 +114,20 @@ class Means:
             return self.value
         return ratio(self.cells.total(self.values**2 * self._row_weights), self.count)
 
-    def _correlation(self, pairs: Floats) -> float:
+    @cached_property
+    def _unit_squares(self) -> Floats:
+        if self.cells.weights is None:
+            return self.unit_sizes
+        return self.cells.by_unit(self._row_weights**2)
+
+    @cached_property
+    def correlation(self) -> float:
         """The intraclass correlation, between two rows of one unit, by the method of moments.
 
-        `pairs` sums the products of weights over each unit's pairs of rows. One correlation serves
-        all cells, since a small group cannot estimate its own.
+        One correlation serves all cells, since a small group cannot estimate its own.
         """
-        cells = self.cells
+        # The products of weights, summed over each unit's pairs of rows.
+        cells, pairs = self.cells, self.unit_sizes**2 - self._unit_squares
         if_identical = pairs @ cells.to_units(self.level_variance)
         if if_identical <= 0:
             return 1.0

@@ -14,7 +14,14 @@ from fairreg.metrics.statistics import defined_mean
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import N_BOOT, GapTests, comparable_parts, judge, measure_parts
-from fairreg.stats.gaps import ALL_TERMS, TESTS, WEIGHTS, GroupingTests, quantities_of
+from fairreg.stats.gaps import (
+    ALL_TERMS,
+    TESTS,
+    WEIGHTS,
+    GroupingTests,
+    quantities_of,
+    weight_of_trends,
+)
 
 # A user's metric is called on every permutation. This many give its floor to about 5%.
 FLOOR_DRAWS = 200
@@ -126,11 +133,17 @@ class NoiseCheck:
         return verdicts
 
     def _is_beyond(self, tests: GroupingTests, margin: float) -> bool:
-        """Both by the tail of the draws and by exact limits, since a tiny group fools the tail."""
+        """Both by the tail of the draws and by exact limits, since a tiny group fools the tail.
+
+        A trend has no exact limits, so it takes the full test.
+        """
         n_groupings = len(self._parts) * (len(self.predictions.sample.attributes.names) + 1)
-        alpha = ALPHA / (margin * n_groupings * sum(WEIGHTS.values()))  # For a weight of 1.
+        of_trends = sum(weight_of_trends(part.sample) for part in self._parts.values())
+        total = n_groupings * sum(WEIGHTS.values()) + of_trends
+        alpha = ALPHA / (margin * total)  # For a weight of 1.
         return any(
             evidence[0] > -np.log(alpha)
             and tests.compare(TESTS[test]).low(alpha * WEIGHTS[test]) > 0
             for test, evidence in tests.evidence.items()
+            if test in TESTS
         )

@@ -44,7 +44,7 @@ def max_chi_square(values: Floats, variances: Floats, crossed: Sequence[Codes]) 
     chi_squares = [_chi_square(in_cells, weights), _chi_square(in_groups, group_weights)]
     for first, second in combinations(crossed, 2):
         chi_squares.append(_interaction(in_groups, group_weights, first, second))
-    return np.asarray(np.max(list(map(_standardise, chi_squares)), axis=0))
+    return np.asarray(np.max(list(map(standardise, chi_squares)), axis=0))
 
 
 def p_value(statistics: Floats) -> float:
@@ -102,7 +102,7 @@ def _interaction(residuals: Floats, weights: Floats, first: Codes, second: Codes
     return np.asarray(_chi_square(*crossed) - explained)
 
 
-def _standardise(chi_squares: Floats) -> Floats:
+def standardise(chi_squares: Floats) -> Floats:
     """Z-statistics over the draws, so that unequal degrees of freedom can be compared."""
     # The cube root makes a chi-square nearly normal (Wilson and Hilferty).
     roots = np.cbrt(np.where(chi_squares > ROUNDING, chi_squares, 0))
