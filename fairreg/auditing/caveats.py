@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from fairreg.auditing.results import AuditResults, GroupResults, PartResults, ValueResults, distinct
+from fairreg.auditing.results import AuditResults, GroupResults, PartResults, ValueResults
 from fairreg.data.sample import Sample
 from fairreg.data.scores import are_probabilities
 from fairreg.report.statements import Statement, audit_caveats as says
@@ -92,7 +92,7 @@ def _near_misses(results: GroupResults) -> Iterator[Statement]:
 
 
 def _shown_groups(results: GroupResults) -> pd.DataFrame:
-    groups = distinct(results.groups, results.sample)
+    groups = results.groups
     return groups[groups["patients"] >= results.sample.min_group_size]
 
 

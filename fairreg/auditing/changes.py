@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from fairreg.auditing import caveats
-from fairreg.auditing.results import PairedResults, PartChanges, count_errors, distinct
+from fairreg.auditing import benefit, caveats, performance, verdicts
+from fairreg.auditing.results import PairedResults, PartChanges, count_errors
 from fairreg.auditing.verdicts import N_LEADING, nothing_to_compare, part_alerts
 from fairreg.data.groups import JOINT
 from fairreg.report.statements import Statement, audit_changes as says, gathered
@@ -27,10 +27,14 @@ def alerts(pair: PairedResults) -> list[Statement]:
 
 
 def headline(pair: PairedResults) -> list[Statement]:
-    """The change in missed cases and who bears it, and then the gaps that change."""
+    """The change in missed cases and who bears it, the gaps that change, and calibration."""
     if not pair.before.several:
         part = pair.parts[None]
-        return [*harm(part), *_or_why_not(clear_changes(part)[:N_LEADING], pair)]
+        return [
+            *harm(part),
+            *_or_why_not(clear_changes(part)[:N_LEADING], pair),
+            *calibration(pair),
+        ]
     lost = {name: _most_lost(part) for name, part in pair.parts.items()}
     harmed = sorted(filter(lost.get, lost), key=lost.__getitem__, reverse=True)
     gaps = [gap.about(name) for name, part in pair.parts.items() for gap in clear_changes(part)[:1]]
@@ -40,13 +44,21 @@ def headline(pair: PairedResults) -> list[Statement]:
         Remark(Kind.HARMED if harmed else Kind.NONE_HARMED, tuple(harmed)),
         *(harm(pair.parts[name])[0].about(name) for name in harmed[:N_LEADING]),
         *_or_why_not(gaps, pair),
+        *calibration(pair),
         *caveats.rarity(pair.before),
     ]
 
 
+def calibration(pair: PairedResults) -> list[Statement]:
+    """Where the second model loses calibration, and where prevalence differs."""
+    parts = pair.parts.items()
+    lost = gathered(s.about(name) for name, p in parts for s in performance.calibration_lost(p))
+    return [*lost, *verdicts.prevalences(pair.after, "second")]
+
+
 def harm(part: PartChanges) -> list[Statement]:
     """The overall errors and the groups that lose and gain most. A rise in misses leads."""
-    table, unit = distinct(part.groups, part.before.sample), part.before.sample.unit
+    table, unit = part.groups, part.before.sample.unit
     # By position, since a user's attribute may have that name too.
     n_classes = len(part.before.predicted.questions)
     everyone, groups = table.iloc[:n_classes], table.iloc[n_classes:]
@@ -56,7 +68,8 @@ def harm(part: PartChanges) -> list[Statement]:
     overall = []
     for row in named.itertuples():
         errors = _change(row, "missed_per_1000_"), _change(row, "false_alarms_per_1000_")
-        overall.append(says.ErrorsChange(_key(row)[2], *errors, unit))
+        totals = (part.before.errors, part.after.errors) if n_classes == 1 else None
+        overall.append(says.ErrorsChange(_key(row)[2], *errors, unit, totals))
     pays, gains = (list(_groups_that(groups, sign)) for sign in (-1, 1))
     harmed = (groups["sensitivity_clear"] & (groups["sensitivity_change"] < 0)).any()
     first = [*pays, *overall] if harmed and rises.empty else [*overall, *pays]
@@ -64,18 +77,19 @@ def harm(part: PartChanges) -> list[Statement]:
 
 
 def details(part: PartChanges, n_shown: int) -> list[Statement]:
-    """The clear changes after the first `n_shown`, and that in AUC."""
-    aucs = part.changes[part.changes.index.isin([(JOINT, "auc")])]
+    """The clear changes after the first `n_shown`, and those in AUC and in net benefit."""
+    aucs = part.changes[part.changes.index.isin(["auc"], level="metric")].head(1)
     return [
         *clear_changes(part)[n_shown:],
         *clear_changes(part, secondary=True),
         *(MetricChange(JOINT, "auc", _change(row)) for row in aucs.itertuples()),
+        *benefit.changes(part),
     ]
 
 
 def clear_changes(part: PartChanges, *, secondary: bool = False) -> list[MetricChange]:
     """Gaps that widen come before those that narrow, and attributes before the intersection."""
-    table = distinct(part.changes, part.before.sample).reset_index()
+    table = part.changes.reset_index()
     wanted = (table["metric"] != "auc") & (table["metric"].isin(SECONDARY) == secondary)
     rows: list[Any] = list(table[table["clear"] & wanted].itertuples())
     rows.sort(key=lambda row: (row.attribute == JOINT, row.metric != "delta_ed", row.value < 0))

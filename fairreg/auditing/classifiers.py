@@ -12,6 +12,7 @@ from fairreg.auditing.reports import Audit, FindingsAudit, PairedAudit, PairedFi
 from fairreg.data.containers import check_aligned
 from fairreg.data.disclosure import MIN_GROUP_SIZE
 from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.requirements import Floors, read_requirement
 from fairreg.errors import FairregWarning, InputError
 from fairreg.metrics.metric import Metric, Metrics, name_metrics
 from fairreg.stats.extra_metrics import BUNDLED
@@ -38,6 +39,7 @@ def audit(
     target_name: str | None = None,
     threshold_origin: str | None = None,
     min_group_size: int = MIN_GROUP_SIZE,
+    require: Any = None,
 ) -> Audit | Any:
     """Measure a model in every group, and tell the gaps between groups from sampling noise.
 
@@ -79,6 +81,10 @@ def audit(
     min_group_size : int
         A group with fewer patients would show their diagnoses. Only its size is given, and it takes
         no part in the gaps. Its rows count in the overall figures.
+    require : mapping, optional
+        The rates that every group must reach, as ``{"sensitivity": 0.9, "specificity": 0.5}``;
+        also ``"ppv"`` and ``"npv"``. One of several findings gets its own as
+        ``{"Mass": {"sensitivity": 0.8}}``. See ``requirements`` and ``passed`` of the result.
 
     Returns
     -------
@@ -106,7 +112,9 @@ def audit(
         **who,
     )
     names = model_name or name_of(y_score, y_pred), target_name or name_of(y)
-    return audit_predictions(predictions, *names, metrics=named, n_boot=n_boot, seed=random_state)
+    return audit_predictions(
+        predictions, *names, metrics=named, n_boot=n_boot, seed=random_state, require=require
+    )
 
 
 def audit_pair(
@@ -127,6 +135,7 @@ def audit_pair(
     target_name: str | None = None,
     threshold_origin: str | tuple[str | None, str | None] | None = None,
     min_group_size: int = MIN_GROUP_SIZE,
+    require: Any = None,
 ) -> PairedAudit | Any:
     """Compare two models on the same rows: the change in errors, AUC and gaps, with intervals.
 
@@ -143,6 +152,8 @@ def audit_pair(
         Each model's own decisions, or None; its name; and where its decisions came from.
     y, sensitive_features, pos_label, patients, within, metrics, n_boot, random_state
         As in `audit`, and so are `target_name` and `min_group_size`.
+    require : mapping, optional
+        As in `audit`. Both models are judged, and the pair has ``passed`` if the second has.
 
     Returns
     -------
@@ -175,7 +186,12 @@ def audit_pair(
                 "Pass scores of the same classes for both."
             )
     names = [n or name_of(scores[k], decided[k]) for k, n in enumerate(model_names or ("", ""))]
-    options: dict[str, Any] = {"metrics": named, "n_boot": n_boot, "seed": random_state}
+    options: dict[str, Any] = {
+        "metrics": named,
+        "n_boot": n_boot,
+        "seed": random_state,
+        "require": require,
+    }
     old = audit_predictions(before, names[0], target_name or name_of(y), **options)
     new = audit_predictions(after, names[1], target_name or name_of(y), **options)
     kind: type[PairedAudit] = PairedFindingsAudit if old.several else PairedAudit
@@ -190,11 +206,13 @@ def audit_predictions(
     metrics: dict[str, Metric] | None = None,
     n_boot: int = 1000,
     seed: int | None = 0,
+    require: Any = None,
 ) -> Audit:
     """`audit`, of arguments that are already checked."""
     if predictions.sample.weights is not None:
         raise InputError("An audit counts patients and cases, so it takes no sample_weight.")
-    named = metrics or {}
+    findings = [each.name for each in predictions.labels if predictions.target.findings]
+    named, required = metrics or {}, read_requirement(require, findings)
     tests = measure_gaps(predictions, metrics=named, n_boot=n_boot, seed=seed)
     if not tests:
         raise InputError("y has one class. An audit needs two or more.")
@@ -206,10 +224,15 @@ def audit_predictions(
         for name, part in parts.items():
             alone = tests[name].alone()
             own = {None: replace(part, tested=alone.gaps, disparities=alone.disparities)}
-            by_target[name] = Audit(predictions.only(name), own, target_name=str(name), **shared)
-        result: Audit = FindingsAudit(predictions, parts, by_target=by_target, **shared)
+            floors: dict[Any, Floors] = {None: required[name]} if name in required else {}
+            by_target[name] = Audit(
+                predictions.only(name), own, target_name=str(name), required=floors, **shared
+            )
+        result: Audit = FindingsAudit(
+            predictions, parts, by_target=by_target, required=required, **shared
+        )
     else:
-        result = Audit(predictions, parts, target_name=target_name, **shared)
+        result = Audit(predictions, parts, target_name=target_name, required=required, **shared)
     for caution in result.cautions:
         warnings.warn(caution, FairregWarning, stacklevel=3)
     return result

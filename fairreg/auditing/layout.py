@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairreg.auditing import caveats, changes, tables, verdicts
+from fairreg.auditing import benefit, caveats, changes, performance, tables, verdicts
 from fairreg.auditing.results import (
+    OVERALL,
     AuditResults,
     GroupResults,
     PairedResults,
@@ -28,16 +29,33 @@ from fairreg.errors import unknown_name
 from fairreg.report import figures
 from fairreg.report.page import Block, Section
 from fairreg.report.statements import in_words, listed
-from fairreg.report.statements.phrases import QUANTITIES, quoted
+from fairreg.report.statements.phrases import QUANTITIES, number, quoted
+from fairreg.stats.net_benefit import has_curves, risk_threshold
 from fairreg.stats.sweep import sweep_thresholds
 
 MOST_ROWS = 50
 MOST_CURVES = 14
+MOST_PANELS = 12
 DRAWN = ("tpr", "fpr", "auc", "decision_rate")
 
 READING_GROUPS = (
     "Brackets hold 95% intervals. Patients needed is how many each group must have, for "
-    "an audit to have an 80% chance of finding 100 more missed per 1,000 cases in one of them."
+    "an audit to have an 80% chance of finding a sensitivity 10 points lower in one of them."
+)
+READING_REQUIREMENT = (
+    "Brackets hold one-sided 95% limits. A group passes if the lower one reaches what is required, "
+    "and fails if the upper one does not. Rows are those that the rate is a share of, such as the "
+    "cases for sensitivity. Rows needed is how many in all would settle the verdict, if the rate "
+    "stayed as it is."
+)
+READING_BENEFIT = (
+    "Net benefit is the cases found minus the false alarms, each weighted by the odds of the risk "
+    "at which one would act. The table takes that risk to be {}, and brackets hold 95% intervals."
+)
+READING_CURVES = (
+    "A decision curve gives the net benefit of flagging at each risk. A model helps where it lies "
+    "above flagging everyone and above flagging nobody, which is 0. Net benefit grows with "
+    "prevalence, so compare within a group. Only the largest groups are drawn if there are many."
 )
 READING_THRESHOLDS = (
     "Each point on a line is one threshold, and the dot is the one in use. The gap is the largest "
@@ -85,6 +103,16 @@ READING_FINDING_CHANGES = (
 NOTES = "How the table was read"
 
 
+def requirement_sections(judged: pd.DataFrame | None, audit: AuditResults) -> Iterator[Section]:
+    """Each group against the requirement, if there is one."""
+    if judged is not None:
+        blanks = in_words(caveats.withheld(audit.sample))
+        table = tables.requirements(judged, audit)
+        yield Section(
+            "The requirement", [table, READING_REQUIREMENT, *blanks, _pooling(audit.sample)]
+        )
+
+
 def audit_sections(audit: AuditResults) -> Iterator[Section]:
     """Each group's errors and the limits of the audit, and then the statistics."""
     further, notes = [verdicts.details(audit)], Section(NOTES, [audit.notes])
@@ -97,6 +125,7 @@ def audit_sections(audit: AuditResults) -> Iterator[Section]:
         for name, part in audit.parts.items():
             limits = [*verdicts.prevalence(part), *verdicts.shares_flagged(part)]
             blocks = [*_error_blocks(part, audit), [*limits, *caveats.of_part(part)]]
+            blocks += _benefit_blocks(part)
             yield Section(f"{name}: who is missed, and who is alarmed", blocks)
         gaps = under_targets({n: tables.gaps(part) for n, part in audit.parts.items()}, "finding")
         reading = READING_GAPS.format(audit.n_tests)
@@ -105,6 +134,7 @@ def audit_sections(audit: AuditResults) -> Iterator[Section]:
     part = audit.parts[None]
     yield Section("Who is missed, and who is alarmed", _error_blocks(part, audit))
     yield Section("Further findings and limits", further)
+    yield Section("Net benefit", [*_benefit_blocks(part), *_curve_blocks({"The model": part})])
     if figure := threshold_figure({"": part}):
         yield Section("At other thresholds", [figure, READING_THRESHOLDS, _pooling(part.sample)])
     yield notes
@@ -130,21 +160,27 @@ def pair_sections(pair: PairedResults, stages: tuple[str, str], n_shown: int) ->
         for name, part in pair.parts.items():
             if _differs(part):
                 costs = changes.harm(part) + changes.details(part, n_shown=0)
-                yield Section(f"{name}: who gains and who pays", [costs, *_change_blocks(part)])
+                blocks: list[Block] = [costs, *_change_blocks(part), *_benefit_change_blocks(part)]
+                yield Section(f"{name}: who gains and who pays", blocks)
         return
     part = pair.parts[None]
     yield Section("Who gains and who pays", _change_blocks(part))
     yield Section("Further changes", [changes.details(part, n_shown)])
-    if figure := threshold_figure({stage: audit.parts[None] for stage, audit in models.items()}):
+    both = {stage: audit.parts[None] for stage, audit in models.items()}
+    yield Section("Net benefit", [*_benefit_change_blocks(part), *_curve_blocks(both)])
+    if figure := threshold_figure(both):
         caption = f"{READING_THRESHOLDS} Here it is averaged over the attributes."
         yield Section("At other thresholds", [figure, caption, _pooling(pair.before.sample)])
     for stage, audit in models.items():
-        yield Section(stage, [verdicts.headline(audit) + verdicts.details(audit)])
+        yield Section(
+            stage,
+            [[performance.overall(audit), *verdicts.headline(audit), *verdicts.details(audit)]],
+        )
     yield notes
     drawn = tables.in_plain_names(part.changes, part.before)
     drawn = drawn.rename(columns={"low": "value_low", "high": "value_high"})
     figure = figures.intervals(drawn, {"value": "Change"}, {"value": 0}, panel_width=6)
-    blocks: list[Block] = [READING_METRIC_CHANGES, figure, tables.metric_changes(part)]
+    blocks = [READING_METRIC_CHANGES, figure, tables.metric_changes(part)]
     yield Section("Statistics: the changes", blocks)
 
 
@@ -212,6 +248,28 @@ def threshold_figure(models: Mapping[str, PartResults]) -> Figure | None:
     return figures.thresholds(sweeps)
 
 
+def decision_figure(models: Mapping[str, PartResults], thresholds: Any = None) -> Figure:
+    """Each model's decision curves on all rows and the largest groups, attributes first."""
+    first, *_ = parts = list(models.values())
+    curves = benefit.part_curves([part.predicted for part in parts], thresholds)
+    lines = pd.DataFrame(
+        {name: own["net_benefit"] for name, own in zip(models, curves, strict=True)}
+    )
+    sizes = first.groups.query(f"patients >= {first.sample.min_group_size}")["n"]
+    crossed = sizes.index.get_level_values("attribute") == JOINT
+    order = np.lexsort((-sizes.to_numpy(), crossed))
+    titles = {(OVERALL, "all"): "All rows"} | {
+        (by, group): group if by == JOINT else f"{by}: {group}"
+        for by, group in sizes.index[np.sort(order[: MOST_PANELS - 1])]
+    }
+    panels = []
+    for key, title in titles.items():
+        rows = lines.droplevel("threshold").index.isin([key])
+        own, flag_all = (each[rows].droplevel([0, 1]) for each in (lines, curves[0]))
+        panels.append(figures.DecisionPanel(title, own, flag_all["flag_all"]))
+    return figures.decision_curves(panels, risk_threshold(first.predicted))
+
+
 def findings_map(audit: AuditResults) -> Figure:
     """A row for each finding, and a column for each attribute."""
     attributes = [grouping.name for grouping in audit.sample.groupings]
@@ -238,6 +296,25 @@ def _error_blocks(part: PartResults, audit: AuditResults) -> list[Block]:
 def _change_blocks(part: PartChanges) -> list[Block]:
     blanks = in_words(caveats.withheld(sample := part.before.sample))
     return [tables.group_changes(part), READING_GROUP_CHANGES, *blanks, _pooling(sample)]
+
+
+def _benefit_blocks(part: PartResults) -> list[Block]:
+    if (threshold := risk_threshold(part.predicted)) is None:
+        return []
+    reading, harmed = READING_BENEFIT.format(number(threshold)), list(benefit.harmed_groups(part))
+    return [tables.net_benefit(part), reading, harmed]
+
+
+def _benefit_change_blocks(part: PartChanges) -> list[Block]:
+    if (threshold := benefit.shared_threshold(part.before.predicted, part.after.predicted)) is None:
+        return []
+    reading = READING_BENEFIT.format(f"{number(threshold)} for both models' own decisions")
+    return [tables.net_benefit_changes(part), reading]
+
+
+def _curve_blocks(models: Mapping[str, PartResults]) -> list[Block]:
+    drawable = all(has_curves(part.predicted) for part in models.values())
+    return [decision_figure(models), READING_CURVES] if drawable else []
 
 
 def _gap_blocks(results: GroupResults) -> list[Block]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairreg.auditing import benefit
 from fairreg.auditing.cautions import differing_prevalence, find_cautions
 from fairreg.auditing.results import (
     INTERVAL_COLUMNS,
@@ -32,14 +33,17 @@ from fairreg.stats.power import cost_of_levels, patients_to_find
 def measure_part(part: PredictedPart, tests: GapTests, metrics: dict[str, Metric]) -> PartResults:
     """One part's tables and cautions."""
     sample, tables = part.sample, describe_part(part, tests)
+    groups = {
+        g.name: benefit.with_net_benefit(tables.groups[g.name], part, g) for g in sample.groupings
+    }
     return PartResults(
         predicted=part,
         sample=sample,
         tested=tests.gaps,
         disparities=tests.disparities,
         summary=tabulate(sample, tables.summaries, INTERVAL_COLUMNS).astype(float),
-        groups=sample.stack(tables.groups),
-        overall=tables.overall,
+        groups=sample.stack(groups),
+        overall=benefit.with_net_benefit(tables.overall, part, None),
         doubts=find_cautions(part),
         prevalences=differing_prevalence(part.questions, sample),
         metrics=metrics,
@@ -94,7 +98,8 @@ def _changes_in_errors(before: PredictedPart, after: PredictedPart, n_parts: int
         if grouping:
             hidden = sample.withheld[grouping.name]
             by_class = [hidden.apply(each, ["positives"], SIZES) for each in by_class]
-        return join_classes(by_class, before.questions)
+        joined = join_classes(by_class, before.questions)
+        return benefit.with_change(joined, (before, after), grouping, tail)
 
     overall = {OVERALL: table(None, TAIL / n_questions)}
     groups = {g.name: table(g, TAIL / n_looks) for g in sample.groupings}

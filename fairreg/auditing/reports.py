@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from fairreg.auditing import caveats, changes, verdicts
+from fairreg.auditing import benefit, caveats, changes, performance, requirements, verdicts
 from fairreg.auditing.measurement import measure_changes, patients_needed
 from fairreg.auditing.results import (
     AuditResults,
     PairedResults,
     PartResults,
     ValueResults,
-    count_errors,
     under_targets,
 )
-from fairreg.data.groups import JOINT
 from fairreg.errors import InputError
 from fairreg.report import page as pages, tables
 from fairreg.report.page import Section
 from fairreg.report.statements import Statement, audit_facts as says, gathered, in_words
+from fairreg.report.statements.audit_requirements import FirstModelVerdict
 from fairreg.report.tables import Destination
+from fairreg.stats.requirements import PASS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -122,9 +122,9 @@ class Audit(AuditResults, Reportable):
     summary : DataFrame
         The same index, for the metrics that are not gaps, such as ``es_auc``.
     groups : DataFrame
-        By attribute, group and, with several classes, class: counts, AUC, rates and calibration
-        error. ``NAME_low`` and ``NAME_high`` are each one's interval. What would reveal the
-        diagnoses of a group below `min_group_size` is missing.
+        By attribute, group and, with several classes, class: counts, AUC, rates, calibration error
+        and net benefit. ``NAME_low`` and ``NAME_high`` are each one's interval. What would reveal
+        the diagnoses of a group below `min_group_size` is missing.
     overall : DataFrame
         The columns of `groups`, on all rows.
     n_tests : int
@@ -142,6 +142,37 @@ class Audit(AuditResults, Reportable):
         doubts = (doubt.about(name) for name, part in self.parts.items() for doubt in part.doubts)
         return tuple(in_words(gathered(doubts)))
 
+    @cached_property
+    def requirements(self) -> pd.DataFrame | None:
+        """How each group stands against `require`, or None without one.
+
+        By attribute, group and quantity: what is ``required``; the ``value`` with its one-sided 95%
+        limits ``low`` and ``high``; and the ``verdict``, which is "pass", "fail" or "cannot tell".
+        ``cases`` counts the rows that the rate is a share of. Where the verdict is open,
+        ``cases_needed`` is how many in all would settle it, if the rate stayed as it is.
+        """
+        return requirements.judge(self)
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether every group passes `require`, or None without one."""
+        table = self.requirements
+        return None if table is None else requirements.overall_verdict(self, table) == PASS
+
+    def decision_curves(self, thresholds: Any = None) -> pd.DataFrame:
+        """By attribute, group and risk threshold: the ``net_benefit`` of flagging at that risk.
+
+        ``flag_all`` is that of flagging everyone, and flagging nobody has 0. By default, 49
+        `thresholds` cover the prevalence and the threshold in use.
+        """
+        return benefit.curves(self, thresholds)
+
+    def plot_decision_curves(self, thresholds: Any = None) -> "Figure":
+        """The `decision_curves`, in a panel for all rows and one for each of the largest groups."""
+        from fairreg.auditing import layout
+
+        return layout.decision_figure({"The model": self._only_part()}, thresholds)
+
     def patients_needed(self, gap: float = 0.1, power: float = 0.8) -> pd.DataFrame:
         """Each group's ``patients`` now, and how many are ``needed``; indexed like `groups`.
 
@@ -154,7 +185,9 @@ class Audit(AuditResults, Reportable):
 
     def methods(self) -> str:
         """A paragraph on how this audit was made, which a paper can quote."""
-        return says.methods([self.predictions], self.sample, self.n_boot, self.n_tests)
+        return says.methods(
+            [self.predictions], self.sample, self.n_boot, self.n_tests, self.required
+        )
 
     def plot_thresholds(self) -> "Figure":
         """The gaps and the false alarms against the missed cases, across all thresholds."""
@@ -180,28 +213,29 @@ class Audit(AuditResults, Reportable):
             **says.target(self.predictions, self.target_name),
             "Decision": says.decision(self.predictions),
             "Compared": says.compared(self.sample),
-            "Overall": self._performance(),
         }
-        title = self._titled(self.target_name)
-        return FirstScreen(title, verdicts.headline(self), facts, verdicts.alerts(self))
+        parts = self.parts.items()
+        risks = gathered(s.about(n) for n, part in parts for s in performance.miscalibration(part))
+        statements = [*self.opening(), *verdicts.headline(self), *risks]
+        return FirstScreen(self._titled(self.target_name), statements, facts, verdicts.alerts(self))
+
+    def opening(self) -> list[Statement]:
+        """Whether the model meets the requirement, if there is one, and how good it is."""
+        table = self.requirements
+        verdict = [] if table is None else requirements.statements(self, table)
+        return [*verdict, performance.overall(self)]
 
     def details(self) -> list[Statement]:
-        return verdicts.details(self)
+        parts = self.parts.items()
+        harmed = [s.about(name) for name, part in parts for s in benefit.harmed_groups(part)]
+        return [*verdicts.details(self), *harmed]
 
     def sections(self) -> Iterator[Section]:
         from fairreg.auditing import layout
 
+        yield from layout.requirement_sections(self.requirements, self)
         yield from layout.audit_sections(self)
         yield Section(METHODS, [self.methods()])
-
-    def _performance(self) -> str:
-        errors = count_errors(self.parts.values())
-        if self.several:
-            aucs = self.overall["auc"].drop(list(self.too_rare), errors="ignore").dropna()
-            return says.total_performance(errors, list(aucs))
-        part = self.parts[None]
-        auc = part.summary.xs(JOINT).loc[["auc"]].iloc[0] if part.predicted.has_scores else []
-        return says.performance(errors, self.sample, list(part.overall["tpr"]), list(auc))
 
     def _only_part(self) -> PartResults:
         if self.several:
@@ -254,8 +288,8 @@ class PairedAudit(PairedResults, Reportable):
         0 even when allowing for all the changes looked at.
     groups : DataFrame
         For all rows, as ``("overall", "all")``, and each group: ``sensitivity``, ``specificity``,
-        ``missed_per_1000`` and ``false_alarms_per_1000``, each with ``_before``, ``_after``,
-        ``_change``, that change's ``_low`` and ``_high``, and ``_clear``.
+        ``missed_per_1000``, ``false_alarms_per_1000`` and ``net_benefit``, each with ``_before``,
+        ``_after``, ``_change``, that change's ``_low`` and ``_high``, and ``_clear``.
     before, after : Audit
         Each model's own audit.
     """
@@ -267,10 +301,42 @@ class PairedAudit(PairedResults, Reportable):
     before: Audit
     after: Audit
 
+    @cached_property
+    def requirements(self) -> pd.DataFrame | None:
+        """The second model's `Audit.requirements`, with ``value_before`` and ``verdict_before``."""
+        old, new = self.before.requirements, self.after.requirements
+        if old is None or new is None:
+            return None
+        return new.join(old[["value", "verdict"]].add_suffix("_before").reindex(new.index))
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether every group passes `require` under the second model, or None without one."""
+        return self.after.passed
+
+    def decision_curves(self, thresholds: Any = None) -> pd.DataFrame:
+        """As `Audit.decision_curves`: ``before``, ``after``, their ``change``, and ``flag_all``."""
+        return benefit.paired_curves(self.before, self.after, thresholds)
+
+    def plot_decision_curves(self, thresholds: Any = None) -> "Figure":
+        """Both models' `decision_curves`, for all rows and each of the largest groups."""
+        from fairreg.auditing import layout
+
+        parts = (audit._only_part() for audit in (self.before, self.after))
+        return layout.decision_figure(dict(zip(self.stages, parts, strict=True)), thresholds)
+
+    def against_requirement(self) -> list[Statement]:
+        """Whether the second model meets the requirement, and whether the first does."""
+        old, new = self.before.requirements, self.after.requirements
+        if old is None or new is None:
+            return []
+        first = FirstModelVerdict(requirements.overall_verdict(self.before, old))
+        return [*requirements.statements(self.after, new, "second"), first]
+
     def methods(self) -> str:
         """A paragraph on how this audit was made, which a paper can quote."""
         first, models = self.before, [self.before.predictions, self.after.predictions]
-        return says.methods(models, first.sample, first.n_boot, first.n_tests)
+        return says.methods(models, first.sample, first.n_boot, first.n_tests, first.required)
 
     def first_screen(self) -> FirstScreen:
         first, models = self.before, zip(self.stages, (self.before, self.after), strict=True)
@@ -280,7 +346,8 @@ class PairedAudit(PairedResults, Reportable):
             "Compared": says.compared(first.sample),
         }
         title = self._titled(first.target_name)
-        return FirstScreen(title, changes.headline(self), facts, changes.alerts(self))
+        statements = [*self.against_requirement(), *changes.headline(self)]
+        return FirstScreen(title, statements, facts, changes.alerts(self))
 
     def details(self) -> list[Statement]:
         return [] if self.before.several else changes.details(self.parts[None], self.n_shown)
@@ -288,6 +355,7 @@ class PairedAudit(PairedResults, Reportable):
     def sections(self) -> Iterator[Section]:
         from fairreg.auditing import layout
 
+        yield from layout.requirement_sections(self.requirements, self.after)
         yield from layout.pair_sections(self, self.stages, self.n_shown)
         yield Section(METHODS, [self.methods()])
 

@@ -4,7 +4,7 @@ A single label is the one part None. Tables of findings stand under an index lev
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from fairreg.data.groups import JOINT, NOT_RECORDED
 from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.requirements import Floors
 from fairreg.data.sample import Sample
 from fairreg.data.targets import too_rare
 from fairreg.metrics.metric import Metric
@@ -104,7 +105,10 @@ class ValueResults(GroupResults):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class AuditResults:
-    """One model's `parts`, whose verdicts allow for them all, and what they were made from."""
+    """One model's `parts`, whose verdicts allow for them all, and what they were made from.
+
+    `required` holds the floors of each part that has any, even of one that could not be audited.
+    """
 
     predictions: Predictions
     parts: dict[Any, PartResults]
@@ -113,6 +117,7 @@ class AuditResults:
     model_name: str | None = None
     target_name: str | None = None
     notes: tuple[str, ...] = ()
+    required: dict[Any, Floors] = field(default_factory=dict)
 
     @property
     def several(self) -> bool:
@@ -206,11 +211,6 @@ def under_targets(tables: Mapping[Any, pd.DataFrame], level: str = "target") -> 
     return joined
 
 
-def distinct(table: pd.DataFrame, sample: Sample) -> pd.DataFrame:
-    """Leave out the intersection of a single attribute, which repeats it."""
-    return table if len(sample.groupings) > 1 else table.drop(JOINT, level="attribute")
-
-
 def tabulate(sample: Sample, rows: Mapping[str, Any], columns: list[str]) -> pd.DataFrame:
     """Turn each grouping's rows, by metric, into one table."""
     tables = {
@@ -229,5 +229,6 @@ def count_errors(parts: Iterable[PartResults]) -> Errors:
 
 def _count_unknown(sample: Sample) -> "pd.Series[int]":
     unknown = sample.attributes.to_frame() == NOT_RECORDED
-    unknown[JOINT] = unknown.any(axis=1)
+    if unknown.shape[1] > 1:
+        unknown[JOINT] = unknown.any(axis=1)
     return unknown.sum().rename("missing").rename_axis("attribute")

@@ -7,15 +7,16 @@ import pandas as pd
 from fairreg.auditing import verdicts
 from fairreg.auditing.measurement import patients_needed
 from fairreg.auditing.results import (
+    OVERALL,
     AuditResults,
     GroupResults,
     PairedResults,
     PartChanges,
     PartResults,
     ValueResults,
-    distinct,
 )
 from fairreg.data.groups import JOINT
+from fairreg.report.statements.audit_requirements import RATE_NAMES
 from fairreg.report.statements.phrases import GAPS, QUANTITIES, attribute_name, rounded
 from fairreg.report.tables import with_interval
 
@@ -37,9 +38,8 @@ CHANGED_RATES = {
 }
 
 
-def in_plain_names(table: pd.DataFrame, results: GroupResults) -> pd.DataFrame:
-    """Rename the distinct rows of a table that is indexed by attribute, and perhaps by metric."""
-    table = distinct(table, results.sample)
+def in_plain_names(table: pd.DataFrame, results: GroupResults | AuditResults) -> pd.DataFrame:
+    """Rename the rows of a table that is indexed by attribute, and perhaps by metric."""
     if CROSSED[JOINT] not in results.sample.attributes.names:  # Else two would share that name.
         table = table.rename(index=CROSSED, level="attribute")
     if "metric" not in table.index.names:
@@ -49,12 +49,43 @@ def in_plain_names(table: pd.DataFrame, results: GroupResults) -> pd.DataFrame:
 
 
 def errors(part: PartResults, n_parts: int) -> pd.DataFrame:
-    """Counts and rates per 1,000, as a clinician reads them."""
+    """Counts and percentages, as a clinician reads them."""
     groups = part.groups
     table = groups[[*_counts(groups), "positives"]]
     table = pd.concat([table, _error_rates(groups)], axis=1)
+    table["flagged for each case found"] = [
+        f"{1 / ppv:,.1f}" if ppv > 0 else "" for ppv in groups["ppv"].to_numpy(float)
+    ]
     table["patients needed"] = patients_needed(part, n_parts, gap=0.1, power=0.8)["needed"]
     return in_plain_names(table.rename(columns={"n": "rows", "positives": "cases"}), part)
+
+
+def requirements(judged: pd.DataFrame, audit: AuditResults) -> pd.DataFrame:
+    """An audit's or a pair's `requirements`, in percent."""
+    own = in_plain_names(judged, audit).rename(index=RATE_NAMES, level="quantity")
+    percent = 100 * own[["value", "low", "high"]]
+    table = pd.DataFrame({"required, %": [f"{100 * x:.10g}" for x in own["required"]]}, own.index)
+    table["found, %"], table["verdict"] = _with_intervals(percent, "value", 1), own["verdict"]
+    table[["rows", "rows needed"]] = own[["cases", "cases_needed"]]
+    if "verdict_before" in own:
+        table["before, %"] = [f"{100 * x:.1f}" if pd.notna(x) else "" for x in own["value_before"]]
+        table["verdict before"] = own["verdict_before"]
+    return table.rename_axis(index={"target": "finding"}) if audit.several else table
+
+
+def net_benefit(part: PartResults) -> pd.DataFrame:
+    """On all rows and in each group, per 1,000."""
+    overall = pd.concat({OVERALL: part.overall}, names=["attribute"])
+    per_1000 = 1000 * pd.concat([overall, part.groups]).filter(like="net_benefit")
+    column = _with_intervals(in_plain_names(per_1000, part), "net_benefit", 1)
+    return column.to_frame(f"net benefit per 1,000 {part.sample.unit}")
+
+
+def net_benefit_changes(part: PartChanges) -> pd.DataFrame:
+    groups = in_plain_names(part.groups, part.before)
+    moves = _moves(1000 * groups.filter(like="net_benefit"), "net_benefit", 1)
+    title = f"net benefit per 1,000 {part.before.sample.unit}"
+    return pd.DataFrame({title: moves, "clear": groups["net_benefit_clear"]})
 
 
 def means(audit: ValueResults) -> pd.DataFrame:
@@ -126,7 +157,7 @@ def each_finding_changes(pair: PairedResults) -> pd.DataFrame:
     """Each finding's errors, AUC and gap under both models."""
 
     def figures(part: PartResults) -> dict[str, str]:
-        gap = part.gaps.xs("delta_ed", level="metric").drop(JOINT)["value"].mean()
+        gap = part.gaps.xs("delta_ed", level="metric").drop(JOINT, errors="ignore")["value"].mean()
         shares = {"AUC": part.overall["auc"].item(), "gap": gap}
         return {
             "missed": f"{part.errors.missed:,}",
@@ -146,14 +177,7 @@ def group_changes(part: PartChanges) -> pd.DataFrame:
     groups = in_plain_names(part.groups, part.before)
     table = groups[["positives"]].rename(columns={"positives": "cases"})
     for name, (title, digits) in CHANGED_RATES.items():
-        columns = groups[[f"{name}_{column}" for column in ("before", "after", "low", "high")]]
-        plain, signed = f"z.{digits}f", f"+.{digits}f"
-        table[title] = [
-            f"{old:{plain}} → {new:{plain}} [{rounded(low, signed)}, {rounded(high, signed)}]"
-            if pd.notna(old)
-            else ""
-            for old, new, low, high in columns.to_numpy()
-        ]
+        table[title] = _moves(groups, name, digits)
     return table
 
 
@@ -163,15 +187,27 @@ def metric_changes(part: PartChanges) -> pd.DataFrame:
     return changes[["before", "after"]].assign(change=change, clear=changes["clear"])
 
 
+def _moves(groups: pd.DataFrame, name: str, digits: int) -> list[str]:
+    """A figure before and after, with the limits of its change."""
+    columns = groups[[f"{name}_{column}" for column in ("before", "after", "low", "high")]]
+    plain, signed = f"z.{digits}f", f"+.{digits}f"
+    return [
+        f"{old:{plain}} → {new:{plain}} [{rounded(low, signed)}, {rounded(high, signed)}]"
+        if pd.notna(old)
+        else ""
+        for old, new, low, high in columns.to_numpy()
+    ]
+
+
 def _error_rates(groups: pd.DataFrame) -> pd.DataFrame:
     """The missed cases, and both error rates with their intervals."""
-    per_1000 = 1000 * groups.filter(regex="^[tf]pr")
-    missed = 1000 - per_1000[["tpr", "tpr_high", "tpr_low"]]
+    percent = 100 * groups.filter(regex="^[tf]pr")
+    missed = 100 - percent[["tpr", "tpr_high", "tpr_low"]]
     missed.columns = pd.Index(["value", "low", "high"])
     return pd.DataFrame({
         "missed": (groups["positives"] * (1 - groups["tpr"].fillna(0))).round().astype("Int64"),
-        "missed per 1,000 cases": _with_intervals(missed, "value", 0),
-        "false alarms per 1,000 negatives": _with_intervals(per_1000, "fpr", 0),
+        "% of cases missed": _with_intervals(missed, "value", 1),
+        "% of negatives flagged": _with_intervals(percent, "fpr", 1),
     })  # fmt: skip
 
 

@@ -43,8 +43,7 @@ def headline(audit: AuditResults) -> list[Statement]:
     top = [_groups_differ(audit, list(harms)), *_leading(harms)] if harms else _no_harm(audit)
     if not top:
         return [Remark(Kind.NO_VERDICT), *caveats.rarity(audit)]
-    differing = _prevalences(audit) if audit.several else prevalence(audit.parts[None])
-    return [*top[:2], *differing, *top[2:], *caveats.rarity(audit)]
+    return [*top[:2], *prevalences(audit), *top[2:], *caveats.rarity(audit)]
 
 
 def details(audit: AuditResults) -> list[Statement]:
@@ -73,13 +72,25 @@ def shares_flagged(part: PartResults) -> list[Statement]:
     return [*flagged, Remark(Kind.SHARE_FLAGGED)] if flagged else []
 
 
-def prevalence(part: PartResults) -> list[Statement]:
+def prevalence(part: PartResults, model: Which = None) -> list[Statement]:
     """Where prevalence differs most clearly, and whether a score means the same there."""
     if not part.prevalences:
         return []
     contrast = max(part.prevalences, key=lambda each: each.low)
     others = tuple(each.attribute for each in part.prevalences if each is not contrast)
-    return [says.PrevalenceDiffers(contrast, others, _calibration(part, contrast.attribute))]
+    return [says.PrevalenceDiffers(contrast, others, _calibration(part, contrast.attribute), model)]
+
+
+def prevalences(audit: AuditResults, model: Which = None) -> list[Statement]:
+    """The same for a whole audit. Several findings share one statement."""
+    if not audit.several:
+        return prevalence(audit.parts[None], model)
+    states = {
+        name: {each.attribute: _calibration(part, each.attribute) for each in part.prevalences}
+        for name, part in audit.parts.items()
+        if part.prevalences
+    }
+    return [says.PrevalencesDiffer(states, model)] if states else []
 
 
 def harmful(part: PartResults) -> list[Disparity]:
@@ -184,15 +195,6 @@ def _no_harm(audit: AuditResults) -> list[Statement]:
     by = max(attributes, key=lambda by: gaps[by].high)
     several_classes = len(part.predicted.questions) > 1
     return [verdict, says.GapStillPossible(by, gaps[by], several_classes, within, name)]
-
-
-def _prevalences(audit: AuditResults) -> list[Statement]:
-    states = {
-        name: {each.attribute: _calibration(part, each.attribute) for each in part.prevalences}
-        for name, part in audit.parts.items()
-        if part.prevalences
-    }
-    return [says.PrevalencesDiffer(states)] if states else []
 
 
 def _calibration(part: PartResults, attribute: str) -> Calibration:

@@ -3,13 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from fairreg.cli import options
 from fairreg.cli.destinations import claim_folder
 from fairreg.errors import InputError
 
-FILES = ("report.html", "results.csv", "groups.csv", "subgroups.csv")
+FILES = (
+    "report.html", "results.csv", "groups.csv", "decision_curves.csv", "requirements.csv",
+    "subgroups.csv",
+)  # fmt: skip
+NOT_PASSED = 3  # The exit status. 1 is an error, and 2 a misuse of the flags.
 
 
 def audit(
@@ -23,6 +27,7 @@ def audit(
     sensitive: Annotated[list[str] | None, options.SENSITIVE] = None,
     labels: options.Labels,
     threshold: options.ScoresThreshold = None,
+    require: options.Require = None,
     within: Annotated[
         str | None, Option(help="A confounder to judge gaps within, such as site.")
     ] = None,
@@ -63,13 +68,16 @@ def audit(
     model_name: Annotated[str | None, Option(help="What the report calls the model.")] = None,
     reading: options.Reading,
 ) -> None:
-    """Tell bias from sampling noise in any model's scores, decisions or values."""
+    """Tell bias from sampling noise in any model's scores, decisions or values.
+
+    With --require, the exit status is 3 unless every group passes.
+    """
     explore = explore or bool(candidates)
     of_a_classifier = {
         "--target": target, "--score": score, "--decision": decision, "--against": against,
         "--positive": labels.positive, "--metric": metric, "--explore": explore,
         "--threshold": threshold, "--separator": labels.separator,
-        "--negative": labels.negative is not None,
+        "--negative": labels.negative is not None, "--require": require,
     }  # fmt: skip
     conflicts = {
         **{("--value", flag): value and given for flag, given in of_a_classifier.items()},
@@ -90,6 +98,9 @@ def audit(
     }
     if absent := [flag for flag, lacks in lacking.items() if lacks]:
         raise InputError(f"Missing option {absent[0]}.")
+    from fairreg.data.requirements import check_requirement
+
+    check_requirement(require)
     out = claim_folder(out, "audit", FILES, table)
     from fairreg.cli.audit_output import write_audit
     from fairreg.cli.audit_table import TableAudit
@@ -107,12 +118,21 @@ def audit(
             where=where, **vars(labels),
         )  # fmt: skip
     job = TableAudit(
-        cells, dataset, target or [], bool(within), metric, resamples, seed, model_name
+        cells, dataset, target or [], bool(within), metric, resamples, seed, model_name, require
     )
     if value:
         return write_audit(job.of_values(value, greater_is_better), out)
     model = job.model(scores, decisions, threshold)
     if against:
-        return write_audit(job.of_two(model, against, against_threshold or threshold), out)
+        pair = job.of_two(model, against, against_threshold or threshold)
+        write_audit(pair, out)
+        return _exit_unless(pair.passed)
     subgroups = job.subgroups(model, options.names(candidates)) if explore else None
-    return write_audit(job.of_one(model), out, subgroups)
+    found = job.of_one(model)
+    write_audit(found, out, subgroups)
+    return _exit_unless(found.passed)
+
+
+def _exit_unless(passed: bool | None) -> None:
+    if passed is False:
+        raise Exit(NOT_PASSED)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fairreg._utils.outputs import publishing
-from fairreg.auditing import Audit, PairedAudit, Subgroups, ValueAudit, tables
+from fairreg.auditing import Audit, PairedAudit, Subgroups, ValueAudit, benefit, tables
 from fairreg.cli.output import print_notes, print_table, say
 from fairreg.report.page import Section
 from fairreg.report.statements import in_words
@@ -31,13 +31,29 @@ def write_audit(
             subgroups.to_csv(folder / "subgroups.csv")
         top.page(sections, folder / "report.html")
         audit.to_csv(folder / "results.csv")
-        to_csv(audit.groups, folder / "groups.csv")
+        for name, table in _further_tables(audit).items():
+            to_csv(table, folder / name)
         if scored is not None:
             to_csv(scored, folder / "scores.csv")
     print_table(*as_text(_printed_table(audit))[:2])
+    first = audit.before if isinstance(audit, PairedAudit) else audit
+    if isinstance(first, Audit) and (judged := getattr(audit, "requirements", None)) is not None:
+        print_table(*as_text(tables.requirements(judged, first))[:2])
     say(*findings)
-    print_notes((audit.before if isinstance(audit, PairedAudit) else audit).notes)
+    print_notes(first.notes)
     say(f"Wrote {out / 'report.html'} and {out / 'results.csv'}")
+
+
+def _further_tables(audit: AnyAudit) -> dict[str, pd.DataFrame]:
+    """By file name."""
+    written = {"groups.csv": audit.groups}
+    if isinstance(audit, ValueAudit):
+        return written
+    if audit.requirements is not None:
+        written["requirements.csv"] = audit.requirements
+    if benefit.drawable(*([audit] if isinstance(audit, Audit) else [audit.before, audit.after])):
+        written["decision_curves.csv"] = audit.decision_curves()
+    return written
 
 
 def _printed_table(audit: AnyAudit) -> pd.DataFrame:

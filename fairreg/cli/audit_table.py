@@ -51,6 +51,7 @@ class TableAudit:
     n_boot: int
     seed: int
     model_name: str | None
+    require: list[str] | None = None
 
     def model(self, scores: list[str], decisions: list[str], threshold: str | None) -> Model:
         """The model whose `scores` the data set holds."""
@@ -148,6 +149,7 @@ class TableAudit:
     def _of_a_classifier(self) -> dict[str, Any]:
         return self._shared() | {
             "pos_label": self.dataset.pos_label,
+            "require": self.require,
             "metrics": options.names(self.metrics) or None,
             "target_name": self.table.header(target_names(self.table, self.target)[0]),
         }

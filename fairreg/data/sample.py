@@ -159,12 +159,8 @@ class Sample:
         return list(self.attributes.codes[examples[codes >= 0]].T)
 
     def stack(self, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-        """Join the tables of `groupings` under an index level `attribute`.
-
-        `joint` is always there: with a single attribute, it repeats that attribute's table.
-        """
-        with_joint = {**tables, JOINT: tables[self.groupings[-1].name]}
-        return pd.concat(with_joint, names=["attribute"])
+        """Join the tables of `groupings` under an index level `attribute`."""
+        return pd.concat({g.name: tables[g.name] for g in self.groupings}, names=["attribute"])
 
 
 def _with_unknown(attributes: Attributes) -> Attributes:

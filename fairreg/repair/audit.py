@@ -65,7 +65,8 @@ class RepairAudit(PairedAudit):
 
     def first_screen(self) -> FirstScreen:
         if not self.repair.changed_:
-            return replace(self.before.first_screen(), statements=self.repair.statements_)
+            statements = [*self.repair.statements_, *self.before.opening()]
+            return replace(self.before.first_screen(), statements=statements)
         limits = [s for s in self.repair.statements_ if isinstance(s, say.Doubt | say.Caveat)]
         source = say.FromHeldOutRows() if self.held_out else say.FromSavedRepair()
         statements = [*self._headline(), *limits, source, *caveats.rarity(self.before)]
@@ -100,7 +101,7 @@ class RepairAudit(PairedAudit):
         constraint, part = Constraint.named(self.repair.constraints), self.parts[name]
         before, after = (
             audit.gaps.xs(_AUDITED_AS.get(constraint.metric, constraint.metric), level="metric")
-            .drop(JOINT)[["value", "noise_floor"]]
+            .drop(JOINT, errors="ignore")[["value", "noise_floor"]]
             .mean()
             for audit in (part.before, part.after)
         )

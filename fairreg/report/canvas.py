@@ -25,9 +25,12 @@ ROW_HEIGHT, LEGEND_ROW = 0.27, 0.2
 def plain(label: object) -> str:
     """Make a user's label safe to draw: one short line, in which ``$`` starts no formula."""
     text = "".join(c if c.isprintable() else " " for c in str(label))
-    if len(text) > LONGEST_LABEL:
-        text = f"{text[: LONGEST_LABEL // 2]}…{text[1 - LONGEST_LABEL // 2 :]}"
-    return text.replace("$", r"\$")
+    return shortened(text, LONGEST_LABEL).replace("$", r"\$")
+
+
+def shortened(text: str, longest: int) -> str:
+    """Cut the middle out, since labels often differ only at their ends."""
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
 
 
 def line_style(index: int) -> dict[str, Any]:

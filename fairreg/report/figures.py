@@ -21,11 +21,13 @@ from fairreg.report.canvas import (
     name_panel,
     new_figure,
     plain,
+    shortened,
 )
 
 BAR_HEIGHT = 0.7
 ROC_POINTS = 300
 ROWS_PER_BIN = 25
+PANELS_IN_A_LINE, PANEL_TITLE = 4, 32
 LABELLED_SHARES = (0.05, 0.2, 0.4, 0.6, 0.8)  # Of the cases that are missed.
 BEYOND_NOISE, WITHIN_NOISE, MUTED = "#f6c9a8", "#eaf2f8", "#f3f4f5"
 INK, FAINT_INK = "#1b2733", "#66707a"
@@ -39,6 +41,14 @@ class Sweep(NamedTuple):
     errors: pd.DataFrame
     gaps: pd.DataFrame
     chosen: float
+
+
+class DecisionPanel(NamedTuple):
+    """One group's net benefit by risk threshold: of each of the `models`, and of flagging all."""
+
+    title: str
+    models: pd.DataFrame
+    flag_all: "pd.Series[float]"
 
 
 def intervals(
@@ -159,6 +169,32 @@ def thresholds(models: Sequence[Sweep]) -> Figure:
     name_panel(left, "Equalised-odds gap", across)
     name_panel(right, f"False alarms per 1,000 rows{labelled}", across)
     add_legend(figure, lines, [name for model in models for name in model.gaps])
+    return figure
+
+
+def decision_curves(panels: Sequence[DecisionPanel], in_use: float | None = None) -> Figure:
+    """Draw each group's net benefit per 1,000 rows, and mark the threshold `in_use`."""
+    across = min(len(panels), PANELS_IN_A_LINE)
+    figure, each = new_figure(
+        "Decision curves of each group", 2.1, 2.5, across, lines=-(-len(panels) // across)
+    )
+    legend: dict[str, Line2D] = {}
+    for place, (axes, (title, models, flag_all)) in enumerate(zip(each, panels, strict=False)):
+        for index, (name, curve) in enumerate(models.items()):
+            legend[str(name)] = axes.plot(1000 * curve, **line_style(index))[0]
+        legend["Flag everyone"] = axes.plot(1000 * flag_all, color=GREY, linestyle="--")[0]
+        legend["Flag nobody"] = axes.axhline(0, color=INK, linewidth=0.8)
+        if in_use is not None:
+            legend["Threshold in use"] = axes.axvline(in_use, color=GREY, linestyle=":")
+        # Flagging everyone falls without bound, and would flatten the rest.
+        top = 1000 * max(models.to_numpy().max(), flag_all.max(), 0) or 10
+        axes.set_ylim(-0.25 * top, 1.1 * top)
+        axes.locator_params(nbins=5)
+        up = "" if place % across else "Net benefit per 1,000 rows"
+        name_panel(axes, shortened(title, PANEL_TITLE), "Risk threshold", up)
+    for spare in each[len(panels) :]:
+        spare.remove()
+    add_legend(figure, list(legend.values()), list(legend))
     return figure
 
 

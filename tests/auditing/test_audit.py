@@ -119,9 +119,11 @@ def test_findings_name_the_gap_and_who_bears_it():
     gap = found.gaps.loc[("sex", "delta_ed")]
     assert (gap["lower_group"], gap["higher_group"], gap["quantity"]) == ("F", "M", "tpr")
     assert gap["low"] > gap["noise_floor"]
-    assert "missed cases (by sex)" in found.findings()[0]
-    women, men = (1000 - round(1000 * found.groups.loc[("sex", g), "tpr"]) for g in "FM")
-    assert f"missed in “F”: {women} per 1,000 cases, against {men} in “M”" in found.findings()[1]
+    assert "missed cases (by sex)" in found.findings()[1]
+    women, men = (1 - found.groups.loc[("sex", g), "tpr"] for g in "FM")
+    assert (
+        f"missed in “F”: {women:.1%} of its cases, against {men:.1%} in “M”" in found.findings()[2]
+    )
 
 
 def test_verdict_allows_for_the_number_of_tests():
@@ -131,7 +133,7 @@ def test_verdict_allows_for_the_number_of_tests():
     found = audit(y, score, sensitive_features={"sex": np.arange(400) // 200, **others})
     gap = found.gaps.loc[("sex", "delta_ed")]
     assert gap["p_value"] < 0.05 < gap["p_adjusted"]
-    assert found.findings()[0].startswith("No difference in errors between groups exceeds")
+    assert found.findings()[1].startswith("No difference in errors between groups exceeds")
     assert found.n_tests == len(found.gaps) == 25
     assert "Worth checking on new data" in said(found)
 
@@ -173,7 +175,7 @@ def test_a_group_without_positives_is_named_and_left_out():
     y, _, S = cohort()
     y[S["race"] == "c"] = 0
     found = audit(y, y.astype(float), sensitive_features=S["race"])
-    assert found.gaps.loc[("joint", "delta_ed"), "value"] == 0
+    assert found.gaps.loc[("race", "delta_ed"), "value"] == 0
     assert found.groups.loc[("race", "c"), ["auc", "tpr", "tpr_low"]].isna().all()
     assert found.groups.loc["race", "too_small"].tolist() == [False, False, True]
     assert "for lack of rows of a class: “c”" in said(found)

@@ -83,10 +83,10 @@ def test_correlated_rows_raise_false_alarms_unless_patients_are_named():
     for seed in range(60):
         data = Case(0.25, 4).draw(2000, np.random.default_rng(seed))
         who = data["who"]
-        joint = who["sensitive_features"].groupby(["sex", "age", "race"]).ngroup()
+        joint = who["sensitive_features"].groupby(["sex", "age", "race"]).ngroup().rename("cell")
         decided = {"y_pred": 1 * (data["fair"] >= 0.5), "sensitive_features": joint, "n_boot": 99}
         audits = (audit(data["y"], patients=ids, **decided) for ids in (who["patients"], None))
-        alarms.append([found.gaps["p_value"]["joint", "delta_ed"] <= 0.05 for found in audits])
+        alarms.append([found.gaps["p_value"]["cell", "delta_ed"] <= 0.05 for found in audits])
     by_patient, by_row = np.mean(alarms, axis=0)
     assert by_patient <= most_failures(0.05, len(alarms)) < by_row
 

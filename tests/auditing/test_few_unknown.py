@@ -88,7 +88,7 @@ def test_it_is_no_second_group_for_an_audit_or_a_search():
     score, sex = with_blanks(3, 35)
     sex = sex.replace("M", "F")
     found = fairreg.audit(Y, score, sensitive_features=sex, n_boot=20)
-    assert "two groups that are large enough" in found.findings()[0]
+    assert "two groups that are large enough" in found.findings()[1]
     search = fairreg.FairSearch(methods=[LogisticRegression()], n_jobs=1)
     with pytest.raises(fairreg.InputError, match="undefined on these rows"):
         search.fit(score[:, None], Y, sensitive_features=sex)

@@ -26,7 +26,7 @@ def test_patients_with_no_recorded_value_are_a_group_and_a_level():
     race, site = S["race"].mask(unknown), np.where(np.arange(N) % 5, "x", None)
     decided = y * ~unknown
     found = audit(y, y_pred=decided, sensitive_features=S.assign(race=race), n_boot=99)
-    assert "missed in “not recorded”: 1000 per 1,000" in found.findings()[1]
+    assert "missed in “not recorded”: 100.0% of its cases" in found.findings()[2]
     assert found.groups.loc["joint", "n"].sum() == N
     assert found.missing.to_dict() == {"sex": 0, "race": N // 4, "joint": N // 4}
     found = audit_values(1.0 * pd.isna(site) * unknown, sensitive_features=race, within=site)
@@ -55,12 +55,12 @@ def test_no_subtraction_gives_a_tiny_groups_cases():
     for cases in (pair.after.groups["positives"], pair.groups["positives"], costs["cases"]):
         assert cases["race"].isna().tolist() == [False, True, True]
         assert cases["joint"].isna().all() and cases["sex"].sum() == y.sum()
-    assert list(pair.groups.loc[("race", "lone")].drop("n").dropna()) == [False] * 4
+    assert list(pair.groups.loc[("race", "lone")].drop("n").dropna()) == [False] * 5
     # The cost to the group whose count is withheld is still told.
     lost = np.sum((y == 1) & (score >= pair.before.threshold) & (worse < pair.before.threshold))
     assert f"“b” pays most: {lost} more of its cases are missed" in repr(pair)
     assert f"“b” of race pays most, with {lost} more of its cases" in str(cost_statements(costs)[1])
-    assert re.fullmatch(r"By race, more cases are missed in “b”.*\)\.", pair.after.findings()[1])
+    assert re.fullmatch(r"By race, more cases are missed in “b”.*\)\.", pair.after.findings()[2])
 
 
 def test_a_group_is_tiny_by_the_patients_that_have_a_label_a_value_or_a_level():
@@ -86,7 +86,7 @@ def test_tiny_groups_that_are_missed_together_keep_the_model_from_being_cleared(
     tiny = np.arange(N) >= N - 80
     who = {"sensitive_features": np.where(tiny, np.arange(N) // 4, np.arange(N) % 2)}
     decided = y * (np.arange(N) % 5 > 0)
-    assert audit(y, y_pred=decided, **who).findings()[0].startswith("No difference")
+    assert audit(y, y_pred=decided, **who).findings()[1].startswith("No difference")
     with pytest.warns(FairregWarning, match="together: 100% of their cases are missed"):
         audit(y, y_pred=decided * ~tiny, **who)
 

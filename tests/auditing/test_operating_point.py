@@ -66,7 +66,7 @@ def test_two_whole_values_are_decisions(values):
 def test_a_model_that_decides_alike_for_nearly_all_is_not_cleared(options):
     found = audit(y, sensitive_features=np.arange(N) % 2, n_boot=99, **options)
     assert "everyone the same decision" in found.findings()[0]
-    assert found.findings()[1].startswith("No verdict")
+    assert found.findings()[2].startswith("No verdict")
     assert not found.gaps.xs("tpr_gap", level="metric")["value"].eq(0).any()
 
 
@@ -74,10 +74,10 @@ def test_a_silent_class_finding_or_second_model_is_not_cleared():
     halves = {"sensitive_features": np.arange(600) // 300, "n_boot": 20}
     classes = np.arange(600) % 3
     found = audit(classes, y_pred=classes.clip(max=1), **halves)
-    assert found.findings()[0].startswith("No verdict on “2”")
+    assert found.findings()[1].startswith("No verdict on “2”")
     labels = pd.DataFrame({"Mass": 1 * (classes == 0), "Edema": 1 * (classes == 1)})
     found = audit(labels, y_pred=labels.assign(Edema=0), **halves)
-    assert found.findings()[1].startswith("No verdict on Edema. Otherwise, no difference")
+    assert found.findings()[2].startswith("No verdict on Edema. Otherwise, no difference")
     pair = audit_pair(y, risk, y_pred=(None, 0 * y), **WHO)
     assert pair.changes.loc[("sex", "delta_ed"), ["after", "value"]].isna().all()
     assert "cannot be compared" in " ".join(pair.findings())
@@ -116,13 +116,13 @@ def test_each_model_of_a_pair_may_have_its_own_threshold_or_decisions():
 
 
 def test_the_first_screen_says_that_prevalence_differs_and_whether_calibration_holds():
-    top = " ".join(audit(y, risk, **WHO).findings()[:3])
+    top = " ".join(audit(y, risk, **WHO).findings()[:4])
     assert f"prevalence differs: {y[~women].mean():.0%} in “M”" in top
     assert "Calibration holds by sex" in top
     distorted = np.where(women, risk**0.3, risk)
-    stated = audit(y, distorted, **WHO).statements()[2]
+    stated = audit(y, distorted, **WHO).statements()[3]
     assert stated.calibration is Calibration.FAILS and "Calibration does not hold" in str(stated)
-    top = " ".join(audit(Y, RISKS.assign(Edema=distorted), **WHO).findings()[:3])
+    top = " ".join(audit(Y, RISKS.assign(Edema=distorted), **WHO).findings()[:4])
     assert "holds for Mass (by sex). Calibration does not hold for Edema (by sex)" in top
     assert "prevalence" not in str(audit(y, risk, sensitive_features=np.arange(N) % 2, n_boot=20))
 

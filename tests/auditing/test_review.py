@@ -44,7 +44,7 @@ def test_a_calibration_gap_is_one_groups_distortion_and_not_everyones(distort):
 
 def test_calibration_is_in_the_verdict_only_for_probabilities():
     found = audited(np.where(women, np.sqrt(risk), risk))
-    assert "what a score means (by sex)" in found.findings()[0]
+    assert "what a score means (by sex)" in found.findings()[1]
     assert "the same score means a higher risk in “M”" in " ".join(found.findings())
     assert "calibration_gap" not in audited(logit(risk), threshold=0).gaps.index.unique("metric")
 
@@ -153,7 +153,7 @@ def test_a_finding_among_many_classes_names_its_class():
     codes = rng.choice(4, N, p=[0.5, 0.3, 0.196, 0.004])
     scores = softmax(rng.normal(2 * np.eye(4)[codes] * ~(women & (codes == 1))[:, None]), axis=1)
     found = audit(np.array(list("abcd"))[codes], scores, sensitive_features=S["sex"], n_boot=100)
-    assert "more cases of “b” are missed in “F”" in found.findings()[1]
+    assert "more cases of “b” are missed in “F”" in found.findings()[2]
     assert any("fewer than 20 patients of “d” in" in said for said in found.findings())
     assert found.patients_needed().index.equals(found.groups.index)
     assert "The figures show the class “b”" in list(found.sections())[-2].blocks[0]

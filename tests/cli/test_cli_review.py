@@ -91,3 +91,37 @@ def test_a_value_needs_no_target(run):
 )
 def test_flags_that_do_not_fit_are_named(run, flags, message):
     assert message in run(flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "said"),
+    [
+        ("--require sensitivity:0.5 --require specificity:0.7", 0, "Pass: "),
+        ("--require sensitivity:0.5 --require specificity:0.9", 3, "Fail: "),
+        ("--require sensitivity:0.61", 3, "Cannot tell: "),
+        ("--require sensitivity:0.5 --against new", 3, "Fail: the second model"),
+    ],
+)
+def test_the_exit_status_says_whether_the_requirement_is_met(cli, table, flags, status, said):
+    arguments = f"audit t.csv {LABELS} --score old --threshold 0.5 --resamples 20 {flags}"
+    code, out, _ = cli(*arguments.split())
+    assert code == status and said in out and said in Path("out/report.html").read_text()
+    written = pd.read_csv("out/requirements.csv").query("quantity == 'sensitivity'")
+    scores = table.query("dx == 'ill'")["new" if "against" in flags else "old"]
+    expected = (scores >= 0.5).groupby(table["sex"]).mean()
+    assert written["value"][1:].tolist() == pytest.approx(expected.tolist())
+
+
+def test_a_later_run_leaves_no_stale_verdict_or_curves(run):
+    run(f"{LABELS} --score old --require sensitivity:0.5")
+    assert {"requirements.csv", "decision_curves.csv"} < {p.name for p in Path("out").iterdir()}
+    run(f"{LABELS} --decision flag")
+    assert {p.name for p in Path("out").iterdir()} == {"report.html", "results.csv", "groups.csv"}
+
+
+def test_a_bad_requirement_is_an_error_and_no_verdict(cli, run):
+    status, _, error = cli(
+        "audit", "t.csv", *f"{LABELS} --score old --require sensitivity:90".split()
+    )
+    assert status == 1 and "write 0.9" in error and not Path("out").exists()
+    assert "does not go with --require" in run("--value dice --sensitive sex --require ppv:0.9")

@@ -118,7 +118,7 @@ def test_audit_exports_one_row_for_each_attribute_and_metric(found, tmp_path):
     found.to_csv(tmp_path / "new" / "results.csv")
     read = pd.read_csv(tmp_path / "new" / "results.csv", index_col=["attribute", "metric"])
     assert read.index.is_unique
-    assert len(read) == 2 * 10
+    assert len(read) == 10
     np.testing.assert_allclose(read["value"], found.results["value"])
     assert r"\textless{}b\textgreater{}origin" in found.to_latex()
     assert r"\<b\>origin" in found.to_markdown()
@@ -160,7 +160,7 @@ def test_audit_page_in_a_browser(found, browser, tmp_path):
     assert each(".findings", "e.getBoundingClientRect().bottom")[-1] < 700
     assert set(LABELS) <= set(each("td", "e.textContent"))
     assert each("script, b", "e.tagName") == []
-    assert each("img", "e.naturalWidth > 300") == [True] * 6
+    assert each("img", "e.naturalWidth > 300") == [True] * 7
     assert all(each("[src], [href]", "(e.src || e.href).startsWith(`data:`)"))
     assert all(each("html, .table", "e.scrollWidth <= e.clientWidth"))
 

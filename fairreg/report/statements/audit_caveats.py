@@ -19,7 +19,8 @@ class Kind(Enum):
     """Each `Remark`'s sentence. It holds ``all`` its names, ``some``, or some ``quoted``."""
 
     NO_VERDICT = (
-        "No verdict until that is checked: as they stand, these rows cannot clear the model."
+        "No verdict on the gaps until that is checked: as they stand, these rows cannot clear the "
+        "model."
     )
     SHARE_FLAGGED = "The share flagged differs even for an accurate model if prevalence does."
     ONLY_DECISIONS = "Only decisions were given, so AUC and calibration are left out."

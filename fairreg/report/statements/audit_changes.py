@@ -25,6 +25,12 @@ class Errors(NamedTuple):
     def sensitivity(self) -> float:
         return 1 - self.missed / self.cases if self.cases else math.nan
 
+    @property
+    def flagged_per_case(self) -> float:
+        """The rows that are flagged for each case that is found."""
+        found = self.cases - self.missed
+        return 1 + self.false_alarms / found if found else math.nan
+
 
 class Change(NamedTuple):
     """A figure under two models, and the 95% limits of its change.
@@ -64,6 +70,7 @@ class TotalCost(Statement, frozen=True):
             return (
                 f"Over all findings, missed cases go from {old.missed:,.0f} to {new.missed:,.0f} "
                 f"of {old.cases:,.0f}, and false alarms {alarms}."
+                f"{_workload(old, new, 'findings')}"
             )
         return (
             f"Of {old.cases:,.0f} cases, {old.missed:,.0f} were missed before and "
@@ -107,17 +114,19 @@ class GroupAlarms(Statement, frozen=True):
 
 
 class ErrorsChange(Statement, frozen=True):
-    """On all rows, per 1,000."""
+    """On all rows, per 1,000. `totals` are both models' counts, if one class is judged."""
 
     label: Any
     missed: Change
     false_alarms: Change
     unit: str
+    totals: tuple[Errors, Errors] | None = None
 
     def words(self) -> str:
+        workload = _workload(*self.totals, self.unit) if self.totals else ""
         return (
             f"Missed cases{of_class(self.label)} {_per_1000(self.missed, self.unit)}. False alarms "
-            f"{_per_1000(self.false_alarms, self.unit)}."
+            f"{_per_1000(self.false_alarms, self.unit)}.{workload}"
         )
 
 
@@ -173,6 +182,14 @@ class MetricChange(Statement, frozen=True):
 def _if_shown(count: float) -> str:
     """A count and a space, to stand before a noun; or nothing if it is withheld."""
     return "" if math.isnan(count) else f"{count:,.0f} "
+
+
+def _workload(before: Errors, after: Errors, flagged: str) -> str:
+    """A space and a sentence, unless either model finds no case."""
+    old, new = before.flagged_per_case, after.flagged_per_case
+    if math.isnan(old + new):
+        return ""
+    return f" The {flagged} flagged for each case found go from {old:,.1f} to {new:,.1f}."
 
 
 def _per_1000(change: Change, unit: str) -> str:

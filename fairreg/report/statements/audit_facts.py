@@ -1,17 +1,19 @@
 """What was audited and how: the facts at the top of a page, and a paragraph for a paper."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+from typing import Any
 
 from fairreg import __version__
 from fairreg.data.decisions import OperatingPoint
 from fairreg.data.groups import NOT_RECORDED
 from fairreg.data.predictions import Predictions
+from fairreg.data.requirements import Floors
 from fairreg.data.sample import Sample
 from fairreg.errors import preview
 from fairreg.report.statements import Statement, listed
-from fairreg.report.statements.audit_changes import Errors
+from fairreg.report.statements.audit_requirements import requirement
 from fairreg.report.statements.phrases import interval, number, quoted, share, within_levels
+from fairreg.stats.net_benefit import risk_threshold
 
 
 class Facts(Statement, frozen=True):
@@ -57,27 +59,6 @@ def target(predictions: Predictions, name: str | None) -> dict[str, str]:
     return {"A case": f"{name} is {classes}, which holds for {cases}"}
 
 
-def performance(errors: Errors, sample: Sample, tprs: Sequence[float], auc: Sequence[float]) -> str:
-    """Of a single label, with each class's sensitivity, and any AUC with its limits."""
-    ranking = f". AUC {auc[0]:.3f} ({interval(auc[1], auc[2])})" if auc else ""
-    missed, alarms = (1000 * (n / len(sample)) for n in (errors.missed, errors.false_alarms))
-    if len(tprs) > 1:
-        return f"Per 1,000 {sample.unit}, {missed:.0f} get the wrong class{ranking}"
-    return (
-        f"Finds {share(tprs[0])} of the cases. Per 1,000 {sample.unit}: {missed:.0f} missed cases "
-        f"and {alarms:.0f} false alarms{ranking}"
-    )
-
-
-def total_performance(errors: Errors, aucs: Sequence[float]) -> str:
-    """Of several findings. `aucs` has those that are not too rare."""
-    mean = f". Mean AUC {fmean(aucs):.3f} in the {len(aucs)} that are not too rare" if aucs else ""
-    return (
-        f"Over all findings, {errors.missed:,} of {errors.cases:,} cases are missed, with "
-        f"{errors.false_alarms:,} false alarms{mean}"
-    )
-
-
 def measure(name: str | None, greater_is_better: bool | None) -> str | None:
     """What a number per case is."""
     if greater_is_better is None:
@@ -89,7 +70,13 @@ def overall_mean(mean: float, low: float, high: float) -> str:
     return f"The mean is {number(mean)} ({interval(low, high, None)})"
 
 
-def methods(models: Sequence[Predictions], sample: Sample, n_boot: int, n_tests: int) -> str:
+def methods(
+    models: Sequence[Predictions],
+    sample: Sample,
+    n_boot: int,
+    n_tests: int,
+    required: dict[Any, Floors],
+) -> str:
     """A paragraph that a paper can quote, on one model or on a pair."""
     what, parts = "the model", models[0].parts.values()
     if models[0].target.findings:
@@ -109,7 +96,18 @@ def methods(models: Sequence[Predictions], sample: Sample, n_boot: int, n_tests:
             "Calibration was compared as each group's mean residual from the calibration curve "
             "of all groups, at lower and at higher scores."
         )
+    if any(map(risk_threshold, parts)):
+        sentences.append(
+            "Net benefit weighted false alarms by the odds of the threshold in use (Vickers and "
+            "Elkin, 2006)."
+        )
     sentences.append(_inference(n_boot, n_tests))
+    if required:
+        sentences.append(
+            f"We required {requirement(required)} in every group. A group passed if its one-sided "
+            "95% Clopper-Pearson lower limit, at its effective sample size, reached that value, "
+            "and failed if its upper limit lay below it."
+        )
     if len(models) > 1:
         sentences.append(
             f"A second model was audited on the same rows. Its decision rule was: {rules[1]}. "

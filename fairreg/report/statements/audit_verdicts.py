@@ -9,6 +9,7 @@ from typing import Any
 from fairreg.data.groups import JOINT
 from fairreg.errors import preview
 from fairreg.report.statements import Statement, listed
+from fairreg.report.statements.audit_cautions import Which
 from fairreg.report.statements.phrases import (
     QUANTITIES,
     adjusted,
@@ -16,6 +17,7 @@ from fairreg.report.statements.phrases import (
     interval,
     number,
     of_class,
+    percent,
     quoted,
     share,
     within_levels,
@@ -131,11 +133,11 @@ class GapStillPossible(Statement, frozen=True):
         if self.within:
             where += f", where {self.within} is {gap.level}"
         return (
-            f"{finding}That is no proof of fairness. By {self.attribute}, {1000 * gap.value:.0f} "
-            f"more cases per 1,000 are missed in {quoted(gap.lower_group)} than in "
+            f"{finding}That is no proof of fairness. By {self.attribute}, the share of cases "
+            f"missed is {100 * gap.value:.1f} points higher in {quoted(gap.lower_group)} than in "
             f"{quoted(gap.higher_group)}{where}. Chance alone gives a gap of about "
-            f"{1000 * gap.noise_floor:.0f}, and the true one could be as large as "
-            f"{1000 * gap.high:.0f}."
+            f"{100 * gap.noise_floor:.1f}, and the true one could be as large as "
+            f"{100 * gap.high:.1f}."
         )
 
 
@@ -145,6 +147,7 @@ class PrevalenceDiffers(Statement, frozen=True):
     contrast: Contrast
     other_attributes: tuple[str, ...]
     calibration: Calibration
+    model: Which = None
 
     def words(self) -> str:
         lower, higher, others = self.contrast.lower, self.contrast.higher, self.other_attributes
@@ -154,8 +157,8 @@ class PrevalenceDiffers(Statement, frozen=True):
         return (
             f"{_by(self.contrast)}, prevalence{of_class(self.contrast.label)} differs: "
             f"{share(higher.value)} in {quoted(higher.group)}, against {share(lower.value)} in "
-            f"{quoted(lower.group)}.{also} Calibration {state.verb}{by}: {state.reason}. "
-            f"{_CONFLICT}"
+            f"{quoted(lower.group)}.{also} {_whose(self.model)} {state.verb}{by}: "
+            f"{state.reason}. {_CONFLICT}"
         )
 
 
@@ -163,6 +166,7 @@ class PrevalencesDiffer(Statement, frozen=True):
     """By finding, the state of calibration for each attribute by which its prevalence differs."""
 
     calibration: dict[Any, dict[str, Calibration]]
+    model: Which = None
 
     def words(self) -> str:
         by_state: dict[Calibration, list[str]] = {}
@@ -170,7 +174,8 @@ class PrevalencesDiffer(Statement, frozen=True):
             worst = min(own.values(), key=list(Calibration).index)
             attributes = listed(name for name, state in own.items() if state is worst)
             by_state.setdefault(worst, []).append(f"{finding} (by {attributes})")
-        states = (f"Calibration {s.verb} for {preview(named)}." for s, named in by_state.items())
+        whose = _whose(self.model)
+        states = (f"{whose} {s.verb} for {preview(named)}." for s, named in by_state.items())
         opening = f"The groups differ in the prevalence of {preview(self.calibration)}."
         return " ".join([opening, *states, _CONFLICT])
 
@@ -190,8 +195,9 @@ class Difference(Statement, frozen=True):
         lower, higher, by = contrast.lower, contrast.higher, _by(contrast)
         low_group, high_group = quoted(lower.group), quoted(higher.group)
         cases, for_class = f"cases{of_class(contrast.label)}", of_class(contrast.label, "for")
-        less, more = (round(1000 * min(max(side.value, 0), 1)) for side in (lower, higher))
-        margin = f"That is {more - less} more {_certainty(self.disparity, 1000, '.0f')}"
+        less, more = (round(min(max(side.value, 0), 1), 3) for side in (lower, higher))
+        certainty = _certainty(self.disparity, 100, ".1f")
+        margin = f"That is {100 * (more - less):.1f} points more {certainty}"
         match self.disparity.test:
             case "auc":
                 return (
@@ -201,26 +207,26 @@ class Difference(Statement, frozen=True):
                 )
             case "tpr":
                 return (
-                    f"{by}, more {cases} are missed in {low_group}: {1000 - less} per 1,000 cases, "
-                    f"against {1000 - more} in {high_group}. {margin}"
+                    f"{by}, more {cases} are missed in {low_group}: {percent(1 - less)} of its "
+                    f"cases, against {percent(1 - more)} in {high_group}. {margin}"
                     f"{self._in_counts(lower, ' cases')}."
                 )
             case "fpr":
                 return (
-                    f"{by}, there are more false alarms{for_class} in {high_group}: {more} per "
-                    f"1,000 negative {unit}, against {less} in {low_group}. {margin}"
-                    f"{self._in_counts(higher, '')}."
+                    f"{by}, there are more false alarms{for_class} in {high_group}: "
+                    f"{percent(more)} of its negative {unit}, against {percent(less)} in "
+                    f"{low_group}. {margin}{self._in_counts(higher, '')}."
                 )
             case "risk":
                 band = "lower" if contrast.quantity == "low_score_risk" else "higher"
                 return (
                     f"{by}, the same score{for_class} means a higher risk in {high_group}: at "
-                    f"{band} scores, {more} per 1,000 {unit} are cases, against {less} in "
-                    f"{low_group}. {margin}."
+                    f"{band} scores, {percent(more)} of its {unit} are cases, against "
+                    f"{percent(less)} in {low_group}. {margin}."
                 )
         return (
-            f"{by}, more {unit} are flagged{for_class} in {high_group}: {more} per 1,000, against "
-            f"{less} in {low_group}. {margin}."
+            f"{by}, more {unit} are flagged{for_class} in {high_group}: {percent(more)}, against "
+            f"{percent(less)} in {low_group}. {margin}."
         )
 
     def _in_counts(self, side: Side, noun: str) -> str:
@@ -309,6 +315,10 @@ def _certainty(disparity: Disparity, scale: int, form: str | None) -> str:
     if contrast.low > 0:
         return f"({interval(scale * contrast.low, scale * contrast.high, form)}; {p_value})"
     return f"({p_value} for the pattern over all groups; this pair alone is uncertain)"
+
+
+def _whose(model: Which) -> str:
+    return f"The {model} model's calibration" if model else "Calibration"
 
 
 def _by(contrast: Contrast) -> str:

@@ -65,6 +65,11 @@ def share(fraction: float) -> str:
     return f"{fraction:.{digits}%}"
 
 
+def percent(fraction: float) -> str:
+    """A share of the cases or of the negatives. "Per 1,000" is kept for shares of all patients."""
+    return f"{fraction:z.1%}"
+
+
 def rounded(value: float, form: str) -> str:
     """A figure such as ``+.3f`` asks for. One that rounds to 0 has no sign."""
     text = format(value, form)

@@ -36,14 +36,14 @@ class WorseSubgroup(Statement, frozen=True):
     p_adjusted: float
 
     def words(self) -> str:
-        rates = [1000 * v for v in (self.value, self.rest, self.value_low, self.value_high)]
+        rates = [100 * v for v in (self.value, self.rest, self.value_low, self.value_high)]
         inside, rest, low, high = rates
         what = "negative rows raise a false alarm"
         if self.quantity == "tpr":
-            inside, rest, high, low = (1000 - rate for rate in rates)
+            inside, rest, high, low = (100 - rate for rate in rates)
             what = "cases are missed"
         return (
-            f"Where {self.rule} ({self.n:,} rows), {inside:.0f} per 1,000 {what} "
-            f"({interval(low, high, '.0f')}), against {rest:.0f} in the rest; "
+            f"Where {self.rule} ({self.n:,} rows), {inside:.1f}% of the {what} "
+            f"({interval(low, high, '.1f')}), against {rest:.1f}% in the rest; "
             f"{adjusted(self.p_adjusted)}."
         )
