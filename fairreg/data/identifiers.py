@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.data.groups import Codes
+from fairreg.data.groups import Codes, Flags
 from fairreg.data.spelling import name_words
 from fairreg.data.tables import RARE, is_numeric
 from fairreg.errors import InputError, preview
@@ -138,6 +138,18 @@ def _is_measured(column: "pd.Series[Any]") -> bool:
     )
 
 
+def _plain_measurements(table: pd.DataFrame) -> Flags:
+    """Columns that are plainly neither ids nor rare values: fractions, with none missing.
+
+    They are found all at once, since an embedding has thousands.
+    """
+    plain = np.array([isinstance(t, np.dtype) and t.kind == "f" for t in table.dtypes], bool)
+    floats = table if plain.all() else table.loc[:, plain]
+    fractions = (np.modf(floats.head(100).to_numpy(float))[0] != 0).any(axis=0)
+    plain[plain] = fractions & ~floats.isna().any().to_numpy()
+    return plain
+
+
 def _repeats(codes: Codes) -> bool:
     return bool(codes.max() + 1 < (codes >= 0).sum())
 
@@ -189,7 +201,7 @@ def without_ids(table: pd.DataFrame, patients: Codes | None) -> tuple[pd.DataFra
     """
     owners = np.arange(len(table)) if patients is None else pd.factorize(patients)[0]
     left_out, hidden, remarks = {}, {}, []
-    for name, column in table.items():
+    for name, column in table.loc[:, ~_plain_measurements(table)].items():
         if column.dtype.kind in "mMc":
             continue
         if _names_the_patients(column, owners):

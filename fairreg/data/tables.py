@@ -1,6 +1,7 @@
 """Learns a table's preprocessing as plain data, and applies it: impute, scale, one-hot encode."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,18 @@ MAX_CATEGORIES = 200
 RARE = "<rare>"
 # Numbers that pandas keeps as objects: those from a database, and those beside a None.
 NUMBER_KINDS = ("decimal", "floating", "mixed-integer-float", "integer")
+BLOCK_CELLS = 2**19  # Numbers are handled many columns at a time, in blocks that fit the cache.
 
 
 def describe_columns(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Record each column's statistics or its categories."""
-    return [_describe(name, column) for name, column in table.items()]
+    described: dict[int, dict[str, Any]] = {}
+    for positions, block in _complete_numbers(table, np.ones(table.shape[1], bool)):
+        described.update(zip(positions.tolist(), _statistics(block.T), strict=True))
+    return [
+        described.get(position) or _describe(name, table.iloc[:, position])
+        for position, name in enumerate(table.columns)
+    ]
 
 
 def is_numeric(column: "pd.Series[Any]") -> bool:
@@ -28,36 +36,35 @@ def is_numeric(column: "pd.Series[Any]") -> bool:
 
 def encoded_width(columns: list[dict[str, Any]]) -> int:
     """How many numbers a row becomes."""
-    return sum(
-        (len(column["categories"]) if "categories" in column else 1) + column["flag_missing"]
-        for column in columns
-    )
+    return sum(map(_width, columns))
 
 
 def encode_table(table: pd.DataFrame, columns: list[dict[str, Any]]) -> NDArray[np.float32]:
     """Turn a table into numbers. A category that training did not see is all zeros."""
-    parts: list[Any] = []
-    for (name, values), column in zip(table.items(), columns, strict=True):
-        if "categories" in column:
-            codes, seen = pd.factorize(values)
-            position = pd.Index(column["categories"]).get_indexer(pd.Index(map(spell, seen)))
-            codes = np.append(position, -1)[codes]
-            parts.extend(codes == np.arange(len(column["categories"]))[:, None])
-        else:
-            numbers = _numbers(name, values)
-            filled = np.where(np.isnan(numbers), column["median"], numbers)
-            parts.append((filled - column["mean"]) / column["scale"])
-        if column["flag_missing"]:
-            parts.append(values.isna().to_numpy())
-    return np.ascontiguousarray(np.array(parts, dtype=np.float32).reshape(len(parts), len(table)).T)
+    starts = np.cumsum([0, *map(_width, columns)])
+    encoded, left = np.empty((len(table), starts[-1]), np.float32), np.ones(len(columns), bool)
+    plain = np.array(["mean" in column and not column["flag_missing"] for column in columns], bool)
+    for positions, block in _complete_numbers(table, plain):
+        mean, scale = (np.array([columns[p][key] for p in positions]) for key in ("mean", "scale"))
+        places = starts[positions]
+        in_a_row = places[-1] - places[0] == len(places) - 1  # A slice is several times quicker.
+        encoded[:, slice(places[0], places[-1] + 1) if in_a_row else places] = (
+            block - mean
+        ) / scale
+        left[positions] = False
+    for position in np.flatnonzero(left).tolist():
+        own = _encode(table.iloc[:, position], columns[position])
+        encoded[:, starts[position] : starts[position + 1]] = own
+    return encoded
 
 
 def check_categories(table: pd.DataFrame, columns: list[dict[str, Any]]) -> None:
     """Warn of a column whose values are mostly new, as when it is spelt or coded another way."""
-    for (name, values), column in zip(table.items(), columns, strict=False):
+    for position, (name, column) in enumerate(zip(table.columns, columns, strict=False)):
         known = set(column.get("categories", []))
         if not 0 < len(known) < MAX_CATEGORIES:
             continue
+        values = table.iloc[:, position]
         counts = values.value_counts().drop(RARE, errors="ignore")
         new = counts[[count > 0 and spell(value) not in known for value, count in counts.items()]]
         if 2 * new.sum() > counts.sum():
@@ -86,6 +93,52 @@ def match_columns(
     return table
 
 
+def _complete_numbers(
+    table: pd.DataFrame, wanted: NDArray[np.bool_]
+) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
+    """The positions and values of those `wanted` columns that hold only finite NumPy numbers."""
+    plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in table.dtypes]
+    wanted, step = wanted & np.array(plain, bool), max(1, BLOCK_CELLS // max(1, len(table)))
+    for start in range(0, len(wanted) if len(table) else 0, step):
+        own, block = wanted[start : start + step], table.iloc[:, start : start + step]
+        values = (block if own.all() else block.iloc[:, own]).to_numpy(np.float64)
+        if (finite := np.isfinite(values).all(axis=0)).any():
+            yield start + np.flatnonzero(own)[finite], values if finite.all() else values[:, finite]
+
+
+def _width(column: dict[str, Any]) -> int:
+    return int(
+        (len(column["categories"]) if "categories" in column else 1) + column["flag_missing"]
+    )
+
+
+def _encode(values: "pd.Series[Any]", column: dict[str, Any]) -> NDArray[Any]:
+    if "categories" in column:
+        codes, seen = pd.factorize(values)
+        position = pd.Index(column["categories"]).get_indexer(pd.Index(map(spell, seen)))
+        encoded = np.append(position, -1)[codes, None] == np.arange(len(column["categories"]))
+    else:
+        numbers = _numbers(values.name, values)[:, None]
+        filled = np.where(np.isnan(numbers), column["median"], numbers)
+        encoded = (filled - column["mean"]) / column["scale"]
+    return np.column_stack([encoded, values.isna()]) if column["flag_missing"] else encoded
+
+
+def _statistics(columns: NDArray[np.float64]) -> list[dict[str, Any]]:
+    """Describe each row of `columns`, which has no missing value."""
+    columns = np.array(columns, order="C")
+    means, scales, count = columns.mean(axis=1), columns.std(axis=1), columns.shape[1]
+    columns.sort(axis=1)
+    medians = columns[:, [(count - 1) // 2, count // 2]].mean(axis=1)
+    # Training says nothing of a constant's other values, so a huge scale keeps them from counting.
+    constant = columns[:, 0] == columns[:, -1]
+    means, scales = np.where(constant, medians, means), np.where(constant, 1e30, scales)
+    return [
+        {"median": median, "mean": mean, "scale": scale, "flag_missing": False}
+        for median, mean, scale in np.c_[medians, means, scales].tolist()
+    ]
+
+
 def _describe(name: object, column: "pd.Series[Any]") -> dict[str, Any]:
     if column.dtype.kind in "mMc":
         raise InputError(
@@ -98,17 +151,8 @@ def _describe(name: object, column: "pd.Series[Any]") -> dict[str, Any]:
         return {"categories": sorted(common), "flag_missing": 0 < len(filled) < len(column)}
     numbers = _numbers(name, column)
     known = numbers[~np.isnan(numbers)]
-    flag_missing = 0 < len(known) < len(column)
-    if not len(known) or known.min() == known.max():
-        constant = float(known[0]) if len(known) else 0.0
-        # Training says nothing about other values, so a huge scale keeps them from counting.
-        return {"median": constant, "mean": constant, "scale": 1e30, "flag_missing": flag_missing}
-    return {
-        "median": float(np.median(known)),
-        "mean": float(known.mean()),
-        "scale": float(known.std()),
-        "flag_missing": flag_missing,
-    }
+    (described,) = _statistics(known[None] if len(known) else np.zeros((1, 1)))
+    return described | {"flag_missing": 0 < len(known) < len(column)}
 
 
 def _numbers(name: object, column: "pd.Series[Any]") -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ from torch import nn
 
 from fairreg import BOTH_TARGETS, Debiaser, InputError, Needs, Strength, Task, Trainer
 from fairreg.nn import Classifier, Features, Standardise
-from fairreg_baselines.heads import as_matrix, refit_head
+from fairreg_baselines.heads import refit_head
 
 
 class FairProbeClassifier(Debiaser):
@@ -45,5 +45,5 @@ class FairProbeClassifier(Debiaser):
             raise InputError("strength must be 0 or more, and prior_variance above 0.")
         if trainer.task.vector_dim is None:
             super().train(model, trainer)
-        features = as_matrix(trainer.collect(lambda batch: model.embed(batch.x)))
+        features = trainer.collect(lambda batch: model.embed(batch.x))
         refit_head(model.head, features, trainer, self.prior_variance, self.strength)

@@ -38,28 +38,30 @@ def mean_contrasts(features: Matrix, y: Codes, groups: Codes, weight: Matrix) ->
         in_class = weight * (y == label)
         members = (groups == np.unique(groups[y == label])[:, None]) * in_class
         sizes = members.sum(1, keepdims=True)
-        means, shares = members @ features / sizes, sizes / sizes.sum()
+        means, shares = (members / sizes).astype(features.dtype) @ features, sizes / sizes.sum()
         rows.append(np.sqrt(shares) * (means - shares.T @ means))
     contrasts: Matrix = np.concatenate(rows) / len(rows) ** 0.5
     return contrasts
 
 
 def refit_head(
-    head: Head, features: Matrix, trainer: Trainer, prior_variance: float, strength: float = 0.0
+    head: Head, embedded: Tensor, trainer: Trainer, prior_variance: float, strength: float = 0.0
 ) -> None:
     """Set a head to a logistic regression for each part of the target.
 
     `prior_variance` is that of the log-odds, and `strength` weighs the `mean_contrasts`.
     """
+    features = embedded.cpu().float().numpy()  # A float64 copy would take as long as the fit.
     groups, weights = trainer.group.cpu().numpy(), as_matrix(trainer.weight)
-    spread, fitted = max(features.var(0).sum(), 1e-6), []
+    spread, fitted = max(float(features.var(0).sum()), 1e-6), []
     for part in trainer.task.target.parts(trainer.y.cpu().numpy()):
         if part.column is not None and len(set(part.y)) < 2:
             # A finding that is always or never there gets its smoothed prevalence.
             prior = head.prior[[part.column]].cpu().numpy()
             fitted.append((np.zeros((1, head.in_features)), prior))
             continue
-        own, y, weight, contrasts = features[part.rows], part.y, weights[part.rows], None
+        own = features if len(part.rows) == len(features) else features[part.rows]
+        y, weight, contrasts = part.y, weights[part.rows], None
         if strength:
             contrasts = strength**0.5 * mean_contrasts(own, y, groups[part.rows], weight)
         ridge, n_classes = spread / (prior_variance * len(y)), part.target.n_outputs

@@ -9,7 +9,25 @@ from torch.nn import functional as F
 
 from fairreg import BOTH_TARGETS, Debiaser, Needs, Task, Trainer, import_extra
 from fairreg.nn import Classifier, Features, one_hot_attributes
-from fairreg_baselines.heads import as_matrix, refit_head
+from fairreg_baselines.heads import refit_head
+
+# The closed form is cubic in the columns, so wider features are erased within a subspace.
+WIDEST_EXACT, SUBSPACE = 512, 256
+
+
+def krylov_basis(features: Tensor, concepts: Tensor) -> Tensor:
+    """Orthonormal columns that span the covariance with the concepts, C, and then SC, S^2 C...
+
+    An erasure within them leaves no covariance. It also does nearly the least damage, for which
+    it needs S^-1 C, where S is the features' own covariance.
+    """
+    centred = features - features.mean(0)
+    basis = newest = torch.linalg.qr(centred.T @ concepts).Q
+    while basis.shape[1] < SUBSPACE:
+        extended = torch.cat([basis, centred.T @ (centred @ newest)], dim=1)
+        known, basis = basis.shape[1], torch.linalg.qr(extended).Q
+        newest = basis[:, known:]
+    return basis
 
 
 class Eraser(nn.Module):
@@ -29,13 +47,17 @@ class Eraser(nn.Module):
     def fit(self, features: Tensor, concepts: Tensor, tolerance: float) -> None:
         erasure = import_extra("concept_erasure", "leace")
         features, concepts = features.cpu().double(), concepts.cpu().double()
+        mean, basis = features.mean(0), None
+        if features.shape[1] > max(WIDEST_EXACT, concepts.shape[1]):
+            basis = krylov_basis(features, concepts)
+            features = features @ basis
         # Limiting the covariance's trace mixes in another projection, and is not idempotent.
         fitted = erasure.LeaceEraser.fit(
             features, concepts, svd_tol=tolerance, constrain_cov_trace=False
         )
-        self.left.copy_(fitted.proj_left)
-        self.right.copy_(fitted.proj_right)
-        self.bias.copy_(fitted.bias)
+        self.left.copy_(fitted.proj_left if basis is None else basis @ fitted.proj_left)
+        self.right.copy_(fitted.proj_right if basis is None else fitted.proj_right @ basis.T)
+        self.bias.copy_(mean)
 
     def forward(self, z: Tensor) -> Tensor:
         return z - (z - self.bias) @ self.right.T @ self.left.T
@@ -72,7 +94,7 @@ class LEACEClassifier(Debiaser):
         encoder, eraser = model.encoder
         features = trainer.collect(lambda batch: encoder(batch.x))
         eraser.fit(features, self._concepts(trainer), self.tolerance)
-        refit_head(model.head, as_matrix(eraser(features)), trainer, prior_variance=16)
+        refit_head(model.head, eraser(features), trainer, prior_variance=16)
 
     def _concepts(self, trainer: Trainer) -> Tensor:
         task = trainer.task

@@ -237,6 +237,22 @@ def test_the_convex_solver_reaches_the_optimum_on_wide_features(n_rows, n_classe
     assert optimiser.step(loss) - loss() < 1e-6
 
 
+def test_leace_erases_wide_features_with_little_more_damage_than_the_closed_form():
+    from concept_erasure import LeaceEraser
+
+    features, groups = map(torch.tensor, correlated(1000, 600, 3))
+    concepts, eraser = nn.functional.one_hot(groups).double(), Eraser(600, 3).double()
+    eraser.fit(features, concepts, 1e-9)
+    erased = eraser(features)
+    assert ((erased - erased.mean(0)).T @ concepts).abs().max() < 1e-7
+    settings = {"svd_tol": 1e-9, "constrain_cov_trace": False}
+    exact, projected = (
+        (LeaceEraser.fit(features, concepts, method=method, **settings)(features) - features).norm()
+        for method in ("leace", "orth")
+    )
+    assert (erased - features).norm() < 1.05 * exact < projected
+
+
 def test_the_convex_solver_needs_no_matrix_of_the_columns_squared():
     features, labels = correlated(60, 6000, 2)
     tracemalloc.start()
