@@ -46,6 +46,23 @@ Require = Annotated[
         "as Mass=sensitivity:0.8. Repeat for several."
     ),
 ]
+Incumbent = Annotated[
+    list[str] | None,
+    Option(
+        help="The column of today's decisions, or one for each finding. No group then finds fewer "
+        "cases, with no more false alarms in all.",
+        metavar="COLUMN",
+    ),
+]
+LevelUp = Annotated[
+    bool | None,
+    Option(
+        "--level-up/--no-level-up",
+        help="By default no score falls, at the price of false alarms. Else as many are flagged "
+        "as before, and one group's gain is another's loss.",
+        show_default=False,
+    ),
+]
 _NAMED_RULE = re.compile(r"([^=]+)=([^=,;]+)(?:[,;]\s*|$)")
 
 

@@ -45,7 +45,7 @@ def repair(
         str | None,
         Option(
             help="equalized_odds by default; or true_positive_rate_parity, "
-            "false_positive_rate_parity, demographic_parity."
+            "false_positive_rate_parity, demographic_parity, calibration."
         ),
     ] = None,
     max_auc_loss: Annotated[
@@ -54,9 +54,9 @@ def repair(
     intersections: Annotated[
         bool, Option("--intersections", help="Equalise the joint groups too.")
     ] = False,
-    level_up: Annotated[
-        bool, Option("--level-up", help="Let no group's sensitivity fall.")
-    ] = False,
+    level_up: options.LevelUp = None,
+    incumbent: options.Incumbent = None,
+    require: options.Require = None,
     features: Annotated[
         list[str] | None,
         Option(help="Columns, as a,b or 'z*', that new rows bring in place of the attributes."),
@@ -72,11 +72,13 @@ def repair(
     ] = None,
     reading: options.Reading,
 ) -> None:
-    """Shift any model's scores towards equal error rates, without retraining it."""
+    """Raise the scores of the groups that a model serves worst, without retraining it."""
     folder = claim_folder(out, "repair", FILES, table)
     from fairreg._utils.outputs import publishing
+    from fairreg.data.thresholds import DEFAULT_RULE
     from fairreg.io import model_file
     from fairreg.io.tables.attributes import describe_attributes
+    from fairreg.io.tables.decisions import read_decisions
     from fairreg.io.tables.recoding import rules_for
     from fairreg.io.tables.scored_table import load_scores
     from fairreg.io.tables.scores import columns_of_findings
@@ -86,7 +88,7 @@ def repair(
 
     flags = {
         "constraints": constraints, "max_auc_loss": max_auc_loss,
-        "intersections": intersections or None, "level_up": level_up or None,
+        "intersections": intersections or None, "level_up": level_up, "require": require or None,
     }  # fmt: skip
     chosen = options.hyperparameters(
         settings, **flags, threshold=threshold, random_state=seed, pos_label=labels.positive
@@ -94,23 +96,30 @@ def repair(
     if "pos_label" in chosen:
         labels.positive = str(chosen.pop("pos_label"))
     threshold = str(chosen.pop("threshold")) if "threshold" in chosen else threshold
-    fix = _postprocessor(method, flags, {"random_state": seed or 0} | chosen, bool(features))
+    inputs_given = {"features": bool(features), "incumbent": bool(incumbent)}
+    fix = _postprocessor(method, flags, {"random_state": seed or 0} | chosen, **inputs_given)
     cells = Table.open(table, **vars(reading))
-    columns = cells.matching(score)
+    columns, decisions = cells.matching(score), cells.matching(incumbent) if incumbent else []
     dataset = load_scores(
-        cells, target=target, scores=columns, sensitive=sensitive, where=where, **vars(labels)
-    )
+        cells, target=target, scores=columns, sensitive=sensitive, where=where,
+        decisions=decisions, **vars(labels),
+    )  # fmt: skip
     if dataset.findings:
         columns = list(columns_of_findings(cells, columns, dataset.findings).values())
     elif len(columns) > 1:
         raise InputError("For one target, --score names one column: the positive class's scores.")
     inputs = _read_features(cells, features, target, dataset) if features else None
     n_notes = len(cells.notes)
-    rule = options.thresholds(threshold, dataset.findings) or _own_rule(cells, columns, dataset)
+    today = read_decisions(cells, decisions, dataset) if decisions else None
+    rule = options.thresholds(threshold, dataset.findings)
+    # Against an incumbent, the model's own operating point is neither kept nor shown.
+    rule = rule or (DEFAULT_RULE if today else _own_rule(cells, columns, dataset))
     dataset = replace(dataset, notes=(*dataset.notes, *cells.notes[n_notes:]))
     fix.set_params(threshold=rule, pos_label=dataset.pos_label)
     name = f"The column{'s' * (len(columns) > 1)} {preview(columns, 3)} of {table.name}"
-    audit = audit_repair(fix, dataset, inputs, folds=folds, n_boot=resamples, model_name=name)
+    audit = audit_repair(
+        fix, dataset, inputs, today, folds=folds, n_boot=resamples, model_name=name
+    )
 
     by_groups, names = fix.needs_ == "attributes", [] if inputs is None else list(inputs.columns)
     used = [*columns, *(dataset.sensitive_features.columns if by_groups else names)]
@@ -134,24 +143,35 @@ def repair(
 
 
 def _postprocessor(
-    method: str, flags: dict[str, Any], settings: dict[str, Any], has_features: bool
+    method: str, flags: dict[str, Any], settings: dict[str, Any], *, features: bool, incumbent: bool
 ) -> "Postprocessor":
     """The method, with the flags that are given, each of which it must take."""
+    from fairreg.metrics.constraints import CALIBRATION
     from fairreg.repair.base import as_postprocessor
 
     fix = as_postprocessor(method)
     given = {name: value for name, value in flags.items() if value is not None}
     refused = [name for name in given if name not in fix.get_params()]
-    if has_features and "features" not in fix.adjusts_by:
+    if features and "features" not in fix.adjusts_by:
         refused.append("features")
+    if incumbent and not fix.takes_incumbent:
+        refused.append("incumbent")
     if refused:
         raise InputError(
             f"The method {method!r} takes no --{refused[0].replace('_', '-')}. Leave it out. Its "
             f"parameters, for --set, are {preview(fix.get_params(), 40)}."
         )
-    if not has_features and fix.input_for(prefer_attributes=True) == "features":
+    if not features and fix.input_for(prefer_attributes=True) == "features":
         raise InputError(f"The method {method!r} needs --features.")
     registry.configure(fix, method, given | settings).check_params()
+    fix.check_incumbent(incumbent or None)
+    others = {
+        "--require": fix.require,
+        "--incumbent": incumbent,
+        "--constraints calibration": fix.constraints == CALIBRATION,
+    }
+    if (given | settings).get("level_up") and (other := next(filter(others.get, others), None)):
+        raise InputError(f"{other} may lower some scores, and --level-up lowers none. Keep one.")
     return fix
 
 

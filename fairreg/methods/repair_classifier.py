@@ -12,17 +12,20 @@ from fairreg import registry
 from fairreg._utils.hyperparameters import Hyperparameters
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Floats, encode_attributes
+from fairreg.data.requirements import read_requirement
 from fairreg.data.rows import check_rows
 from fairreg.data.thresholds import AUTO, ThresholdRules
 from fairreg.encoders.base import Encoder
 from fairreg.errors import InputError
 from fairreg.io import model_file
+from fairreg.methods import adapters
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.storage import save
 from fairreg.methods.wrapping import FittedBase, inputs_for, wrapper_tags
 from fairreg.needs import BOTH_TARGETS, Needs, Strength
 from fairreg.repair.base import Postprocessor, as_postprocessor
 from fairreg.repair.fitted import as_plain
+from fairreg.repair.incumbent_decisions import read_incumbent
 from fairreg.report.statements.repairs import PerfectScores
 
 if TYPE_CHECKING:
@@ -31,11 +34,12 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 _HANDED_ON = (
-    "constraints", "threshold", "max_auc_loss", "max_gap", "intersections", "level_up", "pos_label",
+    "constraints", "threshold", "max_auc_loss", "max_gap", "intersections", "level_up", "require",
+    "pos_label",
 )  # fmt: skip
 _OF_THE_REPAIR = (
     "classes_", "threshold_", "threshold_origin_", "statements_", "findings_", "costs_",
-    "frontier_", "by_target_",
+    "frontier_", "by_target_", "promise_",
 )  # fmt: skip
 
 
@@ -65,8 +69,9 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
         A post-processor that can only go by the attributes needs them either way.
     threshold : float, str or mapping
         As for `ScoreRepair`. By default the estimator's own if it has one, else ``"prevalence"``.
-    constraints, max_auc_loss, max_gap, intersections, level_up, pos_label
+    constraints, max_auc_loss, max_gap, intersections, level_up, require, pos_label
         As for `ScoreRepair`. One that is set goes to the post-processor, which must take it.
+        Otherwise the post-processor's own holds, so by default the repair levels up.
     folds : int
         The number of held-out folds.
     encoder, device, verbose, random_state
@@ -78,7 +83,7 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
         The classifier, fitted on all rows.
     repair_ : Postprocessor
     classes_, threshold_, threshold_origin_, statements_, findings_, costs_, frontier_, by_target_
-        Those of `repair_`.
+        Those of `repair_`, and so is ``promise_``.
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
@@ -91,7 +96,8 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
     max_auc_loss: float | None = None
     max_gap: float | None = None
     intersections: bool = False
-    level_up: bool = False
+    level_up: bool | None = None
+    require: Any = None
     pos_label: Any = None
     folds: int = 3
     encoder: str | Encoder = "auto"
@@ -106,7 +112,9 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
 
     @_AsConfigured
     def strength_range(self) -> Strength | None:
-        has_budget = "max_auc_loss" in as_postprocessor(self.postprocessor).get_params()
+        repair = as_postprocessor(self.postprocessor)
+        given = {name: getattr(self, name) for name in _HANDED_ON if _is_set(self, name)}
+        has_budget = "max_auc_loss" in adapters.offer(repair, **given).limits
         return Strength("max_auc_loss", 0.002, 0.1) if has_budget else None
 
     @_AsConfigured
@@ -127,19 +135,26 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
         sample_weight: Any = None,
         text: Any = None,
         patients: Any = None,
+        incumbent: Any = None,
         held_out_scores: Any = None,
     ) -> Self:
         """The arguments are those of `Debiaser.fit`.
 
+        `incumbent` is as in `Postprocessor.fit`, from a model that was not trained on these rows.
         `held_out_scores` spares the folds, if you have the estimator's cross-fitted scores.
         """
         who = {"sensitive_features": sensitive_features, "patients": patients}
-        check_aligned(X=X, y=y, **who, sample_weight=sample_weight, scores=held_out_scores)
+        more = {"sample_weight": sample_weight, "incumbent": incumbent, "scores": held_out_scores}
+        check_aligned(X=X, y=y, **who, **more)
         repair = self._configured()
+        repair.check_incumbent(incumbent)
         X = inputs_for([self.encoder, getattr(self.estimator, "encoder", None)], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         rows.target.positive(repair.pos_label)
         ThresholdRules.parse(repair.threshold, rows.target)
+        read_requirement(repair.require, rows.classes.tolist() if rows.target.findings else [])
+        if incumbent is not None:  # Before any training.
+            incumbent = read_incumbent(incumbent, rows.target, repair.pos_label, len(rows))
         if rows.attributes is None:
             raise InputError(
                 "sensitive_features is None. A repair is fitted on the groups' errors."
@@ -154,7 +169,7 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
         repair.fit(
             held_out_scores, rows.labels, sensitive_features=rows.attributes,
             features=base.features(X) if by_features else None, patients=rows.patients,
-            sample_weight=rows.weights, out_of_fold=out_of_fold,
+            sample_weight=rows.weights, incumbent=incumbent, out_of_fold=out_of_fold,
         )  # fmt: skip
         n_perfect = sum(isinstance(each, PerfectScores) for each in repair.statements_)
         if n_perfect == len(repair.fitted_.reports):
@@ -174,7 +189,7 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
         repair = as_postprocessor(self.postprocessor)
         for name in (name for name in _HANDED_ON if _is_set(self, name)):
             value = getattr(self, name)
-            if name not in repair.get_params():
+            if name not in repair.get_params() and value is not getattr(repair, name, None):
                 raise InputError(f"{type(repair).__name__} takes no {name}. Leave it out.")
             if _is_set(repair, name) and repr(value) != repr(getattr(repair, name)):
                 raise InputError(

@@ -20,9 +20,12 @@ class Constraint:
         return CONSTRAINTS[name]
 
 
+CALIBRATION = "calibration"
 CONSTRAINTS = {
     "equalized_odds": Constraint("delta_ed", "equalised-odds gap", ((1,), (0,))),
     "true_positive_rate_parity": Constraint("delta_tpr", "gap in sensitivity", ((1,),)),
     "false_positive_rate_parity": Constraint("delta_fpr", "gap in false alarm rates", ((0,),)),
     "demographic_parity": Constraint("dpd", "gap in the share decided positive", ((0, 1),)),
+    # It compares risks, and not decisions. The error rates say which groups are large enough.
+    CALIBRATION: Constraint("calibration_gap", "gap in calibration", ((1,), (0,))),
 }

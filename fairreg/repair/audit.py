@@ -16,10 +16,12 @@ from fairreg.data.groups import JOINT, Floats
 from fairreg.data.sample import Sample
 from fairreg.data.targets import reaches
 from fairreg.datasets import Dataset
-from fairreg.metrics.constraints import Constraint
+from fairreg.io.tables.decisions import Decisions
+from fairreg.metrics.constraints import CALIBRATION, Constraint
 from fairreg.repair.base import Postprocessor
+from fairreg.repair.review import cases_gained
 from fairreg.report.page import Section
-from fairreg.report.statements import Statement, repairs as say
+from fairreg.report.statements import Statement, promises, repairs as say
 from fairreg.stats.extra_metrics import BUNDLED
 from fairreg.stats.limits import check_draws
 
@@ -32,6 +34,7 @@ HOW_TO_USE = (
 READING_PATH = "On the rows of the fit: what each step towards a smaller gap costs."
 KEPT = "which keeps the operating point from before the repair"
 LEVELLED = "which flags everyone who was flagged before the repair"
+CALIBRATED = "on the risks that are calibrated within groups"
 # So many rows of one score, and this share of those flagged, make a block.
 FEWEST_IN_BLOCK, BLOCK_SHARE = 5, 0.02
 
@@ -68,8 +71,14 @@ class RepairAudit(PairedAudit):
             statements = [*self.repair.statements_, *self.before.opening()]
             return replace(self.before.first_screen(), statements=statements)
         limits = [s for s in self.repair.statements_ if isinstance(s, say.Doubt | say.Caveat)]
-        source = say.FromHeldOutRows() if self.held_out else say.FromSavedRepair()
-        statements = [*self._headline(), *limits, source, *caveats.rarity(self.before)]
+        source: Statement = say.FromHeldOutRows()
+        if not self.held_out:
+            proven = self.repair.promise_ == "require"
+            source = promises.FromRowsOfProof() if proven else say.FromSavedRepair()
+        kept = [s for s in self.repair.statements_ if isinstance(s, promises.Kept)]
+        broken = [s for s in limits if isinstance(s, promises.Broken)]
+        rest = [*(s for s in limits if s not in broken), source, *caveats.rarity(self.before)]
+        statements = [*broken, *kept, *self._price(), *self._headline(), *rest]
         return replace(super().first_screen(), statements=statements)
 
     def sections(self) -> Iterator[Section]:
@@ -79,14 +88,25 @@ class RepairAudit(PairedAudit):
         sections = super().sections()
         yield from islice(sections, 1 if self.before.several else 2)
         yield Section("Using the repair", [HOW_TO_USE])
-        if self.repair.has_path:
+        paths = (report.frontier for report in self.repair.fitted_.reports.values())
+        if self.repair.has_path and max(map(len, paths)) > 2:  # Before and after are no path.
             yield Section("The path of strengths", [self.repair.plot(), READING_PATH])
         yield from sections
+
+    def _price(self) -> Iterator[Statement]:
+        """The false alarms for each case that levelling up gains, by this audit's decisions."""
+        costs = [
+            part_costs(self.parts[name].before.predicted, self.parts[name].after.predicted)
+            for name, part in self.repair.fitted_.parts.items()
+            if part.promise == "level_up" and part.state is not None
+        ]
+        if costs:
+            yield cases_gained(costs, over_findings=self.before.several)
 
     def _headline(self) -> Iterator[Statement]:
         """The cost in missed cases and the gap; of several findings, only the main cost of each."""
         if self.before.several:
-            yield self.repair.statements_[0]
+            yield from (s for s in self.repair.statements_ if isinstance(s, say.FindingsRepaired))
             for name, own in self.repair.by_target_.items():
                 if own.changed_:
                     yield self._gap_change(name).about(name)
@@ -95,7 +115,8 @@ class RepairAudit(PairedAudit):
         yield from changes.harm(self.parts[None])
         yield self._gap_change(None)
         widened = (gap for gap in changes.clear_changes(self.parts[None]) if gap.change.value > 0)
-        yield from [gap for gap in widened if gap.metric == "calibration_gap"][:1]
+        traded = "delta_ed" if self.repair.constraints == CALIBRATION else "calibration_gap"
+        yield from [gap for gap in widened if gap.metric == traded][:1]
 
     def _gap_change(self, name: Any) -> Statement:
         constraint, part = Constraint.named(self.repair.constraints), self.parts[name]
@@ -111,35 +132,59 @@ class RepairAudit(PairedAudit):
 
 
 def audit_repair(
-    repair: Postprocessor, dataset: Dataset, features: Any, folds: int, n_boot: int, model_name: str
+    repair: Postprocessor,
+    dataset: Dataset,
+    features: Any,
+    incumbent: Decisions | None,
+    folds: int,
+    n_boot: int,
+    model_name: str,
 ) -> RepairAudit:
-    """Fit `repair` on a dataset whose X is the scores, and judge it by cross-fitting."""
+    """Fit `repair` on a dataset whose X is the scores, and judge it by cross-fitting.
+
+    It is judged against the `incumbent` if there is one, and else against the scores as they were.
+    """
     scores, attributes = dataset.X.to_numpy(dtype=float), dataset.sensitive_features
     who: dict[str, Any] = {"sensitive_features": attributes, "patients": dataset.patients}
     check_draws(Sample.check(len(scores), **who), n_boot, repair.random_state)
-    crossed = repair.cross_fit(scores, dataset.y, **who, features=features, folds=folds)
+    given = {"features": features, "incumbent": incumbent and incumbent.values}
+    crossed = repair.cross_fit(scores, dataset.y, **who, **given, folds=folds)
     saved = repair.predict_proba(scores, sensitive_features=attributes, features=features)
     if not dataset.findings:
         saved = saved[:, repair.fitted_.columns.positive]
-    held_out = not _cut_elsewhere(scores, saved, crossed, repair.threshold_)
+    # These rows are the proof of a floor, and a fold's fewer cases would need lower thresholds.
+    proven = repair.promise_ == "require" and features is None and incumbent is None
+    held_out = not (proven or _cut_elsewhere(scores, saved, crossed, repair.threshold_))
     metric = Constraint.named(repair.constraints).metric
+    first = incumbent.as_arguments() if incumbent else {"threshold": repair.threshold}
     pair = audit_pair(
         dataset.y,
-        scores,
+        None if incumbent else scores,
         crossed if held_out else saved,
         **who,
-        threshold=(repair.threshold, repair.threshold_),
-        threshold_origin=(None, LEVELLED if repair.level_up else KEPT),
+        y_pred=incumbent and (incumbent.values, None),
+        threshold=(first["threshold"], repair.threshold_),
+        threshold_origin=(first.get("threshold_origin"), _origin(repair)),
         pos_label=dataset.pos_label,
         metrics=None if metric in (*BUNDLED, *_AUDITED_AS) else [metric],
         n_boot=n_boot,
         random_state=repair.random_state,
-        model_names=(model_name, "Those scores, shifted"),
+        model_names=(
+            ("The incumbent", f"{model_name}, shifted")
+            if incumbent
+            else (model_name, "Those scores, shifted")
+        ),
     )
     before = replace(pair.before, notes=dataset.notes)
     return RepairAudit(
         before=before, after=pair.after, parts=pair.parts, repair=repair, held_out=held_out
     )
+
+
+def _origin(repair: Postprocessor) -> str:
+    if repair.promise_ is None:
+        return CALIBRATED if repair.constraints == CALIBRATION else KEPT
+    return LEVELLED if repair.promise_ == "level_up" else repair.threshold_origin_
 
 
 def _cut_elsewhere(

@@ -20,27 +20,32 @@ from fairreg.auditing.results import under_targets
 from fairreg.data import splits
 from fairreg.data.containers import check_aligned
 from fairreg.data.groups import Codes, Floats, encode_attributes
+from fairreg.data.requirements import check_requirement, read_requirement
 from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import SingleLabel, too_rare
 from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule, ThresholdRules, check_threshold
 from fairreg.errors import FairregWarning, InputError, PluginError
 from fairreg.io.model_file import save_postprocessor
-from fairreg.metrics.constraints import Constraint
+from fairreg.metrics.constraints import CALIBRATION, Constraint
 from fairreg.repair import review
 from fairreg.repair.columns import ScoreColumns
 from fairreg.repair.fitted import Fitted, FittedPart, GroupCoder, Input, as_plain
 from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
-from fairreg.repair.preparation import RepairData
+from fairreg.repair.preparation import REQUIRED_RATES, RepairData
 from fairreg.repair.rates import Baseline
-from fairreg.repair.rows import LabelledRows, Learnt, ScoredRows
+from fairreg.repair.rows import LabelledRows, Learnt, Promise, ScoredRows
 from fairreg.report.statements import in_words
 from fairreg.report.statements.repairs import Doubt
-from fairreg.stats.noise import NoiseCheck
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ROWS = "the repair's rows"
+ORIGINS: dict[Promise, str] = {
+    "require": "set for the sensitivity that is required of every group",
+    "incumbent": "set to find as many cases as the incumbent in every group",
+}
+LIMITS = ("max_auc_loss", "max_gap")
 
 
 class Postprocessor(Hyperparameters):
@@ -70,6 +75,9 @@ class Postprocessor(Hyperparameters):
         What new rows must bring besides their scores: ``"attributes"`` or ``"features"``.
     changed_ : bool
         Whether any score is adjusted.
+    promise_ : str or None
+        ``"level_up"``, ``"incumbent"`` or ``"require"``; with an incumbent and a requirement, the
+        last.
     within_noise_ : bool
         Whether the gap was within sampling noise already, as a default `audit` finds it.
     statements_, findings_ : list of Statement, list of str
@@ -77,7 +85,8 @@ class Postprocessor(Hyperparameters):
     doubts_ : list of str
         Those of them that `fit` warned of.
     costs_ : DataFrame
-        Each group's missed cases and false alarms, before and after.
+        Each group's missed cases and false alarms, before and after. Before is the incumbent, if
+        there is one.
     frontier_ : DataFrame
         The AUC, gap, sensitivity and specificity at each strength, and which was ``chosen``.
     by_target_ : dict
@@ -87,16 +96,20 @@ class Postprocessor(Hyperparameters):
 
     #: What `adjust` can go by besides the scores. Of both, it gets features if `fit` had any.
     adjusts_by: ClassVar[tuple[Input, ...]] = ("attributes",)
+    #: Whether `learn` reads ``rows.incumbent``, and finds as many cases in every group.
+    takes_incumbent: ClassVar[bool] = False
     #: Whether `learn` tries many strengths and returns their `frontier`, which a page then draws.
     has_path: ClassVar[bool] = False
 
-    # A subclass may set the next three, or annotate them to make them parameters.
+    # A subclass may set the next four, or annotate them to make them parameters.
     #: The gap that it narrows, which its findings and its page report.
     constraints = "equalized_odds"
     #: Whether that is the intersectional groups' gap too, and not only each attribute's.
     intersections = False
-    #: Whether it promises to flag everyone whom the model flags.
+    #: Whether it promises to lower no score, and so to flag everyone whom the model flags.
     level_up = False
+    #: The sensitivity that it gives every group, which `learn` reads as ``rows.floor``.
+    require = None
 
     threshold: Any = DEFAULT_RULE
     pos_label: Any = None
@@ -116,14 +129,21 @@ class Postprocessor(Hyperparameters):
         """
         raise NotImplementedError
 
+    @property
+    def limits(self) -> tuple[str, ...]:
+        """Which of ``max_auc_loss`` and ``max_gap`` it can keep to."""
+        return tuple(name for name in LIMITS if name in self.get_params())
+
     def with_limits(self, constraints: str, max_auc_loss: float, max_gap: float | None) -> Self:
         """A copy with a search's gap and limits, where it has parameters of these names."""
         params = self.get_params()
         if params.get("max_auc_loss") is not None:
             max_auc_loss = min(max_auc_loss, params["max_auc_loss"])
-        limits = {"constraints": constraints, "max_auc_loss": max_auc_loss, "max_gap": max_gap}
-        taken = {name: v for name, v in limits.items() if name in params and v is not None}
-        copy: Self = clone(self).set_params(**taken)
+        copy: Self = clone(self)
+        if "constraints" in params:
+            copy.set_params(constraints=constraints)
+        limits = {"max_auc_loss": max_auc_loss, "max_gap": max_gap}
+        copy.set_params(**{name: limits[name] for name in copy.limits if limits[name] is not None})
         return copy
 
     def check_params(self) -> None:
@@ -131,6 +151,23 @@ class Postprocessor(Hyperparameters):
         self._check_hyperparameters()
         check_threshold(self.threshold)
         Constraint.named(self.constraints)
+        if check_requirement(self.require, REQUIRED_RATES) and self.constraints == CALIBRATION:
+            raise InputError(
+                "constraints='calibration' gives everyone one threshold on their risk, and require "
+                "gives each group its own. Keep one of the two."
+            )
+
+    def check_incumbent(self, incumbent: Any) -> None:
+        """Refuse an incumbent that it could not beat, whatever the rows."""
+        if incumbent is None:
+            return
+        if not self.takes_incumbent:
+            raise InputError(f"{type(self).__name__} takes no incumbent=. Leave it out.")
+        if self.constraints == CALIBRATION:
+            raise InputError(
+                "constraints='calibration' gives everyone one threshold on their risk, so it "
+                "cannot promise each group the incumbent's cases. Keep one of the two."
+            )
 
     @classmethod
     def input_for(cls, prefer_attributes: bool) -> Input | None:
@@ -147,6 +184,7 @@ class Postprocessor(Hyperparameters):
         features: Any = None,
         patients: Any = None,
         sample_weight: Any = None,
+        incumbent: Any = None,
         out_of_fold: bool = False,
     ) -> Self:
         """Learn from rows that the model was not trained on.
@@ -160,12 +198,16 @@ class Postprocessor(Hyperparameters):
             As in `Debiaser.fit`.
         features : matrix or DataFrame, optional
             The model's embeddings or input table. New rows then need these, and no attributes.
+        incumbent : array-like, optional
+            What the model in use decides for these rows: classes of `y`, or 0 and 1. For several
+            findings, a column for each. No intersectional group then finds fewer cases than under
+            it, with no more false alarms in all. If the scores cannot do both, cases come first.
         out_of_fold : bool
             The model was trained on these rows after all, and the scores are from held-out folds.
             It then knows no other prevalence than theirs.
         """
         who = {"sensitive_features": sensitive_features, "patients": patients}
-        self._fit(y_score, y, features, out_of_fold=out_of_fold, sample_weight=sample_weight, **who)
+        self._fit(y_score, y, features, incumbent, out_of_fold, sample_weight=sample_weight, **who)
         return self
 
     def cross_fit(
@@ -177,6 +219,7 @@ class Postprocessor(Hyperparameters):
         features: Any = None,
         patients: Any = None,
         sample_weight: Any = None,
+        incumbent: Any = None,
         folds: int = 5,
     ) -> Floats:
         """Fit, and return each row's probability as adjusted by a fit without its patient.
@@ -184,7 +227,8 @@ class Postprocessor(Hyperparameters):
         They are for the positive class or for each finding, and `decide` takes them.
         """
         who = {"sensitive_features": sensitive_features, "patients": patients}
-        return self._fit(y_score, y, features, folds=folds, sample_weight=sample_weight, **who)
+        who["sample_weight"] = sample_weight
+        return self._fit(y_score, y, features, incumbent, folds=folds, **who)
 
     def predict_proba(
         self, y_score: Any, *, sensitive_features: Any = None, features: Any = None
@@ -218,14 +262,17 @@ class Postprocessor(Hyperparameters):
         if not target.findings:
             raise AttributeError("Only a repair of several findings has by_target_.")
         rules = ThresholdRules.parse(self.threshold, target).rules
-        each = {}
+        each, required = {}, read_requirement(self.require, fitted.parts, REQUIRED_RATES)
         for (name, part), rule in zip(fitted.parts.items(), rules, strict=True):
             if report := fitted.reports.get(name):
                 alone = Fitted(
                     ScoreColumns(SingleLabel(np.arange(2)), 1), part.scale, fitted.needs,
-                    self._origin(rule, part), {None: part}, {None: report}, report.statements,
+                    _origin(rule, {None: part}), {None: part}, {None: report}, report.statements,
                 )  # fmt: skip
-                each[name] = clone(self).set_params(threshold=rule, pos_label=None)._adopt(alone)
+                own = clone(self).set_params(threshold=rule, pos_label=None)
+                if "require" in own.get_params():
+                    own.set_params(require=required.get(name))
+                each[name] = own._adopt(alone)
         return each
 
     def plot(self) -> "Figure":
@@ -255,38 +302,38 @@ class Postprocessor(Hyperparameters):
         y_score: Any,
         y: Any,
         features: Any,
+        incumbent: Any,
         out_of_fold: bool = False,
         folds: int | None = None,
         **who: Any,
     ) -> Floats:
         """With `folds`, return the cross-fitted probabilities."""
         self.check_params()
+        self.check_incumbent(incumbent)
         needs = self.input_for(prefer_attributes=features is None)
         if (needs == "features") != (features is not None):
             mistake = "needs" if features is None else "takes no"
             raise InputError(f"{type(self).__name__} {mistake} features=.")
-        data = RepairData(y_score, y, features, self.threshold, self.pos_label, **who)
-        constraint, intersections = Constraint.named(self.constraints), bool(self.intersections)
-        noise = NoiseCheck(data.predictions, constraint.metric, intersections)
+        data = RepairData(y_score, y, features, incumbent, self, **who)
         seed = int(check_random_state(self.random_state).randint(2**31))
         parts, reports, held_out = data.rare_parts(), {}, {}
         for labels in filterfalse(too_rare, data.labels):
-            rows, coder = data.rows(labels, noise, constraint, out_of_fold=out_of_fold, seed=seed)
-            baseline = Baseline(rows, rows, rows.flagged)
+            rows, coder = data.rows(labels, out_of_fold=out_of_fold, seed=seed)
+            baseline = Baseline(rows, rows, rows.before)
             learnt = self._learn(rows) if baseline.auc > 0.5 else Learnt(None)
             adjusted = self._adjust(learnt.state, self._as_new(rows))
-            part = FittedPart(rows.scale, rows.threshold)
+            part = FittedPart(rows.scale, rows.threshold, promise=rows.promise)
             if learnt.state is not None:
                 groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
                 threshold = self._threshold_after(rows, learnt, adjusted)
-                part = FittedPart(rows.scale, threshold, learnt.state, groups, coder)
+                part = FittedPart(rows.scale, threshold, learnt.state, groups, coder, rows.promise)
             report = review.report(baseline, learnt, adjusted, part.threshold, self.has_path)
             parts[labels.name], reports[labels.name] = part, report
             if folds is not None:
                 unchanged = learnt.state is None
                 held_out[labels] = adjusted if unchanged else self._cross_fit(rows, learnt, folds)
         parts = {labels.name: parts[labels.name] for labels in data.labels}
-        origin = self._origin(data.rules, *parts.values())
+        origin = _origin(data.rules, parts)
         statements = review.overview(data, parts, reports)
         self._adopt(Fitted(data.columns, data.scale, needs, origin, parts, reports, statements))
         for doubt in self.doubts_:
@@ -306,21 +353,14 @@ class Postprocessor(Hyperparameters):
         if learnt.threshold is not None:
             return float(learnt.threshold)
         # On raised scores, a rule would raise the threshold and take positive decisions away.
-        if rows.rule.name == "fixed" or self.level_up:
+        if rows.rule.name == "fixed" or rows.level_up:
             return rows.threshold
         return rows.rule.choose(rows.truth, adjusted, rows.weights)
 
-    def _origin(self, rule: ThresholdRule | ThresholdRules, *parts: FittedPart) -> str:
-        """Once levelled up, the threshold flags more rows than its rule asked for."""
-        levelled = self.level_up and any(part.state is not None for part in parts)
-        if levelled and rule.name != "fixed":
-            return f"{rule.origin(ROWS)}, before the repair added positive decisions"
-        return rule.origin(ROWS)
-
     def _cross_fit(self, rows: LabelledRows, learnt: Learnt, folds: int) -> Floats:
         def learn_again(kept: Codes, held: Codes) -> Floats:
-            both_classes = 0 < rows.truth[kept].sum() < len(kept)
-            state = self._learn(rows.take(kept)).state if both_classes else None
+            others = rows.take(kept)
+            state = self._learn(others).state if others.has_both_classes else None
             return self._adjust(state, self._as_new(rows.take(held)))
 
         crossed, held_out = np.empty(len(rows)), learnt.held_out or learn_again
@@ -386,12 +426,25 @@ class Postprocessor(Hyperparameters):
         )
         self.threshold_origin_, self.needs_ = fitted.threshold_origin, fitted.needs
         self.changed_ = any(part.state is not None for part in fitted.parts.values())
+        self.promise_ = fitted.promise
         self.within_noise_ = all(report.within_noise for report in reports.values())
         self.statements_, self.findings_ = fitted.statements, in_words(fitted.statements)
         self.doubts_ = in_words(each for each in fitted.statements if isinstance(each, Doubt))
         self.costs_: pd.DataFrame = under_targets({n: r.costs for n, r in reports.items()})
         self.frontier_: pd.DataFrame = under_targets({n: r.frontier for n, r in reports.items()})
         return self
+
+
+def _origin(rule: ThresholdRule | ThresholdRules, parts: Mapping[Any, FittedPart]) -> str:
+    """Under a promise, the threshold flags other rows than its rule asked for."""
+    promises = {part.promise for part in parts.values() if part.state is not None}
+    origins = [ORIGINS[promise] for promise in ORIGINS if promise in promises]
+    if promises <= {None, "level_up"} or promises & {None, "level_up"}:
+        levelled = "level_up" in promises and rule.name != "fixed"
+        origins.append(
+            rule.origin(ROWS) + levelled * ", before the repair added positive decisions"
+        )
+    return ", or ".join(origins)
 
 
 def as_postprocessor(given: Any) -> Postprocessor:

@@ -59,7 +59,8 @@ class KnownAttributes(msgspec.Struct, frozen=True, tag="known"):
         weights = np.bincount(rows.cells // 2, rows.weights, len(codes))
         shares = weights @ member / (weights @ known)
         made = cls(groups.tolist(), shares.tolist(), small)
-        return made, ShiftFeatures(made._table(codes), rows.cells // 2)
+        averaged = ~known.all(axis=1) if rows.intersections and width > 1 else None
+        return made, ShiftFeatures(made._table(codes), rows.cells // 2, averaged)
 
     def transform(self, rows: ScoredRows) -> ShiftFeatures:
         assert rows.attributes is not None
@@ -70,6 +71,32 @@ class KnownAttributes(msgspec.Struct, frozen=True, tag="known"):
         groups = np.array(self.groups, dtype=np.int64).reshape(-1, codes.shape[1])
         member, known = _membership(codes, groups)
         return np.where(known, member, self.shares)
+
+
+class GroupShifts(msgspec.Struct, frozen=True, tag="groups"):
+    """One column, which holds the shift of each row's intersectional group.
+
+    Attributes
+    ----------
+    groups, shifts : list
+        The groups of the fit, as a code for each attribute, and their shifts.
+    wider, wider_shifts : list
+        Groups with -1 for any value. A new group gets the largest shift of those that it is in.
+    """
+
+    groups: list[list[int]]
+    shifts: list[float]
+    wider: list[list[int]]
+    wider_shifts: list[float]
+
+    def transform(self, rows: ScoredRows) -> ShiftFeatures:
+        assert rows.attributes is not None
+        index, distinct = distinct_groups(rows.attributes)
+        member = _membership(distinct.codes, np.array(self.wider, np.int64))[0]
+        cautious = np.where(member, self.wider_shifts, -np.inf).max(axis=1)
+        own = dict(zip(map(tuple, self.groups), self.shifts, strict=True))
+        shifts = list(map(own.get, map(tuple, distinct.codes.tolist()), cautious))
+        return ShiftFeatures(np.array(shifts)[:, None], index)
 
 
 class EstimatedAttributes(msgspec.Struct, frozen=True, tag="estimated"):
@@ -119,7 +146,7 @@ class EstimatedAttributes(msgspec.Struct, frozen=True, tag="estimated"):
     def transform(self, rows: ScoredRows) -> ShiftFeatures:
         design = _design(rows, self.logit_scale)
         estimates = [_estimate(design, np.array(head)) for head in self.heads]
-        return ShiftFeatures(np.hstack(estimates), np.arange(len(design)))
+        return ShiftFeatures(np.hstack([design[:, :0], *estimates]), np.arange(len(design)))
 
 
 def _measurable(rows: LabelledRows, grouping: Grouping) -> Flags:

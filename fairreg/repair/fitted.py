@@ -17,6 +17,7 @@ from fairreg.data.thresholds import ThresholdRule
 from fairreg.errors import FairregWarning
 from fairreg.io import model_file
 from fairreg.repair.columns import ScoreColumns
+from fairreg.repair.rows import PROMISES, Promise
 from fairreg.repair.scale import Scale
 from fairreg.report.statements import Statement, Text
 from fairreg.report.statements.repairs import Doubt, WordedDoubt
@@ -71,6 +72,7 @@ class FittedPart:
     state: Any = None
     groups: GroupCoder | None = None
     features: TableCoder | None = None
+    promise: Promise | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,12 @@ class Fitted:
     reports: dict[Any, Report]
     statements: list[Statement]
     squashed: bool = False
+
+    @property
+    def promise(self) -> Promise | None:
+        """The first of `PROMISES` that any part has."""
+        made = {part.promise for part in self.parts.values()}
+        return next((promise for promise in PROMISES if promise in made), None)
 
     def to_record(self) -> dict[str, Any]:
         target, reports = self.columns.target, map(self.reports.get, self.parts)

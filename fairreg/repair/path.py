@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from fairreg.data.groups import Codes, Floats
+from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.repair.rates import Comparison
 from fairreg.repair.rows import LabelledRows
 
@@ -21,25 +21,38 @@ RIDGE = 5e-4
 
 @dataclass(frozen=True)
 class ShiftFeatures:
-    """Row i's features are ``table[index[i]]``, since with attributes most rows repeat."""
+    """Row i's features are ``table[index[i]]``, since with attributes most rows repeat.
+
+    `averaged` marks the rows of the table that only stand in for unknown values.
+    """
 
     table: Floats
     index: Codes
+    averaged: Flags | None = None
 
     def take(self, rows: Codes) -> "ShiftFeatures":
         used, index = np.unique(self.index[rows], return_inverse=True)
-        return ShiftFeatures(self.table[used], index)
+        averaged = None if self.averaged is None else self.averaged[used]
+        return ShiftFeatures(self.table[used], index, averaged)
 
     def shifts(self, coefficients: Floats) -> Floats:
         return np.asarray((self.table @ coefficients)[self.index])
 
-    def whitening(self, weights: Floats) -> Floats:
-        """A basis in which L-BFGS converges quickly, without the directions that shift nothing."""
+    def whitened(self, weights: Floats) -> tuple["ShiftFeatures", Floats, Floats]:
+        """Centred, in a basis in which L-BFGS converges quickly; that basis; and their mean in it.
+
+        The basis lacks the directions that shift nothing.
+        """
         share = np.bincount(self.index, weights, len(self.table)) / weights.sum()
-        centred = self.table - share @ self.table
+        # A direction that moved only those rows would give a small group a shift of its own.
+        if self.averaged is not None and not self.averaged.all():
+            share = share * ~self.averaged / (share @ ~self.averaged)
+        mean = share @ self.table
+        centred = self.table - mean
         variances, directions = np.linalg.eigh((centred.T * share) @ centred)
         kept = variances > 1e-7
-        return np.asarray(directions[:, kept] / np.sqrt(variances[kept]))
+        basis = directions[:, kept] / np.sqrt(variances[kept])
+        return ShiftFeatures(centred @ basis, self.index), basis, mean @ basis
 
 
 def spread_of(logits: Floats, weights: Floats) -> float:
@@ -51,6 +64,27 @@ def spread_of(logits: Floats, weights: Floats) -> float:
 def smoothed(margins: Floats) -> Floats:
     """Decisions from 0 to 1, given the distance from the threshold in `spread_of` units."""
     return np.asarray(0.5 + 0.5 * np.tanh(margins / (2 * SMOOTHING)))
+
+
+def rate_variance(comparisons: list[list[Comparison]], sums: Floats) -> tuple[float, Floats]:
+    """How unequal the groups' rates are, and the gradient of that in the cells' sums."""
+    total, gradient = 0.0, np.zeros(len(sums))
+    for each in comparisons:
+        variances, gradients = [], []
+        for one in each:
+            deviations = one.deviations(sums)
+            variances.append(2 * one.reliability @ deviations**2)
+            gradients.append(4 * (one.reliability * deviations)[one.members] * one.shares)
+        norm = max(float(np.linalg.norm(variances, NORM)), 1e-30)
+        total += norm
+        gradient += (np.array(variances) / norm) ** (NORM - 1) @ np.array(gradients)
+    return total, gradient
+
+
+def ridge_for(comparisons: list[list[Comparison]]) -> float:
+    """A rate near 0 or 1 answers less to a shift, and so its ridge is smaller."""
+    pooled = [np.average(c.rates, weights=c.reliability) for cs in comparisons for c in cs]
+    return float(RIDGE * max((r * (1 - r) for r in pooled), default=0) ** 2)
 
 
 class Objective:
@@ -74,14 +108,10 @@ class Objective:
         held_rate: float,
     ) -> None:
         self.rows, self.margins, self.comparisons = rows, margins, comparisons
-        self.basis = features.whitening(rows.weights)
-        table = features.table @ self.basis
+        self.features, self.basis, _ = features.whitened(rows.weights)
         self.share = rows.weights / rows.weights.sum()
-        self.features = ShiftFeatures(table - self.share @ table[features.index], features.index)
         self.held, self.held_rate, self.threshold = held / held.sum(), held_rate, 0.0
-        # A rate near 0 or 1 answers less to a shift, and so its ridge is smaller.
-        pooled = [np.average(c.rates, weights=c.reliability) for cs in comparisons for c in cs]
-        self.risks, self.ridge = risks, RIDGE * max((r * (1 - r) for r in pooled), default=0) ** 2
+        self.risks, self.ridge = risks, ridge_for(comparisons)
 
     def path(self) -> Iterator[tuple[float, Floats]]:
         """Each strength and its coefficients, each fit starting from the last."""
@@ -101,7 +131,7 @@ class Objective:
         residuals = self.share * (probabilities - self.risks)
 
         decided = self._decide(scores)
-        penalty, by_cell = self._penalty(self.rows.cell_sums(decided))
+        penalty, by_cell = rate_variance(self.comparisons, self.rows.cell_sums(decided))
         density = decided * (1 - decided) / SMOOTHING
         pull = by_cell[self.rows.cells] * self.rows.weights * density
         # Raising a row's score also raises the threshold, which lowers everyone's decision.
@@ -127,17 +157,3 @@ class Objective:
             inside = low < self.threshold + step < high
             self.threshold = self.threshold + step if inside else (low + high) / 2
         return decided
-
-    def _penalty(self, sums: Floats) -> tuple[float, Floats]:
-        """Its value, and its gradient in the cells' sums."""
-        total, gradient = 0.0, np.zeros(len(sums))
-        for each in self.comparisons:
-            variances, gradients = [], []
-            for one in each:
-                deviations = one.deviations(sums)
-                variances.append(2 * one.reliability @ deviations**2)
-                gradients.append(4 * (one.reliability * deviations)[one.members] * one.shares)
-            norm = max(float(np.linalg.norm(variances, NORM)), 1e-30)
-            total += norm
-            gradient += (np.array(variances) / norm) ** (NORM - 1) @ np.array(gradients)
-        return total, gradient

@@ -1,28 +1,44 @@
 """From the arguments of a post-processor's fit to the rows of each part."""
 
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from fairreg.data.coder import TableCoder, as_table
 from fairreg.data.containers import check_aligned, unwrap
-from fairreg.data.groups import Flags, Floats
-from fairreg.data.predictions import Predictions
+from fairreg.data.groups import Codes, Flags, Floats
+from fairreg.data.predictions import PredictedPart, Predictions
+from fairreg.data.requirements import read_requirement
 from fairreg.data.sample import Sample
 from fairreg.data.targets import Part, read_target, too_rare
 from fairreg.data.thresholds import ThresholdRules
 from fairreg.errors import InputError
-from fairreg.metrics.constraints import Constraint
+from fairreg.metrics.constraints import CALIBRATION, CONSTRAINTS, Constraint
 from fairreg.repair import risks
 from fairreg.repair.columns import ScoreColumns
 from fairreg.repair.fitted import FittedPart
+from fairreg.repair.incumbent_decisions import read_incumbent
 from fairreg.repair.rates import distinct_groups
 from fairreg.repair.rows import LabelledRows
 from fairreg.repair.scale import Scale
 from fairreg.report.statements.repairs import TooRare
 from fairreg.stats.noise import NoiseCheck
+
+REQUIRED_RATES = ("sensitivity",)
+
+
+class Settings(Protocol):
+    """What is read of the post-processor."""
+
+    threshold: Any
+    pos_label: Any
+    require: Any
+    constraints: str
+    intersections: bool
+    level_up: bool
 
 
 class RepairData:
@@ -35,12 +51,22 @@ class RepairData:
         The coded labels. A finding counts as unknown in a row without weight.
     labels : list of Part
         Each part's rows that have a label and a weight.
+    incumbent : ndarray (rows, parts) or None
+    floors : dict
+        By part, the sensitivity that is required of it.
     """
 
     def __init__(
-        self, y_score: Any, y: Any, features: Any, threshold: Any, pos_label: Any, **who: Any
+        self,
+        y_score: Any,
+        y: Any,
+        features: Any,
+        incumbent: Any,
+        repair: Settings,
+        **who: Any,
     ) -> None:
-        check_aligned(y_score=y_score, y=y, features=features, **who)
+        check_aligned(y_score=y_score, y=y, features=features, incumbent=incumbent, **who)
+        threshold, pos_label, self.repair = repair.threshold, repair.pos_label, repair
         y_score, y = unwrap(y_score, "y_score"), unwrap(y, "y")
         target, self.y = read_target(y)
         self.columns = ScoreColumns.of(target, y_score, pos_label)
@@ -60,10 +86,28 @@ class RepairData:
         if all(map(too_rare, self.labels)):
             raise InputError(f"Nothing can be repaired. {TooRare(tuple(target.classes.tolist()))}")
         self.features = None if features is None else as_table(features, len(self.y))
+        self.incumbent = None
+        if incumbent is not None:
+            self.incumbent = read_incumbent(incumbent, target, pos_label, len(self.y))
+        findings = target.classes.tolist() if target.findings else []
+        required = read_requirement(repair.require, findings, REQUIRED_RATES)
+        self.floors = {name: own["sensitivity"] for name, own in required.items()}
 
-    def rows(
-        self, labels: Part, noise: NoiseCheck, constraint: Constraint, **fields: Any
-    ) -> tuple[LabelledRows, TableCoder | None]:
+    def levels_up(self, name: Any) -> bool:
+        """Whether this part's scores may only rise. Any other promise takes the place of that."""
+        promised = self.incumbent is not None or name in self.floors
+        return bool(
+            self.repair.level_up and not promised and self.repair.constraints != CALIBRATION
+        )
+
+    @cached_property
+    def _noise(self) -> NoiseCheck:
+        predictions, metric = self.predictions, Constraint.named(self.repair.constraints).metric
+        if self.repair.constraints == CALIBRATION and self.scale.top != 1:
+            predictions = predictions.map(_as_risks)
+        return NoiseCheck(predictions, metric, bool(self.repair.intersections))
+
+    def rows(self, labels: Part, **fields: Any) -> tuple[LabelledRows, TableCoder | None]:
         """A part that is not too rare, and how its features were made numbers."""
         predicted = self.predictions.parts[labels.name]
         truth = labels.y == labels.target.classes.tolist().index(predicted.questions[0].label)
@@ -83,10 +127,13 @@ class RepairData:
             own = self.features.take(labels.rows)
             coder, fields["features"] = TableCoder.fit(own, len(own), sample.patient_ids)
         scale = replace(self.scale, cut=predicted.point.threshold)
+        if self.incumbent is not None:
+            fields["incumbent"] = self.incumbent[labels.rows, labels.column or 0]
         rows = _labelled(
-            scale.lifted(scores), scale, truth, sample, constraint=constraint,
-            intersections=noise.intersections, rule=predicted.point.rule,
-            within_noise=not noise.beyond_noise[labels.name], **fields,
+            scale.lifted(scores), scale, truth, sample, rule=predicted.point.rule,
+            constraint=CONSTRAINTS[self.repair.constraints], floor=self.floors.get(labels.name),
+            intersections=self._noise.intersections, level_up=self.levels_up(labels.name),
+            within_noise=not self._noise.beyond_noise[labels.name], **fields,
         )  # fmt: skip
         return rows, coder
 
@@ -98,7 +145,8 @@ class RepairData:
         if scale.top is None:  # All the findings share one map, as a rare one has too few cases.
             columns, rows = np.nonzero(self.y.T >= 0)
             truth, sample = self.y[rows, columns] == 1, self.sample.take(rows)
-            scale = _labelled(self.scores[rows, columns], scale, truth, sample).scale
+            scores, level_up = self.scores[rows, columns], any(self.levels_up(p.name) for p in rare)
+            scale = _labelled(scores, scale, truth, sample, level_up=level_up).scale
         # The rule is applied to the probabilities, as the map may close a tiny step.
         probabilities = scale.probabilities(self.scores)
         unweighted, parts = np.asarray(self.rules.choose(self.y, probabilities)), {}
@@ -110,8 +158,22 @@ class RepairData:
             elif weights is not None and len(part.rows):
                 own = probabilities[part.rows, part.column]
                 threshold = rule.choose(part.y == 1, own, weights[part.rows])
-            parts[part.name] = FittedPart(scale, float(threshold))
+            lowest = probabilities[self.must_find(part), part.column].min(initial=threshold)
+            parts[part.name] = FittedPart(scale, float(lowest))
         return parts
+
+    def must_find(self, rare: Part) -> Codes:
+        """The positions of a rare finding's cases that a requirement or the incumbent asks for."""
+        cases = rare.rows[rare.y == 1]
+        if rare.name in self.floors:
+            return cases
+        return cases[:0] if self.incumbent is None else cases[self.incumbent[cases, rare.column]]
+
+
+def _as_risks(part: PredictedPart) -> PredictedPart:
+    """The test of calibration takes only probabilities, of which it uses only the order."""
+    questions = [replace(q, scores=q.ranks / (q.ranks.max() + 1)) for q in part.questions]
+    return replace(part, questions=questions)
 
 
 def _labelled(
@@ -125,5 +187,7 @@ def _labelled(
         cells=2 * groups + truth, distinct=distinct, **fields,
     )  # fmt: skip
     if scale.top is not None or risks.have_own_level(rows):
+        return rows
+    if rows.level_up and scale.may_be_logits:  # A calibration would lower some of their risks.
         return rows
     return replace(rows, scale=replace(scale, calibration=risks.calibrate(scores, rows)))

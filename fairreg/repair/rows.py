@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from fairreg.repair.scale import Scale
 from fairreg.report.statements import Statement
 
 BY_PREVALENCE = ThresholdRule(DEFAULT_RULE)
+Promise = Literal["require", "incumbent", "level_up"]
+PROMISES: tuple[Promise, ...] = get_args(Promise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,12 @@ class LabelledRows(ScoredRows):
         Whether an audit of these scores finds the gap to be within sampling noise.
     out_of_fold : bool
         As given to `Postprocessor.fit`.
+    level_up : bool
+        Whether no score may fall. An incumbent, a floor and calibration each take its place.
+    incumbent : ndarray of bool or None
+        Which rows the model in use flags.
+    floor : float or None
+        The sensitivity that ``require`` asks of every group.
     seed : int
         For anything random.
     cells : ndarray
@@ -106,6 +114,9 @@ class LabelledRows(ScoredRows):
     rule: ThresholdRule = BY_PREVALENCE
     within_noise: bool = False
     out_of_fold: bool = False
+    level_up: bool = False
+    incumbent: Flags | None = None
+    floor: float | None = None
     seed: int = 0
 
     @property
@@ -116,6 +127,23 @@ class LabelledRows(ScoredRows):
     def flagged(self) -> Flags:
         assert self.scale.cut is not None
         return reaches(self.raw_scores, self.scale.cut)
+
+    @property
+    def promise(self) -> Promise | None:
+        if self.floor is not None:
+            return "require"
+        if self.incumbent is not None:
+            return "incumbent"
+        return "level_up" if self.level_up else None
+
+    @property
+    def before(self) -> Flags:
+        """The decisions that a repair is measured against."""
+        return self.flagged if self.incumbent is None else self.incumbent
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(0 < self.truth.sum() < len(self))
 
     @cached_property
     def cut(self) -> float:
@@ -151,6 +179,7 @@ class LabelledRows(ScoredRows):
             weights=self.weights[rows],
             sample=replace(self.sample.take(rows), attributes=compared, classes=None),
             cells=self.cells[rows],
+            incumbent=None if self.incumbent is None else self.incumbent[rows],
         )
 
 

@@ -17,6 +17,7 @@ AS_LOGITS = (1.0, 0.0)  # The calibration that changes nothing.
 LEAST_TOP_PERCENTAGE = 20
 # New scores are refused, or warned of, where the fit's would give their like this seldom.
 REFUSED_CHANCE, DOUBTED_CHANCE = 1e-6, 0.01
+LARGEST_LOGIT = 50  # Scores beyond this are on some other scale.
 LEAST_SHARE = 0.005  # Other patients differ, so no range of scores counts as rarer than this.
 
 
@@ -67,6 +68,15 @@ class Scale:
         if self.top is not None:
             return "probabilities" if self.top == 1 else "percentages"
         return "scores from {:.3g} to {:.3g}".format(*self.span) if self.span else "logits"
+
+    @property
+    def may_be_logits(self) -> bool:
+        """Whether a user could take expit of these scores for the model's probabilities."""
+        return (
+            self.span is not None
+            and -LARGEST_LOGIT < self.span[0] < 0
+            and self.span[1] < LARGEST_LOGIT
+        )
 
     def lifted(self, scores: Floats) -> Floats:
         """Lift a float32 that only rounding keeps below the cut, so that no new scale loses it."""

@@ -1,19 +1,20 @@
 """Chooses a shift on the path, and anchors it at the operating point."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
-from fairreg.data.groups import Flags, Floats
+from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.thresholds import ThresholdRule
-from fairreg.metrics.constraints import CONSTRAINTS
 from fairreg.repair.path import Objective, ShiftFeatures, smoothed, spread_of
-from fairreg.repair.rates import Baseline, compare_rates, mean_gap, summarise
+from fairreg.repair.rates import Baseline, mean_gap, summarise
 from fairreg.repair.risks import calibrate
 from fairreg.repair.rows import BY_PREVALENCE, LabelledRows
 
@@ -22,6 +23,7 @@ Point = dict[str, Any]  # A strength, with its coefficients and what they achiev
 EDGE_STEPS = 6
 LEAST_SHARE_IN_HAND = 0.06
 MOVED_SHARE = 0.05  # Ties may change the number flagged by this share of it without harm.
+UNBOUNDED = (-np.inf, np.inf)
 _thread_pools = cache(ThreadpoolController)  # Finding them takes a tenth of a small fit's time.
 
 
@@ -33,9 +35,57 @@ class Shift:
     offset: float
     bounds: tuple[float, float]
 
+    def of(self, features: ShiftFeatures) -> Floats:
+        return (features.shifts(np.array(self.coefficients)) + self.offset).clip(*self.bounds)
+
     def apply(self, logits: Floats, features: ShiftFeatures) -> Floats:
-        shifts = features.shifts(np.array(self.coefficients)) + self.offset
-        return np.asarray(logits + shifts.clip(*self.bounds))
+        return np.asarray(logits + self.of(features))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The pooled AUC that a shift may give up, and the gap that is small enough."""
+
+    max_auc_loss: float
+    max_gap: float | None
+
+    def affordable(self, point: Point) -> bool:
+        """A little is kept in hand, so that the budget mostly holds on new patients too."""
+        in_hand = max(point["auc_loss_error"] / 2, LEAST_SHARE_IN_HAND * point["auc_loss"])
+        return bool(point["auc_loss"] + in_hand <= self.max_auc_loss)
+
+    def reached(self, point: Point) -> bool:
+        return self.max_gap is not None and point["gap"] <= self.max_gap
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """What a path is fitted on: a `summary`, which is the rows at the positions `kept`.
+
+    `margins` are its logits' distances from the cut, in units of `spread`. `decided` are the
+    smoothed decisions of all the rows.
+    """
+
+    kept: Codes
+    summary: LabelledRows
+    features: ShiftFeatures
+    spread: float
+    margins: Floats
+    decided: Floats
+    baseline: Baseline
+
+    @classmethod
+    def of(cls, rows: LabelledRows, features: ShiftFeatures) -> Self:
+        kept, weights = summarise(rows, rows.raw_logits)
+        summary, logits = replace(rows.take(kept), weights=weights), rows.raw_logits
+        spread = spread_of(summary.raw_logits, summary.weights)
+        # Smoothing at the cut itself would count a rating that just reaches it as half flagged.
+        above, below = logits[logits >= rows.cut], logits[logits < rows.cut]
+        middle = (above.min() + below.max()) / 2 if len(above) and len(below) else rows.cut
+        margins = (logits - middle) / spread
+        decided = smoothed(margins)
+        baseline = Baseline(summary, rows, decided)
+        return cls(kept, summary, features.take(kept), spread, margins[kept], decided, baseline)
 
 
 @dataclass(frozen=True)
@@ -43,14 +93,12 @@ class ShiftSearch:
     """Finds the shift of these rows that has the smallest gap within the user's limits."""
 
     rows: LabelledRows
-    level_up: bool
-    max_auc_loss: float
-    max_gap: float | None
+    limits: Limits
 
     @property
     def keeps_sensitivity(self) -> bool:
         """Whether it keeps the share of the cases that is flagged, and not that of all rows."""
-        return self.level_up or self.rows.rule.name == "sensitivity"
+        return self.rows.rule.name == "sensitivity"
 
     def run(
         self, features: ShiftFeatures, *, whole_path: bool = True
@@ -62,17 +110,8 @@ class ShiftSearch:
         rows, flagged = self.rows, self.rows.raw_logits >= self.rows.cut
         if flagged.all() or not flagged.any():
             return None, None
-        kept, weights = summarise(rows, rows.raw_logits)
-        summary = replace(rows.take(kept), weights=weights)
-        features, spread = features.take(kept), spread_of(summary.raw_logits, summary.weights)
-        # Smoothing at the cut itself would count a rating that just reaches it as half flagged.
-        middle = (rows.raw_logits[flagged].min() + rows.raw_logits[~flagged].max()) / 2
-        decided = smoothed((rows.raw_logits - middle) / spread)
-        baseline = Baseline(summary, rows, decided)
-        margins, rate = (summary.raw_logits - middle) / spread, self._rate_to_keep(decided)
-        slope, intercept = calibrate(summary.raw_logits, summary)
-        risks, held = expit(slope * summary.raw_logits + intercept), self._held(summary)
-        objective = Objective(summary, margins, risks, features, baseline.comparisons, held, rate)
+        start, affordable = Smoothed.of(rows, features), self.limits.affordable
+        summary, features, baseline = start.summary, start.features, start.baseline
 
         def measure(strength: float, coefficients: Floats) -> Point:
             logits = summary.raw_logits
@@ -87,25 +126,23 @@ class ShiftSearch:
                 "flagged": sums.sum(),
             }
 
-        points = [measure(0.0, np.zeros(features.table.shape[1]))]
-        with _thread_pools().limit(limits=1):  # Threads only slow such small products down.
-            for strength, found in objective.path():
-                points.append(measure(strength, spread * found))
-                if not (whole_path or self._affordable(points[-1])):
+        points = [measure(0.0, np.empty(0))]
+        with one_thread():
+            for strength, found in self._path(start):
+                points.append(measure(strength, start.spread * found))
+                if not (whole_path or affordable(points[-1])):
                     break
-        beyond = next((k for k, point in enumerate(points) if not self._affordable(point)), 0)
+        beyond = next((k for k, point in enumerate(points) if not affordable(point)), 0)
         if beyond > 1:  # One more point, at the edge of the budget.
             inside, outside = points[beyond - 1], points[beyond]
             for _ in range(EDGE_STEPS):
                 half = measure(
                     *((inside[k] + outside[k]) / 2 for k in ("strength", "coefficients"))
                 )
-                inside, outside = (half, outside) if self._affordable(half) else (inside, half)
+                inside, outside = (half, outside) if affordable(half) else (inside, half)
             points.insert(beyond, inside)
         chosen = self._choose(points)
-        frontier = pd.DataFrame(points).loc[:, :"specificity"]
-        frontier = frontier.assign(chosen=frontier.index == chosen)
-        return points[chosen]["coefficients"] if chosen else None, frontier
+        return points[chosen]["coefficients"] if chosen else None, as_frontier(points, chosen)
 
     def anchor(self, rows: LabelledRows, features: ShiftFeatures, coefficients: Floats) -> Shift:
         """Add the offset at which the old cut gives these rows the rate that is to be kept."""
@@ -114,15 +151,20 @@ class ShiftSearch:
             last = ThresholdRule("sensitivity", self._sensitivity).choose(rows.truth, shifted, held)
         else:  # Flag as many as were flagged, or as nearly as ties allow.
             last = BY_PREVALENCE.choose(rows.raw_logits >= rows.cut, shifted, held)
-        # Halfway to the next score, so that rounding moves no decision.
-        below = shifted[shifted < last]
-        cut = (last + (below.max() if len(below) else last - 1)) / 2
-        # In every group the highest score stays flagged, and the lowest does not become so.
-        low, high = rows.raw_logits.min(), rows.raw_logits.max()
-        margin = 1e-6 * (high - low)
-        bounds = np.array([rows.cut - high + margin, rows.cut - low - margin])
-        least, most = (bounds.clip(min=0) if self.level_up else bounds).tolist()
-        return Shift(coefficients.tolist(), float(rows.cut - cut), (least, most))
+        cut = just_below(np.array(last), shifted)
+        return Shift(coefficients.tolist(), float(rows.cut - cut), bounds_for(rows))
+
+    def losses(self, gaps: Floats, specificities: Floats) -> Floats:
+        """Along a path that starts at the model. The least one within the budget is chosen."""
+        return gaps
+
+    def _path(self, start: Smoothed) -> Iterator[tuple[float, Floats]]:
+        """Each strength and its coefficients, in units of the spread."""
+        summary, rate = start.summary, self._rate_to_keep(start.decided)
+        slope, intercept = calibrate(summary.raw_logits, summary)
+        risks, held = expit(slope * summary.raw_logits + intercept), self._held(summary)
+        compared = start.baseline.comparisons
+        return Objective(summary, start.margins, risks, start.features, compared, held, rate).path()
 
     @cached_property
     def _sensitivity(self) -> float:
@@ -133,29 +175,43 @@ class ShiftSearch:
         return rows.weights * rows.truth if self.keeps_sensitivity else rows.weights
 
     def _rate_to_keep(self, decided: Floats | Flags) -> float:
-        """The `_held` rows' decision rate; to level up, the best served group's sensitivity."""
-        rate = float(np.average(decided, weights=self._held(self.rows)))
-        if not self.level_up:
-            return rate
-        parity = CONSTRAINTS["true_positive_rate_parity"]
-        compared = compare_rates(replace(self.rows, constraint=parity, intersections=True), decided)
-        best = [float(np.max(tpr.rates - tpr.noise)) for (tpr,) in compared]
-        return min(max([rate, *best]), 0.999)
-
-    def _affordable(self, point: Point) -> bool:
-        """A little is kept in hand, so that the budget mostly holds on new patients too."""
-        in_hand = max(point["auc_loss_error"] / 2, LEAST_SHARE_IN_HAND * point["auc_loss"])
-        return bool(point["auc_loss"] + in_hand <= self.max_auc_loss)
+        return float(np.average(decided, weights=self._held(self.rows)))
 
     def _choose(self, points: list[Point]) -> int:
-        """The smallest gap within the budget, or the weakest shift that reaches `max_gap`."""
-        before, gaps = points[0], {}
+        """The best shift within the budget, or the weakest that reaches `max_gap`."""
+        before, allowed = points[0], []
+        losses = self.losses(*np.array([(p["denoised_gap"], p["specificity"]) for p in points]).T)
         for k, point in enumerate(points):
             # Where ties make a shift flag fewer, the gap must fall by more than the sensitivity.
             fewer = point["flagged"] < (1 - MOVED_SHARE) * before["flagged"]
             costly = point["sensitivity"] - before["sensitivity"] < point["gap"] - before["gap"]
-            if self._affordable(point) and not (fewer and costly):
-                if self.max_gap is not None and point["gap"] <= self.max_gap:
+            if self.limits.affordable(point) and not (fewer and costly):
+                if self.limits.reached(point):
                     return k
-                gaps[k] = point["denoised_gap"]
-        return min(gaps, key=gaps.__getitem__)
+                allowed.append(k)
+        return min(allowed, key=losses.__getitem__)
+
+
+def bounds_for(rows: LabelledRows) -> tuple[float, float]:
+    """The shifts under which the highest score stays flagged, and the lowest does not become so."""
+    low, high = rows.raw_logits.min(), rows.raw_logits.max()
+    margin = 1e-6 * (high - low)
+    return float(rows.cut - high + margin), float(rows.cut - low - margin)
+
+
+def just_below(cuts: Floats, scores: Floats) -> Floats:
+    """Halfway to the next lower score, so that rounding moves no decision."""
+    ordered = np.sort(scores)
+    below = np.append(ordered[0] - 1, ordered)[np.searchsorted(ordered, cuts)]
+    return np.asarray((cuts + below) / 2)
+
+
+def as_frontier(points: list[Point], chosen: int) -> pd.DataFrame:
+    frontier = pd.DataFrame(points).loc[:, :"specificity"]
+    return frontier.assign(chosen=frontier.index == chosen)
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """Threads only slow such small products down."""
+    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1)
+    return limit

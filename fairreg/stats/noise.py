@@ -93,8 +93,9 @@ class NoiseCheck:
     @cached_property
     def _bundled(self) -> bool:
         """A user's metric may have the name of one of ours."""
-        ours = self._name in ALL_TERMS and self._name in registry.specs("metric")
-        return ours and get_metric(self._name) == get_metric(self.metric)
+        if self._name not in registry.specs("metric"):  # Such as the gap in calibration.
+            return isinstance(self.metric, str) and self._name in ALL_TERMS
+        return self._name in ALL_TERMS and get_metric(self._name) == get_metric(self.metric)
 
     @cached_property
     def _parts(self) -> dict[Any, PredictedPart]:

@@ -9,8 +9,10 @@ import pandas as pd
 from scipy.special import expit, logit
 from sklearn.base import clone
 
-from fairreg.data.groups import Floats
+from fairreg.data.groups import Flags, Floats
+from fairreg.data.requirements import check_requirement
 from fairreg.data.targets import reaches
+from fairreg.metrics.constraints import CALIBRATION
 from fairreg.metrics.definitions import auc
 from fairreg.repair.base import Postprocessor, as_postprocessor
 from fairreg.repair.fitted import Input
@@ -77,6 +79,9 @@ class _Subject:
         self, fitted: Any, rows: Any = slice(None), S: pd.DataFrame | None = None
     ) -> Floats:
         return np.asarray(fitted.predict_proba(self.scores[rows], **self.inputs(rows, S))[:, 1])
+
+    def by_group(self, counted: Flags) -> "pd.Series[int]":
+        return self.S.assign(counted=counted).groupby(list(self.S))["counted"].sum()
 
     def agrees(self, other: Any, complaint: str) -> None:
         require_close(self.adjusted(other), self.adjusted(self.fitted), complaint)
@@ -171,11 +176,25 @@ def cross_fitting(subject: _Subject) -> None:
 
 
 def declarations(subject: _Subject) -> None:
-    fitted = subject.fitted
-    if fitted.level_up:
+    """It keeps the promises that its attributes make."""
+    fitted, cases = subject.fitted, subject.y == 1
+    adjusted = subject.adjusted(fitted)
+    decided = reaches(adjusted, fitted.threshold_)
+    if fitted.promise_ == "level_up":
         before = reaches(subject.scores, fitted.fitted_.parts[None].scale.cut)
-        after = reaches(subject.adjusted(fitted), fitted.threshold_)
-        require(after[before].all(), "it has level_up, and takes positive decisions away")
+        require(decided[before].all(), "it has level_up, and takes positive decisions away")
+        require((adjusted >= subject.scores - 1e-9).all(), "it has level_up, and lowers scores")
+    if floor := check_requirement(fitted.require).get(None, {}).get("sensitivity"):
+        lowest = subject.by_group(decided & cases).div(subject.by_group(cases)).min()
+        require(lowest >= floor, f"it has require, and a group's sensitivity is {lowest:.2f}")
+    if fitted.takes_incumbent and fitted.constraints != CALIBRATION:
+        # A noisier model that favours the other sex, and flags more.
+        noise = np.random.default_rng(1).normal(0, 2, N_ROWS)
+        today = logit(subject.biased(-0.5)) + noise > -0.5
+        beaten = subject.make().fit(subject.scores, subject.y, **subject.inputs(), incumbent=today)
+        decided = reaches(subject.adjusted(beaten), beaten.threshold_)
+        kept = subject.by_group(decided & cases) >= subject.by_group(today & cases)
+        require(kept.all(), "it has takes_incumbent, and a group finds fewer cases than under one")
     fitted.plot()
 
 

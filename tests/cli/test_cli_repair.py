@@ -65,7 +65,7 @@ def test_a_repair_is_judged_saved_and_applied_to_any_new_rows(
     repair, predict, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
-    said = repair(scores(4000, 0), "--patient", "id", folds=5)
+    said = repair(scores(4000, 0), "--patient", "id", "--no-level-up", folds=5)
     assert said.startswith("Missed cases rise") and "that the repair was not fitted on" in said
     changes = pd.read_csv(tmp_path / "results.csv").set_index(["attribute", "metric"])
     assert changes.loc[("sex", "delta_ed"), "high"] < 0
@@ -116,7 +116,7 @@ def told(tmp_path, when):
 def test_it_keeps_the_operating_point_of_the_models_own_decisions(repair, predict, tmp_path):
     table = scores(1500, 0)
     flagged = (table["p"] >= 0.15).to_numpy()
-    said = repair(table.assign(prediction=np.where(flagged, "ill", "well")))
+    said = repair(table.assign(prediction=np.where(flagged, "ill", "well")), "--no-level-up")
     assert told(tmp_path, "before") == errors_of(table, flagged)
     assert (predict(table)["prediction"] == "ill").sum() == flagged.sum()
     top = (tmp_path / "report.html").read_text().split("Using the repair")[0]

@@ -47,14 +47,14 @@ def test_it_passes_the_kit(use_attributes):
 )
 def test_it_narrows_the_gap_of_any_classifier_without_attributes(estimator):
     """A forest makes no errors on its training rows, so only held-out scores show its gap."""
-    decided = fit(estimator).predict(X[test])
+    decided = fit(estimator, level_up=False).predict(X[test])
     assert gap(decided) < PLAIN_GAP / 2
     assert decided.mean() == pytest.approx(y.mean(), abs=0.03)
     assert (decided == y[test]).mean() > 0.75
 
 
 def test_with_attributes_it_needs_them_and_says_so():
-    clf = fit(use_attributes=True)
+    clf = fit(use_attributes=True, level_up=False)
     assert gap(clf.predict(X[test], sensitive_features=S[test])) < PLAIN_GAP / 3
     assert clf.needs.attributes_at_predict and not RepairClassifier.needs.attributes_at_predict
     with pytest.raises(InputError, match="sensitive_features"):
@@ -95,7 +95,7 @@ def test_a_model_keeps_its_own_threshold(model, frozen):
     model = clone(model).fit(
         X[-2000:], y[-2000:], **{"sensitive_features": S[-2000:]} if hasattr(model, "needs") else {}
     )
-    clf = fit(FrozenEstimator(model) if frozen else model, use_attributes=True)
+    clf = fit(FrozenEstimator(model) if frozen else model, use_attributes=True, level_up=False)
     assert clf.threshold_ == pytest.approx(0.2) and "of the model" in clf.threshold_origin_
     flagged = clf.predict(X[test], sensitive_features=S[test]).mean()
     assert flagged == pytest.approx(model.predict(X[test]).mean(), abs=0.03)
@@ -104,13 +104,13 @@ def test_a_model_keeps_its_own_threshold(model, frozen):
 
 def test_a_threshold_that_is_given_replaces_the_models_own():
     model = FixedThresholdClassifier(LogisticRegression(), threshold=0.2)
-    clf = fit(model, threshold="prevalence")
+    clf = fit(model, threshold="prevalence", level_up=False)
     assert clf.predict(X[test]).mean() == pytest.approx(y.mean(), abs=0.03)
 
 
 def test_margins_become_risks():
     rare = (y == 1) & (X["x0"] > X["x0"].median())
-    clf = RepairClassifier(LinearSVC(), use_attributes=True)
+    clf = RepairClassifier(LinearSVC(), use_attributes=True, level_up=False)
     clf.fit(X[train], rare[train], sensitive_features=S[train])
     risks = clf.predict_proba(X[test], sensitive_features=S[test])[:, 1]
     assert risks.mean() == pytest.approx(rare.mean(), abs=0.02)

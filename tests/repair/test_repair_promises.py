@@ -1,5 +1,7 @@
 """What a repair keeps: the operating point, the level of the risks, and every group's cases."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +30,7 @@ SCALES = {
     "thousands": lambda p: 1000 * p,
     "ratings": lambda p: np.ceil(5 * p),
 }
+trade = partial(ScoreRepair, level_up=False)
 
 
 def fitted(table=OLD, scale="probabilities", features=None, **params):
@@ -43,7 +46,7 @@ def errors(decided):
 @pytest.mark.parametrize("features", [None, np.random.default_rng(0).normal(size=(2500, 3))])
 @pytest.mark.parametrize("scale", ["probabilities", "thousands", "ratings"])
 def test_the_costs_run_from_the_default_audit_to_predict(scale, features):
-    fix, scores = fitted(scale=scale, features=features), SCALES[scale](OLD.p)
+    fix, scores = fitted(scale=scale, features=features, level_up=False), SCALES[scale](OLD.p)
     audited = fairreg.audit(OLD.y, scores, sensitive_features=OLD.sex, n_boot=20)
     decided = fix.predict(scores, sensitive_features=OLD[WHO], features=features)
     told = fix.costs_.iloc[0]
@@ -57,12 +60,12 @@ def test_it_says_when_ties_move_the_share_flagged_or_prevent_a_repair():
     male, reading = OLD.sex == "M", np.random.default_rng(0).normal(1.8 * OLD.y)
     rating = 1 + np.digitize(reading, [0.2, 1.2, 2.2])
     with pytest.warns(FairregWarning, match="The share flagged goes from"):
-        fix = ScoreRepair(threshold=5).fit(rating + 2 * male, OLD.y, sensitive_features=male)
+        fix = trade(threshold=5).fit(rating + 2 * male, OLD.y, sensitive_features=male)
     assert (fix.predict(rating + 2 * male, sensitive_features=male) == (rating + male >= 4)).all()
 
     rating = 1 + np.digitize(reading + 0.5 * male, [0.2, 1.2, 2.2])
     with pytest.warns(FairregWarning, match="share the score at the threshold"):
-        assert not ScoreRepair().fit(rating, OLD.y, sensitive_features=male).changed_
+        assert not trade().fit(rating, OLD.y, sensitive_features=male).changed_
 
 
 @pytest.mark.parametrize("level_up", [False, True])
@@ -80,9 +83,9 @@ def test_findings_are_cut_as_each_would_be_alone(scale, tmp_path):
     rare = 1 * (OLD.p.rank() > 2495)
     scores = SCALES[scale](pd.DataFrame({"a": OLD.p, "b": OLD.p / 20, "rare": OLD.p / 50}))
     truth = pd.DataFrame({"a": OLD.y, "b": OLD.y * (OLD.index % 20 == 0), "rare": rare})
-    ScoreRepair().fit(scores, truth, sensitive_features=OLD[WHO]).save(tmp_path / "fix")
+    trade().fit(scores, truth, sensitive_features=OLD[WHO]).save(tmp_path / "fix")
     decided = fairreg.load(tmp_path / "fix").predict(scores, sensitive_features=OLD[WHO])
-    alone = fitted(scale=scale).predict(scores["a"], sensitive_features=OLD[WHO])
+    alone = fitted(scale=scale, level_up=False).predict(scores["a"], sensitive_features=OLD[WHO])
     assert (decided.sum(axis=0) == truth.sum()).all()
     assert (decided[:, 0] == alone).mean() > 0.999 and (decided[:, 2] == rare).all()
 
@@ -98,7 +101,7 @@ def test_a_case_control_sample_leaves_the_risks_at_their_level(scale):
     everyone = patients(30_000, base=-5)
     sample = everyone.groupby("y").head(everyone.y.sum())
     with pytest.warns(FairregWarning, match="50% of these rows are cases"):
-        fix = fitted(sample, scale)
+        fix = fitted(sample, scale, level_up=False)
     risks = fix.predict_proba(SCALES[scale](everyone.p), sensitive_features=everyone[WHO])[:, 1]
     assert fix.changed_ and risks.mean() == pytest.approx(everyone.y.mean(), rel=0.15)
 
@@ -121,15 +124,16 @@ def test_scores_on_another_scale_are_refused_and_a_selection_is_not(scale, other
         assert len(fix.predict(SCALES[scale](rows.p), sensitive_features=rows[WHO])) == len(rows)
 
 
+@pytest.mark.parametrize("level_up", [False, True])
 @pytest.mark.parametrize("way", ["attributes", "intersections", "features"])
 @pytest.mark.parametrize(("size", "label"), [(6, 0), (60, 0), (6, 1), (20, 1)])
-def test_a_small_group_of_one_class_is_neither_silenced_nor_flooded(size, label, way):
+def test_a_small_group_of_one_class_is_neither_silenced_nor_flooded(size, label, way, level_up):
     """The group X is drawn from the men of one site, and so deserves what they get."""
     table, men = OLD.copy(), "sex == 'M' and site == 'north'"
     table.loc[table.query(f"{men} and y == {label}").index[:size], "sex"] = "X"
     features = table[WHO] if way == "features" else None
     fix, new = (
-        fitted(table, features=features, intersections=way == "intersections"),
+        fitted(table, features=features, intersections=way == "intersections", level_up=level_up),
         NEW.query(men),
     )
     as_x, as_men = (
@@ -138,6 +142,9 @@ def test_a_small_group_of_one_class_is_neither_silenced_nor_flooded(size, label,
     )
     before, ill = new.p >= np.sort(OLD.p)[-OLD.y.sum()], new.y == 1
     assert fix.changed_ and as_x[ill].mean() > as_men[ill].mean() - 0.08
+    if level_up:  # Its average lift is at most that of the women, who are behind.
+        women = new[WHO].assign(sex="F")
+        before = fix.predict(new.p, sensitive_features=women, features=women)
     assert as_x[~ill].mean() < before[~ill].mean() + 0.05
 
 
@@ -180,7 +187,7 @@ def test_a_lone_patient_does_not_set_the_gap():
 
 def test_the_scores_of_a_balanced_model_come_back_as_risks():
     old, new = (expit(logit(table.p) + 2) for table in (OLD, NEW))
-    fix = ScoreRepair().fit(old, OLD.y, sensitive_features=OLD.sex)
+    fix = trade().fit(old, OLD.y, sensitive_features=OLD.sex)
     risks = fix.predict_proba(new, sensitive_features=NEW.sex)[:, 1]
     assert risks.mean() == pytest.approx(NEW.y.mean(), abs=0.02)
 
@@ -201,7 +208,7 @@ def test_ties_do_not_trade_much_sensitivity_for_a_gap_that_only_changes_sides():
     rating = 1 + np.digitize(risk, [0.05, 0.15, 0.35, 0.7])
     # The nearest cuts would take 0.05 off the gap, and 0.14 off the sensitivity.
     with pytest.warns(FairregWarning, match="share the score at the threshold"):
-        fix = ScoreRepair().fit(rating, y, sensitive_features=male)
+        fix = trade().fit(rating, y, sensitive_features=male)
     assert not fix.changed_
 
 

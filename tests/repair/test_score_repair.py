@@ -40,7 +40,8 @@ PLAIN = 1 * (new_score >= np.quantile(score, 1 - y.mean()))
 
 @functools.cache
 def repaired(**params):
-    return ScoreRepair(**params).fit(score, y, sensitive_features=S)
+    """Unless told otherwise, the trade that keeps the operating point."""
+    return ScoreRepair(**{"level_up": False} | params).fit(score, y, sensitive_features=S)
 
 
 def gap(decided, metric=metrics.delta_ed):
@@ -77,6 +78,7 @@ def test_with_features_it_needs_no_attributes_and_keeps_to_its_budget():
         fix.predict(new_score, sensitive_features=new_S)
 
 
+@pytest.mark.parametrize("level_up", [False, True])
 @pytest.mark.parametrize(
     ("constraints", "metric"),
     [
@@ -85,8 +87,9 @@ def test_with_features_it_needs_no_attributes_and_keeps_to_its_budget():
         ("demographic_parity", metrics.dpd),
     ],
 )
-def test_each_constraint_closes_its_own_gap(constraints, metric):
-    decided = repaired(constraints=constraints).predict(new_score, sensitive_features=new_S)
+def test_each_constraint_closes_its_own_gap(constraints, metric, level_up):
+    fix = repaired(constraints=constraints, level_up=level_up)
+    decided = fix.predict(new_score, sensitive_features=new_S)
     assert gap(decided, metric) < gap(PLAIN, metric) / 3
 
 
@@ -94,7 +97,7 @@ def test_it_keeps_a_sensitivity_and_a_number():
     decided = repaired(threshold="sensitivity:0.9").predict(score, sensitive_features=S)
     assert decided[y == 1].sum() == np.ceil(0.9 * y.sum())
     overconfident = expit(3 * logit(score) + 2)
-    fix = ScoreRepair(threshold=0.3).fit(overconfident, y, sensitive_features=S)
+    fix = ScoreRepair(threshold=0.3, level_up=False).fit(overconfident, y, sensitive_features=S)
     assert fix.changed_ and fix.threshold_ == 0.3
     assert fix.predict(overconfident, sensitive_features=S).sum() == (overconfident >= 0.3).sum()
 
@@ -145,28 +148,29 @@ def test_intersections_mend_what_no_single_attribute_shows():
     assert gaps[0] > 0.2 and gaps[1] < 0.05
 
 
-def test_a_small_group_is_not_shifted_by_its_noise():
+@pytest.mark.parametrize(("level_up", "most"), [(False, 0.2), (True, 0.3)])
+def test_a_small_group_is_not_shifted_by_its_noise(level_up, most):
     """Every site is treated alike, and the sexes are not."""
     spreads = []
     for seed in range(3):
         scores, truth, groups, _ = draw(3000, seed)
         groups["site"] = np.random.default_rng(seed).integers(20, size=3000)
-        fix = ScoreRepair().fit(scores, truth, sensitive_features=groups)
+        fix = ScoreRepair(level_up=level_up).fit(scores, truth, sensitive_features=groups)
         sites = pd.DataFrame({"sex": "F", "race": "White", "site": range(20)})
         spreads.append(
             logit(fix.predict_proba(np.full(20, 0.4), sensitive_features=sites)[:, 1]).std()
         )
-    assert np.mean(spreads) < 0.2  # Matching each site's own rates would take about 0.5.
+    assert np.mean(spreads) < most  # Matching each site's own rates would take about 0.5.
 
 
 def test_weights_count_and_rows_without_any_do_not():
     junk = np.r_[score, 1 - score], np.r_[y, y], pd.concat([S, S])
-    weighted = ScoreRepair().fit(
+    weighted = ScoreRepair(level_up=False).fit(
         *junk[:2], sensitive_features=junk[2], sample_weight=np.repeat([2, 0], len(y))
     )
     expected = repaired().predict_proba(score, sensitive_features=S)
     assert weighted.predict_proba(score, sensitive_features=S) == pytest.approx(expected, abs=1e-3)
-    heavy = ScoreRepair().fit(score, y, sensitive_features=S, sample_weight=1 + 4 * y)
+    heavy = ScoreRepair(level_up=False).fit(score, y, sensitive_features=S, sample_weight=1 + 4 * y)
     share = np.average(heavy.predict(score, sensitive_features=S), weights=1 + 4 * y)
     assert share == pytest.approx(np.average(y, weights=1 + 4 * y), abs=0.001)
 
@@ -187,7 +191,7 @@ def test_an_unknown_attribute_gets_the_average_shift_and_a_warning():
 @pytest.mark.parametrize("form", [logit, lambda p: 100 * p, lambda p: np.c_[1 - p, p]])
 def test_logits_percentages_and_both_columns_give_the_same_decisions(form):
     fix = ScoreRepair().fit(form(score), y, sensitive_features=S)
-    expected = repaired().predict(new_score, sensitive_features=new_S)
+    expected = repaired(level_up=True).predict(new_score, sensitive_features=new_S)
     assert (fix.predict(form(new_score), sensitive_features=new_S) == expected).mean() > 0.998
 
 
@@ -201,7 +205,7 @@ def test_saturated_scores_are_repaired_and_keep_their_order():
 
 
 def test_the_positive_class_may_come_first_or_be_one_of_three():
-    expected = repaired().predict(score, sensitive_features=S) == 1
+    expected = repaired(level_up=True).predict(score, sensitive_features=S) == 1
     names = np.where(y, "ill", "well")
     fix = ScoreRepair(pos_label="ill").fit(score, names, sensitive_features=S)
     assert ((fix.predict(score, sensitive_features=S) == "ill") == expected).all()

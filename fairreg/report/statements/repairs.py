@@ -77,7 +77,7 @@ class TiesBlockShift(Doubt, frozen=True):
         return (
             f"{self.tied:.0%} of the rows share the score at the threshold, and move together. No "
             "shift both narrows the gap and keeps the operating point. One that flags more may: "
-            "try level_up=True, or --level-up."
+            "leave out level_up=False, or --no-level-up."
         )
 
 

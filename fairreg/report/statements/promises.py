@@ -1,0 +1,168 @@
+"""What a repair promised, whether it could keep that, and at what price."""
+
+from typing import Any, NamedTuple
+
+from fairreg.report.statements import Statement, listed
+from fairreg.report.statements.phrases import quoted
+from fairreg.report.statements.repairs import Doubt
+
+MOST_NAMED = 12
+
+
+class Kept(Statement, frozen=True):
+    """A promise that holds of the saved repair. It leads the findings."""
+
+
+class Broken(Doubt, frozen=True):
+    """A promise that these scores, or so few cases, do not allow."""
+
+
+class CasesGained(Statement, frozen=True):
+    """What levelling up finds and costs: of one label, or summed `over_findings`."""
+
+    cases: float
+    false_alarms: float
+    over_findings: bool = False
+
+    def words(self) -> str:
+        cases, alarms = _counted(self.cases, "more case"), self.false_alarms
+        if round(self.cases) < 1:
+            price = f"gains no case, and costs {_counted(alarms, 'more false alarm')}"
+        else:
+            price = (
+                f"costs {alarms / self.cases:.1f} false alarms for each case gained: it finds "
+                f"{cases}, with {_counted(alarms, 'more false alarm')}"
+            )
+        opening = "Over all findings, levelling up" if self.over_findings else "Levelling up"
+        return f"{opening} {price}. No score falls, so no case is lost."
+
+
+class BeatsIncumbent(Kept, frozen=True):
+    more_cases: float
+    fewer_alarms: float
+
+    def words(self) -> str:
+        return (
+            "On the rows of the fit, no group finds fewer cases than under the incumbent, and "
+            f"there are no more false alarms: {_counted(self.more_cases, 'more case')} and "
+            f"{_counted(self.fewer_alarms, 'fewer false alarm')} in all."
+        )
+
+
+class CannotBeatIncumbent(Broken, frozen=True):
+    """`floor` is a requirement that had to be met as well."""
+
+    more_alarms: float
+    floor: float | None
+
+    def words(self) -> str:
+        also = "" if self.floor is None else f", and to prove a sensitivity of {self.floor:g},"
+        return (
+            f"These scores cannot beat the incumbent. To find as many cases in every group{also} "
+            f"takes {_counted(self.more_alarms, 'more false alarm')} than it raises. Cases come "
+            "first, so the repair raises them."
+        )
+
+
+class LosesToIncumbent(Broken, frozen=True):
+    groups: tuple[str, ...]
+
+    def words(self) -> str:
+        return (
+            "Fewer cases are found than under the incumbent in "
+            f"{_some_of(list(map(quoted, self.groups)))}."
+        )
+
+
+class GapAgainstIncumbent(Statement, frozen=True):
+    """On the rows of the fit."""
+
+    gap_name: str
+    before: float
+    after: float
+
+    def words(self) -> str:
+        narrower = round(self.after, 3) < round(self.before, 3)
+        return (
+            f"The {self.gap_name}, averaged over the attributes, goes from the incumbent's "
+            f"{self.before:.3f} to {self.after:.3f}."
+        ) + ("" if narrower else " It is no narrower than today.")
+
+
+class FloorProven(Kept, frozen=True):
+    floor: float
+    n_proven: int
+    n_groups: int
+
+    def words(self) -> str:
+        some = "" if self.n_proven == self.n_groups else f"{self.n_proven} of "
+        which = (
+            "the one group" if self.n_groups == 1 else f"each of {some}the {self.n_groups} groups"
+        )
+        return (
+            f"In {which}, the true sensitivity is at least {self.floor:g} with 95% confidence, for "
+            "patients like these."
+        )
+
+
+class SmallGroup(NamedTuple):
+    """`cases` is None if withheld."""
+
+    name: str
+    cases: int | None
+    needed: int
+
+
+class FloorUnproven(Broken, frozen=True):
+    floor: float
+    groups: tuple[SmallGroup, ...]
+
+    def words(self) -> str:
+        each = [
+            f"{quoted(name)} needs {needed:,} cases" + ("" if has is None else f" (it has {has:,})")
+            for name, has, needed in self.groups
+        ]
+        return (
+            f"Too few cases to prove a sensitivity of {self.floor:g}: {_some_of(each)}. Such a "
+            "group takes the most cautious threshold of the groups that it belongs to."
+        )
+
+
+class RareFindingsHeld(Broken, frozen=True):
+    """Findings that are too rare to repair, under a requirement or against an incumbent."""
+
+    names: tuple[Any, ...]
+
+    def words(self) -> str:
+        return (
+            f"The promise is not proven for {listed(self.names)}, with so few cases. The threshold "
+            "is only lowered until every case that had to be found here is flagged."
+        )
+
+
+class FromRowsOfProof(Statement, frozen=True):
+    def words(self) -> str:
+        return (
+            "These figures are the saved repair's, on the rows of its fit. On new patients, expect "
+            "each group's sensitivity between its figure here and the floor."
+        )
+
+
+class ErrorGapAfterCalibration(Statement, frozen=True):
+    before: float
+    after: float
+
+    def words(self) -> str:
+        return (
+            f"The equalised-odds gap goes from {self.before:.3f} to {self.after:.3f}. Where "
+            "prevalence differs between groups, equal risks cost equal error rates."
+        )
+
+
+def _counted(count: float, noun: str) -> str:
+    return f"{count:z,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
+def _some_of(words: list[str]) -> str:
+    rest = len(words) - MOST_NAMED
+    return listed(words if rest <= 1 else [*words[:MOST_NAMED], f"{rest} more groups"])
