@@ -72,7 +72,7 @@ def compare(
         float | None, Option(help="Test on this share of the rows, instead of on every patient.")
     ] = None,
     reading: options.Reading,
-    volumes: options.Volumes,
+    encoding: options.Encoding,
 ) -> None:
     """Train several methods on the same splits, and compare their accuracy and fairness."""
     study: dict[str, Any] = {
@@ -86,7 +86,7 @@ def compare(
     others = _external_tables(external or [])
     out = claim_folder(out, COMMAND, FILES, *filter(None, [table, config]), *others.values())
     if config is not None:
-        flags = columns | vars(volumes)
+        flags = columns | vars(encoding)
         if any([table, target, sensitive, methods, settings, others, *flags.values()]):
             raise InputError(
                 "--config names the data, methods and settings, so leave their flags out."
@@ -116,7 +116,7 @@ def compare(
         out=out,
         title=f"Fairness methods on {table.name}: {preview(as_list(target), 4)}",
         methods=options.names(methods) or ["erm", "frp", "fcro"],
-        encoder=volumes.around(encoder),
+        encoder=encoding.around(encoder),
         settings=shared,
         **study,
     )

@@ -46,7 +46,7 @@ def fit(
         Option(help="The share of patients to hold out. Their audit goes into MODEL-audit/."),
     ] = None,
     reading: options.Reading,
-    volumes: options.Volumes,
+    encoding: options.Encoding,
 ) -> None:
     """Train one method on all the rows but those of a test split, and save it."""
     out = claim_file(out, DEFAULT_FILE, _written_by_fit, table)
@@ -79,7 +79,7 @@ def fit(
     from fairreg.methods import adapters, storage
 
     params = {"pos_label": dataset.pos_label, "random_state": seed or 0} | params
-    params["encoder"] = volumes.around(params.get("encoder", encoder))
+    params["encoder"] = encoding.around(params.get("encoder", encoder))
     if isinstance(rule := params.get("threshold", threshold), str):
         params["threshold"] = options.thresholds(rule, dataset.findings)
     arguments: dict[str, Any] = {"patients": held_out.patients_of(dataset), "text": dataset.text}

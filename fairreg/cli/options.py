@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from fairreg import registry
 from fairreg.data.spelling import fold
 from fairreg.errors import InputError
 
@@ -125,9 +126,12 @@ class Inputs:
 
 
 @dataclass
-class Volumes:
-    """How a volume's slices are encoded."""
+class Encoding:
+    """Which blocks of the encoder are read, and how a volume's slices are encoded."""
 
+    blocks: Annotated[
+        str | None, Option(help="A pretrained encoder's blocks to read: auto, last, or 2,4,6.")
+    ] = None
     slices: Annotated[
         int | None, Option(help="Of a volume, how many to encode; 16 by default.")
     ] = None
@@ -142,13 +146,20 @@ class Volumes:
     ] = None
 
     def around(self, encoder: str | None) -> Any:
-        """The encoder's name, or with any of these flags a `VolumeEncoder` around it."""
+        """The encoder's name, or the encoder that these flags make of it."""
         given = {name: value for name, value in vars(self).items() if value is not None}
         if not given:
             return encoder or "auto"
+        from fairreg.encoders.base import make_encoder
         from fairreg.encoders.volume import VolumeEncoder
 
-        return VolumeEncoder(re.sub(r"^volume(:|$)", "", encoder or "") or "auto", **given)
+        name, of_volumes = re.subn(r"^volume(:|$)", "", encoder or "")
+        inner: Any = name or "auto"
+        if blocks := given.pop("blocks", None):
+            listed = [int(part) if part.isdecimal() else part for part in names([blocks])]
+            chosen = {"blocks": blocks if blocks.isalpha() else listed}
+            inner = registry.configure(make_encoder(inner), f"the encoder {inner}", chosen)
+        return VolumeEncoder(inner, **given) if given or of_volumes else inner
 
 
 def names(values: list[str] | None) -> list[str]:

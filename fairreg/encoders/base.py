@@ -16,6 +16,7 @@ from fairreg.data.images import content_hash
 from fairreg.encoders.depth import SPANS
 from fairreg.errors import InputError, PluginError
 from fairreg.needs import Needs
+from fairreg.nn.finetuning import repeated_blocks
 from fairreg.nn.layers import Features
 from fairreg.nn.towers import LearnedTower, PromptTower, VisionLanguageTowers
 
@@ -51,6 +52,10 @@ class Encoder(BaseEstimator):
     def module(self) -> nn.Module:
         """Make a fresh network from that tensor to features, with their width as ``dim``."""
         raise NotImplementedError
+
+    def find_blocks(self, module: nn.Module) -> list[nn.Module]:
+        """The blocks of a network that `module` made, for ``finetune="last:2"`` and ``blocks=``."""
+        return repeated_blocks(module)
 
     @property
     def fingerprint(self) -> str | None:

@@ -106,5 +106,5 @@ class VisionLanguageEncoder(ImageEncoder, VisionLanguageTowers):
     A subclass also implements the methods of `fairreg.nn.towers.VisionLanguageTowers`.
     """
 
-    def as_vision_language(self) -> Self:
+    def as_vision_language(self) -> Self | None:
         return self

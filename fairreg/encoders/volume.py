@@ -110,6 +110,9 @@ class VolumeEncoder(Encoder):
             pooling = SlicePooling(self.pooling, self.slices, dim)
         return Features(slicewise, pooling, dim=dim)
 
+    def find_blocks(self, module: Any) -> list[nn.Module]:
+        return self.of_slices.find_blocks(module[0].network)
+
     def backbone(self) -> nn.Module:
         """With attention, which is trained, it ends in all the slices' features."""
         slicewise = Slicewise(self.of_slices.backbone(), recompute=True)

@@ -93,9 +93,18 @@ def _upgrade_encoder(encoder: Record) -> Record:
         state = _upgrade_backbone(state) if encoder["pretrained"] else state
     elif encoder["params"] is None and "dim" in state:  # A user's own network.
         state = {"pixel_ranges": None, "ct_limits": None} | state
+    _keep_last_block(encoder)
     if encoder["volume"] is not None:
         state.setdefault("viewing", copy.deepcopy(OWN_RANGE_VIEWING))
     return encoder | {"state": state}
+
+
+def _keep_last_block(naming: Record) -> None:
+    """These encoders gave their network's own output, and no earlier block's."""
+    if naming["name"] in ("timm", "hf", "clip") and naming["params"] is not None:
+        naming["params"]["blocks"] = "last"
+    for inner in naming["inner"].values():
+        _keep_last_block(inner)
 
 
 def _upgrade_images(state: Record, *, pads: bool) -> Record:
@@ -112,7 +121,8 @@ def _upgrade_images(state: Record, *, pads: bool) -> Record:
 
 
 def _upgrade_backbone(state: Record) -> Record:
-    later: Record = {"interpolation": "bicubic", "fill": None, "layers": {}}
+    later: Record = {"interpolation": "bicubic", "fill": None, "layers": {}, "taps": []}
+    later["output_dim"] = state.get("dim")
     if "architecture" in state:  # timm
         later |= {"layers": {"mode": "RGB"}, "tag": None, "config": None}
     elif "pooler" in state:  # Hugging Face

@@ -14,21 +14,27 @@ from fairreg.nn.runtime import Accelerated
 
 # CLIP lists this weight first but applies it last, also when it comes as a user's own module.
 OUTPUT_PROJECTION = "proj"
+LISTS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 class FineTuned(Accelerated):
     """A pretrained network that trains whole, or from the start of its `last_blocks` on.
 
     `calls` is the order in which its layers run, from `recording_calls`. Without it, they are
-    taken in the order that the network lists them. `blocks` holds the parameters of the stem, and
-    then of each block.
+    taken in the order that the network lists them. `starts` are the layers that each begin a block,
+    by default its `repeated_blocks`. `blocks` holds the parameters of the stem, and then of each
+    block that runs.
     """
 
     def __init__(
-        self, network: nn.Module, last_blocks: int | None = None, calls: Sequence[nn.Module] = ()
+        self,
+        network: nn.Module,
+        last_blocks: int | None = None,
+        calls: Sequence[nn.Module] = (),
+        starts: Sequence[nn.Module] = (),
     ) -> None:
         super().__init__(network)
-        layers = _layers_in_blocks(network, calls)
+        layers = _layers_in_blocks(network, starts or repeated_blocks(network), calls)
         self.blocks = _parameters(layers)
         n_fixed = 0 if last_blocks is None else max(1, len(layers) - last_blocks)
         for parameter in chain(*self.blocks[:n_fixed]):
@@ -76,20 +82,19 @@ def _parameters(layers_in_blocks: list[list[nn.Module]]) -> list[list[Tensor]]:
     return blocks
 
 
-def _layers_in_blocks(network: nn.Module, calls: Sequence[nn.Module]) -> list[list[nn.Module]]:
-    """A block is one of the repeated units, such as a residual block.
-
-    Layers between blocks go with the one before. In a network that repeats nothing, each layer with
-    a weight matrix is a block. A volume's pooling is new, and so belongs to none.
-    """
-    repeated = set(_repeated_units(network))
+def _layers_in_blocks(
+    network: nn.Module, starts: Sequence[nn.Module], calls: Sequence[nn.Module]
+) -> list[list[nn.Module]]:
+    """Layers between blocks go with the one before. A volume's pooling is new, and is in none."""
+    called = set(calls)
+    # With ``blocks=``, the later ones may never run.
+    running = {start for start in starts if not calls or called & set(start.modules())}
     new = {
         m for pool in network.modules() if isinstance(pool, SlicePooling) for m in pool.modules()
     }
     blocks: list[list[nn.Module]] = [[]]
     for layer in (layer for layer in _in_order(network, calls) if layer not in new):
-        has_matrix = any(parameter.ndim > 1 for parameter in layer.parameters(recurse=False))
-        if layer in repeated if repeated else has_matrix:
+        if layer in running:
             blocks.append([])
         blocks[-1].append(layer)
     return blocks
@@ -104,18 +109,34 @@ def _in_order(network: nn.Module, calls: Sequence[nn.Module]) -> list[nn.Module]
     return sorted(network.modules(), key=times.__getitem__)
 
 
+def repeated_blocks(network: nn.Module) -> list[nn.Module]:
+    """The units that a network repeats, such as its residual blocks, as it lists them.
+
+    In a network that repeats nothing, each layer with a weight matrix is one.
+    """
+    units = list(_repeated_units(network))
+    return units or [layer for layer in network.modules() if _n_matrices(layer, recurse=False)]
+
+
 def _repeated_units(module: nn.Module) -> Iterator[nn.Module]:
     """The innermost groups of layers that stand in a list beside others of their kind."""
     kinds = Counter(type(child) for child in module.children() if _is_group(child))
-    is_list = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
     types = set(map(type, module.children()))
+    is_list = isinstance(module, LISTS)
     is_list |= len(types) == 1 and nn.Sequential not in types  # As RegNet's stages are.
     for child in module.children():
-        if inner := list(_repeated_units(child)):
-            yield from inner
-        elif is_list and kinds[type(child)] > 1:
+        inner = list(_repeated_units(child))
+        # A residual block may list its own convolutions, which are not blocks themselves.
+        is_block = not isinstance(child, LISTS) and all(_n_matrices(unit) == 1 for unit in inner)
+        if is_list and kinds[type(child)] > 1 and (is_block or not inner):
             yield child
+        else:
+            yield from inner
 
 
 def _is_group(module: nn.Module) -> bool:
     return any(list(child.parameters()) for child in module.children())
+
+
+def _n_matrices(module: nn.Module, *, recurse: bool = True) -> int:
+    return sum(parameter.ndim > 1 for parameter in module.parameters(recurse))

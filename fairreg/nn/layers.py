@@ -57,6 +57,17 @@ class Standardise(nn.Module):
         return (x - self.mean) / self.scale
 
 
+class FirstColumns(nn.Module):
+    """Keeps the first `dim` features."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, : self.dim]
+
+
 class Head(nn.Linear):
     """A linear head on top of fixed `prior` logits, which weight decay cannot pull towards 0."""
 

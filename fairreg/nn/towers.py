@@ -75,6 +75,11 @@ class VisionLanguageTowers:
         """The factor from cosines to logits."""
         raise NotImplementedError
 
+    @property
+    def joint_dim(self) -> int | None:
+        """How many of the first image features lie in the text's space, if not all."""
+        return None
+
     def tokenize(self, texts: Sequence[str]) -> Tensor:
         """Token ids, one row for each text. A text must fit the tower; see `split_texts`."""
         raise NotImplementedError

@@ -171,11 +171,13 @@ def draw_seed(random_state: Any, resumable: str | None = None) -> int:
 
 
 def _prepare_encoder(method: Trainable, inputs: Inputs) -> Encoder:
-    encoder = resolve_encoder(method.encoder, inputs.kind, method.needs)
+    needs = replace(method.needs, pixels=method.needs.pixels or bool(method.finetune))
+    encoder = resolve_encoder(method.encoder, inputs.kind, needs)
     if method.needs.clip and encoder.as_vision_language() is None:
         raise InputError(
             f"{type(method).__name__} needs images and a CLIP encoder, such as "
-            f"encoder='clip:ViT-B-16-quickgelu/openai', but got {describe_encoder(encoder)}."
+            f"encoder='clip:ViT-B-16-quickgelu/openai', with its last block, but got "
+            f"{describe_encoder(encoder)}."
         )
     encoder.state = encoder.prepare(inputs.rows)
     return encoder

@@ -16,7 +16,7 @@ from fairreg.encoders.probe import probe
 from fairreg.errors import InputError, unknown_name
 from fairreg.needs import MULTI_LABEL
 from fairreg.nn.finetuning import FineTuned, recording_calls
-from fairreg.nn.layers import Features, Standardise, default_dropout, mlp
+from fairreg.nn.layers import Features, FirstColumns, Standardise, default_dropout, mlp
 from fairreg.nn.runtime import Accelerated
 from fairreg.nn.towers import VisionLanguageTowers
 
@@ -160,7 +160,7 @@ class Task:
         On a frozen backbone it is a small network over the cached features. With `dim`, it ends
         in a linear map to that width.
         """
-        network = self.features()
+        network = self.all_features()
         if self.frozen:
             adapter = mlp(network.dim, default_dropout(network.dim, self.n_rows))
             standardise = Standardise(self.feature_mean, self.feature_scale)
@@ -170,13 +170,24 @@ class Task:
         return Features(network, nn.Linear(network.dim, dim), dim=dim)
 
     def features(self) -> Features:
-        """Make a fresh network from ``batch.x`` to the encoder's own features, and no further."""
+        """Make a fresh network from ``batch.x`` to the encoder's own features, and no further.
+
+        With a text tower, they are those in its space.
+        """
+        network, clip = self.all_features(), self.source.as_vision_language()
+        if clip is None or clip.joint_dim in (None, network.dim):
+            return network
+        return Features(*network, FirstColumns(clip.joint_dim), dim=clip.joint_dim)
+
+    def all_features(self) -> Features:
+        """As `features`, but with the earlier blocks of an encoder that has a text tower too."""
         if self.frozen:
             return self.source.feature_reader(len(self.feature_mean))
         module = self.source.module()
         dim = output_width(self.source, module)
         if self.finetuning:
-            return Features(FineTuned(module, self.last_blocks, self._calls(module)), dim=dim)
+            blocks, calls = self.source.find_blocks(module), self._calls(module)
+            return Features(FineTuned(module, self.last_blocks, calls, blocks), dim=dim)
         return Features(Accelerated(module), dim=dim)
 
     def _calls(self, module: nn.Module) -> list[nn.Module]:

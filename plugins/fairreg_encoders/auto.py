@@ -1,6 +1,9 @@
 """Chooses an encoder from the kind of input and the method."""
 
-from fairreg import Encoder, Needs, resolve_encoder
+from collections.abc import Sequence
+
+from fairreg import Encoder, InputError, Needs, resolve_encoder
+from fairreg_encoders.blocks import AUTO, check_blocks
 
 TABLES = "mlp"
 IMAGES = "hf:facebook/dinov2-small"
@@ -8,9 +11,24 @@ PROMPTS = "clip:ViT-B-16-quickgelu/openai"
 
 
 class AutoEncoder(Encoder):
-    """An MLP for tables. For images, CLIP ViT-B/16 under prompt learners, else DINOv2-small."""
+    """An MLP for tables. For images, CLIP ViT-B/16 under prompt learners, else DINOv2-small.
+
+    Parameters
+    ----------
+    blocks : "auto", "last" or list of int
+        For images, as for any pretrained encoder.
+    """
+
+    def __init__(self, *, blocks: str | Sequence[int] = AUTO) -> None:
+        self.blocks = blocks
 
     def choose(self, kind: str, needs: Needs) -> Encoder:
-        # An image encoder takes volumes slice by slice.
-        for_images = PROMPTS if needs.prompts or needs.clip else IMAGES
-        return resolve_encoder(TABLES if kind == "table" else for_images, kind, needs)
+        if kind == "table":
+            if not isinstance(self.blocks, str):
+                raise InputError(f"blocks={self.blocks} is for images, and X is a table.")
+            return resolve_encoder(TABLES, kind, needs)
+        name = PROMPTS if needs.prompts or needs.clip else IMAGES
+        of_images = resolve_encoder(name, "images", Needs())
+        if check_blocks(self.blocks) != AUTO:
+            of_images.set_params(blocks=self.blocks)
+        return resolve_encoder(of_images, kind, needs)  # It takes volumes slice by slice.

@@ -17,7 +17,7 @@ from fairreg_encoders.pretrained import PretrainedEncoder
 
 
 class HuggingFaceEncoder(PretrainedEncoder):
-    """``hf:facebook/dinov2-small`` or ``hf:FOLDER``. Features are the model's pooled output."""
+    """``hf:facebook/dinov2-small`` or ``hf:FOLDER``. Its own output is the pooled one."""
 
     def load(self) -> nn.Module:
         with _quietly():
@@ -64,7 +64,8 @@ class HuggingFaceEncoder(PretrainedEncoder):
 
     def module(self) -> nn.Module:
         network = copy.deepcopy(self.network).requires_grad_(True)
-        return Features(_Pooled(network, **self._layer_settings()), dim=self.state["dim"])
+        pooled = _Pooled(network, **self._layer_settings())
+        return self.with_blocks(Features(pooled, dim=self.state["output_dim"]))
 
 
 CLASS_TOKENS = ("cls_token", "class_embedding")

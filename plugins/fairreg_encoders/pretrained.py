@@ -10,14 +10,18 @@ from torch import Tensor, nn
 
 from fairreg import (
     IMAGENET,
+    Encoder,
     ImageEncoder,
     InputError,
+    Needs,
     WeightsError,
     checksum,
     describe_encoder,
     to_square,
     unknown_name,
 )
+from fairreg.nn import Features
+from fairreg_encoders.blocks import AUTO, LAST, BlockFeatures, check_blocks, choose_taps
 from fairreg_encoders.preprocessing import resize
 
 ALTERNATIVES = (
@@ -40,6 +44,10 @@ class PretrainedEncoder(ImageEncoder):
     ----------
     name : str
         The model, on the hub or on disk.
+    blocks : "auto", "last" or list of int
+        Which blocks give the features. ``"auto"`` is about six, spread over a frozen network, and
+        ``"last"`` for one that is fine-tuned. ``"last"`` is the network's own output alone. A list
+        numbers them from 1, and later blocks do not run.
     size : int, optional
         The side that images are resized to; by default the model's own.
     stretch : bool, optional
@@ -55,6 +63,7 @@ class PretrainedEncoder(ImageEncoder):
 
     name: str
     _: KW_ONLY
+    blocks: str | Sequence[int] = AUTO
     size: int | None = None
     augmentation: str | None = None
     stretch: bool | None = None
@@ -101,6 +110,14 @@ class PretrainedEncoder(ImageEncoder):
     def fingerprint(self) -> str:
         return self._once("fingerprint", lambda: checksum(self.network))
 
+    def choose(self, kind: str, needs: Needs) -> Encoder:
+        if check_blocks(self.blocks) == AUTO and needs.pixels:
+            # A network that trains brings what it needs to its own output.
+            trained = self.__sklearn_clone__()
+            trained.blocks = LAST
+            return trained.choose(kind, needs)
+        return super().choose(kind, needs)
+
     def preprocessing(self, X: Sequence[Any]) -> dict[str, Any]:
         if self.normalization not in ("own", "imagenet"):
             raise unknown_name("normalization", self.normalization, ["own", "imagenet"])
@@ -119,8 +136,15 @@ class PretrainedEncoder(ImageEncoder):
             state["fill"] = None
         cropped = state["stretch"] is False
         state["margin"] = 0 if cropped else state["size"] % _patch_size(self.network)
-        probed = f"probe {state['size']} {state['layers']}"
-        return {"dim": self._once(probed, lambda: self._probe(state)), **state}
+        blocks = check_blocks(self.blocks)
+        probed = f"probe {state['size']} {state['layers']} {blocks}"
+        return state | self._once(probed, lambda: self._probe(state, blocks))
+
+    def with_blocks(self, own: Features) -> Features:
+        """What `module` returns, given the layers that make the network's own output."""
+        if not (taps := self.state["taps"] if hasattr(self, "state") else []):
+            return own
+        return Features(BlockFeatures(own, self.find_blocks(own), taps), dim=self.state["dim"])
 
     def export_weights(self) -> Mapping[str, Tensor]:
         weights: Mapping[str, Tensor] = self.network.state_dict()
@@ -152,10 +176,10 @@ class PretrainedEncoder(ImageEncoder):
         square = image.permute(1, 2, 0).numpy()
         return to_square(square, self._side, stretch=True, augmentation=state["augmentation"])
 
-    def _probe(self, state: dict[str, Any]) -> int:
-        """Return the features' width, once the network gives one repeatable vector an image."""
+    def _probe(self, state: dict[str, Any], blocks: str | list[int]) -> dict[str, Any]:
+        """The taps and the widths, once the network gives one repeatable vector an image."""
         twin = copy.copy(self)
-        twin.state = {"dim": 0, **state}
+        twin.state = state | {"dim": 0, "output_dim": 0, "taps": []}
         module, size = twin.module().cpu().eval(), state["size"]
         image = torch.arange(3.0 * size * size).sin().view(1, 3, size, size)
         try:
@@ -168,7 +192,13 @@ class PretrainedEncoder(ImageEncoder):
             raise self._unusable(f"gives features of shape {tuple(first.shape[1:])}, unpooled")
         if (first - second).abs().max() > REPEAT_TOLERANCE * first.abs().max():
             raise self._unusable("gives random features, even in eval mode")
-        return int(first.shape[1])
+        widths = {"dim": int(first.shape[1]), "output_dim": int(first.shape[1])}
+        if blocks == LAST:
+            return widths | {"taps": []}
+        taps = choose_taps(module, self.find_blocks(module), blocks, image.expand(2, -1, -1, -1))
+        twin.state |= {"taps": taps}
+        with torch.no_grad():
+            return widths | {"taps": taps, "dim": int(twin.module().cpu().eval()(image).shape[1])}
 
     def _once(self, key: str, make: Callable[[], Value]) -> Value:
         """What is slow to make, kept for this encoder and its clones."""

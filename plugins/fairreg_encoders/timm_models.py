@@ -88,7 +88,8 @@ class TimmEncoder(PretrainedEncoder):
         network = copy.deepcopy(self.network).requires_grad_(True)
         dim = getattr(network, "head_hidden_size", network.num_features)
         channels = _ChannelsLast(**self._layer_settings())
-        return Features(channels, network.to(memory_format=torch.channels_last), dim=dim)
+        own = Features(channels, network.to(memory_format=torch.channels_last), dim=dim)
+        return self.with_blocks(own)
 
     def _full_name(self) -> str:
         return f"local-dir:{self.name}" if Path(self.name).is_dir() else self.name

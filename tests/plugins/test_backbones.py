@@ -57,8 +57,13 @@ def as_published(mode):
     return False if mode in ("shortest", "center") else None
 
 
+def own_output(encoder, pixels):
+    """The network's own output, which comes before the earlier blocks' features."""
+    return encoder.backbone()(pixels)[:, : encoder.state["output_dim"]]
+
+
 def features(encoder, picture):
-    return encoder.backbone()(encoder.transform([picture], False))
+    return own_output(encoder, encoder.transform([picture], False))
 
 
 def assert_survives_without(folder, method, monkeypatch):
@@ -247,7 +252,7 @@ def test_coca_gives_its_pooled_features_and_refuses_prompts(folder):
     encoder = prepared(fairreg.CLIPEncoder(str(save_clip(folder, config))))
     pixels = encoder.transform([SQUARE], False)
     expected = encoder.network.encode_image(pixels, normalize=False)
-    assert_same_features(encoder.backbone()(pixels), expected)
+    assert_same_features(own_output(encoder, pixels), expected)
     with pytest.raises(fairreg.InputError, match="Prompts cannot enter"):
         encoder.prompt_tower(NAMES, 4, 32)
 
@@ -643,9 +648,10 @@ def test_a_ready_model_reads_as_far_as_its_text_tower_can(folder):
 def as_first_saved(encoder):
     """A clone with the keys that the first version wrote, which never squeezed unasked."""
     older = copy.copy(encoder)
-    later = {"interpolation", "fill", "layers", "measured_prompts", "tag"}
+    later = {"interpolation", "fill", "layers", "measured_prompts", "tag", "taps", "output_dim"}
     state = {k: v for k, v in encoder.state.items() if k not in later} | {"stretch": False}
-    older.state = _upgrade_encoder({"state": state, "pretrained": True})["state"]
+    state["dim"] = encoder.state["output_dim"]
+    older.state = _upgrade_encoder({"name": None, "state": state, "pretrained": True})["state"]
     return older
 
 
@@ -663,7 +669,7 @@ def test_an_older_model_keeps_its_channels_and_its_first_token(folder):
     model, _ = save_hf(folder, "ijepa", VIT, "MobileViT", CENTRE)
     encoder = prepared(fairreg.HuggingFaceEncoder(str(folder)))
     pixels = encoder.transform([WIDE], False)
-    assert_same_features(encoder.backbone()(pixels), mean_token(model(pixels.flip(1))))
+    assert_same_features(own_output(encoder, pixels), mean_token(model(pixels.flip(1))))
     assert_same_features(as_first_saved(encoder).backbone()(pixels), class_token(model(pixels)))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import open_clip
@@ -27,6 +27,7 @@ from fairreg import (
     mixed_precision,
 )
 from fairreg.nn import Features
+from fairreg_encoders.blocks import check_blocks, stops_early
 from fairreg_encoders.clip import tokenizer_files, tokens
 from fairreg_encoders.clip.tags import activation_mismatch, warn_about_file
 from fairreg_encoders.clip.text import TextPrompts, TrainableText, encode_tokens
@@ -49,7 +50,7 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         A ready model is copied, and never changed.
     tokenizer : callable, optional
         For a ready model whose text tower is neither CLIP's own nor Hugging Face's.
-    augmentation, stretch, normalization
+    blocks, augmentation, stretch, normalization
         As for the other pretrained encoders.
     """
 
@@ -131,10 +132,25 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
 
     def module(self) -> nn.Module:
         visual = copy.deepcopy(self.network.visual).requires_grad_(True)
-        return Features(pooled(visual), dim=self.state["dim"])
+        return self.with_blocks(Features(pooled(visual), dim=self.joint_dim))
 
     def backbone(self) -> nn.Module:
+        if hasattr(self, "state") and self.state["taps"]:
+            visual = lightened(self.network.visual, all_tokens=True)
+            return self.with_blocks(Features(visual, dim=self.joint_dim)).eval()
         return lightened(self.network.visual)
+
+    def as_vision_language(self) -> Self | None:
+        """Without its last block, the image tower does not reach the space of the text."""
+        if hasattr(self, "state"):
+            return None if stops_early(self.state["taps"]) else self
+        blocks = check_blocks(self.blocks)
+        whole = isinstance(blocks, str) or blocks[-1] >= len(self.find_blocks(self.network.visual))
+        return self if whole else None
+
+    @property
+    def joint_dim(self) -> int:
+        return int(self.state["output_dim"])
 
     @property
     def logit_scale(self) -> float:
@@ -168,6 +184,8 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
     def prompt_tower(
         self, class_names: Sequence[str], n_ctx: int, dim: int, phrase: str = ""
     ) -> PromptTower:
+        if self.as_vision_language() is None:
+            return super().prompt_tower(class_names, n_ctx, dim, phrase)
         lay_out = tokens.lay_out if self._measures_prompts() else tokens.lay_out_unmeasured
         return TextPrompts(self.network, lay_out(self._tokenize, class_names, n_ctx, phrase))
 
@@ -175,7 +193,7 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         return Accelerated(TrainableText(self.network))
 
     def prompted_vision(self) -> nn.Module:
-        return PromptedVision(self.network.visual, self.state["dim"])
+        return PromptedVision(self.network.visual, self.joint_dim)
 
     def _tokenize(self, texts: Sequence[str]) -> Tensor:
         """Token ids, cut off at the end of the context."""

@@ -23,12 +23,16 @@ class _First(nn.Module):
         return outputs[0]
 
 
-def lightened(visual: Any) -> nn.Module:
-    """A `pooled` tower with the same weights, which does less work if it reads its class token."""
+def lightened(visual: Any, *, all_tokens: bool = False) -> nn.Module:
+    """A `pooled` tower with the same weights, which does less work if it reads its class token.
+
+    Its last block makes only that token, unless `all_tokens` are wanted.
+    """
     if not _reads_class_token(visual) or visual.output_tokens:
         return pooled(visual)
     *earlier, last = visual.transformer.resblocks
-    blocks = nn.ModuleList([*map(_activating_in_place, earlier), _ClassToken(last)])
+    last = _activating_in_place(last) if all_tokens else _ClassToken(last)
+    blocks = nn.ModuleList([*map(_activating_in_place, earlier), last])
     return _with(visual, transformer=_with(visual.transformer, resblocks=blocks)).eval()
 
 
