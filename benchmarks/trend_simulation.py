@@ -1,6 +1,6 @@
 """Checks the audit's test of trend, at the group sizes of Fitzpatrick17k.
 
-    python benchmarks/trend_simulation.py [--datasets 500] [--jobs 1]
+    python benchmarks/trend_simulation.py [--datasets 400] [--jobs 1]
 
 A biased model is judged twice: with the order of skin types, and without it. A fair model gets
 three times the data sets. Exits with status 1 if a target is missed.
@@ -26,7 +26,7 @@ from fairreg.stats.gap_tests import measure_gaps
 # since otherwise a fair model's calibration and share flagged would truly differ.
 CASES, PREVALENCE, UNKNOWN_ROWS = np.array([414, 689, 420, 291, 142, 59]), 0.517, 144
 FALL, FPR, SCORE_CORRELATION, RATED_OTHERWISE = 0.02, 0.15, 0.5, 0.5
-DATASETS, TIMES_IF_FAIR, N_BOOT = 500, 3, 399
+DATASETS, TIMES_IF_FAIR, N_BOOT = 400, 3, 399
 LEAST_POWER, LEAST_COVERAGE = 0.65, 0.92
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from fairreg.auditing import benefit, caveats, performance, verdicts
+from fairreg.auditing import benefit, caveats, performance, trends, verdicts
 from fairreg.auditing.results import PairedResults, PartChanges, count_errors
 from fairreg.auditing.verdicts import N_LEADING, nothing_to_compare, part_alerts
 from fairreg.data.groups import JOINT
@@ -32,12 +32,16 @@ def headline(pair: PairedResults) -> list[Statement]:
         part = pair.parts[None]
         return [
             *harm(part),
-            *_or_why_not(clear_changes(part)[:N_LEADING], pair),
+            *_or_why_not([*clear_changes(part)[:N_LEADING], *trends.clear_changes(part)], pair),
             *calibration(pair),
         ]
     lost = {name: _most_lost(part) for name, part in pair.parts.items()}
     harmed = sorted(filter(lost.get, lost), key=lost.__getitem__, reverse=True)
-    gaps = [gap.about(name) for name, part in pair.parts.items() for gap in clear_changes(part)[:1]]
+    gaps = [
+        gap.about(name)
+        for name, part in pair.parts.items()
+        for gap in [*clear_changes(part), *trends.clear_changes(part)][:1]
+    ]
     old, new = (count_errors(audit.parts.values()) for audit in (pair.before, pair.after))
     return [
         says.TotalCost(old, new, over_findings=True),

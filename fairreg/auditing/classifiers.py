@@ -11,6 +11,7 @@ from fairreg.auditing.measurement import measure_changes, measure_part
 from fairreg.auditing.reports import Audit, FindingsAudit, PairedAudit, PairedFindingsAudit
 from fairreg.data.containers import check_aligned
 from fairreg.data.disclosure import MIN_GROUP_SIZE
+from fairreg.data.orders import Ordered
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.requirements import Floors, read_requirement
 from fairreg.errors import FairregWarning, InputError
@@ -40,6 +41,7 @@ def audit(
     threshold_origin: str | None = None,
     min_group_size: int = MIN_GROUP_SIZE,
     require: Any = None,
+    ordered: Ordered = None,
 ) -> Audit | Any:
     """Measure a model in every group, and tell the gaps between groups from sampling noise.
 
@@ -85,6 +87,10 @@ def audit(
         The rates that every group must reach, as ``{"sensitivity": 0.9, "specificity": 0.5}``;
         also ``"ppv"`` and ``"npv"``. One of several findings gets its own as
         ``{"Mass": {"sensitivity": 0.8}}``. See ``requirements`` and ``passed`` of the result.
+    ordered : str, list, mapping or True, optional
+        The attributes along which to test for a trend, besides any ordered Categorical. They may be
+        continuous. Words need their levels, as ``{"tone": ["light", "medium", "dark"]}``. See
+        ``trends`` of the result.
 
     Returns
     -------
@@ -109,6 +115,7 @@ def audit(
         threshold_origin=threshold_origin,
         pos_label=pos_label,
         min_group_size=min_group_size,
+        ordered=ordered,
         **who,
     )
     names = model_name or name_of(y_score, y_pred), target_name or name_of(y)
@@ -136,6 +143,7 @@ def audit_pair(
     threshold_origin: str | tuple[str | None, str | None] | None = None,
     min_group_size: int = MIN_GROUP_SIZE,
     require: Any = None,
+    ordered: Ordered = None,
 ) -> PairedAudit | Any:
     """Compare two models on the same rows: the change in errors, AUC and gaps, with intervals.
 
@@ -151,7 +159,7 @@ def audit_pair(
     y_pred, model_names, threshold_origin : pair, optional
         Each model's own decisions, or None; its name; and where its decisions came from.
     y, sensitive_features, pos_label, patients, within, metrics, n_boot, random_state
-        As in `audit`, and so are `target_name` and `min_group_size`.
+        As in `audit`, and so are `target_name`, `min_group_size` and `ordered`.
     require : mapping, optional
         As in `audit`. Both models are judged, and the pair has ``passed`` if the second has.
 
@@ -170,7 +178,14 @@ def audit_pair(
         rules = [threshold if given is None else None for given in decided]
     origins = _for_each_model(threshold_origin, "threshold_origin")
     named = name_metrics(metrics, BUNDLED)
-    read = partial(Predictions.check, y, pos_label=pos_label, min_group_size=min_group_size, **who)
+    read = partial(
+        Predictions.check,
+        y,
+        pos_label=pos_label,
+        min_group_size=min_group_size,
+        ordered=ordered,
+        **who,
+    )
     before, after = (
         read(y_score=scores[k], y_pred=decided[k], threshold=rules[k], threshold_origin=origins[k])
         for k in range(2)
@@ -223,7 +238,11 @@ def audit_predictions(
         by_target = {}
         for name, part in parts.items():
             alone = tests[name].alone()
-            own = {None: replace(part, tested=alone.gaps, disparities=alone.disparities)}
+            own = {
+                None: replace(
+                    part, tested=alone.gaps, disparities=alone.disparities, each_trend=alone.trends
+                )
+            }
             floors: dict[Any, Floors] = {None: required[name]} if name in required else {}
             by_target[name] = Audit(
                 predictions.only(name), own, target_name=str(name), required=floors, **shared

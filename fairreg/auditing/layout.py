@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairreg.auditing import benefit, caveats, changes, performance, tables, verdicts
+from fairreg.auditing import benefit, caveats, changes, performance, tables, trends, verdicts
 from fairreg.auditing.results import (
     OVERALL,
     AuditResults,
@@ -25,13 +25,15 @@ from fairreg.auditing.results import (
 from fairreg.data.groups import JOINT, Grouping
 from fairreg.data.sample import Sample
 from fairreg.data.scores import are_probabilities
-from fairreg.errors import unknown_name
+from fairreg.errors import InputError, unknown_name
 from fairreg.report import figures
 from fairreg.report.page import Block, Section
 from fairreg.report.statements import in_words, listed
-from fairreg.report.statements.phrases import QUANTITIES, number, quoted
+from fairreg.report.statements.phrases import QUANTITIES, number, of_class, quoted
+from fairreg.report.trend_figure import Panel, Series, draw_trends
 from fairreg.stats.net_benefit import has_curves, risk_threshold
 from fairreg.stats.sweep import sweep_thresholds
+from fairreg.stats.trends import SHARES, Trend
 
 MOST_ROWS = 50
 MOST_CURVES = 14
@@ -57,6 +59,11 @@ READING_CURVES = (
     "above flagging everyone and above flagging nobody, which is 0. Net benefit grows with "
     "prevalence, so compare within a group. Only the largest groups are drawn if there are many."
 )
+READING_TRENDS = (
+    "Each point is a level, or a band of a continuous attribute, with its 95% interval. The line "
+    "is fitted to the rows, so larger levels weigh more. It is solid where the trend exceeds "
+    "sampling noise. One level at an end can make a trend, so read the points too."
+)
 READING_THRESHOLDS = (
     "Each point on a line is one threshold, and the dot is the one in use. The gap is the largest "
     "difference between groups in either error rate. It vanishes at both ends, where everyone or "
@@ -65,9 +72,9 @@ READING_THRESHOLDS = (
 READING_GAPS = (
     "A gap is the largest difference between two groups, so even a fair model shows one: the "
     "noise floor is its mean size on groups like these. Brackets hold 95% intervals. The p-value "
-    "weighs all groups by their precision, and is adjusted for all {} gaps. Where it finds a "
-    "pattern that no single pair shows, only the upper limit is given. The evidence can lie "
-    "in another rate, or other groups, than the widest difference."
+    "weighs all groups by their precision, and is adjusted for all {} gaps and any trends. Where "
+    "it finds a pattern that no single pair shows, only the upper limit is given. The evidence can "
+    "lie in another rate, or other groups, than the widest difference."
 )
 GAP_DEFINITIONS = (
     "Sensitivity is the share of cases found. Equalised odds takes the larger of the gaps in "
@@ -100,6 +107,7 @@ READING_FINDING_CHANGES = (
     "Each cell goes from before to after, on the same rows. The gap is the largest difference "
     "between groups in either error rate, averaged over the attributes."
 )
+TRENDS = "Along the order"
 NOTES = "How the table was read"
 
 
@@ -125,7 +133,7 @@ def audit_sections(audit: AuditResults) -> Iterator[Section]:
         for name, part in audit.parts.items():
             limits = [*verdicts.prevalence(part), *verdicts.shares_flagged(part)]
             blocks = [*_error_blocks(part, audit), [*limits, *caveats.of_part(part)]]
-            blocks += _benefit_blocks(part)
+            blocks += [*_trend_blocks({"": part}, tables.slopes(part)), *_benefit_blocks(part)]
             yield Section(f"{name}: who is missed, and who is alarmed", blocks)
         gaps = under_targets({n: tables.gaps(part) for n, part in audit.parts.items()}, "finding")
         reading = READING_GAPS.format(audit.n_tests)
@@ -133,6 +141,7 @@ def audit_sections(audit: AuditResults) -> Iterator[Section]:
         return
     part = audit.parts[None]
     yield Section("Who is missed, and who is alarmed", _error_blocks(part, audit))
+    yield Section(TRENDS, _trend_blocks({"": part}, tables.slopes(part)))
     yield Section("Further findings and limits", further)
     yield Section("Net benefit", [*_benefit_blocks(part), *_curve_blocks({"The model": part})])
     if figure := threshold_figure({"": part}):
@@ -161,12 +170,15 @@ def pair_sections(pair: PairedResults, stages: tuple[str, str], n_shown: int) ->
             if _differs(part):
                 costs = changes.harm(part) + changes.details(part, n_shown=0)
                 blocks: list[Block] = [costs, *_change_blocks(part), *_benefit_change_blocks(part)]
+                both = {stage: audit.parts[name] for stage, audit in models.items()}
+                blocks += _trend_blocks(both, tables.slope_changes(part))
                 yield Section(f"{name}: who gains and who pays", blocks)
         return
     part = pair.parts[None]
     yield Section("Who gains and who pays", _change_blocks(part))
     yield Section("Further changes", [changes.details(part, n_shown)])
     both = {stage: audit.parts[None] for stage, audit in models.items()}
+    yield Section(TRENDS, _trend_blocks(both, tables.slope_changes(part)))
     yield Section("Net benefit", [*_benefit_change_blocks(part), *_curve_blocks(both)])
     if figure := threshold_figure(both):
         caption = f"{READING_THRESHOLDS} Here it is averaged over the attributes."
@@ -270,6 +282,25 @@ def decision_figure(models: Mapping[str, PartResults], thresholds: Any = None) -
     return figures.decision_curves(panels, risk_threshold(first.predicted))
 
 
+def trend_figure(models: Mapping[str, PartResults]) -> Figure:
+    """A row for each attribute with a trend, of one model or of several by their names."""
+    last, panels = list(models.values())[-1], []
+    axes = trends.axes(last.sample)
+    for k, trend in enumerate(last.each_trend):
+        if axis := axes.get(trend.attribute):
+            # Of several classes, each model has its own clearest, and a panel shows one.
+            series = {
+                name: _along_order(part, part.each_trend[k], axis.labels)
+                for name, part in models.items()
+                if part.each_trend[k].label == trend.label
+            }
+            title = trend.quantity.capitalize() + of_class(trend.label, "for")
+            panels.append(Panel(title, axis, series))
+    if not panels:
+        raise InputError("No ordered attribute has three levels or more. Name one in ordered=.")
+    return draw_trends(panels, list(models), columns=len(SHARES))
+
+
 def findings_map(audit: AuditResults) -> Figure:
     """A row for each finding, and a column for each attribute."""
     attributes = [grouping.name for grouping in audit.sample.groupings]
@@ -287,6 +318,32 @@ def _map_cell(part: PartResults, attribute: str) -> tuple[str, str]:
     gap = part.tested[attribute]["delta_ed"]
     text = "" if np.isnan(gap.value) else f"{gap.value:.2f} ({gap.noise_floor:.2f})"
     return text, ", ".join(tables.harms(part).get(attribute, []))
+
+
+def _along_order(part: PartResults, trend: Trend, labels: tuple[str, ...]) -> Series:
+    groups = pd.DataFrame(part.groups.xs(trend.attribute))
+    if len(part.predicted.questions) > 1:
+        # An undefined trend has no class, and then nothing is drawn.
+        groups = groups[groups.index.isin([trend.label], level="class")].droplevel("class")
+    columns = [trend.test, f"{trend.test}_low", f"{trend.test}_high"]
+    rates = groups.reindex(list(labels))[columns].to_numpy(float)
+    return Series(trend, rates if trend.test == "tpr" else 1 - rates)
+
+
+def _trend_blocks(models: Mapping[str, PartResults], slopes: pd.DataFrame) -> list[Block]:
+    if slopes.empty:
+        return []
+    sample, caption = next(iter(models.values())).sample, [READING_TRENDS]
+    caption += [
+        f"By {axis.attribute}, the line leaves out {listed(map(quoted, axis.apart))}."
+        for axis in trends.axes(sample).values()
+        if axis.apart
+    ]
+    if name := sample.within_name:
+        caption.append(f"The slope is that within the levels of {name}, and the points pool them.")
+    of_what = "the slope's change" if len(models) > 1 else "the slope"
+    brackets = f"Slopes are in percentage points, and brackets hold the 95% interval of {of_what}."
+    return [trend_figure(models), " ".join(caption), slopes, brackets]
 
 
 def _error_blocks(part: PartResults, audit: AuditResults) -> list[Block]:

@@ -1,5 +1,7 @@
 """Turns what `stats` measures into the tables of one model, and of the change between two."""
 
+from functools import partial
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -20,14 +22,15 @@ from fairreg.data.groups import Grouping
 from fairreg.data.predictions import PredictedPart
 from fairreg.errors import InputError
 from fairreg.metrics.metric import Metric
-from fairreg.stats.bounds import ALPHA, TAIL
+from fairreg.stats.bounds import ALPHA, TAIL, NormalEstimate
 from fairreg.stats.cells import Cells
 from fairreg.stats.changes import ChangeLimits, auc_limits, bootstrap_limits, gap_limits
 from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import GapTests
-from fairreg.stats.gaps import TERMS, WEIGHTS, tests_of
+from fairreg.stats.gaps import TERMS, WEIGHTS, tests_of, weight_of_trends
 from fairreg.stats.group_table import SIZES, describe_changes, describe_part, join_classes
 from fairreg.stats.power import cost_of_levels, patients_to_find
+from fairreg.stats.trends import QUANTITIES, trend_change
 
 
 def measure_part(part: PredictedPart, tests: GapTests, metrics: dict[str, Metric]) -> PartResults:
@@ -47,6 +50,7 @@ def measure_part(part: PredictedPart, tests: GapTests, metrics: dict[str, Metric
         doubts=find_cautions(part),
         prevalences=differing_prevalence(part.questions, sample),
         metrics=metrics,
+        each_trend=tests.trends,
     )
 
 
@@ -57,7 +61,8 @@ def patients_needed(part: PartResults, n_parts: int, gap: float, power: float) -
             raise InputError(f"{name}={value!r} must be a fraction between {least} and 1.")
     sample, questions = part.sample, part.predicted.questions
     tests = {test for _, name in part.each_gap if name in TERMS for test in tests_of(name)}
-    total = sum(WEIGHTS[test] for test in tests) * len(sample.groupings) * len(questions)
+    weight = sum(WEIGHTS[test] for test in tests) * len(sample.groupings)
+    total = (weight + weight_of_trends(sample)) * len(questions)
     alpha, tables = ALPHA * WEIGHTS["tpr"] / (total * n_parts), {}
     if sample.within:  # The test then looks twice: at each level, and over all of them.
         alpha /= 2
@@ -82,7 +87,8 @@ def measure_changes(before: AuditResults, after: AuditResults) -> dict[Any, Part
     for name, old in before.parts.items():
         new = after.parts[name]
         errors = _changes_in_errors(old.predicted, new.predicted, len(before.parts))
-        changes[name] = PartChanges(old, new, _changes_in_metrics(old, new, before), errors)
+        trends = _changes_in_trends(old.predicted, new.predicted, len(before.parts))
+        changes[name] = PartChanges(old, new, _changes_in_metrics(old, new, before), errors, trends)
     return changes
 
 
@@ -129,6 +135,23 @@ def _changes_in_metrics(
             for name, limits_at in {**pooled, **limits}.items()
         }
     return tabulate(sample, rows, ["before", "after", *INTERVAL_COLUMNS, "clear"])
+
+
+def _changes_in_trends(before: PredictedPart, after: PredictedPart, n_parts: int) -> pd.DataFrame:
+    """The change in each slope, by attribute, quantity and, of several, class."""
+
+    def limits(change: NormalEstimate, tail: float) -> tuple[float, float]:
+        return change.bounds(tail).low.item(), change.bounds(tail).high.item()
+
+    sample, pairs = before.sample, list(zip(before.questions, after.questions, strict=True))
+    looks, rows = list(product([g for g in sample.groupings if g.order], QUANTITIES, pairs)), []
+    for grouping, test, (old, new) in looks:
+        first, second, change = trend_change(old, new, test, sample, grouping)
+        key = {"attribute": grouping.name, "quantity": QUANTITIES[test], "class": old.label}
+        rows.append(key | _change_row(first, second, partial(limits, change), n_parts * len(looks)))
+    index = ["attribute", "quantity", "class"] if len(pairs) > 1 else ["attribute", "quantity"]
+    columns = [*index, "before", "after", *INTERVAL_COLUMNS, "clear"]
+    return pd.DataFrame(rows, columns=columns).set_index(index)
 
 
 def _change_row(

@@ -119,8 +119,12 @@ class Audit(AuditResults, Reportable):
     gaps : DataFrame
         By attribute and metric: ``value``, ``low``, ``high``, ``noise_floor``, ``p_value``,
         ``p_adjusted``, ``exceeds_noise``, and the groups behind the gap.
+    trends : DataFrame
+        By ordered attribute and quantity, which is sensitivity or specificity: the ``slope`` for
+        each level or unit (``per``), ``low``, ``high``, ``p_value``, ``p_adjusted`` and
+        ``exceeds_noise``. With several classes, it is of the ``class`` whose trend is clearest.
     summary : DataFrame
-        The same index, for the metrics that are not gaps, such as ``es_auc``.
+        The index of `gaps`, for the metrics that are not gaps, such as ``es_auc``.
     groups : DataFrame
         By attribute, group and, with several classes, class: counts, AUC, rates, calibration error
         and net benefit. ``NAME_low`` and ``NAME_high`` are each one's interval. What would reveal
@@ -197,6 +201,12 @@ class Audit(AuditResults, Reportable):
             return figure
         raise InputError("The plot needs one class's scores and a threshold, and not y_pred.")
 
+    def plot_trends(self) -> "Figure":
+        """Sensitivity and specificity at each level of the ordered attributes, with the lines."""
+        from fairreg.auditing import layout
+
+        return layout.trend_figure({self.title: self._only_part()})
+
     def figures(self, attribute: str = "joint", label: object = None) -> dict[str, "Figure"]:
         """One attribute's figures: ``intervals``, ``roc``, ``calibration`` and ``sizes``.
 
@@ -249,7 +259,7 @@ class FindingsAudit(Audit):
 
     Attributes
     ----------
-    gaps, summary, groups, overall : DataFrame
+    gaps, trends, summary, groups, overall : DataFrame
         As in `Audit`, under a first index level ``target``. ``p_adjusted`` and ``exceeds_noise``
         allow for all the findings.
     by_target : dict
@@ -290,6 +300,8 @@ class PairedAudit(PairedResults, Reportable):
         For all rows, as ``("overall", "all")``, and each group: ``sensitivity``, ``specificity``,
         ``missed_per_1000``, ``false_alarms_per_1000`` and ``net_benefit``, each with ``_before``,
         ``_after``, ``_change``, that change's ``_low`` and ``_high``, and ``_clear``.
+    trends : DataFrame
+        By ordered attribute and quantity, the slopes, with the columns of `changes`.
     before, after : Audit
         Each model's own audit.
     """
@@ -324,6 +336,13 @@ class PairedAudit(PairedResults, Reportable):
 
         parts = (audit._only_part() for audit in (self.before, self.after))
         return layout.decision_figure(dict(zip(self.stages, parts, strict=True)), thresholds)
+
+    def plot_trends(self) -> "Figure":
+        """`Audit.plot_trends`, with both models in each panel."""
+        from fairreg.auditing import layout
+
+        parts = (audit._only_part() for audit in (self.before, self.after))
+        return layout.trend_figure(dict(zip(self.stages, parts, strict=True)))
 
     def against_requirement(self) -> list[Statement]:
         """Whether the second model meets the requirement, and whether the first does."""
@@ -366,7 +385,7 @@ class PairedFindingsAudit(PairedAudit):
 
     Attributes
     ----------
-    changes, groups : DataFrame
+    changes, groups, trends : DataFrame
         As in `PairedAudit`, under a first index level ``target``. What is ``clear`` allows for all
         the findings.
     before, after : FindingsAudit

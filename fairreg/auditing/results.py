@@ -21,10 +21,12 @@ from fairreg.report.statements.audit_changes import Errors
 from fairreg.report.statements.audit_verdicts import describe_contrast
 from fairreg.stats.contrasts import Contrast, Disparity
 from fairreg.stats.gaps import Gap
+from fairreg.stats.trends import Trend
 
 OVERALL = "overall"  # The attribute under which a table holds all rows.
 INTERVAL_COLUMNS = ["value", "low", "high"]
 TEST_COLUMNS = ["noise_floor", "p_value", "p_adjusted", "exceeds_noise"]
+TREND_COLUMNS = ["slope", "low", "high", "p_value", "p_adjusted", "exceeds_noise"]
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -70,6 +72,19 @@ class PartResults(GroupResults):
     summary: pd.DataFrame
     prevalences: tuple[Contrast, ...]
     metrics: dict[str, Metric]  # The user's own.
+    each_trend: tuple[Trend, ...]
+
+    @cached_property
+    def trends(self) -> pd.DataFrame:
+        each = self.each_trend
+        keys = [[trend.attribute for trend in each], [trend.quantity for trend in each]]
+        columns = {name: [getattr(trend, name) for trend in each] for name in TREND_COLUMNS}
+        index = pd.MultiIndex.from_arrays(keys, names=["attribute", "quantity"])
+        table = pd.DataFrame(columns, index).astype({"exceeds_noise": bool})
+        table["per"] = ["unit" if trend.continuous else "level" for trend in each]
+        if len(self.predicted.questions) > 1:
+            table["class"] = [trend.label for trend in each]
+        return table
 
     @property
     def results(self) -> pd.DataFrame:
@@ -138,6 +153,10 @@ class AuditResults:
         return under_targets({name: part.gaps for name, part in self.parts.items()})
 
     @cached_property
+    def trends(self) -> pd.DataFrame:
+        return under_targets({name: part.trends for name, part in self.parts.items()})
+
+    @cached_property
     def summary(self) -> pd.DataFrame:
         return under_targets({name: part.summary for name, part in self.parts.items()})
 
@@ -181,6 +200,7 @@ class PartChanges:
     after: PartResults
     changes: pd.DataFrame
     groups: pd.DataFrame
+    trends: pd.DataFrame
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -198,6 +218,10 @@ class PairedResults:
     @cached_property
     def groups(self) -> pd.DataFrame:
         return under_targets({name: part.groups for name, part in self.parts.items()})
+
+    @cached_property
+    def trends(self) -> pd.DataFrame:
+        return under_targets({name: part.trends for name, part in self.parts.items()})
 
     @property
     def results(self) -> pd.DataFrame:

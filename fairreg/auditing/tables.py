@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from fairreg.auditing import verdicts
+from fairreg.auditing import trends, verdicts
 from fairreg.auditing.measurement import patients_needed
 from fairreg.auditing.results import (
     OVERALL,
@@ -19,6 +19,7 @@ from fairreg.data.groups import JOINT
 from fairreg.report.statements.audit_requirements import RATE_NAMES
 from fairreg.report.statements.phrases import GAPS, QUANTITIES, attribute_name, rounded
 from fairreg.report.tables import with_interval
+from fairreg.stats.gaps import TREND_TESTS
 
 SUMMARIES = {
     "auc": "pooled AUC",
@@ -116,11 +117,15 @@ def gaps(results: GroupResults) -> pd.DataFrame:
 
 def gaps_with_sources(results: GroupResults) -> pd.DataFrame:
     """`gaps`, with the quantities and the groups behind each."""
-    differing = {(d.contrast.attribute, d.test): d.contrast.quantity for d in results.disparities}
+    differing = {
+        (d.contrast.attribute, d.test): QUANTITIES[d.contrast.quantity] for d in results.disparities
+    }
+    for trend in trends.beyond_noise(results) if isinstance(results, PartResults) else ():
+        differing[trend.attribute, TREND_TESTS[trend.test]] = f"trend in {trend.quantity}"
     evidence = []
     for (by, _), gap in results.each_gap.items():
         tests = [test for test in gap.tests if gap.exceeds_noise and (by, test) in differing]
-        evidence.append(", ".join(QUANTITIES[differing[by, test]] for test in tests))
+        evidence.append(", ".join(differing[by, test] for test in tests))
     own, table = in_plain_names(results.gaps, results), gaps(results)
     table["evidence in"], table["widest in"] = evidence, own["quantity"].map(QUANTITIES)
     sources = own.filter(["class", "level", "lower_group", "higher_group"])
@@ -128,11 +133,27 @@ def gaps_with_sources(results: GroupResults) -> pd.DataFrame:
     return pd.concat([table, sources.rename(columns=names)], axis=1)
 
 
+def slopes(part: PartResults) -> pd.DataFrame:
+    """The trends that are more than a gap between two levels."""
+    own = _in_points(part.trends.rename(columns={"slope": "value"}), part)
+    table = own.filter(["class", "with each"])
+    table["slope"] = _with_intervals(own, "value", 1)
+    table[["adjusted p", "beyond noise"]] = own[["p_adjusted", "exceeds_noise"]]
+    return table
+
+
+def slope_changes(part: PartChanges) -> pd.DataFrame:
+    own = _in_points(part.trends, part.before)
+    moves = _moves(own.add_prefix("slope_"), "slope", 1)
+    return own[["with each"]].assign(slope=moves, clear=own["clear"])
+
+
 def harms(part: PartResults) -> dict[str, list[str]]:
     """By attribute, what differs beyond noise."""
     named: dict[str, list[str]] = {}
-    for disparity in verdicts.harmful(part):
-        named.setdefault(disparity.contrast.attribute, []).append(HARMS[disparity.test])
+    for test, attributes in verdicts.harmed_by(part).items():
+        for attribute in attributes:
+            named.setdefault(attribute, []).append(HARMS[test])
     for gap in verdicts.own_gaps(part):
         named.setdefault(gap.attribute, []).append(gap.metric)
     return named
@@ -185,6 +206,17 @@ def metric_changes(part: PartChanges) -> pd.DataFrame:
     changes = in_plain_names(part.changes, part.before)
     change = _with_intervals(changes, "value")
     return changes[["before", "after"]].assign(change=change, clear=changes["clear"])
+
+
+def _in_points(slopes: pd.DataFrame, part: PartResults) -> pd.DataFrame:
+    """Slopes as percentage points for each step of their attribute, which a column names."""
+    axes = trends.axes(part.sample)
+    own = slopes[slopes.index.isin(list(axes), level="attribute")].copy()
+    steps = [axes[attribute] for attribute in own.index.get_level_values("attribute")]
+    for column in own.columns.intersection(["before", "after", "value", "low", "high"]):
+        own[column] *= [100 * axis.step for axis in steps]
+    own["with each"] = [axis.step_name for axis in steps]
+    return own
 
 
 def _moves(groups: pd.DataFrame, name: str, digits: int) -> list[str]:

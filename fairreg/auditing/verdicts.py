@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 from typing import Any, TypeVar
 
-from fairreg.auditing import caveats
+from fairreg.auditing import caveats, trends
 from fairreg.auditing.cautions import one_decision
 from fairreg.auditing.results import AuditResults, PartResults, ValueResults
 from fairreg.data.groups import JOINT
@@ -16,7 +16,7 @@ from fairreg.report.statements.audit_caveats import Kind, Remark
 from fairreg.report.statements.audit_verdicts import Calibration
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.contrasts import Disparity
-from fairreg.stats.gaps import Gap
+from fairreg.stats.gaps import TESTS, Gap
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def details(audit: AuditResults) -> list[Statement]:
     leading = _leading(harms)
     further = [harm for own in harms.values() for harm in own if harm not in leading]
     if not audit.several:  # Each finding's section of the page has its own.
-        further += shares_flagged(audit.parts[None])
+        further += [*shares_flagged(audit.parts[None]), *trends.within_noise(audit.parts[None])]
     unseen = (
         caveat.about(name) for name, part in audit.parts.items() for caveat in caveats.of_part(part)
     )
@@ -97,6 +97,14 @@ def harmful(part: PartResults) -> list[Disparity]:
     return [disparity for disparity in part.disparities if disparity.test != NO_HARM]
 
 
+def harmed_by(part: PartResults) -> dict[str, list[str]]:
+    """By test, the attributes whose groups differ in it, in any order or along their own."""
+    pairs = [(trend.test, trend.attribute) for trend in trends.beyond_noise(part)]
+    pairs += [(disparity.test, disparity.contrast.attribute) for disparity in harmful(part)]
+    found = {test: list(dict.fromkeys(by for own, by in pairs if own == test)) for test in TESTS}
+    return {test: attributes for test, attributes in found.items() if attributes}
+
+
 def own_gaps(part: PartResults) -> list[says.MetricBeyondNoise]:
     """The user's own gaps that exceed noise."""
     beyond = [(key, gap) for key, gap in part.each_gap.items() if gap.exceeds_noise]
@@ -124,7 +132,7 @@ def _harms(audit: AuditResults) -> dict[Any, list[Statement]]:
 
     def urgency(name: Any) -> tuple[bool, float]:
         part = audit.parts[name]
-        return any(d.test == "tpr" for d in part.disparities), part.errors.cases
+        return "tpr" in harmed_by(part), part.errors.cases
 
     ranked = sorted(audit.parts, key=urgency, reverse=True)
     harms = {name: [h.about(name) for h in _part_harms(audit.parts[name])] for name in ranked}
@@ -133,11 +141,13 @@ def _harms(audit: AuditResults) -> dict[Any, list[Statement]]:
 
 def _part_harms(part: PartResults) -> list[Statement]:
     """The clearest of each kind comes first, so that the first screen does not repeat itself."""
-    kinds: dict[str, list[Disparity]] = {}
-    for disparity in harmful(part):
-        kinds.setdefault(disparity.test, []).append(disparity)
-    ranked = _in_turn(sorted(own, key=_clarity, reverse=True) for own in kinds.values())
-    return [*(_difference(disparity, part.sample) for disparity in ranked), *own_gaps(part)]
+    kinds: dict[str, list[Statement]] = {test: [] for test in TESTS}
+    # A trend says more than the pair of groups that shows it best.
+    for trend in trends.beyond_noise(part):
+        kinds[trend.test].append(trends.harm(trend, part.sample))
+    for disparity in sorted(harmful(part), key=_clarity, reverse=True):
+        kinds[disparity.test].append(_difference(disparity, part.sample))
+    return [*_in_turn(kinds.values()), *own_gaps(part)]
 
 
 def _leading(harms: dict[Any, list[Statement]]) -> list[Statement]:
@@ -165,13 +175,10 @@ def _groups_differ(audit: AuditResults, harmed: list[Any]) -> Statement:
     within = audit.sample.within_name
     if audit.several:
         return says.GroupsDifferInFindings(tuple(harmed), len(audit.parts), within)
-    tests: dict[str, list[str]] = {}
-    for disparity in harmful(audit.parts[None]):
-        tests.setdefault(disparity.test, []).append(disparity.contrast.attribute)
     metrics: dict[str, list[str]] = {}
     for gap in own_gaps(audit.parts[None]):
         metrics.setdefault(gap.metric, []).append(gap.attribute)
-    return says.GroupsDiffer(tests, metrics, within)
+    return says.GroupsDiffer(harmed_by(audit.parts[None]), metrics, within)
 
 
 def _no_harm(audit: AuditResults) -> list[Statement]:

@@ -11,7 +11,7 @@ from fairreg.errors import InputError
 
 FILES = (
     "report.html", "results.csv", "groups.csv", "decision_curves.csv", "requirements.csv",
-    "subgroups.csv",
+    "trends.csv", "subgroups.csv",
 )  # fmt: skip
 NOT_PASSED = 3  # The exit status. 1 is an error, and 2 a misuse of the flags.
 
@@ -25,6 +25,7 @@ def audit(
         Option(help="The column of scores, or one for each class or finding, as 'score_*'."),
     ] = None,
     sensitive: Annotated[list[str] | None, options.SENSITIVE] = None,
+    ordered: options.Ordered = None,
     labels: options.Labels,
     threshold: options.ScoresThreshold = None,
     require: options.Require = None,
@@ -77,7 +78,7 @@ def audit(
         "--target": target, "--score": score, "--decision": decision, "--against": against,
         "--positive": labels.positive, "--metric": metric, "--explore": explore,
         "--threshold": threshold, "--separator": labels.separator,
-        "--negative": labels.negative is not None, "--require": require,
+        "--negative": labels.negative is not None, "--require": require, "--ordered": ordered,
     }  # fmt: skip
     conflicts = {
         **{("--value", flag): value and given for flag, given in of_a_classifier.items()},
@@ -90,7 +91,7 @@ def audit(
         if both:
             raise InputError(f"{one} does not go with {other}. Leave out one of them.")
     lacking = {
-        "--sensitive": not sensitive,
+        "--sensitive": not (sensitive or ordered),
         "--target": not (value or target),
         "--score, --decision or --value": not (value or decision or options.names(score)),
         "--against, which --against-threshold is for": against_threshold and not against,
@@ -104,11 +105,14 @@ def audit(
     out = claim_folder(out, "audit", FILES, table)
     from fairreg.cli.audit_output import write_audit
     from fairreg.cli.audit_table import TableAudit
+    from fairreg.io.tables.attributes import attribute_columns
     from fairreg.io.tables.scored_table import load_scores, load_values
     from fairreg.io.tables.table import Table
 
     cells = Table.open(table, **vars(reading))
-    specs = [*(sensitive or []), *filter(None, [within])]
+    named = set(map(cells.header, attribute_columns(cells, sensitive or [])))
+    implied = [c for c in attribute_columns(cells, ordered or []) if cells.header(c) not in named]
+    specs = [*(sensitive or []), *implied, *filter(None, [within])]
     scores, decisions = cells.matching(score), cells.matching(decision)
     if value:
         dataset = load_values(cells, value, specs, where, labels.patient)
@@ -118,7 +122,16 @@ def audit(
             where=where, **vars(labels),
         )  # fmt: skip
     job = TableAudit(
-        cells, dataset, target or [], bool(within), metric, resamples, seed, model_name, require
+        cells,
+        dataset,
+        target or [],
+        bool(within),
+        metric,
+        resamples,
+        seed,
+        model_name,
+        require,
+        ordered,
     )
     if value:
         return write_audit(job.of_values(value, greater_is_better), out)

@@ -51,6 +51,8 @@ def _further_tables(audit: AnyAudit) -> dict[str, pd.DataFrame]:
         return written
     if audit.requirements is not None:
         written["requirements.csv"] = audit.requirements
+    if len(audit.trends):
+        written["trends.csv"] = audit.trends
     if benefit.drawable(*([audit] if isinstance(audit, Audit) else [audit.before, audit.after])):
         written["decision_curves.csv"] = audit.decision_curves()
     return written

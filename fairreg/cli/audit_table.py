@@ -10,6 +10,7 @@ from fairreg import auditing
 from fairreg.auditing import Audit, PairedAudit, Subgroups, ValueAudit
 from fairreg.cli import options
 from fairreg.errors import InputError, preview
+from fairreg.io.tables.attributes import parse_orders
 from fairreg.io.tables.dataset import Dataset
 from fairreg.io.tables.decisions import (
     Decisions,
@@ -52,6 +53,7 @@ class TableAudit:
     seed: int
     model_name: str | None
     require: list[str] | None = None
+    ordered: list[str] | None = None
 
     def model(self, scores: list[str], decisions: list[str], threshold: str | None) -> Model:
         """The model whose `scores` the data set holds."""
@@ -147,7 +149,9 @@ class TableAudit:
         return f"The column{'s' * (len(model.columns) > 1)} {headers} of {self.table.path.name}"
 
     def _of_a_classifier(self) -> dict[str, Any]:
-        return self._shared() | {
+        shared = self._shared()
+        return shared | {
+            "ordered": parse_orders(self.ordered or [], shared["sensitive_features"]),
             "pos_label": self.dataset.pos_label,
             "require": self.require,
             "metrics": options.names(self.metrics) or None,

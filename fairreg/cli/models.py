@@ -17,7 +17,14 @@ from fairreg.errors import InputError, ModelFileError
 
 SEARCH = "search"
 DEFAULT_FILE = Path("model.fairreg")
-AUDIT_FILES = ("report.html", "results.csv", "groups.csv", "decision_curves.csv", "scores.csv")
+AUDIT_FILES = (
+    "report.html",
+    "results.csv",
+    "groups.csv",
+    "decision_curves.csv",
+    "trends.csv",
+    "scores.csv",
+)
 
 
 def fit(

@@ -40,6 +40,13 @@ ScoresThreshold = Annotated[
     str | None,
     Option(help=f"{THRESHOLD.help} By default the table's prediction column, or else prevalence."),
 ]
+Ordered = Annotated[
+    list[str] | None,
+    Option(
+        help="An attribute with an order, along which a trend is tested: skin_type, or with its "
+        "levels, tone:light,medium,dark. Repeat for several."
+    ),
+]
 Require = Annotated[
     list[str] | None,
     Option(

@@ -41,6 +41,8 @@ class Trend:
 
     Attributes
     ----------
+    test : str
+        That of the same rate, between the groups in any order.
     tested : bool
         Whether it is a test of its own. Between two levels, a trend is their gap.
     label
@@ -50,7 +52,7 @@ class Trend:
     """
 
     attribute: str
-    quantity: str
+    test: str
     continuous: bool
     tested: bool = False
     slope: float = np.nan
@@ -60,6 +62,10 @@ class Trend:
     p_adjusted: float = np.nan
     label: Any = None
     centre: tuple[float, float] = (np.nan, np.nan)
+
+    @property
+    def quantity(self) -> str:
+        return QUANTITIES[self.test]
 
     @property
     def exceeds_noise(self) -> bool:
@@ -233,7 +239,7 @@ def measure_trend(
 ) -> tuple[Trend, Floats]:
     """The trend of the class where it is clearest, and its statistic, as observed and permuted."""
     assert grouping.order is not None
-    trend = Trend(grouping.name, QUANTITIES[test], grouping.order.continuous)
+    trend = Trend(grouping.name, test, grouping.order.continuous)
     chi_squares = np.zeros((len(questions), 1 + n_draws))
     for k, question in enumerate(questions):
         line = Regression.of(*correct_rows(question, test), sample, grouping)

@@ -1,5 +1,6 @@
 """Sensitive attributes from specs such as "sex", "age:40,60" and "race=White"."""
 
+import csv
 import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairreg.data.censored import named_as_ages
-from fairreg.data.orders import band_labels
+from fairreg.data.orders import band_labels, encode_ordered
 from fairreg.data.spelling import fold, meaning
 from fairreg.data.tables import spell
 from fairreg.data.unknown import unknown_codes
@@ -43,6 +44,36 @@ def read_attributes(table: Table, specs: Iterable[str]) -> pd.DataFrame:
 def attribute_columns(table: Table, specs: Iterable[str]) -> list[str]:
     """The column that each spec reads."""
     return [split_spec(spec, table.cells.columns)[0] for spec in as_list(specs)]
+
+
+def parse_orders(specs: Iterable[str], attributes: Iterable[str]) -> dict[str, list[str] | None]:
+    """``ordered=`` from specs such as "skin_type" and "tone:light,medium,dark"."""
+    spellings, orders = {fold(name): name for name in attributes}, {}
+    for spec in as_list(specs):
+        name, operator, listed = split_spec(spec, spellings.values())
+        if fold(name) not in spellings:
+            raise InputError(
+                f"--ordered names {name!r}, which is not among the attributes "
+                f"({preview(spellings.values())}). Name it in --sensitive too."
+            )
+        levels = [level.strip() for level in next(csv.reader([listed], skipinitialspace=True))]
+        orders[spellings[fold(name)]] = levels if operator else None
+    return orders
+
+
+def with_orders(attributes: pd.DataFrame, specs: Iterable[str] | None) -> pd.DataFrame:
+    """Make the named columns ordered Categoricals, for what takes no ``ordered=``."""
+    orders = parse_orders(specs or [], attributes)
+    if not orders:
+        return attributes
+    coded = encode_ordered(attributes[list(orders)], len(attributes), orders)
+    for name, order in coded.orders.items():
+        if order.continuous:
+            raise InputError(
+                f"{name!r} is continuous, and only an audit takes it so. Cut it into bands, which "
+                f"are ordered, as in --sensitive {name}:40,60."
+            )
+    return attributes.assign(**{str(name): own.array for name, own in coded.to_frame().items()})
 
 
 def parse_cuts(name: str, listed: str) -> list[float]:

@@ -14,6 +14,7 @@ from fairreg.report.statements import Statement, listed
 from fairreg.report.statements.audit_requirements import requirement
 from fairreg.report.statements.phrases import interval, number, quoted, share, within_levels
 from fairreg.stats.net_benefit import risk_threshold
+from fairreg.stats.trends import trend_weights
 
 
 class Facts(Statement, frozen=True):
@@ -102,6 +103,12 @@ def methods(
             "Elkin, 2006)."
         )
     sentences.append(_inference(n_boot, n_tests))
+    if ordered := trend_weights(sample):
+        sentences.append(
+            f"Along {listed(ordered)}, linear trends in sensitivity and specificity were tested by "
+            "permutation (Cochran-Armitage) within that same error rate, leaving out unknown "
+            "values. Their slopes have cluster-robust 95% intervals."
+        )
     if required:
         sentences.append(
             f"We required {requirement(required)} in every group. A group passed if its one-sided "
