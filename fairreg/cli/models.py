@@ -35,6 +35,7 @@ def fit(
     method: Annotated[
         str, Option(help="A name from `fairreg list`, or search for FairSearch.")
     ] = "fcro",
+    ordered: options.Ordered = None,
     labels: options.Labels,
     inputs: options.Inputs,
     encoder: options.Encoder = None,
@@ -62,12 +63,14 @@ def fit(
         claim_folder(None, "fit", AUDIT_FILES, table, default=audit_folder)
     from fairreg.data.targets import read_target
     from fairreg.datasets import load_table
+    from fairreg.io.tables.attributes import describe_attributes, with_orders
 
     params = options.hyperparameters(
         settings, encoder=encoder, threshold=threshold, random_state=seed, pos_label=labels.positive
     )
     flags = vars(labels) | vars(inputs) | vars(reading)
     dataset = load_table(table, target=target, sensitive=sensitive, check_images=True, **flags)
+    dataset = with_orders(dataset, ordered)
     cross_fits = _cross_fits(method)
     if cross_fits and validation:
         raise InputError(f"The {method} holds out folds of its own, so leave --validation out.")
@@ -80,7 +83,6 @@ def fit(
         dataset, test = held_out.split_off(dataset, test_size, seed or 0)
     dataset, held = held_out.follow_split(dataset, pool=cross_fits or validation is not None)
     from fairreg.io.model_file import TableOptions
-    from fairreg.io.tables.attributes import describe_attributes
     from fairreg.io.tables.recoding import rules_for
     from fairreg.io.tables.table import Table
     from fairreg.methods import adapters, storage

@@ -39,6 +39,7 @@ def repair(
         list[str] | None,
         Option("--set", help="Its parameter, as max_gap=0.05. Repeat for several."),
     ] = None,
+    ordered: options.Ordered = None,
     labels: options.Labels,
     threshold: options.ScoresThreshold = None,
     constraints: Annotated[
@@ -77,7 +78,7 @@ def repair(
     from fairreg._utils.outputs import publishing
     from fairreg.data.thresholds import DEFAULT_RULE
     from fairreg.io import model_file
-    from fairreg.io.tables.attributes import describe_attributes
+    from fairreg.io.tables.attributes import describe_attributes, with_orders
     from fairreg.io.tables.decisions import read_decisions
     from fairreg.io.tables.recoding import rules_for
     from fairreg.io.tables.scored_table import load_scores
@@ -104,6 +105,7 @@ def repair(
         cells, target=target, scores=columns, sensitive=sensitive, where=where,
         decisions=decisions, **vars(labels),
     )  # fmt: skip
+    dataset = with_orders(dataset, ordered)
     if dataset.findings:
         columns = list(columns_of_findings(cells, columns, dataset.findings).values())
     elif len(columns) > 1:

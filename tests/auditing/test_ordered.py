@@ -159,3 +159,18 @@ def test_a_repair_acts_on_a_trend_as_the_audit_does():
         )
         beyond = found.gaps["exceeds_noise"]["skin", "delta_ed"]
         assert beyond == (not fix.within_noise_) == (skin.dtype == "category")
+
+
+def test_the_repair_command_takes_the_order_and_its_file_needs_none(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fairreg.repair.audit.RepairAudit.sections", lambda self: iter([]))
+    make_table(0.02, n=240).assign(ita=lambda rows: rows.index / 7).to_csv("t.csv", index=False)
+    common = "repair t.csv --target y --score p --threshold 0.5 --folds 2 --resamples 50"
+    assert cli(*f"{common} --sensitive level --ordered level --out fix".split())[0] == 0
+    assert not fairreg.load("fix/repair.fairreg").within_noise_
+    assert cli("predict", "fix/repair.fairreg", "t.csv", "--out", "new.csv")[0] == 0
+    new = pd.read_csv("new.csv")
+    assert (new["score"] > new["p"] + 1e-3)[new["level"] == 5].mean() > 0.9
+    for flags, cause in {"ita --ordered ita": "into bands", "skin --ordered ita": "too"}.items():
+        status, _, error = cli(*f"{common} --sensitive {flags}".split())
+        assert status == 1 and cause in error

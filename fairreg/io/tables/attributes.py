@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +15,7 @@ from fairreg.data.spelling import fold, meaning
 from fairreg.data.tables import spell
 from fairreg.data.unknown import unknown_codes
 from fairreg.errors import InputError, preview, unknown_name
+from fairreg.io.tables.dataset import Dataset
 from fairreg.io.tables.recoding import (
     left_out_notes,
     lookalike_notes,
@@ -61,11 +63,11 @@ def parse_orders(specs: Iterable[str], attributes: Iterable[str]) -> dict[str, l
     return orders
 
 
-def with_orders(attributes: pd.DataFrame, specs: Iterable[str] | None) -> pd.DataFrame:
-    """Make the named columns ordered Categoricals, for what takes no ``ordered=``."""
-    orders = parse_orders(specs or [], attributes)
-    if not orders:
-        return attributes
+def with_orders(dataset: Dataset, specs: Iterable[str] | None) -> Dataset:
+    """Make the named attributes ordered Categoricals, for what takes no ``ordered=``."""
+    attributes = dataset.sensitive_features
+    if not (orders := parse_orders(specs or [], attributes)):
+        return dataset
     coded = encode_ordered(attributes[list(orders)], len(attributes), orders)
     for name, order in coded.orders.items():
         if order.continuous:
@@ -73,7 +75,8 @@ def with_orders(attributes: pd.DataFrame, specs: Iterable[str] | None) -> pd.Dat
                 f"{name!r} is continuous, and only an audit takes it so. Cut it into bands, which "
                 f"are ordered, as in --sensitive {name}:40,60."
             )
-    return attributes.assign(**{str(name): own.array for name, own in coded.to_frame().items()})
+    columns = {str(name): own.array for name, own in coded.to_frame().items()}
+    return replace(dataset, sensitive_features=attributes.assign(**columns))
 
 
 def parse_cuts(name: str, listed: str) -> list[float]:
