@@ -23,6 +23,7 @@ from fairreg.repair.review import cases_gained
 from fairreg.report.page import Section
 from fairreg.report.statements import Statement, promises, repairs as say
 from fairreg.stats.extra_metrics import BUNDLED
+from fairreg.stats.gaps import TERMS
 from fairreg.stats.limits import check_draws
 
 _AUDITED_AS = {"delta_tpr": "tpr_gap"}
@@ -71,10 +72,9 @@ class RepairAudit(PairedAudit):
             statements = [*self.repair.statements_, *self.before.opening()]
             return replace(self.before.first_screen(), statements=statements)
         limits = [s for s in self.repair.statements_ if isinstance(s, say.Doubt | say.Caveat)]
-        source: Statement = say.FromHeldOutRows()
-        if not self.held_out:
-            proven = self.repair.promise_ == "require"
-            source = promises.FromRowsOfProof() if proven else say.FromSavedRepair()
+        source: Statement = say.FromHeldOutRows() if self.held_out else say.FromSavedRepair()
+        if self.requirements is not None:
+            source = promises.FromRowsOfProof()
         kept = [s for s in self.repair.statements_ if isinstance(s, promises.Kept)]
         broken = [s for s in limits if isinstance(s, promises.Broken)]
         rest = [*(s for s in limits if s not in broken), source, *caveats.rarity(self.before)]
@@ -86,7 +86,7 @@ class RepairAudit(PairedAudit):
             yield from self.before.sections()
             return
         sections = super().sections()
-        yield from islice(sections, 1 if self.before.several else 2)
+        yield from islice(sections, 1 + (not self.before.several) + (self.requirements is not None))
         yield Section("Using the repair", [HOW_TO_USE])
         paths = (report.frontier for report in self.repair.fitted_.reports.values())
         if self.repair.has_path and max(map(len, paths)) > 2:  # Before and after are no path.
@@ -120,6 +120,10 @@ class RepairAudit(PairedAudit):
 
     def _gap_change(self, name: Any) -> Statement:
         constraint, part = Constraint.named(self.repair.constraints), self.parts[name]
+        if self.repair.constraints == CALIBRATION and not part.before.predicted.has_risks:
+            # An audit measures calibration only of probabilities.
+            own = self.repair.fitted_.reports[name].frontier
+            return say.GapAndAuc(constraint.title, *own["gap"], *own["auc"])
         before, after = (
             audit.gaps.xs(_AUDITED_AS.get(constraint.metric, constraint.metric), level="metric")
             .drop(JOINT, errors="ignore")[["value", "noise_floor"]]
@@ -166,7 +170,8 @@ def audit_repair(
         threshold=(first["threshold"], repair.threshold_),
         threshold_origin=(first.get("threshold_origin"), _origin(repair)),
         pos_label=dataset.pos_label,
-        metrics=None if metric in (*BUNDLED, *_AUDITED_AS) else [metric],
+        metrics=None if metric in (*BUNDLED, *TERMS, *_AUDITED_AS) else [metric],
+        require=repair.require if proven else None,
         n_boot=n_boot,
         random_state=repair.random_state,
         model_names=(

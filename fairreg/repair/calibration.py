@@ -49,9 +49,8 @@ class GroupCalibration:
         bounds = LEAST_SLOPE / unit, np.inf
         slope = Shift((slopes / unit).tolist(), shared.item() / unit, bounds)
         made = cls(centre, slope, Shift(intercepts.tolist(), bias.item(), UNBOUNDED))
-        if rows.out_of_fold or not risks.look_enriched(rows):
+        if not keeps_level(rows):
             return made
-        # A case-control sample shows how the groups differ, but not the level of their risks.
         level = risks.keep_level(made._logits(rows.raw_logits, features), rows)[1]
         return replace(made, intercept=replace(made.intercept, offset=bias.item() + level))
 
@@ -60,6 +59,11 @@ class GroupCalibration:
 
     def _logits(self, logits: Floats, features: ShiftFeatures) -> Floats:
         return self.intercept.apply(self.slope.of(features) * (logits - self.centre), features)
+
+
+def keeps_level(rows: LabelledRows) -> bool:
+    """A case-control sample shows how the groups differ, but not the level of their risks."""
+    return not rows.out_of_fold and risks.look_enriched(rows)
 
 
 def calibration_gap(rows: LabelledRows, scores: Floats) -> float:

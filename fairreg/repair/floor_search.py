@@ -17,7 +17,7 @@ from fairreg.metrics.statistics import ratio
 from fairreg.repair.features import GroupShifts
 from fairreg.repair.fewest_alarms import FewestAlarms, Targets
 from fairreg.repair.floors import Floors
-from fairreg.repair.path import STRENGTHS, ShiftFeatures
+from fairreg.repair.path import STRENGTHS, ShiftFeatures, smoothed
 from fairreg.repair.rates import Baseline, mean_gap
 from fairreg.repair.rows import BY_PREVALENCE, LabelledRows, ScoredRows
 from fairreg.repair.shift import (
@@ -35,6 +35,7 @@ from fairreg.repair.shift import (
 # than the incumbent, and the false alarms are fewer, by the first of these many standard errors
 # that the scores allow.
 MARGINS = (0.5, 0.25, 0.0)
+ROUNDS = 2  # A shift by features changes the order within a group, and so the group's target.
 FEWEST_FOUND = 10  # A group that found fewer is never cut above everyone, on so little evidence.
 
 
@@ -106,9 +107,10 @@ class FloorSearch:
 
     def _meet_requirement(self) -> Solution:
         """With a cut for each group, any other shift of them would change no decision."""
-        nothing = np.zeros(self.tables[0].table.shape[1])
-        proposals = [(0.0, nothing)] if self._by_group else self._proposals(None, [0.0])
-        placed = [self._place(coefficients, None, -np.inf) for _, coefficients in proposals]
+        proposals = [np.zeros(self.tables[0].table.shape[1])]
+        for _ in range(0 if self._by_group else ROUNDS):
+            proposals.append(self._solve(self._problem(proposals[-1], None), 0.0))
+        placed = [self._place(coefficients, None, -np.inf) for coefficients in proposals]
         return min(placed, key=lambda each: each[2])[0]
 
     def _incumbent_bar(self, margin: float) -> tuple[Floats, float]:
@@ -137,21 +139,29 @@ class FloorSearch:
             cuts = np.minimum(cuts, self.floors.required(scores)[0].cuts)
         return cuts
 
-    def _proposals(
-        self, found: Floats | None, strengths: Sequence[float] = (0.0, *STRENGTHS)
-    ) -> Iterator[tuple[float, Floats]]:
+    def _proposals(self, found: Floats) -> Iterator[tuple[float, Floats]]:
         """No shift at all, and then that of each strength."""
+        nothing = np.zeros(self.tables[0].table.shape[1])
+        yield 0.0, nothing
+        problem = self._problem(nothing, found)
+        for strength in [0.0, *STRENGTHS] if problem.basis.size else []:
+            yield float(strength), self._solve(problem, strength)
+
+    def _problem(self, coefficients: Floats, found: Floats | None) -> FewestAlarms:
+        """Each group's target is its smoothed sensitivity at its exact cut, after this shift."""
         rows, floors, start = self.rows, self.floors, self._start
-        yield 0.0, np.zeros(self.tables[0].table.shape[1])
-        flagged = rows.raw_logits >= self._cuts(rows.raw_logits, found)[floors.groups]
-        rates = np.nan_to_num(ratio(floors.sums(rows.truth & flagged), floors.cases))
-        targets = Targets(floors.groups[start.kept], rates, floors.cases / floors.cases.sum())
-        comparisons = start.baseline.comparisons
-        problem = FewestAlarms(start.summary, start.margins, start.features, comparisons, targets)
-        for strength in strengths if problem.basis.size else []:
-            with one_thread():
-                coefficients = start.spread * problem.solve(strength)[:-1]
-            yield float(strength), coefficients
+        scores = rows.raw_logits + self.tables[0].shifts(coefficients)
+        decided = smoothed((scores - self._cuts(scores, found)[floors.groups]) / start.spread)
+        rates = np.nan_to_num(ratio(floors.sums(rows.truth * decided), floors.cases))
+        # Without the attributes, the smallest group can hold down everyone's cut.
+        importance = floors.cases if self._by_group else np.ones(len(rates))
+        targets = Targets(floors.groups[start.kept], rates, importance / importance.sum())
+        compared = start.baseline.comparisons
+        return FewestAlarms(start.summary, start.margins, start.features, compared, targets)
+
+    def _solve(self, problem: FewestAlarms, strength: float) -> Floats:
+        with one_thread():
+            return np.asarray(self._start.spread * problem.solve(strength)[:-1])
 
     def _place(
         self, coefficients: Floats, found: Floats | None, budget: float

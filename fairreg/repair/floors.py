@@ -1,6 +1,6 @@
 """The highest cut that each intersectional group may have: by a requirement, or by an incumbent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +11,8 @@ from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Groupin
 from fairreg.metrics.statistics import ratio
 from fairreg.repair.rates import distinct_groups
 from fairreg.repair.rows import LabelledRows
-from fairreg.stats.bounds import ALPHA, Proportion
 from fairreg.stats.cells import Cells, everyone
-from fairreg.stats.quantities import Rate
+from fairreg.stats.requirements import ClusteredRate, fewest_to_pass
 
 MOST_ROUNDS = 6
 
@@ -41,7 +40,7 @@ class Floors:
         self.joint = Grouping(JOINT, self.distinct.joint(keep_missing=True).labels, self.groups)
         self.cases = self.sums(rows.truth)
 
-    def sums(self, counted: Flags) -> Floats:
+    def sums(self, counted: Flags | Floats) -> Floats:
         """The weight of these rows in each group."""
         return np.bincount(self.groups, self.rows.weights * counted).astype(float)
 
@@ -90,24 +89,23 @@ class Floors:
         assert floor is not None
         cells = Cells.cross(grouping, everyone(len(rows)), rows.patients, rows.weights)
         rates = np.minimum(ranked.found / ranked.totals[ranked.groups], 1)
-        near, sizes = rates >= floor, np.full(len(grouping.labels), np.inf)
-        cuts, reached = ranked.highest(near), near.copy()
+        reached, n_groups = rates >= floor, len(grouping.labels)
+        cuts = ranked.highest(reached)
         # How alike a patient's rows are depends on the cut, and the cut on that.
         for _ in range(MOST_ROUNDS):
             flagged = scores >= np.append(cuts, np.inf)[grouping.codes]
-            rate = Rate(cells, flagged[cells.rows], rows.truth[cells.rows])
-            sizes = np.fmin(sizes, rate.estimate.size.ravel())
-            estimates = Proportion(rates[near], sizes[ranked.groups[near]])
-            reached[near] = estimates.bounds(ALPHA).low >= floor
+            rate = ClusteredRate.of(cells, flagged, rows.truth)
+            at_each = replace(rate[ranked.groups[reached]], value=rates[reached])
+            reached[reached] = at_each.limits().low >= floor
             earlier, cuts = cuts, ranked.highest(reached | ranked.is_lowest)
             if (cuts == earlier).all():
                 break
-        tiny, n_cases = self._tiny(grouping), np.bincount(ranked.groups, minlength=len(sizes))
-        proven = np.bincount(ranked.groups, reached, len(sizes)) > 0
-        inflation = np.where(tiny, 1, np.fmax(ratio(n_cases, sizes), 1))
-        needed = np.ceil(inflation * np.log(ALPHA) / np.log(floor) - 1e-9)
+        tiny, proven = self._tiny(grouping), np.bincount(ranked.groups, reached, n_groups) > 0
+        n_cases = np.bincount(ranked.groups, minlength=n_groups)
+        inflation = np.fmax(ratio(n_cases * rate.worst_design_effect, rate.count), 1)
+        needed = np.ceil(fewest_to_pass(floor) * np.where(tiny, 1, inflation) - 1e-9)
         # With fewer patients in all than a group needs, there is nobody else to go by.
-        hidden = tiny & (len(sizes) > 1)
+        hidden = tiny & (n_groups > 1)
         return Proof(np.where(hidden, np.inf, cuts), proven & ~hidden, needed)
 
     def _tiny(self, grouping: Grouping) -> Flags:

@@ -14,7 +14,7 @@ from fairreg.errors import InputError
 from fairreg.metrics.constraints import CALIBRATION
 from fairreg.repair import risks
 from fairreg.repair.base import LIMITS, Postprocessor
-from fairreg.repair.calibration import GroupCalibration
+from fairreg.repair.calibration import GroupCalibration, keeps_level
 from fairreg.repair.features import EstimatedAttributes, GroupShifts, KnownAttributes
 from fairreg.repair.fitted import Input
 from fairreg.repair.floor_search import FloorSearch, at_working_point
@@ -198,7 +198,9 @@ def _calibrate(rows: LabelledRows) -> Learnt:
         own = GroupCalibration.fit(others, table.take(kept))
         return own.probabilities(new.raw_logits, table.take(held))
 
-    statements = [] if rows.features is None else [say.EstimatesGroups()]
+    statements: list[Statement] = [] if keeps_level(rows) else [promises.CalibratedToRows()]
+    if rows.features is not None:
+        statements.append(say.EstimatesGroups())
     return Learnt(msgspec.to_builtins(state), None, statements, None, held_out)
 
 

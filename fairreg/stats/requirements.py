@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fairreg.data.groups import Flags, Floats
+from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.targets import Question
 from fairreg.metrics.statistics import ratio
 from fairreg.stats.bounds import ALPHA, Bounds, Proportion
@@ -48,7 +48,7 @@ class ClusteredRate:
         worst = ratio(cells.by_cell(sizes**2), rate.count)
         return cls(rate.value[0], rate.count[0], rate.design_effect[0], worst[0], informative[0])
 
-    def __getitem__(self, groups: Flags) -> Self:
+    def __getitem__(self, groups: Flags | Codes) -> Self:
         return type(self)(*(getattr(self, field.name)[groups] for field in fields(self)))
 
     def limits(self, growth: Floats | float = 1.0) -> Bounds:

@@ -176,3 +176,68 @@ def test_fit_saves_a_repair_that_reads_the_attributes(cli, predict, tmp_path):
     status, said, errors = cli("fit", tmp_path / "old.csv", *flags, "--out", tmp_path / "m")
     assert status == 0 and "were missed" in said, errors
     assert gap(table, predict(table, model="m")["prediction"] == "ill") < 0.06
+
+
+@short_pages
+def test_by_default_no_score_falls_and_the_price_comes_first(repair, predict, tmp_path):
+    said = repair(scores(2000, 0))
+    (missed, alarms), (still_missed, more) = told(tmp_path, "before"), told(tmp_path, "after")
+    price = (more - alarms) / (missed - still_missed)
+    assert said.startswith(f"Levelling up costs {price:.1f} false alarms for each case gained")
+    new = scores(500, 1)
+    assert (predict(new)["score"] >= new["p"] - 1e-6).all()
+
+
+def test_an_incumbents_column_is_beaten_and_new_rows_do_not_need_it(
+    repair, predict, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
+    table = scores(2000, 0)
+    today = (table["p"] * np.random.default_rng(1).uniform(0, 2, 2000) > 0.4).to_numpy()
+    said = repair(table.assign(decision=np.where(today, "yes", "no")), "--incumbent", "decision")
+    assert said.startswith("On the rows of the fit, no group finds fewer cases")
+    assert told(tmp_path, "before") == errors_of(table, today)
+    missed, alarms = errors_of(table, (predict(table)["prediction"] == "ill").to_numpy())
+    assert missed < errors_of(table, today)[0] and alarms <= errors_of(table, today)[1]
+    assert "The incumbent" in (tmp_path / "report.html").read_text()
+
+
+def test_a_requirement_is_met_and_small_groups_are_named(repair, predict, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairreg.report.page._figure_as_svg", lambda figure: "<svg/>")
+    table = scores(2000, 0)
+    said = repair(table, "--require", "sensitivity:0.9")
+    assert said.startswith("Too few cases to prove a sensitivity of 0.9: “Female")
+    decided = (predict(table)["prediction"] == "ill").to_numpy()
+    assert told(tmp_path, "after") == errors_of(table, decided)
+    ill = table.assign(decided=decided).query("dx == 'ill'")
+    assert (
+        ill.groupby(["sex", ill["age"] > 60, ill["race"] == "White"])["decided"].mean().min() > 0.9
+    )
+    assert "The requirement" in (tmp_path / "report.html").read_text()
+
+
+@short_pages
+@pytest.mark.parametrize("top", [1, 100])
+def test_calibration_is_a_constraint(repair, predict, top):
+    table = scores(3000, 0).assign(p=lambda t: top * t["p"] ** np.where(t["sex"] == "Male", 3, 1))
+    assert "gap in calibration, averaged" in repair(table, "--constraints", "calibration")
+    men = predict(table).query("sex == 'Male'")
+    assert men["score"].mean() == pytest.approx((men["dx"] == "ill").mean(), abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--level-up", "--require", "sensitivity:0.9"], "--require may lower some scores"),
+        (["--level-up", "--incumbent", "z0"], "--incumbent may lower some scores"),
+        (["--incumbent", "dx"], "is also among the decisions"),
+        (["--incumbent", "p"], "is none of the classes"),
+        (["--require", "specificity:0.9"], "only sensitivity can be required"),
+    ],
+)
+def test_promises_that_cannot_be_made_are_refused(cli, tmp_path, flags, message):
+    scores(200, 0).to_csv(tmp_path / "old.csv", index=False)
+    status, _, errors = cli(
+        "repair", tmp_path / "old.csv", *FLAGS, *GROUPS, *flags, "--out", tmp_path
+    )
+    assert status == 1 and message in errors

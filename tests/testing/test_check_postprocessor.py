@@ -105,5 +105,36 @@ def test_each_check_catches_its_fault(check, broken):
         check_postprocessor(broken, skip=CHECKS - {check})
 
 
-def test_levelling_up_keeps_its_promise():
-    check_postprocessor(fairreg.ScoreRepair(level_up=True), skip=CHECKS - {"declarations"})
+class LowersTheUnflagged(BreaksItsPromise):
+    def adjust(self, state, rows):
+        return np.where(rows.scores < 0.01, rows.scores / 2, rows.scores)
+
+
+class MissesItsFloor(CaseMeans):
+    require = "sensitivity:0.95"
+
+
+class IgnoresTheIncumbent(CaseMeans):
+    takes_incumbent = True
+    threshold: float = 0.9
+
+
+@pytest.mark.parametrize(
+    ("broken", "complaint"),
+    [
+        (LowersTheUnflagged, "lowers scores"),
+        (MissesItsFloor, "it has require"),
+        (IgnoresTheIncumbent, "a group finds fewer cases"),
+    ],
+)
+def test_each_promise_is_checked(broken, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        check_postprocessor(broken, skip=CHECKS - {"declarations"})
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "params", [{"level_up": False}, {"require": "sensitivity:0.9"}, {"constraints": "calibration"}]
+)
+def test_the_repairs_other_promises_pass(params):
+    check_postprocessor(fairreg.ScoreRepair(**params))

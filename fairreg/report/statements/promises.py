@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from fairreg.report.statements import Statement, listed
 from fairreg.report.statements.phrases import quoted
-from fairreg.report.statements.repairs import Doubt
+from fairreg.report.statements.repairs import Caveat, Doubt
 
 MOST_NAMED = 12
 
@@ -145,6 +145,14 @@ class FromRowsOfProof(Statement, frozen=True):
         return (
             "These figures are the saved repair's, on the rows of its fit. On new patients, expect "
             "each group's sensitivity between its figure here and the floor."
+        )
+
+
+class CalibratedToRows(Caveat, frozen=True):
+    def words(self) -> str:
+        return (
+            "The risks are calibrated to these rows. If cases are commoner here than in use, give "
+            "a sample_weight that restores their share."
         )
 
 
