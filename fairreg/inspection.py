@@ -71,8 +71,7 @@ def grad_cam(model: Debiaser, X: Any, *, label: Any = None) -> NDArray[np.float3
     """
     cam = import_extra("pytorch_grad_cam", "gradcam")
     pixels, task = _pixels(model, X), model.task_
-    backbone = [task.source.backbone()] if task.frozen else []
-    network = copy.deepcopy(nn.Sequential(*backbone, model.model_)).eval()
+    network = copy.deepcopy(nn.Sequential(*task.fixed_layers(), model.model_)).eval()
     targets = None if label is None else [lambda logits: logits[task.position_of(label)]] * 8
     layer, maps = _last_spatial_layer(network, pixels[:1]), []
     if not task.findings:

@@ -98,6 +98,14 @@ class Encoder(BaseEstimator):
         """The encoder whose features are cached, and what makes this one's of them."""
         return self, nn.Identity()
 
+    @property
+    def projected_width(self) -> int | None:
+        """The width of its vectors, if a method should see their principal components instead.
+
+        The vectors are frozen features, or a table's. `feature_reader` is put on the components.
+        """
+        return None
+
     def feature_reader(self, width: int) -> Features:
         """Make the fresh layers, if any, that a model puts on frozen features of this width."""
         return Features(dim=width)

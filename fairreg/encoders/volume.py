@@ -123,6 +123,10 @@ class VolumeEncoder(Encoder):
         unpooled.pooling = "attention"
         return unpooled, self._fixed_pooling()
 
+    @property
+    def projected_width(self) -> int | None:
+        return self.of_slices.projected_width
+
     def feature_reader(self, width: int) -> Features:
         if self.pooling != "attention":
             return Features(dim=width)

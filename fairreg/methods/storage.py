@@ -24,6 +24,7 @@ from fairreg.errors import FairregWarning, InputError, ModelFileError
 from fairreg.io import model_file
 from fairreg.methods import adapters
 from fairreg.methods.on_features import OnFeatures
+from fairreg.nn.projection import Projection
 from fairreg.nn.runtime import seeded
 from fairreg.training.fitting import Fitted, Trainable
 from fairreg.training.recipe import Recipe
@@ -89,6 +90,8 @@ def _describe(method: Saveable, embed_backbone: bool) -> tuple[Record, Tensors]:
         task.frozen or (task.clip and (method.needs.prompts or method.needs.clip))
     )
     tensors = _prefixed("model.", method.model_.state_dict())
+    if task.projection:
+        tensors |= _prefixed("projection.", task.projection.state_dict())
     if referenced and embed_backbone:
         tensors |= _prefixed("backbone.", task.source.export_weights())
     record = {
@@ -148,7 +151,12 @@ def _restore(record: Record, tensors: Tensors, given: Encoder | str | None) -> S
     )
     params = model_file.as_arguments(record["params"])
     method: Saveable = registry.create(record["method"], **params, encoder=argument)
-    task = Task(**record["task"], source=encoder)
+    projection = _unprefixed("projection.", tensors)
+    task = Task(
+        **record["task"],
+        source=encoder,
+        projection=Projection(**projection) if projection else None,
+    )
     model = method.build(task)
     try:
         model.load_state_dict(_unprefixed("model.", tensors))
@@ -166,10 +174,10 @@ def _probe(model: nn.Module, task: Task) -> list[Any] | None:
     """What the frozen backbone, and then the whole model, make of fixed made-up rows."""
     if task.row_form is None:
         return None
-    backbone = task.source.backbone() if task.frozen else nn.Identity()
+    fixed = task.fixed_layers()
 
     def features_and_logits(x: Tensor) -> list[Tensor]:
-        features = backbone(x)
+        features = fixed(x)
         # Logits near 0 would make rounding look large, so they are measured beside a constant.
         return [features] * task.frozen + [nn.functional.pad(model(features), (0, 1), value=1)]
 

@@ -57,15 +57,15 @@ class Standardise(nn.Module):
         return (x - self.mean) / self.scale
 
 
-class FirstColumns(nn.Module):
-    """Keeps the first `dim` features."""
+class Columns(nn.Module):
+    """Keeps the features from `start` to before `stop`."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, start: int, stop: int) -> None:
         super().__init__()
-        self.dim = dim
+        self.start, self.stop = start, stop
 
     def forward(self, x: Tensor) -> Tensor:
-        return x[:, : self.dim]
+        return x[:, self.start : self.stop]
 
 
 class Head(nn.Linear):

@@ -1,7 +1,7 @@
 """Turns row positions into ``batch.x``: from a tensor on the device, or by decoding images."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from fairreg.data.inputs import Inputs
 from fairreg.encoders.base import Encoder
 from fairreg.errors import InputError, preview
 from fairreg.nn import distributed
+from fairreg.nn.projection import Projection
 from fairreg.nn.runtime import Runtime, mixed_precision
 from fairreg.training.features import frozen_features
 from fairreg.training.loading import Request, is_finite, load_batches
@@ -51,6 +52,7 @@ class ImageFeed:
     runtime: Runtime
     augment: bool
     frozen: bool
+    projection: Projection | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -64,6 +66,7 @@ class ImageFeed:
             if self.frozen:
                 with torch.no_grad(), mixed_precision(frozen=True):
                     x = self.encoder.backbone().to(x.device)(x).float()
+            x = self.projection(x) if self.projection else x
             yield distributed.gather(x, len(rows)) if self.runtime.shared else x
 
     def _request(self, rows: Codes, rng: np.random.Generator | None) -> Request:
@@ -85,6 +88,17 @@ def make_feed(
     if inputs.kind == "table":
         return VectorFeed(encoder.transform(inputs.rows, False)[None], runtime)
     return ImageFeed(encoder, inputs, runtime, augment=views != 1, frozen=frozen)
+
+
+def project(feed: Feed, projection: Projection | None) -> Feed:
+    """The feed of narrowed rows."""
+    if projection is None:
+        return feed
+    if isinstance(feed, ImageFeed):
+        return replace(feed, projection=projection)
+    quiet = replace(feed.runtime, verbose=False)
+    views = [infer(projection, VectorFeed(view[None], quiet), 64) for view in feed.vectors]
+    return VectorFeed(torch.stack(views), feed.runtime)
 
 
 def infer(network: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Tensor:

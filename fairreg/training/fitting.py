@@ -26,7 +26,7 @@ from fairreg.nn import distributed
 from fairreg.nn.runtime import Runtime, choose_runtime, reseed, seeded
 from fairreg.training import preparation
 from fairreg.training.checkpoints import Checkpoints
-from fairreg.training.feeds import make_feed
+from fairreg.training.feeds import make_feed, project
 from fairreg.training.identity import data_identity, fit_identity, method_identity
 from fairreg.training.operating_point import plan_threshold
 from fairreg.training.recipe import Recipe
@@ -117,8 +117,10 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
         views = preparation.check_views(method.views, finetuning=pretrained and not frozen)
         text = preparation.embed_text(rows, encoder, runtime)
         feed = make_feed(encoder, rows.inputs, runtime, frozen=frozen, views=views)
+        projection = preparation.learn_projection(encoder, feed, frozen=frozen)
+        feed = project(feed, projection)
         task = preparation.describe_task(rows, encoder, feed, text, frozen=frozen)
-        task = replace(task, last_blocks=last_blocks)
+        task = replace(task, last_blocks=last_blocks, projection=projection)
         given = {p: getattr(method, p) for p in RECIPE_PARAMETERS if getattr(method, p) is not None}
         recipe = method.recipe(task).overridden(given)
         validator = None

@@ -16,10 +16,11 @@ from fairreg.data.tables import match_columns
 from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.encoders.probe import row_form
 from fairreg.errors import FairregWarning, InputError, preview
+from fairreg.nn.projection import Projection, column_scales, fit_projection
 from fairreg.nn.runtime import Runtime
-from fairreg.training.feeds import FRESH, Feed, VectorFeed, Views, infer, make_feed
+from fairreg.training.feeds import FRESH, Feed, VectorFeed, Views, infer, make_feed, project
 from fairreg.training.loading import check_finite
-from fairreg.training.task import Task
+from fairreg.training.task import Task, joint_dim
 
 
 def check_views(views: Views | None, *, finetuning: bool) -> Views:
@@ -56,6 +57,15 @@ def embed_text(rows: Rows, encoder: Encoder, runtime: Runtime) -> Tensor | None:
         return clip.embed_text(rows.text) * written[:, None]
 
 
+def learn_projection(encoder: Encoder, feed: Feed, *, frozen: bool) -> Projection | None:
+    """What narrows the training rows' vectors, if the encoder says that they are wide."""
+    if not (encoder.projected_width and (frozen or isinstance(feed, VectorFeed))):
+        return None
+    _check_feed(feed, frozen=True)
+    features = feed.vectors[0] if isinstance(feed, VectorFeed) else infer(lambda x: x, feed, 256)
+    return fit_projection(features, encoder.projected_width, joint_dim(encoder))
+
+
 def describe_task(
     rows: Rows, encoder: Encoder, feed: Feed, text: Tensor | None, *, frozen: bool
 ) -> Task:
@@ -68,9 +78,7 @@ def describe_task(
     mean = scale = torch.zeros(0)
     if frozen:
         features = infer(lambda x: x, feed, 256)
-        mean, scale = features.mean(0), features.std(0, correction=0)
-        # A channel that hardly fires in training must not explode when it does.
-        scale = scale.clamp(min=max(1e-6, 0.1 * float(scale.mean())))
+        mean, scale = features.mean(0), column_scales(features)
     table_width = feed.vectors[0, 0].numel() if isinstance(feed, VectorFeed) else None
     return Task(
         classes=rows.classes.tolist(),
@@ -108,7 +116,7 @@ def feed_like(task: Task, X: Any, runtime: Runtime, owner: str) -> Feed:
     _check_feed(feed, task.frozen)
     if inputs.is_table:
         _warn_of_empty_rows(inputs.rows)
-    return feed
+    return project(feed, task.projection)
 
 
 def _check_feed(feed: Feed, frozen: bool) -> None:

@@ -16,7 +16,8 @@ from fairreg.encoders.probe import probe
 from fairreg.errors import InputError, unknown_name
 from fairreg.needs import MULTI_LABEL
 from fairreg.nn.finetuning import FineTuned, recording_calls
-from fairreg.nn.layers import Features, FirstColumns, Standardise, default_dropout, mlp
+from fairreg.nn.layers import Columns, Features, Standardise, default_dropout, mlp
+from fairreg.nn.projection import Projection
 from fairreg.nn.runtime import Accelerated
 from fairreg.nn.towers import VisionLanguageTowers
 
@@ -61,6 +62,8 @@ class Task:
         Training rows by group.
     last_blocks : int or None
         How many of a fine-tuned backbone's blocks train, if not all.
+    projection : Projection or None
+        What narrowed wide features to ``batch.x``.
     """
 
     classes: list[Any]
@@ -80,6 +83,7 @@ class Task:
     target_kind: str
     group_sizes: list[int] = field(repr=False)
     last_blocks: int | None = field(default=None, repr=False)
+    projection: Projection | None = field(default=None, repr=False)
 
     @cached_property
     def target(self) -> Target:
@@ -174,15 +178,23 @@ class Task:
 
         With a text tower, they are those in its space.
         """
-        network, clip = self.all_features(), self.source.as_vision_language()
-        if clip is None or clip.joint_dim in (None, network.dim):
-            return network
-        return Features(*network, FirstColumns(clip.joint_dim), dim=clip.joint_dim)
+        network = self._read()
+        return _columns(network, 0, joint_dim(self.source) or network.dim)
 
     def all_features(self) -> Features:
         """As `features`, but with the earlier blocks of an encoder that has a text tower too."""
-        if self.frozen:
-            return self.source.feature_reader(len(self.feature_mean))
+        network = self._read()
+        # The components already hold what the columns in the text's space do.
+        return _columns(network, joint_dim(self.source) if self.projection else 0, network.dim)
+
+    def fixed_layers(self) -> nn.Sequential:
+        """From the encoder's `transform` to ``batch.x``."""
+        backbone = [self.source.backbone()] if self.frozen else []
+        return nn.Sequential(*backbone, *([self.projection] if self.projection else []))
+
+    def _read(self) -> Features:
+        if self.vector_dim is not None and (self.frozen or self.projection):
+            return self.source.feature_reader(self.vector_dim)
         module = self.source.module()
         dim = output_width(self.source, module)
         if self.finetuning:
@@ -209,5 +221,18 @@ class Task:
         return replace(self, cell_counts=counts.tolist())
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the encoder, ready for JSON."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "source"}
+        """Everything but the encoder and the projection, ready for JSON."""
+        names = [f.name for f in fields(self) if f.name not in ("source", "projection")]
+        return {name: getattr(self, name) for name in names}
+
+
+def _columns(network: Features, start: int, stop: int) -> Features:
+    if stop - start == network.dim:
+        return network
+    return Features(*network, Columns(start, stop), dim=stop - start)
+
+
+def joint_dim(encoder: Encoder) -> int:
+    """How many of its first features an encoder sets apart for its text tower."""
+    clip = encoder.as_vision_language()
+    return (clip and clip.joint_dim) or 0

@@ -31,6 +31,7 @@ ALTERNATIVES = (
 )
 # Two runs of one network may differ by this share of the largest feature, through rounding.
 REPEAT_TOLERANCE = 1e-5
+WIDEST_UNPROJECTED = 512
 BLACK = (0.0, 0.0, 0.0)
 
 Value = TypeVar("Value")
@@ -145,6 +146,11 @@ class PretrainedEncoder(ImageEncoder):
         if not (taps := self.state["taps"] if hasattr(self, "state") else []):
             return own
         return Features(BlockFeatures(own, self.find_blocks(own), taps), dim=self.state["dim"])
+
+    @property
+    def projected_width(self) -> int | None:
+        wide = self.state["taps"] and self.state["dim"] > WIDEST_UNPROJECTED
+        return self.state["dim"] if wide else None
 
     def export_weights(self) -> Mapping[str, Tensor]:
         weights: Mapping[str, Tensor] = self.network.state_dict()

@@ -1,0 +1,82 @@
+"""Wide features reach a method as their principal components."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+import fairreg
+import fairreg.inspection
+from fairreg.nn.projection import fit_projection
+from samples import images
+
+
+def embeddings(n, width=2100, seed=0):
+    """Twenty hidden factors in every column, and a label that follows the first."""
+    rng = np.random.default_rng(seed)
+    factors, mixing = rng.normal(size=(n, 20)), np.random.default_rng(9).normal(size=(20, width))
+    return (factors @ mixing + rng.normal(size=(n, width))).astype(np.float32), factors[:, 0] > 0
+
+
+def erm(**params):
+    return fairreg.ERMClassifier(**{"threshold": None, "epochs": 10, "random_state": 0} | params)
+
+
+def test_the_components_hold_the_factors_and_are_not_whitened():
+    X = torch.from_numpy(embeddings(200, 300)[0])
+    narrow = fit_projection(X, 300)(X)
+    assert narrow.shape == (200, 50)
+    sizes = torch.linalg.svdvals(narrow)
+    assert sizes[19] > 4 * sizes[20]
+    assert 0.5 < narrow.std(0).min() < narrow.std(0).max() < 1.5
+
+
+def test_a_column_of_its_own_beside_an_embedding_is_kept():
+    X = torch.from_numpy(embeddings(200, 2100)[0])
+    X[:, 7] = torch.from_numpy(np.random.default_rng(1).normal(size=200))
+    projection = fit_projection(X, 2100)
+    assert 7 in projection.kept
+    assert len(projection.kept) < 21
+    assert torch.equal(projection(X)[:, : len(projection.kept)], X[:, projection.kept])
+
+
+@pytest.mark.parametrize("X", [torch.randn(200, 300), torch.zeros(200, 300), torch.randn(3, 300)])
+def test_independent_or_constant_columns_and_very_few_rows_stay_as_they_are(X):
+    assert fit_projection(X, 300) is None
+
+
+def test_each_slice_of_a_volume_is_projected():
+    X = torch.from_numpy(embeddings(120, 100)[0])
+    projection = fit_projection(X.view(40, 300).repeat(3, 1), 100, n_joint=4)
+    torch.testing.assert_close(projection(X.view(40, 300)), projection(X).view(40, -1))
+    assert torch.equal(projection(X)[:, :4], X[:, :4])
+
+
+def test_a_wide_table_is_learnt_saved_and_predicted_row_by_row(tmp_path):
+    (X, y), (new_X, new_y) = embeddings(400), embeddings(200, seed=1)
+    model = erm(epochs=30).fit(X, y)
+    scores = model.predict_proba(new_X)
+    assert model.task_.vector_dim == 100
+    assert roc_auc_score(new_y, scores[:, 1]) > 0.95
+    model.save(tmp_path / "model")
+    assert np.array_equal(fairreg.load(tmp_path / "model").predict_proba(new_X[5:6]), scores[5:6])
+
+
+def test_the_projection_can_be_switched_off():
+    model = erm(encoder=fairreg.MLPEncoder(project=False), epochs=1).fit(*embeddings(40))
+    assert model.task_.vector_dim == 2100
+
+
+@pytest.mark.parametrize("views", [2, "fresh"])
+def test_clip_keeps_its_embedding_beside_the_components(clip, monkeypatch, tmp_path, views):
+    monkeypatch.setattr("fairreg_encoders.pretrained.WIDEST_UNPROJECTED", 0)
+    X, y, _ = images(80)
+    model = erm(encoder=clip, views=views, epochs=1).fit(X, y)
+    task, x = model.task_, torch.from_numpy(model.input_features(X))
+    own = task.source.backbone()(task.source.transform(list(X), False))[:, :32]
+    torch.testing.assert_close(task.features()(x), own, atol=1e-4, rtol=0)
+    assert torch.equal(task.all_features()(x), x[:, 32:])
+    assert x.shape[1] < task.source.state["dim"] / 2
+    model.save(tmp_path / "model")
+    assert np.array_equal(fairreg.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+    assert fairreg.inspection.grad_cam(model, X[:2]).shape == (2, 16, 16)
