@@ -5,19 +5,21 @@
 Each figure is the worst over groups of 10 to 300 patients, and over the true rates.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from fairreg.data.groups import Codes, Flags
+from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.targets import Question
 from fairreg.report.tables import to_markdown
+from fairreg.stats.bounds import ALPHA, Proportion
 from fairreg.stats.cells import Cells, everyone
+from fairreg.stats.clustered_rates import ClusteredRate
 from fairreg.stats.net_benefit import NetBenefit
-from fairreg.stats.requirements import measure_rate
+from fairreg.stats.requirements import FAIL, PASS, measure_rate, verdicts
 
 DATASETS = 1000
 PATIENTS, RATES = (10, 30, 100, 300), (0.5, 0.9, 0.97, 0.99)
@@ -61,19 +63,19 @@ def one_group(patients: Codes) -> Cells:
 
 
 def limits_beyond_truth(
-    design: Design, n_patients: int, rate: float, datasets: int = DATASETS, seed: int = 0
-) -> tuple[float, float]:
-    """How often a floor at the true rate would be passed, and how often failed."""
-    rng, wrong = np.random.default_rng(seed), []
+    design: Design, n_patients: int, rate: float, datasets: int = DATASETS
+) -> Floats:
+    """How often a floor at the true rate is passed, failed, and passed by plain limits."""
+    rng, rates = np.random.default_rng(0), []
     for _ in range(datasets):
         patients = design.patients(n_patients, rng)
-        cases = Question(
-            1, np.ones(len(patients), bool), decided=design.events(patients, rate, rng)
-        )
-        limits = measure_rate(cases, one_group(patients), "sensitivity").limits()
-        wrong.append((limits.low.item() >= rate, limits.high.item() < rate))
-    passed, failed = np.mean(wrong, axis=0)
-    return passed, failed
+        found = design.events(patients, rate, rng)
+        cases = Question(1, np.ones(len(patients), bool), decided=found)
+        rates.append(astuple(measure_rate(cases, one_group(patients), "sensitivity")))
+    each = ClusteredRate(*np.concatenate(rates, axis=1))
+    own = verdicts(each.limits(), rate)
+    plain = verdicts(Proportion(each.value, each.count / each.design_effect).bounds(ALPHA), rate)
+    return np.array([np.mean(own == PASS), np.mean(own == FAIL), np.mean(plain == PASS)])
 
 
 def benefit_coverage(
@@ -105,7 +107,13 @@ def simulate() -> pd.DataFrame:
         wrong = np.array([limits_beyond_truth(design, *case) for case in product(PATIENTS, RATES)])
         covered = np.array([benefit_coverage(design, *case) for case in product(PATIENTS, CLINICS)])
         rows[str(design)] = [*wrong.max(axis=0), *covered.min(axis=0)]
-    columns = ["False passes", "False failures", "Coverage: net benefit", "Coverage: its change"]
+    columns = [
+        "False passes",
+        "False failures",
+        "False passes, plain design effect",
+        "Coverage: net benefit",
+        "Coverage: its change",
+    ]
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("Each patient has")
 
 

@@ -20,6 +20,7 @@ import pandas as pd
 import peers
 import real_clip
 import report_picture
+import requirement_simulation
 import studies
 import study_simulation
 import unseen_site
@@ -52,6 +53,7 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "fcro": fairer.fcro,
     "attributes": lambda data: fairer.attributes(),
     "sizes": lambda data: fairer.sizes(),
+    "requirement-simulation": lambda data: requirement_simulation.simulate(),
     "study-simulation": lambda data: study_simulation.simulate(),
 }
 

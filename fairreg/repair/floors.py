@@ -8,11 +8,12 @@ import pandas as pd
 
 from fairreg.data.disclosure import withheld
 from fairreg.data.groups import JOINT, Attributes, Codes, Flags, Floats, Grouping
+from fairreg.data.targets import Question
 from fairreg.metrics.statistics import ratio
 from fairreg.repair.rates import distinct_groups
 from fairreg.repair.rows import LabelledRows
 from fairreg.stats.cells import Cells, everyone
-from fairreg.stats.requirements import ClusteredRate, fewest_to_pass
+from fairreg.stats.requirements import fewest_to_pass, measure_rate
 
 MOST_ROUNDS = 6
 
@@ -94,7 +95,7 @@ class Floors:
         # How alike a patient's rows are depends on the cut, and the cut on that.
         for _ in range(MOST_ROUNDS):
             flagged = scores >= np.append(cuts, np.inf)[grouping.codes]
-            rate = ClusteredRate.of(cells, flagged, rows.truth)
+            rate = measure_rate(Question(None, rows.truth, decided=flagged), cells, "sensitivity")
             at_each = replace(rate[ranked.groups[reached]], value=rates[reached])
             reached[reached] = at_each.limits().low >= floor
             earlier, cuts = cuts, ranked.highest(reached | ranked.is_lowest)

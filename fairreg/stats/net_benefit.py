@@ -18,6 +18,7 @@ from fairreg.data.targets import Question, reaches
 from fairreg.metrics.statistics import ratio
 from fairreg.stats.bounds import Bounds, NormalEstimate
 from fairreg.stats.cells import Cells
+from fairreg.stats.clustered_rates import ClusteredRate
 from fairreg.stats.means import Means
 from fairreg.stats.quantities import PSEUDO_COUNT, Rate
 
@@ -46,7 +47,8 @@ class NetBenefit:
 
     def bounds(self) -> Bounds:
         """MOVER on the two shares' limits. No row is in both, so they correlate negatively."""
-        found, alarms = self.found.estimate.bounds(), self.alarms.estimate.bounds()
+        shares = self.found, self.alarms
+        found, alarms = (ClusteredRate.of(share).estimate().bounds() for share in shares)
         both, neither = found.value * alarms.value, (1 - found.value) * (1 - alarms.value)
         correlation = np.sqrt(np.nan_to_num(ratio(both, neither)))
 

@@ -220,9 +220,9 @@ def test_a_pair_passes_if_its_second_model_does():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("n_patients", "rate"), [(30, 0.9), (100, 0.97)])
+@pytest.mark.parametrize(("n_patients", "rate"), [(100, 0.9), (300, 0.97)])
 def test_a_floor_at_the_true_rate_is_seldom_passed_where_errors_come_together(n_patients, rate):
     simulation = runpy.run_path(SIMULATION)
     design = simulation["Design"](4, 0.9, uneven=True)
-    wrong = simulation["limits_beyond_truth"](design, n_patients, rate, datasets=2000)
-    assert max(wrong) <= binom.isf(1e-3, 2000, 0.05) / 2000
+    *wrong, plain = simulation["limits_beyond_truth"](design, n_patients, rate, datasets=2000)
+    assert max(wrong) <= binom.isf(1e-3, 2000, 0.05) / 2000 < plain
