@@ -32,6 +32,7 @@ nav:
   - coming-from.md
   - Audit:
       - audit.md
+      - requirements.md
       - metrics.md
       - subgroups.md
   - Repair:
