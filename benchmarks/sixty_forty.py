@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 import fairreg
@@ -44,11 +44,31 @@ def ham10000_images(folder: Path) -> Dataset:
     return data.take(data.sensitive_features.notna().all(axis=1))
 
 
-def ham10000(folder: Path) -> Dataset:
-    """DINOv2-small's pooled output for those rows."""
+def ham10000(folder: Path, blocks: str = "last") -> Dataset:
+    """DINOv2-small's features for those rows."""
     data = ham10000_images(folder)
     encoder = fairreg.HuggingFaceEncoder("facebook/dinov2-small")
-    return replace(data, X=encoded(data, encoder, "float32"))
+    features = encoded(data, encoder, "float32")
+    # The last block's come first, so one pass over the images gives both.
+    n_columns = {"auto": None, "last": encoder.state["output_dim"]}[blocks]
+    return replace(data, X=features[:, :n_columns])
+
+
+def held_out_scores(data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """ERM's scores of a split's training rows, out of fold, and of its test rows."""
+    (train, test), model = (
+        split(data, seed),
+        fairreg.ERMClassifier(threshold=None, random_state=seed),
+    )
+    folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+    out_of_fold = cross_val_predict(model, train.X, train.y, cv=folds, method="predict_proba")
+    return out_of_fold[:, 1], model.fit(train.X, train.y).predict_proba(test.X)[:, 1]
+
+
+@joblib.Memory(Path(__file__).parents[1] / "out/results", verbose=0).cache
+def ham10000_scores(folder: Path, blocks: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """`held_out_scores` on HAM10000. Like a study's trials, they stay in out/results."""
+    return held_out_scores(ham10000(folder, blocks), seed)
 
 
 def encoded(data: Dataset, encoder: fairreg.Encoder, precision: str = "auto") -> np.ndarray:
