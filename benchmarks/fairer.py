@@ -20,7 +20,7 @@ def targets(data: Dataset) -> pd.DataFrame:
         "logistic regression": YARDSTICK,
         "ScoreRepair, with attributes": create("repair", estimator=YARDSTICK, use_attributes=True),
         "repair": create("repair"),
-        "FairSearch": fairreg.FairSearch(verbose=False),
+        "FairSearch": fairreg.FairSearch(level_up=False, verbose=False),
         "frp": create("frp"),
         "frp, paper": create("frp", preset="paper"),
         "fcro": create("fcro"),

@@ -6,13 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from fairreg.cli.output import operating_point
+from fairreg.cli.output import operating_point, say
 from fairreg.cli.table_output import with_predictions
 from fairreg.data import splits
+from fairreg.data.predictions import Predictions
 from fairreg.data.rows import check_rows
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.datasets import Dataset
 from fairreg.errors import InputError
+from fairreg.io.tables.decisions import read_decisions
+from fairreg.io.tables.table import Table
 
 
 def patients_of(dataset: Dataset) -> Any:
@@ -61,11 +64,28 @@ def follow_split(dataset: Dataset, *, pool: bool) -> tuple[Dataset, Dataset | No
     return replace(train, notes=(*dataset.notes, note)), held if len(held) else None
 
 
+def decisions_of(table: Table, columns: list[str], dataset: Dataset) -> tuple[Any, Dataset]:
+    """The decisions that these columns hold for the rows, and the rows with any notes on them."""
+    assert dataset.row_numbers is not None
+    table.cells, n_notes = table.cells.loc[dataset.row_numbers], len(table.notes)
+    values = read_decisions(table, columns, dataset).values
+    return values, replace(dataset, notes=(*dataset.notes, *table.notes[n_notes:]))
+
+
 def audit_model(
-    fitted: Any, test: Dataset, cells: pd.DataFrame, folder: Path, name: str, seed: int
+    fitted: Any,
+    test: Dataset,
+    cells: pd.DataFrame,
+    folder: Path,
+    name: str,
+    seed: int,
+    *,
+    require: Any,
+    incumbent: Any,
 ) -> None:
     """Audit the model's own decisions, and write the test rows with their scores."""
     from fairreg.auditing import audit
+    from fairreg.auditing.costs import costs_of_change
     from fairreg.cli.audit_output import write_audit
     from fairreg.methods import adapters
 
@@ -73,10 +93,12 @@ def audit_model(
     attributes = test.sensitive_features
     probabilities = adapters.call(fitted, "predict_proba", test.X, sensitive_features=attributes)
     written = cells.loc[test.row_numbers].reset_index(drop=True)
+    decided = fitted.decide(probabilities)
     held_out = audit(
         test.y,
         pd.DataFrame(probabilities, columns=fitted.classes_),
-        y_pred=fitted.decide(probabilities),
+        y_pred=decided,
+        require=require,
         threshold_origin=operating_point(fitted),
         sensitive_features=attributes,
         patients=test.patients,
@@ -86,3 +108,10 @@ def audit_model(
     )
     scored = with_predictions(written, written.index, fitted, probabilities)
     write_audit(held_out, folder, scored=scored)
+    if incumbent is not None:
+        who = {"sensitive_features": attributes, "pos_label": test.pos_label}
+        before, after = (
+            Predictions.check(test.y, y_pred=each, **who, patients=test.patients)
+            for each in (incumbent, decided)
+        )
+        say("From the incumbent to this model, on those rows:", *costs_of_change(before, after))

@@ -41,6 +41,9 @@ def fit(
     encoder: options.Encoder = None,
     settings: options.Settings = None,
     threshold: Annotated[str | None, options.THRESHOLD] = None,
+    incumbent: options.Incumbent = None,
+    require: options.Require = None,
+    level_up: options.LevelUp = None,
     validation: Annotated[
         float | None, Option(help="The share of rows for thresholds and epochs.")
     ] = None,
@@ -64,11 +67,20 @@ def fit(
     from fairreg.data.targets import read_target
     from fairreg.datasets import load_table
     from fairreg.io.tables.attributes import describe_attributes, with_orders
+    from fairreg.io.tables.table import Table
 
+    promises = {"require": require or None, "level_up": level_up}
     params = options.hyperparameters(
-        settings, encoder=encoder, threshold=threshold, random_state=seed, pos_label=labels.positive
-    )
+        settings, encoder=encoder, threshold=threshold, random_state=seed,
+        pos_label=labels.positive, **promises,
+    )  # fmt: skip
+    _check_promises(method, **promises, incumbent=incumbent or None)
+    params = {name: value for name, value in promises.items() if value is not None} | params
+    reopened = partial(Table.open, table, **vars(reading))
     flags = vars(labels) | vars(inputs) | vars(reading)
+    in_use = reopened().matching(incumbent) if incumbent else []
+    if inputs.features is None:  # New patients will not come with today's decisions.
+        flags["drop"] = [*flags["drop"], *in_use]
     dataset = load_table(table, target=target, sensitive=sensitive, check_images=True, **flags)
     dataset = with_orders(dataset, ordered)
     cross_fits = _cross_fits(method)
@@ -84,7 +96,6 @@ def fit(
     dataset, held = held_out.follow_split(dataset, pool=cross_fits or validation is not None)
     from fairreg.io.model_file import TableOptions
     from fairreg.io.tables.recoding import rules_for
-    from fairreg.io.tables.table import Table
     from fairreg.methods import adapters, storage
 
     params = {"pos_label": dataset.pos_label, "random_state": seed or 0} | params
@@ -94,13 +105,16 @@ def fit(
     arguments: dict[str, Any] = {"patients": held_out.patients_of(dataset), "text": dataset.text}
     if not cross_fits:
         arguments["validation"] = (held.X, held.y, held.sensitive_features) if held else validation
+    if in_use:
+        arguments["incumbent"], dataset = held_out.decisions_of(reopened(), in_use, dataset)
+    if test_size is not None:  # Read now, so that a bad cell is not found after the training.
+        today = held_out.decisions_of(reopened(), in_use, test)[0] if in_use else None
     model = _saveable_model(method, params)
     model.fit(dataset.X, dataset.y, sensitive_features=dataset.sensitive_features, **arguments)
     fitted, record = (
         (model.best_estimator_, model.to_record()) if method == SEARCH else (model, None)
     )
 
-    reopened = partial(Table.open, table, **vars(reading))
     used, attributes = list(getattr(dataset.X, "columns", [])), None
     if adapters.needs_of(fitted).attributes_at_predict:
         attributes = describe_attributes(reopened(), sensitive)
@@ -114,7 +128,27 @@ def fit(
     print_notes(dataset.notes)
     say(f"The model decides {operating_point(fitted)}.", f"Wrote {out}")
     if test_size is not None:
-        held_out.audit_model(fitted, test, reopened().cells, audit_folder, out.name, seed or 0)
+        held_out.audit_model(
+            fitted, test, reopened().cells, audit_folder, out.name, seed or 0,
+            require=params.get("require"), incumbent=today,
+        )  # fmt: skip
+
+
+def _check_promises(method: str, **given: Any) -> None:
+    """Refuse a flag that the method does not take, or that another flag overrides."""
+    for name in (name for name, value in given.items() if value is not None):
+        made = fairreg.FairSearch if method == SEARCH else registry.resolve("debiaser", method)
+        if name not in {
+            *inspect.signature(made).parameters,
+            *inspect.signature(made.fit).parameters,
+        }:
+            flag = "no-level-up" if given[name] is False else name.replace("_", "-")
+            raise InputError(
+                f"{method} takes no --{flag}. Use --method search, or --method repair --set "
+                f"estimator={method}."
+            )
+    if given["level_up"] and (other := next((n for n in ("require", "incumbent") if given[n]), "")):
+        raise InputError(f"--{other} makes a promise of its own in place of --level-up. Keep one.")
 
 
 def _cross_fits(method: str) -> bool:

@@ -57,7 +57,8 @@ def _upgrade_table(table: Record | None) -> Record:
 
 
 def _upgrade_search(search: Record) -> Record:
-    return {"dropped": {}, "threshold_origin": "set on the held-out folds"} | search
+    later = {"dropped": {}, "threshold_origin": "set on the held-out folds"}
+    return later | search | {"params": {"level_up": False} | search["params"]}
 
 
 def _upgrade_debiaser(record: Record) -> Record:

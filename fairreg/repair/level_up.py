@@ -18,6 +18,11 @@ from fairreg.repair.shift import Shift, ShiftSearch, Smoothed, bounds_for
 WORTH = 1.5
 
 
+def level_up_losses(gaps: Floats, specificities: Floats, n_gaps: int) -> Floats:
+    """Flagging everyone would close any gap, so false alarms count too. The model comes first."""
+    return np.asarray(WORTH * n_gaps * gaps**2 / max(gaps[0], 1e-9) - specificities)
+
+
 @dataclass(frozen=True)
 class LevelUpSearch(ShiftSearch):
     """Its coefficients end with the offset, since the threshold stays where it is."""
@@ -35,8 +40,7 @@ class LevelUpSearch(ShiftSearch):
             yield float(strength), problem.solve(strength)
 
     def losses(self, gaps: Floats, specificities: Floats) -> Floats:
-        """Flagging everyone would close any gap, so false alarms count too."""
-        return np.asarray(WORTH * self._n_gaps * gaps**2 / max(gaps[0], 1e-9) - specificities)
+        return level_up_losses(gaps, specificities, self._n_gaps)
 
     @cached_property
     def _n_gaps(self) -> int:

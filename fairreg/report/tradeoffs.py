@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairreg.report.canvas import COLOURS, GREY, MARKERS, add_legend, name_panel, new_figure, plain
+from fairreg.report.canvas import COLOURS, GREY, MARKERS, add_legend, name_panel, new_figure
 
 AUC_SPAN = 0.1
 BINS = 5
@@ -23,16 +23,10 @@ def pareto_front(gap: NDArray[Any], auc: NDArray[Any]) -> NDArray[np.bool_]:
     return front
 
 
-def auc_against_gap(
-    points: pd.DataFrame,
-    *,
-    noise_floor: float = math.nan,
-    gap_label: str = "Equalised-odds gap, mean over attributes",
-    chosen: tuple[float, float] | None = None,
-) -> Figure:
+def auc_against_gap(points: pd.DataFrame, *, noise_floor: float = math.nan) -> Figure:
     """Draw ``auc`` against ``gap``, with bars for ``auc_std`` and ``gap_std`` where given.
 
-    Rows with the same index label share a marker. `chosen` is a (gap, AUC) point to circle.
+    Rows with the same index label share a marker.
     """
     figure, (axes,) = new_figure("AUC against the fairness gap", 5.6, 4.6)
     points = points.dropna(subset=["gap", "auc"])
@@ -60,10 +54,7 @@ def auc_against_gap(
     if not math.isnan(noise_floor):
         handles.append(axes.axvline(noise_floor, color=GREY, linestyle=":"))
         labels.append("Noise floor")
-    if chosen:
-        handles += axes.plot(*chosen, "o", markersize=15, markerfacecolor="none", color="black")
-        labels.append("Chosen")
-    axes.set(xlabel=f"{plain(gap_label)} (lower is fairer)", ylabel="AUC")
+    axes.set(xlabel="Equalised-odds gap, mean over attributes (lower is fairer)", ylabel="AUC")
     add_legend(figure, handles, labels)
     return figure
 

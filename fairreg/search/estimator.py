@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from fairreg import registry
@@ -19,30 +20,34 @@ from fairreg.benchmark.entries import Entry, as_entries, as_methods, only_cuts_s
 from fairreg.benchmark.execution import configured, fit_on, without_threshold
 from fairreg.benchmark.trials import StudyData
 from fairreg.data.containers import check_aligned
-from fairreg.data.groups import Floats, encode_attributes
+from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.inputs import as_inputs
-from fairreg.data.rows import check_rows
-from fairreg.data.targets import MultiLabel, SingleLabel, too_rare
-from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
+from fairreg.data.requirements import read_requirement
+from fairreg.data.rows import Rows, check_rows
+from fairreg.data.targets import FEWEST_CASES, MultiLabel, SingleLabel, too_rare
+from fairreg.data.thresholds import DEFAULT_RULE
 from fairreg.encoders.base import Encoder
 from fairreg.errors import InputError
 from fairreg.methods import adapters, storage
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.methods.wrapping import inputs_for
-from fairreg.metrics.constraints import CONSTRAINTS, Constraint
+from fairreg.metrics.constraints import CALIBRATION, CONSTRAINTS, Constraint
 from fairreg.metrics.metric import Metric, get_metric, metric_name
 from fairreg.repair.base import Postprocessor, as_postprocessor
+from fairreg.repair.incumbent_decisions import read_incumbent
 from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
-from fairreg.report import tradeoffs
+from fairreg.repair.preparation import REQUIRED_RATES
 from fairreg.report.statements import Text, in_words
 from fairreg.report.statements.repairs import GaveNoCandidate, NeedsAttributes
-from fairreg.report.statements.searches import ThresholdOrigin
+from fairreg.report.statements.searches import LeftUncalibrated, ThresholdOrigin
 from fairreg.search import candidates
 from fairreg.search.exploration import Exploration
-from fairreg.search.frontier import Goal, choose
-from fairreg.search.repairs import Repairs, name_of
+from fairreg.search.figure import draw_frontier
+from fairreg.search.frontier import Choice, Goal, choose
+from fairreg.search.promises import BeatIncumbent
+from fairreg.search.repairs import Repairs, name_of, threshold_origin
 from fairreg.search.runs import Folds, Run
-from fairreg.stats.paired.performance import mean_gap
+from fairreg.stats.paired.performance import mean_gap, overall
 from fairreg.training.fitting import draw_seed
 
 LIMITS = {"budget": 1000, "folds": 100}
@@ -50,6 +55,10 @@ LIMITS = {"budget": 1000, "folds": 100}
 
 class FairSearch(ClassifierMixin, Hyperparameters):
     """Searches methods and their strengths on held-out folds, and refits the choice on all rows.
+
+    By default, no group may find fewer cases than under the best model without mitigation.
+    `require`, an ``incumbent=`` in `fit`, and ``constraints="calibration"`` each make a promise of
+    their own in place of that. Only the first two go together.
 
     Parameters
     ----------
@@ -61,6 +70,14 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         The gap; it is averaged over the attributes.
     constraints : str, optional
         The gap by the name that `ScoreRepair` knows it by, such as ``"true_positive_rate_parity"``.
+        With ``"calibration"``, the most accurate model is repaired so that a score means the same
+        risk in every group.
+    level_up : bool
+        Let no group find fewer cases than under the best plain model. The price is false alarms.
+        False keeps the operating point, and may trade one group's cases for another's.
+    require : mapping or str, optional
+        As for `ScoreRepair`, such as ``{"sensitivity": 0.9}``. The most accurate model is repaired
+        so that every group reaches it.
     use_attributes : bool
         Let the repair shift by the attributes, which `predict` then needs.
     repair : bool
@@ -89,8 +106,13 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         As the held-out folds set it; for several findings, one for each.
     threshold_origin_ : str
         Where it came from.
+    promise_ : str or None
+        What the choice was held to: ``"level_up"``, ``"incumbent"`` or ``"require"``.
     frontier_ : DataFrame
-        Each candidate's held-out AUC and gap, and its gain with a simultaneous 95% interval.
+        Each candidate's held-out AUC and gap, its gain with a simultaneous 95% interval, and
+        whether it ``keeps_promise``.
+    incumbent_ : dict or None
+        The incumbent's gap, sensitivity and specificity on the same rows.
     dropped_ : DataFrame
         The candidates that ran on one fold only, and how they did there.
     within_noise_ : bool
@@ -118,6 +140,8 @@ class FairSearch(ClassifierMixin, Hyperparameters):
     use_attributes: bool = False
     repair: bool = True
     postprocessors: Sequence[str | Postprocessor] | None = None
+    level_up: bool = True
+    require: Any = None
 
     def fit(
         self,
@@ -128,11 +152,17 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         sample_weight: Any = None,
         text: Any = None,
         patients: Any = None,
+        incumbent: Any = None,
     ) -> Self:
-        """Search and refit. The arguments are those of `Debiaser.fit`."""
+        """Search and refit. The arguments are those of `Debiaser.fit`.
+
+        `incumbent` holds the decisions of the model in use, on these rows, which it must not have
+        been trained on. No group may then find fewer cases than under it, with no more false
+        alarms in all. If no candidate can do both, cases come first.
+        """
         check_aligned(
             X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight,
-            text=text, patients=patients,
+            text=text, patients=patients, incumbent=incumbent,
         )  # fmt: skip
         goal, settings = self._goal(), self.settings or {}
         plain = as_entries(candidates.unmitigated(), settings)
@@ -141,7 +171,10 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         candidates.check_comparable([*plain, *methods], postprocessors, self.threshold)
         X = inputs_for([self.encoder], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
-        rows = replace(rows.take(np.flatnonzero(rows.weights)), remarks=rows.remarks)
+        findings = rows.classes.tolist() if rows.target.findings else []
+        read_requirement(self.require, findings, REQUIRED_RATES)
+        counted, in_use = np.flatnonzero(rows.weights), self._read_incumbent(incumbent, rows)
+        rows = replace(rows.take(counted), remarks=rows.remarks)
         rows, copies, duplicates = merge_copies(rows)
         # Only methods that the user names may make "auto" mean CLIP. A study would merge the
         # classes other than `pos_label`, but `predict` must tell them apart.
@@ -153,18 +186,15 @@ class FairSearch(ClassifierMixin, Hyperparameters):
 
         seed = draw_seed(self.random_state)
         folds = Folds(data, copies, goal.metric, self.folds, seed, self.n_jobs, self.verbose)
+        if in_use is not None:
+            folds.promise = BeatIncumbent(data, in_use[counted])
         repairs = self._repairs(folds, postprocessors, goal.metric_name)
         exploration = Exploration(folds, goal, repairs)
-        exploration.start(*plain)
-        if self.methods:
-            folds.expect(self.budget)
-            exploration.follow(methods, self.budget, draws=True)
-        else:
-            exploration.follow_defaults(methods, self.budget, kin=plain[:2])
-        choice = choose(exploration.finished, goal)
+        choice = self._explore(exploration, plain, methods)
         self._refit(choice.run, folds)
         self.frontier_, self.within_noise_ = choice.frontier, choice.within_noise
         self.dropped_, self.statements_ = exploration.dropped_table(), choice.statements
+        self._record_promise(folds, choice.run)
         if self.threshold_ is not None:
             threshold = None if np.ndim(self.threshold_) else self.threshold_
             self.statements_.append(ThresholdOrigin(threshold, self.threshold_origin_))
@@ -177,8 +207,64 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         self.findings_ = in_words(self.statements_)
         return self
 
+    def _explore(
+        self, exploration: Exploration, plain: list[Entry], methods: list[Entry]
+    ) -> Choice:
+        folds, settled = exploration.folds, None
+        exploration.start(*plain)
+        if self._aim:
+            settled = exploration.repair_most_accurate(methods if self.methods else [])
+            return choose(exploration.finished, exploration.goal, folds.promise, settled)
+        # Among more than two classes, only a `pos_label` says what a case is.
+        if self.level_up and folds.promise is None and folds.data.positive is not None:
+            exploration.level_up()
+        exploration.repair_plain()
+        if self.methods:
+            folds.expect(self.budget)
+            exploration.follow(methods, self.budget, draws=True)
+        else:
+            exploration.follow_defaults(methods, self.budget, kin=plain[:2])
+        return choose(exploration.finished, exploration.goal, folds.promise)
+
+    def _record_promise(self, folds: Folds, chosen: Run) -> None:
+        promise = folds.promise
+        self.promise_ = "require" if self.require is not None else promise and promise.name
+        self.incumbent_: dict[str, float] | None = None
+        if isinstance(promise, BeatIncumbent):
+            rates, gap = overall(promise.predictions), mean_gap(promise.predictions, folds.metric)
+            self.incumbent_ = {"gap": gap} | {n: rates[n] for n in ("sensitivity", "specificity")}
+        if self._aim and chosen.base:  # Only the repair knows what it has proven or calibrated.
+            self.statements_ += self.best_estimator_.statements_
+        elif self._aim:
+            self.statements_.append(LeftUncalibrated(chosen.method.label))
+
+    @property
+    def _aim(self) -> str | None:
+        """The argument, if any, that sets the repair an aim other than a gap."""
+        if self.require is not None:
+            return "require"
+        return "constraints='calibration'" if self.constraints == CALIBRATION else None
+
+    def _read_incumbent(self, incumbent: Any, rows: Rows) -> Codes | None:
+        """Its decisions: 1 where it flags, for the positive class or for each finding."""
+        if incumbent is None:
+            return None
+        if rows.target.shape[1] != 2:
+            raise InputError(
+                f"incumbent needs two classes, and y has {len(rows.classes)}. Merge the others, as "
+                "in y == 'melanoma'."
+            )
+        if self.constraints == CALIBRATION:
+            raise InputError(
+                "constraints='calibration' cannot promise to beat an incumbent. Keep one."
+            )
+        flagged = read_incumbent(incumbent, rows.target, self.pos_label, len(rows))
+        return flagged.reshape(rows.y.shape).astype(np.int64)
+
     def _goal(self) -> Goal:
         self._check_hyperparameters()
+        if self._aim and self.max_gap is not None:
+            raise InputError(f"{self._aim} leaves no strength for max_gap to limit. Keep one.")
         for name, least in {"max_auc_loss": 0, "max_gap": 0, "budget": 1, "folds": 2}.items():
             value = 0 if name == "max_gap" and self.max_gap is None else getattr(self, name)
             if not value >= least:
@@ -194,9 +280,9 @@ class FairSearch(ClassifierMixin, Hyperparameters):
 
     @property
     def _metric(self) -> str | Metric:
-        if self.constraints is None:
+        if self.constraints in (None, CALIBRATION):
             return self.metric
-        name = Constraint.named(self.constraints).metric
+        name = Constraint.named(str(self.constraints)).metric
         if metric_name(self.metric) not in (name, "delta_ed"):
             raise InputError(
                 f"constraints={self.constraints!r} means metric={name!r}, and not "
@@ -226,9 +312,17 @@ class FairSearch(ClassifierMixin, Hyperparameters):
     ) -> list[Repairs]:
         data, gap = folds.data, name.replace("deodds", "delta_ed")
         parity = next((key for key, each in CONSTRAINTS.items() if each.metric == gap), None)
+        if self._aim:
+            parity = self.constraints or parity or "equalized_odds"
         has_cases = not all(map(too_rare, data.target.parts(data.y)))
         if postprocessors and parity and data.binary and has_cases:
-            return [Repairs(folds, p, parity, bool(self.use_attributes)) for p in postprocessors]
+            each = (self._with_promise(p, parity) for p in postprocessors)
+            return [Repairs(folds, *made, parity, bool(self.use_attributes)) for made in each]
+        if self._aim:
+            raise InputError(
+                f"{self._aim} is met by the repair, which needs repair=True and two classes, or "
+                f"findings with at least {FEWEST_CASES} cases."
+            )
         if self._names_postprocessors:
             raise InputError(
                 "A post-processor in a search needs two classes and a gap in decision rates, such "
@@ -241,11 +335,30 @@ class FairSearch(ClassifierMixin, Hyperparameters):
             )
         return []
 
+    def _with_promise(self, given: Postprocessor, parity: str) -> tuple[Postprocessor, str]:
+        """A copy that makes the search's promise if it can, and its name as the user gave it."""
+        made, params = clone(given), given.get_params()
+        needed = "constraints" if self.require is None else "require"
+        if self._aim and needed not in params:
+            raise InputError(f"{name_of(given)} cannot meet {self._aim}. Leave out one of the two.")
+        if params.get("require") is not None and repr(params["require"]) != repr(self.require):
+            raise InputError(
+                f"require is set for {name_of(given)}, but FairSearch holds all candidates to one "
+                "promise. Pass it as FairSearch(require=...) instead."
+            )
+        adapters.offer(made, require=self.require, constraints=parity)
+        if not self.level_up:
+            adapters.offer(made, level_up=False)
+        made.check_params()
+        return made, name_of(given)
+
     def _refit(self, run: Run, folds: Folds) -> None:
         data, self._trained_with = folds.data, run.method.attributes
-        origin = ThresholdRules.parse(data.threshold, data.target).origin("the held-out rows")
+        origin = threshold_origin(folds, by_rule=run.by_rule)
         if run.refit:
             best = run.refit()
+            if folds.promise or self._aim:
+                origin = best.threshold_origin_
         else:
             best = configured(data, run.method, run.params, folds.seed)
             adapters.offer(best, verbose=self.verbose)
@@ -322,14 +435,9 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         return np.asarray(self._best.embed(X))
 
     def plot(self) -> Figure:
-        """Each candidate's held-out AUC against its gap, with the frontier and the choice."""
+        """Each candidate's held-out AUC, missed cases and false alarms against its gap."""
         check_is_fitted(self)
-        table = self.frontier_
-        labels = table["method"].where(table["mitigates"], "no mitigation")
-        gap, auc = table.loc[table["chosen"], ["gap", "auc"]].iloc[0]
-        label = f"{metric_name(self._metric)}, mean over attributes"
-        points = table.set_index(labels)
-        return tradeoffs.auc_against_gap(points, gap_label=label, chosen=(gap, auc))
+        return draw_frontier(self.frontier_, metric_name(self._metric), self.incumbent_)
 
     def save(self, path: str | os.PathLike[str], *, embed_backbone: bool = False) -> None:
         """As `Debiaser.save`; the frontier and the findings are kept too."""
@@ -351,6 +459,8 @@ class FairSearch(ClassifierMixin, Hyperparameters):
             "threshold_origin": self.threshold_origin_,
             "within_noise": self.within_noise_,
             "findings": self.findings_,
+            "promise": self.promise_,
+            "incumbent": self.incumbent_,
         }
 
     @classmethod
@@ -361,6 +471,7 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         search.threshold_, search.dropped_ = best.threshold_, pd.DataFrame(record["dropped"])
         search.within_noise_, search.findings_ = record["within_noise"], record["findings"]
         search.threshold_origin_, search._trained_with = record["threshold_origin"], None
+        search.promise_, search.incumbent_ = record.get("promise"), record.get("incumbent")
         search.statements_ = list(map(Text, search.findings_))
         return search
 

@@ -13,6 +13,7 @@ from fairreg.report.statements import in_words
 from fairreg.search import frontier
 from fairreg.search.candidates import QUICK_METHODS, WIDEST_FOR_TREES, free_strength, settings_of
 from fairreg.search.frontier import Goal, Standing
+from fairreg.search.promises import LevelUp
 from fairreg.search.repairs import Repairs, can_be_repaired
 from fairreg.search.runs import Folds, Run
 from fairreg.stats.noise import NoiseCheck
@@ -40,7 +41,7 @@ class Exploration:
     dropped: list[Run] = field(default_factory=list)
 
     def start(self, network: Entry, probe: Entry, trees: Entry) -> None:
-        """Run the plain models, and repair the best."""
+        """Run the plain models."""
         self.finished += self.folds.finish([Run(m, {}, mitigates=False) for m in (network, probe)])
         rows = self.folds.data.rows
         narrow = rows.inputs.is_table and rows.inputs.rows.shape[1] <= WIDEST_FOR_TREES
@@ -54,9 +55,33 @@ class Exploration:
         if not self.finished:
             notes = in_words(self.folds.notes())
             raise TrainingError(" ".join(["No unmitigated model could be fitted.", *notes]))
+
+    def level_up(self) -> None:
+        """From here on, no group may find fewer cases than under the best plain model."""
+        reference = frontier.best_plain(self.finished)
+        self.folds.promise = LevelUp(self.folds.data, reference.decisions, reference.scores)
+        reference.only_adds = True
+        for run in self.finished:
+            if run is not reference:
+                self.folds.decide(run)
+
+    def repair_plain(self) -> None:
+        """Repair the best plain model, and the second if it is close."""
         for run in sorted(self.finished, key=lambda run: -run.held_out.auc)[:2]:
             if self._leaves(run, RUNNER_UP_SHARE):
                 self._repair(run)
+
+    def repair_most_accurate(self, methods: Sequence[Entry]) -> Run:
+        """For a repair that aims at no gap: run the methods, and return the best one's repair.
+
+        The best is found by AUC. Among repairs to a floor, the fewest false alarms would pick the
+        one whose thresholds are too high by chance, and the floor would hold less often.
+        """
+        self.finished += self.folds.finish([Run(method, {}, mitigates=True) for method in methods])
+        base = max(filter(can_be_repaired, self.finished), key=lambda run: run.held_out.auc)
+        tried = (repairs.of(base, max_auc_loss=1.0, max_gap=None) for repairs in self.repairs)
+        self.finished += (repaired := [run for run in tried if run])
+        return repaired[0] if repaired else base
 
     def follow_defaults(self, methods: Sequence[Entry], budget: int, kin: Sequence[Entry]) -> None:
         """The quick methods and then the slow ones, as far as they could still be chosen.
@@ -126,7 +151,8 @@ class Exploration:
 
     def _best(self) -> Run | None:
         """The candidate that would be chosen so far, but for the guard against noise."""
-        return self.goal.best({run: self._standing(run) for run in self.finished})
+        kept = frontier.eligible(self.finished, self.goal)
+        return self.goal.best({run: self._standing(run) for run in kept})
 
     def _auc_limit(self) -> float:
         """The AUC loss that a better candidate would have to stay within."""
@@ -197,7 +223,8 @@ class Exploration:
             if not (run := repairs.of(base, max_auc_loss=max(left - overshoot, 0), max_gap=aim)):
                 return
             self.finished.append(run)
-            if self.goal.allows(own := self._standing(run)):
+            # A tighter limit would not help a repair to keep the promise.
+            if self.goal.allows(own := self._standing(run)) or not run.keeps_promise:
                 return
             if aim is None:
                 overshoot += own.auc_loss - self.goal.max_auc_loss + 0.1 * left

@@ -11,14 +11,18 @@ from sklearn.frozen import FrozenEstimator
 from fairreg import registry
 from fairreg.benchmark.execution import configured, fit_on
 from fairreg.benchmark.trials import Outputs
-from fairreg.data.targets import reaches
+from fairreg.data.targets import Threshold, reaches
+from fairreg.data.thresholds import AUTO, ThresholdRule, ThresholdRules
 from fairreg.errors import FairregWarning
 from fairreg.methods import adapters
 from fairreg.methods.on_features import FeatureMatrix, has_features
 from fairreg.methods.repair_classifier import RepairClassifier
 from fairreg.repair.base import Postprocessor
 from fairreg.repair.plugin import DEFAULT_POSTPROCESSOR
+from fairreg.search.promises import BeatIncumbent, LevelUp
 from fairreg.search.runs import Folds, Run
+
+HELD_OUT = "the held-out rows"
 
 
 def can_be_repaired(run: Run) -> bool:
@@ -39,14 +43,26 @@ def name_of(postprocessor: Postprocessor) -> str:
     return "repair" if name == DEFAULT_POSTPROCESSOR else name
 
 
+def threshold_origin(folds: Folds, *, by_rule: bool) -> str:
+    """Where a candidate's threshold came from, as a phrase that follows "the threshold was"."""
+    if by_rule or folds.promise is None:
+        return ThresholdRules.parse(folds.data.threshold, folds.data.target).origin(HELD_OUT)
+    return folds.promise.origin
+
+
 class Repairs:
     """Judges one post-processor on the folds of a search, and builds the repair that is chosen."""
 
     def __init__(
-        self, folds: Folds, postprocessor: Postprocessor, constraints: str, use_attributes: bool
+        self,
+        folds: Folds,
+        postprocessor: Postprocessor,
+        name: str,
+        constraints: str,
+        use_attributes: bool,
     ) -> None:
         self.folds, self.data, self.use_attributes = folds, folds.data, use_attributes
-        self.name, self.constraints = name_of(postprocessor), constraints
+        self.name, self.constraints = name, constraints
         self.postprocessor: Postprocessor = clone(postprocessor).set_params(
             threshold=self.data.threshold, pos_label=self.data.pos_label, random_state=folds.seed
         )
@@ -62,20 +78,36 @@ class Repairs:
         if (attempt := (run, repr(unfitted.get_params()))) in self._tried:
             return None
         self._tried.add(attempt)
-        repair, rows = clone(unfitted), self.data.rows
+        promise = self.folds.promise
+        if isinstance(promise, LevelUp):  # It adds to exactly the decisions that were judged.
+            source = threshold_origin(self.folds, by_rule=run.by_rule)
+            unfitted.set_params(
+                threshold=self._fixed(run.threshold, f"{source}, before the repair")
+            )
+        repaired, repair = self._cross_fit(run, unfitted)
+        if promise and repaired and not repaired.keeps_promise and repair.promise_ is None:
+            # A post-processor that promises nothing gets a threshold as a method does.
+            threshold = promise.threshold(repaired.scores, repair.threshold_)
+            moved = clone(unfitted).set_params(threshold=self._fixed(threshold, promise.origin))
+            return self._cross_fit(run, moved)[0]
+        return repaired
+
+    def _cross_fit(self, run: Run, unfitted: Postprocessor) -> tuple[Run | None, Postprocessor]:
+        repair, rows, promise = clone(unfitted), self.data.rows, self.folds.promise
+        given = {"sensitive_features": rows.attributes, "features": self._features(run)}
         # The refit gives the warnings that count.
         with warnings.catch_warnings(action="ignore", category=FairregWarning):
             positive = repair.cross_fit(
                 self._positive(run),
                 rows.labels,
-                sensitive_features=rows.attributes,
-                features=self._features(run),
+                **given,
                 patients=rows.patients,
                 sample_weight=rows.weights,
+                incumbent=self._incumbent,
                 folds=self.folds.n_folds,
             )
-        if not repair.changed_:
-            return None
+            if not repair.changed_:
+                return None, repair
         decisions = reaches(positive, repair.threshold_).astype(np.int64)
         scores = positive if self.data.target.findings else np.c_[1 - positive, positive]
         repaired = Run(run.method, run.params, mitigates=True, base=run, repair_name=self.name)
@@ -84,7 +116,28 @@ class Repairs:
         folds = run.held_out.predictions.sample.folds
         repaired.held_out = self.folds.measure(np.arange(len(rows)), outputs, folds)
         repaired.first_fold = self.folds.measure(first, outputs.take(first))
-        return repaired
+        repaired.scores, repaired.decisions = outputs
+        repaired.only_adds = run.only_adds and repair.promise_ == "level_up"
+        if promise and repair.promise_ == "incumbent":
+            # Like a method's threshold, it keeps the promise on the rows that set it.
+            with warnings.catch_warnings(action="ignore", category=FairregWarning):
+                decided = repair.predict(self._positive(run), **given)
+            decisions = self.data.target.encode(decided, "predict's result")
+        if promise:
+            repaired.verdict = promise.verdict(decisions)
+        return repaired, repair
+
+    def _fixed(self, threshold: Threshold, source: str) -> Any:
+        """Thresholds as a post-processor takes them, with where they came from."""
+        rules = [ThresholdRule("fixed", float(t), source) for t in np.ravel(np.asarray(threshold))]
+        return rules if self.data.target.findings else rules[0]
+
+    @cached_property
+    def _incumbent(self) -> Any:
+        promise = self.folds.promise
+        if isinstance(promise, BeatIncumbent) and self.postprocessor.takes_incumbent:
+            return self.data.target.decode(promise.decisions)
+        return None
 
     def _refit(self, repair: Postprocessor, base: Run) -> Any:
         """The method on all rows, inside a repair that is fitted on its held-out scores."""
@@ -96,12 +149,12 @@ class Repairs:
             folds=self.folds.n_folds,
             encoder=self.data.encoder,
             verbose=self.folds.verbose,
-            threshold=self.data.threshold,
+            threshold=AUTO if self.folds.promise else self.data.threshold,
             pos_label=self.data.pos_label,
             random_state=self.folds.seed,
         )
         given = {"sensitive_features": rows.attributes, "held_out_scores": self._positive(base)}
-        return adapters.fit(model, rows.inputs, rows, **given)
+        return adapters.fit(model, rows.inputs, rows, **given, incumbent=self._incumbent)
 
     def _positive(self, run: Run) -> Any:
         return run.scores if self.data.target.findings else run.scores[:, 1]

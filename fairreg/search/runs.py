@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from fairreg.benchmark.backends.local import default_workers
 from fairreg.benchmark.design import Split, separate
 from fairreg.benchmark.entries import Entry
 from fairreg.benchmark.sweep import make_backend, run_trials
 from fairreg.benchmark.trials import (
+    Outcome,
     Outcomes,
     StudyData,
     Trial,
@@ -22,6 +25,7 @@ from fairreg.data.predictions import Predictions
 from fairreg.data.targets import Threshold
 from fairreg.metrics.metric import Metric
 from fairreg.report.statements import Statement
+from fairreg.search.promises import Promise, Verdict
 from fairreg.stats.paired.performance import mean_gap, overall
 
 
@@ -47,10 +51,16 @@ class Run:
         One for each fold so far.
     first_fold, held_out : Measured
         Its predictions of the first fold's rows and, once it has finished, of all rows.
-    scores : array
+    scores, decisions : array
         Those of `held_out`, as the method gave them.
     threshold : float, array or None
-        What the rule chose on those scores, unless the method decides itself.
+        What the rule or the promise chose on those scores, unless the method decides itself.
+    by_rule : bool
+        Whether that is the rule's.
+    verdict : Verdict
+        Whether it keeps the search's promise.
+    only_adds : bool
+        Whether it flags everyone whom the best plain model flags, on new rows too.
     base, repair_name, refit : Run, str and callable
         Of a repaired candidate: the one that was repaired, what with, and its fit on all rows.
     """
@@ -62,7 +72,11 @@ class Run:
     first_fold: Measured = field(init=False)
     held_out: Measured = field(init=False)
     scores: Any = None
+    decisions: Any = None
     threshold: Threshold = None
+    by_rule: bool = True
+    verdict: Verdict = field(default_factory=Verdict)
+    only_adds: bool = False
     base: "Run | None" = None
     repair_name: str = ""
     refit: Callable[[], Any] | None = None
@@ -70,6 +84,10 @@ class Run:
     @property
     def failed(self) -> bool:
         return any(outcome.error for outcome in self.outcomes.values())
+
+    @property
+    def keeps_promise(self) -> bool:
+        return self.only_adds or all(self.verdict)
 
     @property
     def description(self) -> tuple[str, str]:
@@ -89,6 +107,7 @@ class Folds:
     seed: int
     n_jobs: int | None
     verbose: bool
+    promise: Promise | None = None
 
     def __post_init__(self) -> None:
         rows = self.data.rows
@@ -110,13 +129,22 @@ class Folds:
         """Run the folds that are left, and return the candidates that did not fail."""
         finished = self._advance(runs, self.n_folds)
         for run in finished:
-            rows, outputs, folds = pooled(run.outcomes, "validation")
-            if not run.method.decides_itself:
-                # The refitted model has one threshold, so the frontier is measured at that one.
-                run.threshold = self.data.choose_threshold(run.method, rows, outputs.scores)
-                outputs = self.data.decided(outputs.scores, run.threshold)
-            run.scores, run.held_out = outputs.scores, self.measure(rows, outputs, folds)
+            self.decide(run)
         return finished
+
+    def decide(self, run: Run) -> None:
+        """Set a finished candidate's threshold, and measure it there."""
+        rows, outputs, folds = pooled(run.outcomes, "validation")
+        if not run.method.decides_itself:
+            # The refitted model has one threshold, so the frontier is measured at that one.
+            run.threshold = by_rule = self.data.choose_threshold(run.method, rows, outputs.scores)
+            if self.promise:
+                run.threshold = self.promise.threshold(outputs.scores, by_rule)
+                run.by_rule = np.array_equal(np.asarray(run.threshold), np.asarray(by_rule))
+            outputs = self.data.decided(outputs.scores, run.threshold)
+        if self.promise:
+            run.verdict = self.promise.verdict(outputs.decisions)
+        (run.scores, run.decisions), run.held_out = outputs, self.measure(rows, outputs, folds)
 
     def measure(self, rows: Codes, outputs: Any, folds: Codes | None = None) -> Measured:
         return Measured.of(self.data.predictions(rows, outputs, folds), self.metric)
@@ -136,5 +164,13 @@ class Folds:
         for trial, run in owners.items():
             self.outcomes[trial] = run.outcomes[trial] = outcome = outcomes[trial]
             if trial.split is self.splits[0] and outcome.error is None:
-                run.first_fold = self.measure(trial.split.validation, outcome.validation)
+                run.first_fold = self._measure_fold(run, trial.split.validation, outcome)
         return [run for run in runs if not run.failed]
+
+    def _measure_fold(self, run: Run, rows: Codes, outcome: Outcome) -> Measured:
+        outputs: Any = outcome.validation
+        if self.promise and not run.method.decides_itself:
+            by_rule = np.asarray(outcome.threshold)
+            threshold = self.promise.rough_threshold(rows, outputs.scores, by_rule)
+            outputs = self.data.decided(outputs.scores, threshold)
+        return self.measure(rows, outputs)

@@ -76,6 +76,7 @@ def test_a_strangers_plain_classifier_is_listed_created_compared_and_searched(pl
     search = FairSearch(
         methods=["centred"],
         repair=False,
+        level_up=False,
         max_auc_loss=0.1,
         settings={"epochs": 2},
         random_state=0,

@@ -149,6 +149,7 @@ def test_a_stored_model_gets_its_defaults_as_settings():
     assert stored("format-1-erm").task_.group_counts == [196, 204]
     search = stored("format-1-search")
     assert (search.dropped_.empty, search.threshold_origin_) == (True, "set on the held-out folds")
+    assert (search.level_up, search.promise_) == (False, None)
 
 
 def test_an_upgraded_record_has_the_fields_of_a_new_one_and_the_old_is_left_alone(tmp_path):

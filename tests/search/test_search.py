@@ -26,6 +26,7 @@ def search(groups=S[:2000], **params):
         "settings": {"epochs": 3},
         "n_jobs": 1,
         "random_state": 0,
+        "level_up": False,  # The default is tested in test_search_promises.py.
     }
     return FairSearch(**settings | params).fit(X[:2000], y[:2000], sensitive_features=groups)
 
@@ -134,7 +135,6 @@ def test_it_optimises_the_users_gap_at_the_users_operating_point(tmp_path):
     found = search(
         constraints="true_positive_rate_parity", threshold="sensitivity:0.8", use_attributes=True,
         max_auc_loss=0.06, budget=1, folds=2,
-        postprocessors=[fairreg.ScoreRepair(level_up=False)],
     )  # fmt: skip
     found.save(tmp_path / "m")
     decided = fairreg.load(tmp_path / "m").predict(X[2000:], sensitive_features=S[2000:])

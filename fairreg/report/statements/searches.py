@@ -68,6 +68,67 @@ class Gain(Statement, frozen=True):
         )
 
 
+class KeepsEachGroupsCases(Statement, frozen=True):
+    """Of a choice that levels up, and is another model than the best plain one."""
+
+    def words(self) -> str:
+        return (
+            "On the held-out rows, no group finds fewer cases than under the plain model. The two "
+            "rank patients differently, so a single patient may be flagged by the plain one only."
+        )
+
+
+class AgainstIncumbent(Statement, frozen=True):
+    """`gap` is the incumbent's, or NaN for a metric that needs its scores."""
+
+    metric: str
+    gap: float
+    within_alarms: bool
+
+    def words(self) -> str:
+        outcome = "No group finds fewer cases than under the incumbent, "
+        if self.within_alarms:
+            outcome += "with no more false alarms, on the rows that set the decisions."
+        else:
+            outcome += "but no candidate does that without more false alarms. Cases come first."
+        gap = f" The incumbent's mean {self.metric} is {self.gap:.3f}."
+        return f"{outcome}{'' if math.isnan(self.gap) else gap} Costs are counted from it."
+
+
+class PassedOver(Statement, frozen=True):
+    """The candidate that would have won, had it kept the promise."""
+
+    model: Candidate
+    against_incumbent: bool
+    keeps_cases: bool
+
+    def words(self) -> str:
+        method, params, auc, metric, gap = self.model
+        if not self.keeps_cases:
+            other = "incumbent" if self.against_incumbent else "plain model"
+            reason = f"a group finds fewer cases than under the {other}"
+        elif self.against_incumbent:
+            reason = "it raises more false alarms than the incumbent"
+        else:
+            reason = "it needs too many false alarms to keep every group's cases"
+        return (
+            f"Passed over: {method}{f' ({params})' if params else ''}, with AUC {auc:.3f} and a "
+            f"mean {metric} of {gap:.3f}, because {reason}."
+            + " With level_up=False, cases may be traded for a smaller gap."
+            * (not self.against_incumbent)
+        )
+
+
+class LeftUncalibrated(Statement, frozen=True):
+    method: str
+
+    def words(self) -> str:
+        return (
+            f"The repair found no difference in calibration to mend, so the most accurate model "
+            f"({self.method}) is kept as it is."
+        )
+
+
 class MissedMaxGap(Statement, frozen=True):
     max_gap: float
 
