@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 FILES = ("audit.html", "repair.fairreg", "check.html")
 DEFAULT_FOLDER = Path("out/demo")
 QUICK = {"epochs": 8}
+IN_USE = "The model in use"
 N_FINDINGS = 4  # The pages have them all.
 
 
 def demo(
     out: Annotated[Path | None, Option(help=f"The folder; {DEFAULT_FOLDER} by default.")] = None,
 ) -> None:
-    """Audit, repair and check a model on generated images, then compare methods. No downloads."""
+    """Audit a model on generated images, beat it, and compare methods. No downloads."""
     claim_folder(out, benchmark.COMMAND, benchmark.FILES, default=DEFAULT_FOLDER)
     out = claim_folder(out, "demo", FILES, default=DEFAULT_FOLDER, report=FILES[0])
     from fairreg.benchmark.config import compare_dataset
@@ -55,33 +56,61 @@ def _audit_repair_check(
     from fairreg.auditing import audit, audit_pair
     from fairreg.repair.score_repair import ScoreRepair
 
-    model = registry.create("erm", encoder="cnn", verbose=False, random_state=0, **QUICK)
-    model.fit(training.X, training.y)
-    scores, new_scores = (model.predict_proba(rows.X)[:, 1] for rows in (validation, new))
+    settings = {"verbose": False, "random_state": 0}
+    in_use = registry.create("erm", encoder="identity", **settings)
+    in_use.fit(_few_pixels(training), training.y)
+    today, new_today = (in_use.predict_proba(_few_pixels(rows)) for rows in (validation, new))
     who: dict[str, Any] = {"sensitive_features": validation.sensitive_features}
     new_who: dict[str, Any] = {"sensitive_features": new.sensitive_features}
-
-    first = audit(validation.y, scores, **who, model_name="A small CNN", target_name="lesion")
+    first = audit(
+        validation.y, today[:, 1], **who, threshold=in_use.threshold_, model_name=IN_USE,
+        target_name="lesion",
+    )  # fmt: skip
     first.to_html(out / "audit.html")
-    _tell("1. Audit the model", first.findings())
+    _tell("1. Audit the model in use, which reads only a few pixels", first.findings())
 
-    repair = ScoreRepair().fit(scores, validation.y, **who)
+    cnn = registry.create("erm", encoder="cnn", **settings, **QUICK).fit(training.X, training.y)
+    scores, new_scores = (cnn.predict_proba(rows.X) for rows in (validation, new))
+    repair = ScoreRepair().fit(scores[:, 1], validation.y, **who, incumbent=in_use.decide(today))
     repair.save(out / "repair.fairreg")
-    _tell("2. Repair its scores", repair.findings_)
+    _tell("2. Learn better features with a small CNN, and repair its scores", repair.findings_)
 
-    repaired = repair.predict_proba(new_scores, **new_who)[:, 1]
+    repaired = repair.predict_proba(new_scores[:, 1], **new_who)
     change = audit_pair(
         new.y,
-        new_scores,
-        repaired,
+        new_today[:, 1],
+        repaired[:, 1],
         **new_who,
-        threshold=(first.threshold, repair.threshold_),
-        threshold_origin="set on the earlier patients, to flag as many as have the finding",
-        model_names=("A small CNN", "The same, repaired"),
+        threshold=(in_use.threshold_, repair.threshold_),
+        threshold_origin="set on earlier patients",
+        model_names=(IN_USE, "A small CNN, repaired"),
         target_name="lesion",
     )
     change.to_html(out / "check.html")
-    _tell("3. Check the repair on new patients", change.findings())
+    _tell("3. Check it on new patients", change.findings())
+    decisions = {
+        IN_USE: in_use.decide(new_today),
+        "Better features alone": cnn.decide(new_scores),
+        "With the repair": repair.decide(repaired),
+    }
+    say("", *(_errors(name, new, decided) for name, decided in decisions.items()))
+
+
+def _few_pixels(rows: "Dataset") -> Any:
+    """Poor features: they catch the marks at an image's edges, and little of its lesion."""
+    return rows.X[:, ::5, ::5].reshape(len(rows), -1)
+
+
+def _errors(name: str, rows: "Dataset", decided: Any) -> str:
+    """One line for each step, which shows what the features gain and what the repair does."""
+    from fairreg.metrics import delta_ed
+
+    attributes: Any = rows.sensitive_features
+    gaps = [delta_ed(rows.y, decided, sensitive_features=attributes[each]) for each in attributes]
+    return (
+        f"{name}: {(rows.y > decided).sum()} missed cases, {(rows.y < decided).sum()} false "
+        f"alarms, and a gap of {sum(gaps) / len(gaps):.3f}."
+    )
 
 
 def _tell(step: str, findings: list[str]) -> None:
