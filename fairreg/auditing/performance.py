@@ -22,7 +22,7 @@ def overall(audit: AuditResults) -> Statement:
         return says.TotalPerformance(errors, tuple(aucs))
     part, auc = audit.parts[None], None
     if part.predicted.has_scores:
-        auc = Summary(*part.summary.xs("auc", level="metric").iloc[0])
+        auc = Summary(*part.summary.xs("auc", level="metric").iloc[0].tolist())
     several_classes = len(part.predicted.questions) > 1
     return says.Performance(errors, len(part.sample), part.sample.unit, several_classes, auc)
 

@@ -49,7 +49,13 @@ def statements(audit: AuditResults, table: pd.DataFrame, model: Which = None) ->
     findings = tuple(blamed["target"].unique()) if audit.several else ()
     said: list[Statement] = [
         says.RequirementVerdict(
-            verdict, audit.required, n_passing, n_unsettled, n_failing, findings, model
+            verdict,
+            tuple(audit.required.items()),
+            n_passing,
+            n_unsettled,
+            n_failing,
+            findings,
+            model,
         )
     ]
     if len(failing):

@@ -24,11 +24,12 @@ _COUNTED = {
 class RequirementVerdict(Statement, frozen=True):
     """The verdict, and how many groups pass, cannot be judged and fail.
 
-    `findings` are those that keep the model from passing, and `model` names one of a pair.
+    `required` has each part and its floors. `findings` are those that keep the model from passing,
+    and `model` names one of a pair.
     """
 
     verdict: str
-    required: dict[Any, Floors]
+    required: tuple[tuple[Any, Floors], ...]
     n_passing: int
     n_unsettled: int
     n_failing: int
@@ -38,7 +39,7 @@ class RequirementVerdict(Statement, frozen=True):
     def words(self) -> str:
         model = f"the {self.model} model" if self.model else "the model"
         asked, n_groups = (
-            requirement(self.required),
+            requirement(dict(self.required)),
             self.n_passing + self.n_unsettled + self.n_failing,
         )
         if self.verdict == PASS:
@@ -81,7 +82,8 @@ class GroupAgainstFloor(Statement, frozen=True):
                 f"There are too few {counted} to give the {rate} {where}. A pass needs "
                 f"{self.cases_needed:,.0f} at the least, all decided rightly."
             )
-        among = "" if math.isnan(self.cases) else f" on {self.cases:,.0f} {counted}"
+        noun = counted.removesuffix("s") if self.cases == 1 else counted
+        among = "" if math.isnan(self.cases) else f" on {self.cases:,.0f} {noun}"
         found = f"the {rate} is {self._percent(self.value)}{among} {where}"
         low, high = self._percent(self.low), self._percent(self.high)
         if self.verdict != CANNOT_TELL:
