@@ -45,29 +45,22 @@ def statements(audit: AuditResults, table: pd.DataFrame, model: Which = None) ->
     worst = ranks.groupby(level=["attribute", "group"], sort=False).max()
     # The first is all rows together, and no group.
     n_passing, n_unsettled, n_failing = np.bincount(worst.iloc[1:], minlength=3).tolist()
-    blamed = {PASS: rows[:0], FAIL: failing, CANNOT_TELL: unsettled}[verdict]
-    findings = tuple(blamed["target"].unique()) if audit.several else ()
-    said: list[Statement] = [
+    deciding = next(each for each in (failing, unsettled, rows) if len(each))
+    floors: dict[Any, Floors] = {}
+    for row in deciding.to_dict("records"):
+        floors.setdefault(row.get("target"), {})[row["quantity"]] = row["required"]
+    said = [
         says.RequirementVerdict(
-            verdict,
-            tuple(audit.required.items()),
-            n_passing,
-            n_unsettled,
-            n_failing,
-            findings,
-            model,
-        )
+            verdict, tuple(floors.items()), n_passing, n_unsettled, n_failing, model
+        ),
+        _lowest(deciding, "value" if verdict == FAIL else "low", audit),
     ]
-    if len(failing):
-        said.append(_lowest(failing, "high", audit))
-    elif len(unsettled) or verdict == PASS:
-        said.append(_lowest(unsettled if len(unsettled) else rows, "low", audit))
     return [*said, *_limits(audit, verdict, all_pass=failing.empty and unsettled.empty)]
 
 
-def _lowest(rows: pd.DataFrame, limit: str, audit: AuditResults) -> Statement:
-    """The row whose `limit` is lowest against its floor. A measured rate says more than none."""
-    row: Any = rows.iloc[int((rows[limit] - rows["required"]).fillna(np.inf).argmin())]
+def _lowest(rows: pd.DataFrame, column: str, audit: AuditResults) -> Statement:
+    """The row whose `column` is lowest against its floor. A measured rate says more than none."""
+    row: Any = rows.iloc[int((rows[column] - rows["required"]).fillna(np.inf).argmin())]
     group = None if row["group"] == "all" and row["attribute"] == OVERALL else row["group"]
     figures: dict[str, Any] = row[COLUMNS].drop("verdict").astype("Float64").astype(float).to_dict()
     said = says.GroupAgainstFloor(

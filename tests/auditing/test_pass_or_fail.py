@@ -51,7 +51,7 @@ def test_the_limits_are_exact_and_one_sided_and_give_the_three_verdicts():
     )
     specificity = found.requirements.xs("specificity", level="quantity")
     assert specificity["value"].eq(0.8).all() and specificity["verdict"].eq("pass").all()
-    assert found.passed is False
+    assert found.passed is False and "reach a sensitivity of 90% in every" in found.findings()[0]
 
 
 def test_predictive_values_can_be_required():
@@ -192,7 +192,7 @@ def test_findings_have_their_own_floors_and_none_passes_unseen():
         return audit(y, y_pred=flags, sensitive_features=good["site"], n_boot=20, require=require)
 
     found = run(NINETY)
-    assert "It fails for Mass." in found.findings()[0] and found.findings()[1].startswith("Mass: ")
+    assert "90% (for Mass) in" in found.findings()[0] and found.findings()[1].startswith("Mass: ")
     assert found.by_target["Edema"].passed and found.by_target["Mass"].passed is False
     assert run({"Edema": NINETY, "Mass": {"sensitivity": 0.7}}).passed
     for unseen in ("Hernia", "Nodule"):
@@ -200,7 +200,7 @@ def test_findings_have_their_own_floors_and_none_passes_unseen():
         assert (
             found.requirements.loc[(unseen, "site", "b", "sensitivity"), "verdict"] == "cannot tell"
         )
-        assert not found.passed and f"open for {unseen}" in found.findings()[0]
+        assert not found.passed and f"90% (for {unseen}) in" in found.findings()[0]
 
 
 def test_a_pair_passes_if_its_second_model_does():

@@ -24,8 +24,7 @@ _COUNTED = {
 class RequirementVerdict(Statement, frozen=True):
     """The verdict, and how many groups pass, cannot be judged and fail.
 
-    `required` has each part and its floors. `findings` are those that keep the model from passing,
-    and `model` names one of a pair.
+    `required` has each part and its floors that have this verdict. `model` names one of a pair.
     """
 
     verdict: str
@@ -33,7 +32,6 @@ class RequirementVerdict(Statement, frozen=True):
     n_passing: int
     n_unsettled: int
     n_failing: int
-    findings: tuple[Any, ...]
     model: Which
 
     def words(self) -> str:
@@ -48,12 +46,10 @@ class RequirementVerdict(Statement, frozen=True):
         tally = ", ".join(f"{verdict} {n:,}" for verdict, n in counts.items() if n)
         groups = f" Of {n_groups:,} groups: {tally}." if n_groups > 1 else ""
         if self.verdict == FAIL:
-            where = f" It fails for {preview(self.findings)}." if self.findings else ""
-            return f"Fail: {model} does not reach {asked} in every group.{groups}{where}"
-        where = f" That is open for {preview(self.findings)}." if self.findings else ""
+            return f"Fail: {model} does not reach {asked} in every group.{groups}"
         return (
             f"Cannot tell: these patients do not prove that {model} reaches {asked} in every "
-            f"group.{groups}{where}"
+            f"group.{groups}"
         )
 
 
@@ -110,7 +106,7 @@ class FirstModelVerdict(Statement, frozen=True):
 
     def words(self) -> str:
         outcome = {PASS: "passes", FAIL: "fails", CANNOT_TELL: "neither passes nor fails"}
-        return f"The first model {outcome[self.verdict]} that requirement."
+        return f"The first model {outcome[self.verdict]} the requirement."
 
 
 class ThresholdFromTheseRows(Statement, frozen=True):
