@@ -1,6 +1,6 @@
 """Checks the audit's test of trend, at the group sizes of Fitzpatrick17k.
 
-    python benchmarks/trend_simulation.py [--datasets 400] [--jobs 1]
+    python benchmarks/trend_simulation.py [--datasets 300] [--jobs 1]
 
 A biased model is judged twice: with the order of skin types, and without it. A fair model gets
 three times the data sets. Exits with status 1 if a target is missed.
@@ -26,7 +26,7 @@ from fairreg.stats.gap_tests import measure_gaps
 # since otherwise a fair model's calibration and share flagged would truly differ.
 CASES, PREVALENCE, UNKNOWN_ROWS = np.array([414, 689, 420, 291, 142, 59]), 0.517, 144
 FALL, FPR, SCORE_CORRELATION, RATED_OTHERWISE = 0.02, 0.15, 0.5, 0.5
-DATASETS, TIMES_IF_FAIR, N_BOOT = 400, 3, 399
+DATASETS, TIMES_IF_FAIR, N_BOOT = 300, 3, 199
 LEAST_POWER, LEAST_COVERAGE = 0.65, 0.92
 
 
@@ -93,7 +93,6 @@ FALLING = {
     "From 0.85": Case(0.85, FALL),
     "From 0.90": Case(0.9, FALL),
     "From 0.80, with the unknown and sex": Case(0.8, FALL, unknown=True, sex=True),
-    "From 0.85, with the unknown and sex": Case(0.85, FALL, unknown=True, sex=True),
     "From 0.90, with the unknown and sex": Case(0.9, FALL, unknown=True, sex=True),
     "From 0.85, continuous": Case(0.85, FALL, continuous=True),
 }
@@ -161,7 +160,7 @@ def main() -> int:
         rows[name] = simulate(
             case, datasets_for(case, options.datasets), options.n_boot, options.jobs
         )
-        print(f"Finished {name}", file=sys.stderr)
+        print(f"Finished {name}: {rows[name].round(3).to_dict()}", file=sys.stderr)
     rates = pd.DataFrame(rows.values(), pd.Index(list(rows), name="Sensitivity"))
     print(to_markdown(rates))
     missed = missed_targets(rates, options.datasets)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,9 @@ class Order:
     def continuous(self) -> bool:
         return self.values is not None
 
-    def levels(self) -> list[str]:
+    def levels(self) -> tuple[str, ...]:
         """The `steps` without the words and codes for unknown, which have no place in an order."""
-        steps, numbers = self.steps, pd.Series(map(meaning, self.steps), dtype=object)
-        numbers = pd.to_numeric(numbers, errors="coerce")
-        codes = unknown_codes(numbers[np.isfinite(numbers)])[0]
-        # Between "negative" and "positive", "equivocal" is a level.
-        words = [w for w in unknown_among(steps) if not (means_uncertain(w) and w in steps[1:-1])]
-        return [step for step in steps if step not in words and meaning(step) not in codes]
+        return _levels(self.steps)
 
     def take(self, rows: Codes | Flags) -> "Order":
         return self if self.values is None else replace(self, values=self.values[rows])
@@ -71,7 +67,7 @@ class Grouping:
 
     def places(self) -> Floats:
         """Each group's place among the levels, from 0. It is NaN for unknown, or without order."""
-        levels = self.order.levels() if self.order else []
+        levels = list(self.order.levels()) if self.order else []
         places = pd.Index(levels, dtype=object).get_indexer(pd.Index(self.labels, dtype=object))
         return np.where(places < 0, np.nan, places)
 
@@ -202,6 +198,15 @@ class Attributes:
         labels = tuple(joined(row, str) for row in rows)
         # A value may hold a comma or be "unknown", and two groups must not share a label.
         return labels if len(set(labels)) == len(rows) else tuple(joined(row, repr) for row in rows)
+
+
+@lru_cache
+def _levels(steps: tuple[str, ...]) -> tuple[str, ...]:
+    numbers = pd.Series([n for n in map(meaning, steps) if isinstance(n, float)], dtype=float)
+    codes = unknown_codes(numbers[np.isfinite(numbers)])[0]
+    # Between "negative" and "positive", "equivocal" is a level.
+    words = [w for w in unknown_among(steps) if not (means_uncertain(w) and w in steps[1:-1])]
+    return tuple(step for step in steps if step not in words and meaning(step) not in codes)
 
 
 def _as_categorical(grouping: Grouping) -> pd.Categorical:

@@ -1,6 +1,7 @@
 """Reads the order of the attributes that ``ordered=`` names."""
 
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -14,7 +15,7 @@ from fairreg.data.censored import Span, as_number, named_as_ages, read_span
 from fairreg.data.groups import Attributes, Floats, Order, group_name
 from fairreg.data.spelling import fold, meaning
 from fairreg.data.unknown import unknown_among, unknown_codes
-from fairreg.errors import InputError, preview, unknown_name
+from fairreg.errors import FairregWarning, InputError, preview, unknown_name
 
 # Which attributes are ordered: all, one, several, or by name their levels from first to last.
 Ordered = bool | str | Sequence[str] | Mapping[str, Sequence[Any] | None] | None
@@ -94,14 +95,24 @@ def _measurements(name: str, column: "pd.Series[Any]") -> Floats | None:
             numbers.iloc[place] = number
         else:
             words.append(word)
-    numbers = numbers.mask(numbers.isin(unknown_codes(numbers[np.isfinite(numbers)])[0]))
+    unknown, doubtful = unknown_codes(numbers[np.isfinite(numbers)])
+    numbers = numbers.mask(numbers.isin(unknown))
     if numbers.nunique() <= MOST_LEVELS:
         return None
-    faulty = [word for word in words if word not in unknown_among(words)]
-    if faulty := [*faulty, *numbers[np.isinf(numbers)].tolist()]:
+    if faulty := [
+        *sorted(set(words) - set(unknown_among(words))),
+        *numbers[np.isinf(numbers)].tolist(),
+    ]:
         raise InputError(
             f"The ordered attribute {name!r} holds numbers, and also {preview(map(repr, faulty))}. "
             "Make those cells numbers or empty; on the command line, with --recode or --missing."
+        )
+    if doubtful:
+        warnings.warn(
+            f"In {name!r}, -1 is read as a value, though no other is negative. If it means "
+            "unknown, make those cells empty (--missing=-1).",
+            FairregWarning,
+            stacklevel=2,
         )
     return np.append(numbers.to_numpy(), np.nan)[codes]
 
@@ -112,6 +123,9 @@ def _quartiles(values: Floats) -> "pd.Series[Any]":
     cuts = np.quantile(known, np.arange(1, N_BANDS) / N_BANDS, method="lower")
     digits = 1 - int(np.floor(np.log10(np.ptp(cuts) or np.ptp(known))))
     cuts = np.unique(cuts.round(digits))
+    cuts = cuts[(known.min() <= cuts) & (cuts < known.max())]
+    if not len(cuts):  # Most rows have the same value, at one end.
+        cuts = np.median(np.unique(known), keepdims=True)
     codes = np.where(np.isnan(values), groups.MISSING, np.searchsorted(cuts, values))
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(band_labels(cuts)), ordered=True))
 

@@ -7,7 +7,7 @@ import pytest
 from fairreg.data.groups import encode_attributes
 from fairreg.data.orders import encode_ordered
 from fairreg.data.sample import Sample
-from fairreg.errors import InputError
+from fairreg.errors import FairregWarning, InputError
 
 NAN = np.nan
 
@@ -99,6 +99,16 @@ def test_a_continuous_attribute_keeps_its_values_and_gets_quartiles():
     np.testing.assert_equal(grouping.positions(), [*ita, NAN, NAN, NAN, NAN])
     assert grouping.labels == ("up to -20", "over -20 to 10", "over 10 to 40", "over 40")
     assert np.bincount(grouping.codes + 1).tolist() == [4, 100, 100, 100, 101]
+
+
+@pytest.mark.parametrize("common", [0.37, 100])
+def test_a_value_that_most_rows_share_leaves_two_bands(common):
+    assert len(read([*range(1, 21), *[common] * 200]).labels) == 2
+
+
+def test_a_lone_minus_one_in_a_measurement_is_doubted():
+    with pytest.warns(FairregWarning, match="-1 is read as a value"):
+        assert read(list(range(-1, 20))).positions()[0] == -1
 
 
 def test_censored_ages_are_continuous():
