@@ -33,6 +33,7 @@ nav:
   - Audit:
       - audit.md
       - requirements.md
+      - trends.md
       - metrics.md
       - subgroups.md
   - Repair:

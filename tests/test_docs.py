@@ -81,6 +81,13 @@ def test_the_findings_example_finds_the_two_shortcuts():
     ]
 
 
+def test_the_example_of_an_ordered_attribute_finds_its_trend():
+    assert follow(ROOT / "docs/trends.md")["found"].trends["exceeds_noise"].tolist() == [
+        True,
+        False,
+    ]
+
+
 def test_the_plugin_page_shows_the_example_package_as_it_is():
     blocks = BLOCK.findall((ROOT / "docs/plugins.md").read_text())
     shown = {title.partition("my_plugin/")[2]: code for _, _, title, code in blocks if "/" in title}

@@ -89,7 +89,7 @@ def _measurements(name: str, column: "pd.Series[Any]") -> Floats | None:
         return None
     numbers = pd.to_numeric(pd.Series(np.asarray(distinct), name=name), errors="coerce")
     numbers, ages, words = numbers.astype(float), named_as_ages(name), []
-    for place in np.flatnonzero(numbers.isna()):
+    for place in np.flatnonzero(numbers.isna()).tolist():
         span = read_span(word := group_name(distinct[place]), ages=ages)
         if span and (number := as_number(span, ages=ages)) is not None:
             numbers.iloc[place] = number

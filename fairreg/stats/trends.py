@@ -166,7 +166,8 @@ class Regression:
     def _level_means(self, values: np.ndarray) -> Floats:
         """Each row's mean over its level of the confounder."""
         codes, weights = self.levels.codes, self.weights
-        return np.bincount(codes, weights * values)[codes] / np.bincount(codes, weights)[codes]
+        totals = np.bincount(codes, weights * values)
+        return np.asarray(totals[codes] / np.bincount(codes, weights)[codes])
 
     def _centred(self, values: np.ndarray) -> Floats:
         """Exactly 0 in a level whose rows all agree, where a mean would leave rounding errors."""
