@@ -90,7 +90,7 @@ def _measurements(name: str, column: "pd.Series[Any]") -> Floats | None:
     numbers = pd.to_numeric(pd.Series(np.asarray(distinct), name=name), errors="coerce")
     numbers, ages, words = numbers.astype(float), named_as_ages(name), []
     for place in np.flatnonzero(numbers.isna()).tolist():
-        span = read_span(word := group_name(distinct[place]), ages=ages)
+        span = _span(name, word := group_name(distinct[place]))
         if span and (number := as_number(span, ages=ages)) is not None:
             numbers.iloc[place] = number
         else:
@@ -200,17 +200,16 @@ def _numbers(name: str, levels: list[str]) -> list[Span] | None:
 
 def _bands(name: str, levels: list[str]) -> list[Span] | None:
     """Such as "under 40", "40-59" and "60+"; or "0", "1-2" and "3 or more"."""
-    spans = []
-    for level in levels:
-        if band := _BAND.fullmatch(fold(level)):
-            spans.append(Span(*map(float, band.groups())))
-        elif isinstance(number := meaning(level), float) and np.isfinite(number):
-            spans.append(Span(number, number))
-        elif span := read_span(level, ages=named_as_ages(name)):
-            spans.append(span)
-        else:
-            return None
-    return spans
+    spans = [span for level in levels if (span := _span(name, level))]
+    return spans if len(spans) == len(levels) else None
+
+
+def _span(name: str, text: str) -> Span | None:
+    if band := _BAND.fullmatch(fold(text)):
+        return Span(*map(float, band.groups()))
+    if isinstance(number := meaning(text), float) and np.isfinite(number):
+        return Span(number, number)
+    return read_span(text, ages=named_as_ages(name))
 
 
 def _numerals(levels: list[str]) -> list[Span] | None:

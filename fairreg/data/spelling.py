@@ -10,8 +10,8 @@ _TEST_RESULTS = {
     **dict.fromkeys(["positive", "pos", "+ve", "present"], 1.0),
     **dict.fromkeys(["negative", "neg", "-ve", "absent"], 0.0),
 }
-# What word processors put in place of quotes and hyphens, and two invisible characters.
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013", "''\"\"-", "\u200b\0")
+# What word processors put in place of quotes, hyphens and minus, and two invisible characters.
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--", "\u200b\0")
 # The apostrophe that keeps a spreadsheet from running "+ve" or "=A1" as a formula.
 _FORMULA_ESCAPE = re.compile(r"^'(\s*[=+\-@]|[\t\r])")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")

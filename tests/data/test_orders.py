@@ -25,6 +25,7 @@ def read(values, ordered="x", name="x"):
         [0.5, 1.0, 1.5],
         [0, 10, 50, 200],
         [-2, -1, 0, 1, 2],
+        ["\N{MINUS SIGN}4", "\N{MINUS SIGN}3", "\N{MINUS SIGN}2"],
         [False, True],
         ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X"],
         ["Type IV", "type V", "Type VI"],
