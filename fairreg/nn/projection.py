@@ -11,6 +11,7 @@ from fairreg.nn.runtime import seeded
 
 USUAL_COMPONENTS, MOST_COMPONENTS = 384, 1024
 MOST_ROWS = 16_384
+FAINTEST = 0.01  # Of the first component. Anything fainter may be rounding.
 
 
 class Projection(nn.Module):
@@ -63,7 +64,7 @@ def fit_projection(features: Tensor, width: int, n_joint: int = 0) -> Projection
     kept = torch.cat([torch.arange(n_joint), apart.nonzero()[:, 0]])
     if 3 * (len(kept) - n_joint + n_components) > 2 * width or not sizes.any():
         return None
-    # Scaling each component by itself would raise the faint ones, by which rows are memorised.
-    # After a rotation all columns have about one size, and the strong components still lead.
-    size = (sizes.square().mean() / len(standardised)).sqrt()
-    return Projection(kept, mean, directions @ rotation / (scale[:, None] * size))
+    # Halfway to whitening: the faint components hold signal too, and the strong ones still lead.
+    # After a rotation, all columns have about one size.
+    gains = (sizes.clamp(min=FAINTEST * sizes[0]) * sizes.mean() / len(vectors)).rsqrt()
+    return Projection(kept, mean, (directions * gains) @ rotation / scale[:, None])

@@ -125,7 +125,8 @@ def default_recipe(task: Task) -> Recipe:
         return Recipe(epochs, 128, lr=0.02, weight_decay=0.1)  # A linear model has far to go.
     # The full rate would memorise a few thousand labels within these steps.
     n_labels = task.n_rows * task.target.shape[0]
-    return Recipe(epochs, 128, lr=1e-3 * min(1, max(0.3, n_labels / 10_000)), weight_decay=3.0)
+    share = max(0.3, n_labels / 10_000) * (2 if task.projection else 1)  # For faint components.
+    return Recipe(epochs, 128, lr=1e-3 * min(1, share), weight_decay=3.0)
 
 
 def _finetuning_recipe(task: Task) -> Recipe:

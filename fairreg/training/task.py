@@ -16,7 +16,7 @@ from fairreg.encoders.probe import probe
 from fairreg.errors import InputError, unknown_name
 from fairreg.needs import MULTI_LABEL
 from fairreg.nn.finetuning import FineTuned, recording_calls
-from fairreg.nn.layers import Columns, Features, Standardise, default_dropout, mlp
+from fairreg.nn.layers import Columns, Features, InputDropout, Standardise, default_dropout, mlp
 from fairreg.nn.projection import Projection
 from fairreg.nn.runtime import Accelerated
 from fairreg.nn.towers import VisionLanguageTowers
@@ -158,15 +158,22 @@ class Task:
             raise unknown_name("class", label, self.classes)
         return self.classes.index(label)
 
-    def encoder(self, dim: int | None = None) -> Features:
+    def encoder(self, dim: int | None = None, *, cautious: bool = False) -> Features:
         """Make a fresh trainable network from ``batch.x`` to features.
 
         On a frozen backbone it is a small network over the cached features. With `dim`, it ends
-        in a linear map to that width.
+        in a linear map to that width. `cautious` is for a method that needs errors on the training
+        rows: on principal components, which are quickly memorised, it drops inputs twice.
         """
         network = self.all_features()
+        rate = default_dropout(network.dim if self.frozen else self.vector_dim or 0, self.n_rows)
+        if cautious and self.projection:
+            layers = (
+                [*network, InputDropout(rate)] if self.frozen else [InputDropout(rate), network]
+            )
+            network = Features(*layers, dim=network.dim)
         if self.frozen:
-            adapter = mlp(network.dim, default_dropout(network.dim, self.n_rows))
+            adapter = mlp(network.dim, rate)
             standardise = Standardise(self.feature_mean, self.feature_scale)
             network = Features(standardise, *network, *adapter, dim=adapter.dim)
         if dim is None:

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
+from torch import nn
 
-from fairreg import FairregWarning, InputError, Needs, Step, Trainer
+from fairreg import FairregWarning, InputError, Needs, Step, Task, Trainer
+from fairreg.nn import Classifier
 from fairreg_baselines.rebalancing import Rebalancing
 
 
@@ -30,6 +32,9 @@ class JTTClassifier(Rebalancing):
 
     repeats: int = 3
     first_epochs: int | None = None
+
+    def build(self, task: Task) -> nn.Module:
+        return Classifier(task.encoder(cautious=True), task.n_classes, task.prior)
 
     def train(self, model: Any, trainer: Trainer) -> None:
         if self.repeats < 1 or self.repeats != int(self.repeats):

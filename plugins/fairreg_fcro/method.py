@@ -144,7 +144,9 @@ class FCROClassifier(Debiaser):
 
     def build(self, task: Task) -> nn.Module:
         scale = self.settings().logit_scale
-        model = UnitClassifier(task.encoder(self.dim), task.n_classes, scale, task.prior)
+        model = UnitClassifier(
+            task.encoder(self.dim, cautious=True), task.n_classes, scale, task.prior
+        )
         # The squared singular values of the sensitive representation, for choosing `rank`.
         model.register_buffer("sensitive_energies", torch.zeros(self.dim))
         return model

@@ -22,12 +22,14 @@ def erm(**params):
     return fairreg.ERMClassifier(**{"threshold": None, "epochs": 10, "random_state": 0} | params)
 
 
-def test_the_components_hold_the_factors_and_are_not_whitened():
+def test_the_components_hold_the_factors_and_are_half_whitened():
     X = torch.from_numpy(embeddings(200, 300)[0])
     narrow = fit_projection(X, 300)(X)
     assert narrow.shape == (200, 50)
     sizes = torch.linalg.svdvals(narrow)
-    assert sizes[19] > 4 * sizes[20]
+    raw = torch.linalg.svdvals((X - X.mean(0)) / X.std(0))
+    assert sizes[0] / sizes[19] == pytest.approx((raw[0] / raw[19]) ** 0.5, rel=0.01)
+    assert sizes[19] > 2 * sizes[20]
     assert 0.5 < narrow.std(0).min() < narrow.std(0).max() < 1.5
 
 
@@ -60,6 +62,12 @@ def test_a_wide_table_is_learnt_saved_and_predicted_row_by_row(tmp_path):
     assert roc_auc_score(new_y, scores[:, 1]) > 0.95
     model.save(tmp_path / "model")
     assert np.array_equal(fairreg.load(tmp_path / "model").predict_proba(new_X[5:6]), scores[5:6])
+
+
+@pytest.mark.parametrize(("width", "n_dropouts"), [(2100, 2), (100, 1)])
+def test_a_cautious_network_drops_components_twice(width, n_dropouts):
+    network = erm(epochs=1).fit(*embeddings(200, width)).task_.encoder(cautious=True)
+    assert sum(isinstance(layer, torch.nn.Dropout) for layer in network.modules()) == n_dropouts
 
 
 def test_the_projection_can_be_switched_off():
