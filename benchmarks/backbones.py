@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 from sixty_forty import in_one_cell
 
+from fairreg import Method
 from fairreg.benchmark.config import compare_dataset
 from fairreg.datasets import load_table
 
@@ -26,8 +27,8 @@ def on_chest_x_rays(folder: Path) -> pd.DataFrame:
     tables = {}
     for backbone in BACKBONES:
         study = compare_dataset(
-            data, out=None, title=backbone, methods=["erm", "fcro", "repair"], encoder=backbone,
-            cv=5, seeds=1,
+            data, out=None, title=backbone, encoder=backbone, cv=5, seeds=1,
+            methods=["erm", "fcro", Method("repair", {"level_up": False})],
         )  # fmt: skip
         figures = [study.by_method(*key)["value"] for key in SHOWN]
         tables[backbone] = in_one_cell(pd.concat(figures, axis=1))

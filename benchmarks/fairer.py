@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sixty_forty import YARDSTICK, ham10000, in_one_cell, tabulate
+from sixty_forty import YARDSTICK, by_name, ham10000, in_one_cell, tabulate
 
 import fairreg
 from fairreg import create
@@ -18,8 +18,8 @@ IN_SHORT = ["AUC", "gap", "sensitivity"]
 def targets(data: Dataset) -> pd.DataFrame:
     models = {
         "logistic regression": YARDSTICK,
-        "ScoreRepair, with attributes": create("repair", estimator=YARDSTICK, use_attributes=True),
-        "repair": create("repair"),
+        "ScoreRepair, with attributes": by_name("repair", estimator=YARDSTICK, use_attributes=True),
+        "repair": by_name("repair"),
         "FairSearch": fairreg.FairSearch(level_up=False, verbose=False),
         "frp": create("frp"),
         "frp, paper": create("frp", preset="paper"),
@@ -61,7 +61,7 @@ def fcro(folder: Path) -> pd.DataFrame:
 
 
 def attributes() -> pd.DataFrame:
-    models = {name: create(name) for name in ("erm", "fcro", "frp", "repair")}
+    models = {name: by_name(name) for name in ("erm", "fcro", "frp", "repair")}
     models["fcro, paper"] = create("fcro", preset="paper")
     columns = {}
     for count in (2, 4, 8):
@@ -72,7 +72,7 @@ def attributes() -> pd.DataFrame:
 
 def sizes() -> pd.DataFrame:
     names = [spec.name for spec in fairreg.list_debiasers() if not create(spec.name).needs.clip]
-    scoring = {name: create(name) for name in names if hasattr(create(name), "predict_proba")}
+    scoring = {name: by_name(name) for name in names if hasattr(create(name), "predict_proba")}
     columns = {}
     for rows, splits in ((1000, 4), (100_000, 1)):
         data = make_shortcut_table(round(rows / 0.6))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from review_simulation import noise
 from scipy import special  # Its functions, imported by name into a script, do not pickle.
-from sixty_forty import SEEDS, in_one_cell, judge, scores_only, side_by_side, split
+from sixty_forty import SEEDS, by_name, in_one_cell, judge, scores_only, side_by_side, split
 
 import fairreg
 from fairreg import metrics
@@ -26,7 +26,7 @@ def shortcuts(seeds: range = SEEDS) -> pd.DataFrame:
     for seed in seeds:
         train, test = split(make_shortcut_findings(10_000, random_state=seed), seed)
         for name in ("erm", "fcro", "frp", "repair"):
-            model = scores_only(fairreg.create(name, random_state=seed))
+            model = scores_only(by_name(name, random_state=seed))
             model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
             for k, scores in enumerate(model.predict_proba(test.X).T):
                 y, attributes = test.y.iloc[:, k], test.sensitive_features

@@ -1,6 +1,6 @@
 """How often ``ScoreRepair(require=...)`` keeps its promise on generated patients, and its price.
 
-Each design has four groups, of sex by age. True rates are measured on a large population. The
+Each design has four groups, of sex by age. True rates are those of its population. The
 yardstick is one threshold that gives the same promise: the lowest of the groups' own.
 """
 
@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from fairreg import FairregWarning, ScoreRepair
 
-FLOOR, FITS, POPULATION = 0.9, 400, 100_000
+FLOOR, FITS, PER_CELL = 0.9, 300, 2500
 GROUPS = pd.DataFrame({"sex": ["F", "F", "M", "M"], "age": ["young", "old", "young", "old"]})
 Four = tuple[float, float, float, float]
 
@@ -39,22 +39,31 @@ class Design:
     ratings: bool = False
     features: bool = False
 
-    def draw(self, n_patients: int, rng: np.random.Generator) -> pd.DataFrame:
-        group = rng.choice(4, n_patients, p=self.shares)
-        y = rng.random(n_patients) < self.prevalence
-        atypical = (group == 0) & (rng.random(n_patients) < self.atypical)
-        mean = np.take(self.shift, group) + y * np.take(self.separation, group) / (1 + atypical)
-        patient = np.repeat(
-            np.arange(n_patients), rng.integers(self.most_rows, size=n_patients) + 1
-        )
-        noise = 0.7**0.5 * rng.normal(size=n_patients)[patient]
-        noise += 0.3**0.5 * rng.normal(size=len(patient))
-        logits = mean[patient] + np.where(y, np.take(self.spread, group), 1)[patient] * noise
-        scores = np.round(2 * logits) if self.ratings else expit(2 * logits - 4)
-        table = GROUPS.iloc[group[patient]].reset_index(drop=True)
+    def sample(self, rng: np.random.Generator) -> pd.DataFrame:
+        n = self.n_patients
+        patient = np.repeat(np.arange(n), rng.integers(self.most_rows, size=n) + 1)
+        group, y = rng.choice(4, n, p=self.shares), rng.random(n) < self.prevalence
+        own = np.c_[group, y, rng.random(n), 0.7**0.5 * rng.normal(size=n)][patient]
+        own[:, 3] += 0.3**0.5 * rng.normal(size=len(patient))
+        return self._rows(*own.T, rng=rng).assign(patient=patient)
+
+    def population(self, rng: np.random.Generator) -> pd.DataFrame:
+        """As many rows of each group and class, with evenly spread noise, so rates are exact."""
+        group, y, place = np.indices((4, 2, PER_CELL)).reshape(3, -1)
+        return self._rows(group, y, place % 20 / 20, ndtri((place + 0.5) / PER_CELL), rng=rng)
+
+    def _rows(
+        self, group: Any, y: Any, typicality: Any, noise: Any, rng: np.random.Generator
+    ) -> pd.DataFrame:
+        group, y = group.astype(int), y == 1
+        atypical = (group == 0) & (typicality < self.atypical)
+        logits = np.take(self.shift, group) + y * np.take(self.separation, group) / (1 + atypical)
+        logits += np.where(y, np.take(self.spread, group), 1) * noise
+        table = GROUPS.astype("category").iloc[group].reset_index(drop=True)
         shown = np.c_[table["sex"] == "M", table["age"] == "old", np.zeros((len(table), 6))]
         table[[f"z{k}" for k in range(8)]] = rng.normal(3 * shown)
-        return table.assign(group=group[patient], patient=patient, y=y[patient], score=scores)
+        scores = np.round(2 * logits) if self.ratings else expit(2 * logits - 4)
+        return table.assign(group=group, y=y, score=scores)
 
 
 UNEQUAL: Four = (0.07, 0.18, 0.25, 0.5)
@@ -74,13 +83,15 @@ DESIGNS = {
 }
 
 
-def simulate(design: Design, n_fits: int = FITS, seed: int = 0) -> dict[str, float]:
+def simulate(design: Design, n_fits: int, seed: int = 0) -> dict[str, float]:
     """The share of fits in which the worst-served group reaches the floor, and the false alarms."""
     rng = np.random.default_rng(seed)
-    everyone, reached, alarms = design.draw(POPULATION // design.most_rows, rng), [], []
-    cases, scores = everyone["y"].to_numpy(), everyone["score"].to_numpy()
-    groups, categories = everyone["group"].to_numpy()[cases], dict.fromkeys(GROUPS, "category")
-    everyone = everyone.astype(categories)
+    everyone, reached, alarms = design.population(rng), [], []
+    scores = everyone["score"].to_numpy()
+
+    def rates(decided: Any) -> Any:
+        """Each group's false alarm rate, and then each group's sensitivity."""
+        return decided.reshape(4, 2, -1).mean(axis=2).T
 
     def decide(rows: pd.DataFrame, *, by_features: bool) -> Any:
         def inputs(table: pd.DataFrame) -> dict[str, Any]:
@@ -90,15 +101,15 @@ def simulate(design: Design, n_fits: int = FITS, seed: int = 0) -> dict[str, flo
         fix = ScoreRepair(require={"sensitivity": FLOOR})
         with warnings.catch_warnings(action="ignore", category=FairregWarning):
             fix.fit(rows["score"], rows["y"], patients=rows["patient"], **inputs(rows))
-        return fix.predict(scores, **inputs(everyone))
+        return fix.predict(scores, **inputs(everyone)) == 1
 
     for _ in range(n_fits):
-        rows = design.draw(design.n_patients, rng)
+        rows = design.sample(rng)
         by_group = decide(rows, by_features=False)
         decided = decide(rows, by_features=True) if design.features else by_group
         one_threshold = scores >= scores[by_group].min()
-        reached.append(np.bincount(groups, decided[cases]) / np.bincount(groups) >= FLOOR)
-        alarms.append([decided[~cases].mean(), one_threshold[~cases].mean()])
+        reached.append(rates(decided)[1] >= FLOOR)
+        alarms.append([rates(each)[0] @ design.shares for each in (decided, one_threshold)])
     own, shared = np.mean(alarms, axis=0)
     return {
         "floor reached, worst group": float(np.mean(reached, axis=0).min()),
@@ -108,6 +119,11 @@ def simulate(design: Design, n_fits: int = FITS, seed: int = 0) -> dict[str, flo
     }
 
 
-def tabulate(n_fits: int = FITS) -> pd.DataFrame:
-    rows = {name: simulate(design, n_fits) for name, design in DESIGNS.items()}
-    return pd.DataFrame(rows).T.map("{:.1%}".format).rename_axis("design")
+def tabulate() -> pd.DataFrame:
+    """A fit with features takes longer, so those designs get a third as many."""
+    rows = {name: simulate(d, FITS // 3 if d.features else FITS) for name, d in DESIGNS.items()}
+    return shown(rows)
+
+
+def shown(rows: dict[str, dict[str, float]]) -> pd.DataFrame:
+    return pd.DataFrame(rows).T.map("{:.0%}".format).rename_axis("design")

@@ -54,7 +54,8 @@ def measure(data: Dataset, seed: int) -> pd.DataFrame:
     for peer, decided in peers.items():
         # The share is all that is taken from the test rows; their labels are not.
         share, blind = np.mean(decided), peer == "ExponentiatedGradient"
-        repair = ScoreRepair(threshold=float(np.quantile(held_out, 1 - share)), random_state=seed)
+        threshold = float(np.quantile(held_out, 1 - share))
+        repair = ScoreRepair(threshold=threshold, level_up=False, random_state=seed)
         repair.fit(held_out, train.y, **who, features=train.X if blind else None)
         repaired = repair.predict_proba(scores, **new_who, features=test.X)[:, 1]
         for name, found in {

@@ -22,7 +22,7 @@ def models() -> dict[str, Any]:
         "frp": ("frp", named),
         "frp, paper": ("frp", named | {"preset": "paper"}),
         "fcro": ("fcro", {}),
-        "repair": ("repair", {}),
+        "repair": ("repair", {"level_up": False}),
         "clip, zero-shot": ("clip", named),
     }
     return {

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from sixty_forty import scores_only
+from sixty_forty import by_name, scores_only
 from sklearn.model_selection import StratifiedKFold
 from studies import ROOT
 
@@ -17,7 +17,7 @@ def held_out_scores(method: str, data: Dataset) -> np.ndarray:
     """Each lesion's score from a model that was trained on the other four folds."""
     scores = np.empty(len(data))
     for kept, held in StratifiedKFold(5, shuffle=True, random_state=0).split(data.X, data.y):
-        train, model = data.take(kept), scores_only(fairreg.create(method, random_state=0))
+        train, model = data.take(kept), scores_only(by_name(method, random_state=0))
         model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
         scores[held] = model.predict_proba(data.take(held).X)[:, 1]
     return scores

@@ -16,6 +16,8 @@ import backbones
 import fairer
 import findings
 import finetuning
+import floor_simulation
+import levelling_up
 import pandas as pd
 import peers
 import real_clip
@@ -47,6 +49,8 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "yardstick-adult": lambda data: fairer.targets(adult(data)),
     "peers-ham10000": lambda data: peers.beside_fairlearn(ham10000(data)),
     "peers-adult": lambda data: peers.beside_fairlearn(adult(data)),
+    "promises": levelling_up.on_ham10000,
+    "floors": lambda data: floor_simulation.tabulate(),
     "unseen-site": unseen_site.at_rosendahl,
     "frp": fairer.frp,
     "real-clip": real_clip.on_skin_lesions,

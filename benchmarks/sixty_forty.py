@@ -109,6 +109,11 @@ def judge(test: Dataset, decided: Any) -> dict[str, float]:
     }
 
 
+def by_name(name: str, **params: Any) -> Any:
+    """A method. The protocol keeps the share of positive decisions, and so must a repair."""
+    return fairreg.create(name, **params, **({"level_up": False} if name == "repair" else {}))
+
+
 def scores_only(model: Any) -> Any:
     """The protocol sets the threshold, so a network need hold no rows out for one of its own."""
     return model.set_params(threshold=None) if isinstance(model, fairreg.Debiaser) else model

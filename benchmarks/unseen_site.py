@@ -23,7 +23,7 @@ def at_rosendahl(folder: Path) -> pd.DataFrame:
     plain = clone(YARDSTICK).fit(scale(train.X), train.y)
     scores = {"logistic regression": plain.predict_proba(scale(test.X))[:, 1]}
     for name, known in {"repaired, with attributes": True, "repaired, without": False}.items():
-        model = RepairClassifier(YARDSTICK, use_attributes=known, verbose=False)
+        model = RepairClassifier(YARDSTICK, use_attributes=known, level_up=False, verbose=False)
         model.fit(scale(train.X), train.y, **who)
         scores[name] = model.predict_proba(scale(test.X), **new_who)[:, 1]
     rows = {

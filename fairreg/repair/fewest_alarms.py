@@ -18,6 +18,9 @@ from fairreg.repair.rows import LabelledRows
 CORNER = 0.02  # The width over which an upward shift is rounded off at 0, in `spread_of` units.
 # The price of a group's squared shortfall in sensitivity, in false alarm rate.
 SHORTFALL_PRICE = 300
+# The price of the shifts' variance, which stands for the AUC that they cost. Without it, a budget
+# in AUC would be spent on saving a few false alarms.
+VARIANCE_PRICE = 0.03
 LEAST_RIDGE = 1e-4  # Without a price on unequal rates, a group without a floor would sink for ever.
 
 
@@ -72,8 +75,10 @@ class FewestAlarms:
         cost, by_row = self._cost(decided, strength)
         pull = slopes * np.bincount(index, by_row * decided * (1 - decided) / SMOOTHING, len(table))
         coefficients, ridge = self.basis @ point[:-1], max(strength * self.ridge, LEAST_RIDGE)
-        gradient = pull @ table + 2 * ridge * coefficients @ self.basis
-        return cost + ridge * float(coefficients @ coefficients), np.append(gradient, pull.sum())
+        price = VARIANCE_PRICE if strength else 0.0
+        cost += ridge * float(coefficients @ coefficients) + price * float(point[:-1] @ point[:-1])
+        gradient = pull @ table + 2 * ridge * coefficients @ self.basis + 2 * price * point[:-1]
+        return cost, np.append(gradient, pull.sum())
 
     def _cost(self, decided: Floats, strength: float) -> tuple[float, Floats]:
         """Its value, and its gradient in the decisions."""

@@ -31,10 +31,12 @@ from fairreg.repair.shift import (
     one_thread,
 )
 
-# What is met exactly on these rows fails on half of all new samples. So each group finds more cases
-# than the incumbent, and the false alarms are fewer, by the first of these many standard errors
-# that the scores allow.
-MARGINS = (0.5, 0.25, 0.0)
+# What is met exactly on these rows fails on half of all new samples. So the false alarms stay below
+# the incumbent's, by the first of these many standard errors that the scores allow.
+ALARM_MARGINS = (1.0, 0.5, 0.0)
+# More cases in the groups that are ahead widen the gap. So their margin is kept only if the two
+# margins leave this share of the false alarms that there are to spare.
+CASE_MARGIN, LEAST_LEFT = 0.5, 2 / 3
 ROUNDS = 2  # A shift by features changes the order within a group, and so the group's target.
 FEWEST_FOUND = 10  # A group that found fewer is never cut above everyone, on so little evidence.
 
@@ -77,9 +79,13 @@ class FloorSearch:
     def run(self) -> Solution:
         if self.rows.incumbent is None:
             return self._meet_requirement()
-        for margin in MARGINS:
-            found, budget = self._incumbent_bar(margin)
-            points = [self._measure(*each, found, budget) for each in self._proposals(found)]
+        cautious = self._incumbent_bar(CASE_MARGIN, ALARM_MARGINS[0])
+        bars = [self._incumbent_bar(0.0, margin) for margin in ALARM_MARGINS]
+        if self._spare(*cautious) > max(LEAST_LEFT * self._spare(*bars[-1]), 0):
+            bars = [cautious]
+        proposals = list(self._proposals(bars[0][0]))
+        for found, budget in bars:
+            points = [self._measure(*each, found, budget) for each in proposals]
             if within := [point for point in points if point["alarms"] <= budget]:
                 chosen = self._choose(within)
                 break
@@ -97,6 +103,10 @@ class FloorSearch:
     def _by_group(self) -> bool:
         return self.rows.features is None
 
+    @property
+    def _no_shift(self) -> Floats:
+        return np.zeros(self.tables[0].table.shape[1])
+
     @cached_property
     def _start(self) -> Smoothed:
         return Smoothed.of(at_working_point(self.rows), self.tables[0])
@@ -107,13 +117,17 @@ class FloorSearch:
 
     def _meet_requirement(self) -> Solution:
         """With a cut for each group, any other shift of them would change no decision."""
-        proposals = [np.zeros(self.tables[0].table.shape[1])]
+        proposals = [self._no_shift]
         for _ in range(0 if self._by_group else ROUNDS):
             proposals.append(self._solve(self._problem(proposals[-1], None), 0.0))
         placed = [self._place(coefficients, None, -np.inf) for coefficients in proposals]
         return min(placed, key=lambda each: each[2])[0]
 
-    def _incumbent_bar(self, margin: float) -> tuple[Floats, float]:
+    def _spare(self, found: Floats, budget: float) -> float:
+        """The false alarms that are left once these cases are found, without any other shift."""
+        return budget - self._place(self._no_shift, found, -np.inf)[2]
+
+    def _incumbent_bar(self, case_margin: float, alarm_margin: float) -> tuple[Floats, float]:
         """The cases that each group must find, and the most false alarms, both as weights."""
         rows, floors, incumbent = self.rows, self.floors, self.rows.before
         found = floors.sums(rows.truth & incumbent)
@@ -127,8 +141,8 @@ class FloorSearch:
         alarms = rows.weights @ (incumbent & ~rows.truth)
         # A margin under one case is dropped, or every small group would have to find another.
         typical = np.nan_to_num(ratio(floors.cases, np.bincount(floors.groups, rows.truth)), nan=1)
-        more = typical * np.floor(margin * errors.to_numpy() / typical)
-        return found + more, float(alarms - margin * error) * (1 + 1e-12)
+        more = typical * np.floor(case_margin * errors.to_numpy() / typical)
+        return found + more, float(alarms - alarm_margin * error) * (1 + 1e-12)
 
     def _cuts(self, scores: Floats, found: Floats | None) -> Floats:
         """The highest that each group may have."""
@@ -141,9 +155,8 @@ class FloorSearch:
 
     def _proposals(self, found: Floats) -> Iterator[tuple[float, Floats]]:
         """No shift at all, and then that of each strength."""
-        nothing = np.zeros(self.tables[0].table.shape[1])
-        yield 0.0, nothing
-        problem = self._problem(nothing, found)
+        yield 0.0, self._no_shift
+        problem = self._problem(self._no_shift, found)
         for strength in [0.0, *STRENGTHS] if problem.basis.size else []:
             yield float(strength), self._solve(problem, strength)
 

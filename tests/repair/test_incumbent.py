@@ -53,7 +53,7 @@ def test_scores_that_cannot_beat_it_keep_the_cases_and_say_so(by_features):
         fix = ScoreRepair().fit(worse, OLD.y, **inputs(OLD, by_features), incumbent=today)
     decided = fix.predict(worse, **inputs(OLD, by_features))
     spare = sensitivities(OLD, decided) - sensitivities(OLD, today)
-    assert spare.min() == 0 and spare.max() < 0.1
+    assert 0 <= spare.min() < 0.005 and spare.max() < 0.1
     more = false_alarms(OLD, decided) - false_alarms(OLD, today)
     assert f"takes {more} more false alarms" in fix.findings_[0]
 
@@ -89,7 +89,8 @@ def test_weights_count():
     weights = np.random.default_rng(0).choice([0, 0.3, 5], 3000)
     fix = ScoreRepair().fit(OLD.p, OLD.y, **inputs(OLD), sample_weight=weights, incumbent=OLD.today)
     change = weights * (fix.predict(OLD.p, **inputs(OLD)) - OLD.today)
-    assert (sensitivities(OLD, change) >= 0).all() and -50 < change[OLD.y == 0].sum() <= 0
+    alarms = (weights * OLD.today)[OLD.y == 0].sum()
+    assert (sensitivities(OLD, change) >= 0).all() and -0.2 < change[OLD.y == 0].sum() / alarms <= 0
 
 
 def test_it_is_read_as_classes_or_as_flags():

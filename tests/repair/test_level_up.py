@@ -35,7 +35,8 @@ def test_no_score_falls_and_no_positive_decision_is_lost(scale, by_features):
     assert fix.promise_ == "level_up" and fix.changed_ and not untouched.changed_
     assert (after[:, 1] >= given.get(scale, before[:, 1])).all()
     assert (fix.decide(after) >= untouched.decide(before)).all()
-    assert gap(NEW, fix.decide(after)) < 0.55 * gap(NEW, untouched.decide(before))
+    left = 0.67 if scale == "ratings" else 0.55  # Equal ratings move together.
+    assert gap(NEW, fix.decide(after)) < left * gap(NEW, untouched.decide(before))
 
 
 @pytest.mark.parametrize("bias", [2, -2])

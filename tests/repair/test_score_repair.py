@@ -66,14 +66,16 @@ def test_with_attributes_it_closes_the_gap_and_keeps_rankings_share_and_calibrat
     assert dict(after) == pytest.approx(dict(before), abs=1e-9)
 
 
-def test_with_features_it_needs_no_attributes_and_keeps_to_its_budget():
+@pytest.mark.parametrize(("level_up", "left"), [(False, 1 / 2), (True, 2 / 3)])
+def test_with_features_it_needs_no_attributes_and_keeps_to_its_budget(level_up, left):
     gaps = []
     for budget in (0.003, 0.02):
-        fix = ScoreRepair(max_auc_loss=budget).fit(score, y, sensitive_features=S, features=Z)
+        fix = ScoreRepair(max_auc_loss=budget, level_up=level_up)
+        fix.fit(score, y, sensitive_features=S, features=Z)
         found = fix.predict_proba(new_score, features=new_Z)[:, 1]
         assert metrics.auc(new_y, new_score) - metrics.auc(new_y, found) < budget + 0.001
         gaps.append(gap(fix.predict(new_score, features=new_Z)))
-    assert gaps[1] < gaps[0] / 2 and gaps[0] < 0.9 * gap(PLAIN)
+    assert gaps[1] < left * gaps[0] and gaps[0] < 0.9 * gap(PLAIN)
     with pytest.raises(InputError, match="by features="):
         fix.predict(new_score, sensitive_features=new_S)
 
