@@ -28,7 +28,7 @@ def test_the_components_hold_the_factors_and_are_half_whitened():
     assert narrow.shape == (200, 50)
     sizes = torch.linalg.svdvals(narrow)
     raw = torch.linalg.svdvals((X - X.mean(0)) / X.std(0))
-    assert sizes[0] / sizes[19] == pytest.approx((raw[0] / raw[19]) ** 0.5, rel=0.01)
+    assert float(sizes[0] / sizes[19]) ** 2 == pytest.approx(float(raw[0] / raw[19]), rel=0.02)
     assert sizes[19] > 2 * sizes[20]
     assert 0.5 < narrow.std(0).min() < narrow.std(0).max() < 1.5
 
