@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 from sixty_forty import in_one_cell
 
-from fairreg import Method
+from fairreg import Method, Needs, resolve_encoder
 from fairreg.benchmark.config import compare_dataset
 from fairreg.datasets import load_table
 
@@ -26,8 +26,9 @@ def on_chest_x_rays(folder: Path) -> pd.DataFrame:
     )  # fmt: skip
     tables = {}
     for backbone in BACKBONES:
+        encoder = resolve_encoder(backbone, "images", Needs()).set_params(blocks="last")
         study = compare_dataset(
-            data, out=None, title=backbone, encoder=backbone, cv=5, seeds=1,
+            data, out=None, title=backbone, encoder=encoder, cv=5, seeds=1,
             methods=["erm", "fcro", Method("repair", {"level_up": False})],
         )  # fmt: skip
         figures = [study.by_method(*key)["value"] for key in SHOWN]

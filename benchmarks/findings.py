@@ -45,13 +45,14 @@ def together(folder: Path, seeds: range = range(5)) -> pd.DataFrame:
         sensitive=["sex"], patient="patient",
     )  # fmt: skip
     Y = data.y.loc[:, data.y.sum() >= FEWEST_CASES]
-    fairreg.ERMClassifier(epochs=1).fit(data.X, Y)  # The features are cached from here on.
+    encoder = fairreg.HuggingFaceEncoder("facebook/dinov2-small", blocks="last")
+    fairreg.ERMClassifier(encoder=encoder, epochs=1).fit(data.X, Y)  # It caches the features.
     assert data.patients is not None
     records, patients = [], pd.factorize(data.patients)[0]
     for seed in seeds:
         train, test = hold_out(np.zeros(len(Y), int), patients, 0.3, seed)
         hidden = np.random.default_rng(seed).random(Y.shape) < 0.1
-        model = fairreg.ERMClassifier(threshold=None, random_state=seed)
+        model = fairreg.ERMClassifier(encoder=encoder, threshold=None, random_state=seed)
         for labels, known in (("all known", Y), ("a tenth unknown", Y.mask(hidden))):
             X, y, scores, seconds = data.X.iloc[train], known.iloc[train], [], 0.0
             for _, column in y.items():

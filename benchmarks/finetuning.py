@@ -20,7 +20,7 @@ def models() -> dict[str, Any]:
         "erm, frozen": ("erm", False),
         "fcro, frozen": ("fcro", False),
     }
-    encoder = fairreg.TimmEncoder("resnet18.a1_in1k", size=96, stretch=False)
+    encoder = fairreg.TimmEncoder("resnet18.a1_in1k", blocks="last", size=96, stretch=False)
     return {
         label: fairreg.create(name, encoder=encoder, finetune=finetune, verbose=False)
         for label, (name, finetune) in variants.items()
@@ -34,7 +34,9 @@ def against_frozen(folder: Path) -> pd.DataFrame:
 
 def transformer(folder: Path) -> pd.DataFrame:
     """ERM on the default backbone, at 84 px and on one split."""
-    encoder = fairreg.HuggingFaceEncoder("facebook/dinov2-small", size=84, stretch=False)
+    encoder = fairreg.HuggingFaceEncoder(
+        "facebook/dinov2-small", blocks="last", size=84, stretch=False
+    )
     variants = {
         label: fairreg.ERMClassifier(encoder=encoder, finetune=finetune, verbose=False)
         for label, finetune in [("erm, fine-tuned", True), ("erm, frozen", False)]

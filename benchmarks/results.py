@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import backbones
+import blocks
 import fairer
 import findings
 import finetuning
@@ -32,6 +33,8 @@ import fairreg
 from fairreg.report.tables import to_markdown
 
 BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
+    "blocks": blocks.on_image_sets,
+    "blocks-methods": blocks.every_method,
     "ham10000": lambda data: studies.with_figure(studies.run("ham10000", data), "ham10000"),
     "nih-cxr14": lambda data: studies.every_method(studies.run("nih-cxr14", data)),
     "adult": lambda data: studies.every_method(studies.run("adult", data)),

@@ -54,15 +54,18 @@ def ham10000(folder: Path, blocks: str = "last") -> Dataset:
     return replace(data, X=features[:, :n_columns])
 
 
+def out_of_fold_scores(data: Dataset, seed: int) -> np.ndarray:
+    """Each row's score from an ERM that was trained on the other four folds."""
+    model = fairreg.ERMClassifier(threshold=None, random_state=seed)
+    folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+    return cross_val_predict(model, data.X, data.y, cv=folds, method="predict_proba")[:, 1]
+
+
 def held_out_scores(data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """ERM's scores of a split's training rows, out of fold, and of its test rows."""
-    (train, test), model = (
-        split(data, seed),
-        fairreg.ERMClassifier(threshold=None, random_state=seed),
-    )
-    folds = StratifiedKFold(5, shuffle=True, random_state=seed)
-    out_of_fold = cross_val_predict(model, train.X, train.y, cv=folds, method="predict_proba")
-    return out_of_fold[:, 1], model.fit(train.X, train.y).predict_proba(test.X)[:, 1]
+    train, test = split(data, seed)
+    model = fairreg.ERMClassifier(threshold=None, random_state=seed).fit(train.X, train.y)
+    return out_of_fold_scores(train, seed), model.predict_proba(test.X)[:, 1]
 
 
 @joblib.Memory(Path(__file__).parents[1] / "out/results", verbose=0).cache

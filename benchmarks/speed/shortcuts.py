@@ -29,7 +29,7 @@ def main(folder: Path) -> None:
     )
     order = np.random.default_rng(0).permutation(len(data))
     train, test = data.take(order[:TRAIN]), data.take(order[TRAIN:ROWS])
-    encoder = fairreg.TimmEncoder("resnet18.a1_in1k", size=64, stretch=False)
+    encoder = fairreg.TimmEncoder("resnet18.a1_in1k", blocks="last", size=64, stretch=False)
 
     def auc(**params: Any) -> float:
         scores = []
