@@ -17,7 +17,7 @@ from fairreg.datasets import Dataset
 
 REPAIRS: dict[str, dict[str, Any]] = {
     "the default repair": {},
-    "`level_up=False`": {"level_up": False},
+    "without levelling up": {"level_up": False},
     "calibration": {"constraints": "calibration"},
     "sensitivity 0.9 required": {"require": {"sensitivity": 0.9}},
 }

@@ -33,10 +33,10 @@ from fairreg.repair.shift import (
 
 # What is met exactly on these rows fails on half of all new samples. So the false alarms stay below
 # the incumbent's, by the first of these many standard errors that the scores allow.
-ALARM_MARGINS = (1.0, 0.5, 0.0)
+ALARM_MARGINS = (0.75, 0.4, 0.0)
 # More cases in the groups that are ahead widen the gap. So their margin is kept only if the two
 # margins leave this share of the false alarms that there are to spare.
-CASE_MARGIN, LEAST_LEFT = 0.5, 2 / 3
+CASE_MARGIN, LEAST_LEFT = 0.5, 0.85
 ROUNDS = 2  # A shift by features changes the order within a group, and so the group's target.
 FEWEST_FOUND = 10  # A group that found fewer is never cut above everyone, on so little evidence.
 
@@ -92,6 +92,7 @@ class FloorSearch:
         else:  # Cases come first.
             chosen = min(points, key=lambda point: point["alarms"])
         before = {"strength": 0.0, **self._baseline.measure(self.rows.cell_sums(self.rows.before))}
+        before["auc"] = np.nan  # The incumbent has only decisions.
         position = 1 + next(k for k, point in enumerate(points) if point is chosen)
         return replace(chosen["solution"], frontier=as_frontier([before, *points], position))
 

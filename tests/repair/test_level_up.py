@@ -1,11 +1,17 @@
 """The default repair lowers no score, whatever the scale and the rows."""
 
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import check_grad
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fairreg
 from fairreg import RepairClassifier, ScoreRepair
@@ -110,3 +116,17 @@ def test_the_gradient(monkeypatch, upward):
     problem, point = FewestAlarms(*made[0], targets, upward=upward), np.array([0.1, -0.2, 0.11])
     error = check_grad(lambda p: problem(p, 5)[0], lambda p: problem(p, 5)[1], point)
     assert error < 1e-4 * np.linalg.norm(problem(point, 5)[1])
+
+
+@pytest.mark.long
+def test_the_benchmark_on_a_real_table(data_dir, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    protocol, benchmark = map(import_module, ("sixty_forty", "levelling_up"))
+    data = protocol.adult(data_dir)
+    published, data = data.take(np.arange(8000)), data.take(np.arange(8000, len(data)))
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1)).fit(published.X, published.y)
+    data = replace(data, X=model.predict_proba(data.X)[:, 1])
+    table = benchmark.measure(data, 0, *(rows.X for rows in protocol.split(data, 0)))
+    plain, levelled, groups = table.loc["ERM"], table.loc["the default repair"], table.columns[3:]
+    assert levelled["gap"] < 0.55 * plain["gap"] and (levelled[groups] >= plain[groups]).all()
+    assert (table.loc["without levelling up", groups] < plain[groups]).any()

@@ -143,8 +143,8 @@ class RareFindingsHeld(Broken, frozen=True):
 class FromRowsOfProof(Statement, frozen=True):
     def words(self) -> str:
         return (
-            "These figures are the saved repair's, on the rows of its fit. On new patients, expect "
-            "each group's sensitivity between its figure here and the floor."
+            "These figures are the saved repair's, on the rows of its fit. Expect a slightly "
+            "lower sensitivity on new patients, for which the floor allows."
         )
 
 
