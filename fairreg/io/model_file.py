@@ -16,7 +16,7 @@ import safetensors.numpy
 from fairreg import __version__, registry
 from fairreg._utils.files import atomic_path
 from fairreg.errors import InputError, ModelFileError
-from fairreg.io.upgrades import upgrade
+from fairreg.io.upgrades import complete, upgrade
 
 FORMAT = 2
 
@@ -130,7 +130,7 @@ def digest(header: str, buffers: Mapping[str, Any]) -> str:
 
 def _record(metadata: Mapping[str, str]) -> dict[str, Any]:
     record: dict[str, Any] = json.loads(metadata["fairreg"])
-    return record if int(metadata["format"]) == FORMAT else upgrade(record)
+    return complete(record if int(metadata["format"]) == FORMAT else upgrade(record))
 
 
 def as_builtin(value: object) -> Any:

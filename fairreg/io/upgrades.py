@@ -1,4 +1,4 @@
-"""Brings the record of a format-1 model file to format 2.
+"""Brings the record of a format-1 model file to format 2, and completes an early format-2 one.
 
 Versions 0.1 to 0.3 all wrote format 1, and each added keys. What the lack of a key meant is known
 here and nowhere else: it is written out as a plain setting. The values are spelt out, since they
@@ -40,6 +40,19 @@ def upgrade(record: Record) -> Record:
     return record | {"kind": "wrapper", "estimator": _upgrade_debiaser(record["estimator"])}
 
 
+def complete(record: Record) -> Record:
+    """A format-2 record with the keys that the first such files lack. It is changed in place."""
+    if search := record.get("search"):
+        search["params"].setdefault("level_up", False)
+    encoder = record.get("estimator", record).get("encoder", {})
+    state = encoder.get("state", {})
+    if state.keys() >= {"interpolation", "fill", "layers"}:  # A published backbone.
+        state.setdefault("taps", [])
+        state.setdefault("output_dim", state.get("dim"))
+        _keep_last_block(encoder)
+    return record
+
+
 def _upgrade_table(table: Record | None) -> Record:
     unused: Record = {
         "command": None,
@@ -57,8 +70,7 @@ def _upgrade_table(table: Record | None) -> Record:
 
 
 def _upgrade_search(search: Record) -> Record:
-    later = {"dropped": {}, "threshold_origin": "set on the held-out folds"}
-    return later | search | {"params": {"level_up": False} | search["params"]}
+    return {"dropped": {}, "threshold_origin": "set on the held-out folds"} | search
 
 
 def _upgrade_debiaser(record: Record) -> Record:
@@ -94,7 +106,6 @@ def _upgrade_encoder(encoder: Record) -> Record:
         state = _upgrade_backbone(state) if encoder["pretrained"] else state
     elif encoder["params"] is None and "dim" in state:  # A user's own network.
         state = {"pixel_ranges": None, "ct_limits": None} | state
-    _keep_last_block(encoder)
     if encoder["volume"] is not None:
         state.setdefault("viewing", copy.deepcopy(OWN_RANGE_VIEWING))
     return encoder | {"state": state}
@@ -103,7 +114,7 @@ def _upgrade_encoder(encoder: Record) -> Record:
 def _keep_last_block(naming: Record) -> None:
     """These encoders gave their network's own output, and no earlier block's."""
     if naming["name"] in ("timm", "hf", "clip") and naming["params"] is not None:
-        naming["params"]["blocks"] = "last"
+        naming["params"].setdefault("blocks", "last")
     for inner in naming["inner"].values():
         _keep_last_block(inner)
 
@@ -122,8 +133,7 @@ def _upgrade_images(state: Record, *, pads: bool) -> Record:
 
 
 def _upgrade_backbone(state: Record) -> Record:
-    later: Record = {"interpolation": "bicubic", "fill": None, "layers": {}, "taps": []}
-    later["output_dim"] = state.get("dim")
+    later: Record = {"interpolation": "bicubic", "fill": None, "layers": {}}
     if "architecture" in state:  # timm
         later |= {"layers": {"mode": "RGB"}, "tag": None, "config": None}
     elif "pooler" in state:  # Hugging Face

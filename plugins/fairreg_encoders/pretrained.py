@@ -112,12 +112,10 @@ class PretrainedEncoder(ImageEncoder):
         return self._once("fingerprint", lambda: checksum(self.network))
 
     def choose(self, kind: str, needs: Needs) -> Encoder:
-        if check_blocks(self.blocks) == AUTO and needs.pixels:
-            # A network that trains brings what it needs to its own output.
-            trained = self.__sklearn_clone__()
-            trained.blocks = LAST
-            return trained.choose(kind, needs)
-        return super().choose(kind, needs)
+        chosen, blocks = self.__sklearn_clone__(), check_blocks(self.blocks)
+        # A network that trains brings what it needs to its own output.
+        chosen.blocks = LAST if blocks == AUTO and needs.pixels else blocks
+        return super(PretrainedEncoder, chosen).choose(kind, needs)
 
     def preprocessing(self, X: Sequence[Any]) -> dict[str, Any]:
         if self.normalization not in ("own", "imagenet"):
@@ -203,8 +201,16 @@ class PretrainedEncoder(ImageEncoder):
             return widths | {"taps": []}
         taps = choose_taps(module, self.find_blocks(module), blocks, image.expand(2, -1, -1, -1))
         twin.state |= {"taps": taps}
+        module = twin.module().cpu().eval()
+        if not any(isinstance(layer, BlockFeatures) for layer in module.modules()):
+            if blocks == AUTO:
+                return widths | {"taps": []}
+            raise InputError(
+                f"{type(self).__name__}.module() reads no blocks. Leave out blocks={blocks}, or "
+                "return self.with_blocks(network) there."
+            )
         with torch.no_grad():
-            return widths | {"taps": taps, "dim": int(twin.module().cpu().eval()(image).shape[1])}
+            return widths | {"taps": taps, "dim": int(module(image).shape[1])}
 
     def _once(self, key: str, make: Callable[[], Value]) -> Value:
         """What is slow to make, kept for this encoder and its clones."""

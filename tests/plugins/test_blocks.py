@@ -1,5 +1,6 @@
 """Features from earlier blocks, against each library's own intermediate outputs."""
 
+import copy
 import threading
 
 import numpy as np
@@ -11,6 +12,7 @@ import transformers
 from torch.nn import functional as F
 
 import fairreg
+from fairreg.encoders.records import encoder_to_record
 from fairreg.errors import InputError
 from samples import images, manifest
 
@@ -153,13 +155,27 @@ def test_blocks_that_do_not_exist_are_refused(from_timm, blocks):
         from_timm("vit_tiny_patch16_224", VIT, blocks=blocks)
 
 
-@pytest.mark.parametrize("blocks", ["auto", "last", [1, 2]])
+@pytest.mark.parametrize("blocks", ["auto", "last", [1, 2], range(1, 3)])
 def test_a_saved_model_keeps_its_blocks(clip_folder, tmp_path, blocks):
     model = erm(fairreg.CLIPEncoder(str(clip_folder), blocks=blocks)).fit(X, y)
     model.save(tmp_path / "model")
     for given in (None, f"clip:{clip_folder}"):
         loaded = fairreg.load(tmp_path / "model", encoder=given)
         assert np.array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+def test_a_file_of_this_format_from_before_blocks_opens(clip_folder, tmp_path, monkeypatch):
+    def without_blocks(*arguments, **options):
+        record = copy.deepcopy(encoder_to_record(*arguments, **options))
+        del record["params"]["blocks"], record["state"]["taps"], record["state"]["output_dim"]
+        return record
+
+    model = erm(fairreg.CLIPEncoder(str(clip_folder), blocks="last")).fit(X, y)
+    monkeypatch.setattr("fairreg.methods.storage.encoder_to_record", without_blocks)
+    model.save(tmp_path / "model")
+    loaded = fairreg.load(tmp_path / "model")
+    assert loaded.encoder.blocks == "last"
+    assert np.array_equal(loaded.predict_proba(X), model.predict_proba(X))
 
 
 def test_prompts_see_only_the_space_of_the_text(clip_folder):
@@ -178,6 +194,25 @@ def test_clip_without_its_last_block_has_no_text_tower(clip_folder):
     assert not fairreg.create("coop", encoder=encoder, epochs=1).fit(X, y).task_.clip
     with pytest.raises(InputError, match="with its last block"):
         fairreg.create("clip", encoder=encoder).fit(X, y)
+
+
+@pytest.mark.parametrize(("before", "after"), [([1, 2], "auto"), ("auto", [1, 2])])
+def test_the_text_tower_follows_blocks_that_change_after_a_fit(clip_folder, before, after):
+    encoder = prepared(fairreg.CLIPEncoder(str(clip_folder), blocks=before))
+    chosen = fairreg.resolve_encoder(encoder.set_params(blocks=after), "images", fairreg.Needs())
+    assert (chosen.as_vision_language() is not None) == (after == "auto")
+    assert (encoder.as_vision_language() is not None) == (before == "auto")
+
+
+def test_a_subclass_with_its_own_module_does_not_ignore_blocks(from_timm):
+    class Own(fairreg.TimmEncoder):
+        def module(self):
+            return fairreg.nn.Features(self.network, dim=16)
+
+    name = from_timm("vit_tiny_patch16_224", VIT)[1].name
+    assert prepared(Own(name)).state["taps"] == []
+    with pytest.raises(InputError, match="reads no blocks"):
+        prepared(Own(name, blocks=[2]))
 
 
 def test_fine_tuning_reads_the_networks_own_output(clip):

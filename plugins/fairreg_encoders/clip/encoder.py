@@ -18,7 +18,9 @@ from torch import Tensor, nn
 
 from fairreg import (
     Accelerated,
+    Encoder,
     InputError,
+    Needs,
     PromptTower,
     VisionLanguageEncoder,
     WeightsError,
@@ -58,6 +60,14 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
     _: KW_ONLY
     size: None = field(default=None, init=False)
     tokenizer: Callable[[list[str]], Tensor] | None = None
+
+    def choose(self, kind: str, needs: Needs) -> Encoder:
+        if hasattr(self, "state") and stops_early(self.state["taps"]) == self._wants_last_block():
+            # The blocks were changed after a fit, whose state would speak for the next one.
+            unprepared = self.__sklearn_clone__()
+            del unprepared.state
+            return unprepared.choose(kind, needs)
+        return super().choose(kind, needs)
 
     def prepare(self, X: Sequence[Any]) -> dict[str, Any]:
         ready = self.name if isinstance(self.name, nn.Module) else None
@@ -144,9 +154,11 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         """Without its last block, the image tower does not reach the space of the text."""
         if hasattr(self, "state"):
             return None if stops_early(self.state["taps"]) else self
+        return self if self._wants_last_block() else None
+
+    def _wants_last_block(self) -> bool:
         blocks = check_blocks(self.blocks)
-        whole = isinstance(blocks, str) or blocks[-1] >= len(self.find_blocks(self.network.visual))
-        return self if whole else None
+        return isinstance(blocks, str) or blocks[-1] >= len(self.find_blocks(self.network.visual))
 
     @property
     def joint_dim(self) -> int:
