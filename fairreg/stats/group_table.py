@@ -12,6 +12,7 @@ from fairreg.data.targets import Question
 from fairreg.stats.bounds import TAIL, Bounds, Estimate, Summary, mean_of_classes
 from fairreg.stats.calibration import calibration_error
 from fairreg.stats.cells import Cells
+from fairreg.stats.clustered_rates import ClusteredRate
 from fairreg.stats.extra_metrics import SUMMARIES
 from fairreg.stats.gap_tests import GapTests
 from fairreg.stats.quantities import Mean, Rate, measure
@@ -36,18 +37,18 @@ def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
     """The tables pool the confounder's levels, and withhold the figures of tiny groups."""
     sample, questions = part.sample, part.questions
     pooled = Cells.shown(sample)
-    of_all = [_estimate(question, pooled, {}) for question in questions]
+    of_all = [_estimate(question, pooled) for question in questions]
     overall = [_describe_class(q, pooled, own) for q, own in zip(questions, of_all, strict=True)]
     groups, summaries = {}, {}
     for grouping in sample.groupings:
         name, left_out = grouping.name, sample.left_out(grouping)
         draws = tests.groupings[name]
-        # Where the gaps compare the very cells that are shown, their estimates serve again.
+        # Where the gaps compare the very cells that are shown, their AUCs serve again.
         same = not (sample.within or left_out.any())
         cells = draws.cells if same else Cells.shown(sample, grouping)
         tables, aucs = [], []
         for question, tested in zip(questions, draws.classes, strict=True):
-            own = _estimate(question, cells, tested.estimates if same else {})
+            own = _estimate(question, cells, tested.estimates.get("auc") if same else None)
             table = _describe_class(question, cells, own)
             tables.append(sample.withheld[name].apply(table, ["positives"], SIZES))
             aucs.append(replace(own["auc"], value=np.where(left_out, np.nan, own["auc"].value)))
@@ -57,12 +58,15 @@ def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
     return PartTables(join_classes(overall, questions), groups, summaries)
 
 
-def _estimate(
-    question: Question, cells: Cells, known: Mapping[str, Estimate]
-) -> dict[str, Estimate]:
-    """Each of `SHOWN`, measured unless it is `known`."""
-    rest = measure(question, cells, [name for name in SHOWN if name not in known])
-    return {name: known.get(name) or rest[name].estimate for name in SHOWN}
+def _estimate(question: Question, cells: Cells, auc: Estimate | None = None) -> dict[str, Estimate]:
+    """Each of `SHOWN`. The AUC is measured unless it is given."""
+    measured = measure(question, cells, [name for name in SHOWN if not (name == "auc" and auc)])
+    estimates: dict[str, Estimate] = {"auc": auc} if auc else {}
+    for name, own in measured.items():
+        estimates[name] = (
+            ClusteredRate.of(own).estimate() if isinstance(own, Rate) else own.estimate
+        )
+    return estimates
 
 
 def _describe_class(

@@ -113,6 +113,14 @@ def test_a_patient_s_identical_rows_count_once():
     assert five_times["cases_needed"].max() == pytest.approx(5 * once["cases_needed"].max(), abs=5)
 
 
+def test_one_stray_error_does_not_show_that_a_patient_s_rows_are_independent():
+    table = clinic(a=(299, 300, 0, 300))
+    table["id"] = np.arange(600) // 10
+    found = judged(table, patients=table["id"])
+    one_sided = found.requirements.loc[("site", "a", "sensitivity"), "low"]
+    assert beta.ppf(0.025, 29, 2) < found.groups.loc[("site", "a"), "tpr_low"] < one_sided
+
+
 def test_copies_that_pass_for_patients_prove_nothing():
     rng = np.random.default_rng(0)
     y, sex = np.arange(400) % 2, rng.choice(["F", "M"], 400)
