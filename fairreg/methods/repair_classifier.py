@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
@@ -150,11 +151,13 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
         repair.check_incumbent(incumbent)
         X = inputs_for([self.encoder, getattr(self.estimator, "encoder", None)], X)
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
-        rows.target.positive(repair.pos_label)
+        positive = rows.target.positive(repair.pos_label)
         ThresholdRules.parse(repair.threshold, rows.target)
         read_requirement(repair.require, rows.classes.tolist() if rows.target.findings else [])
         if incumbent is not None:  # Before any training.
-            incumbent = read_incumbent(incumbent, rows.target, repair.pos_label, len(rows))
+            flagged = read_incumbent(incumbent, rows.target, rows.y, repair.pos_label)
+            # As classes, since the repair would take True for the class of a boolean y.
+            incumbent = rows.target.decode(np.where(flagged, positive, int(positive == 0)))
         if rows.attributes is None:
             raise InputError(
                 "sensitive_features is None. A repair is fitted on the groups' errors."

@@ -320,9 +320,10 @@ class Postprocessor(Hyperparameters):
         for labels in filterfalse(too_rare, data.labels):
             rows, coder = data.rows(labels, out_of_fold=out_of_fold, seed=seed)
             baseline = Baseline(rows, rows, rows.before)
-            learnt = self._learn(rows) if baseline.auc > 0.5 else Learnt(None)
+            learnt = self._learn(rows) if (ranks := baseline.auc > 0.5) else Learnt(None)
             adjusted = self._adjust(learnt.state, self._as_new(rows))
-            part = FittedPart(rows.scale, rows.threshold, promise=rows.promise)
+            promise = rows.promise if ranks or rows.level_up else None
+            part = FittedPart(rows.scale, rows.threshold, promise=promise)
             if learnt.state is not None:
                 groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
                 threshold = self._threshold_after(rows, learnt, adjusted)

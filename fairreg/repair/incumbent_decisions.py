@@ -5,25 +5,42 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.data.groups import Flags, as_vector, check_length
+from fairreg.data.groups import Codes, Flags, as_vector, check_length
 from fairreg.data.scores import read_finding_scores
 from fairreg.data.targets import Target
 from fairreg.errors import InputError, preview
 
 _FIX = "Pass the decisions of the model in use, as its predict gives them, and not its scores."
+# An incumbent that is so many standard errors worse than chance was read the wrong way round.
+REVERSED_ERRORS = 3
 
 
-def read_incumbent(incumbent: Any, target: Target, pos_label: Any, n_rows: int) -> Flags:
+def read_incumbent(incumbent: Any, target: Target, y: Codes, pos_label: Any) -> Flags:
     """Which rows it flags, shaped (rows, parts). It holds y's classes, 0 and 1, or booleans."""
     if hasattr(incumbent, "predict"):
         raise InputError(f"incumbent is a {type(incumbent).__name__}. {_FIX}")
     if target.findings:
-        flagged = _of_findings(incumbent, target, n_rows)
+        flagged = _of_findings(incumbent, target, len(y))
     else:
-        flagged = _of_one_label(incumbent, target, pos_label, n_rows)[:, None]
+        flagged = _of_one_label(incumbent, target, pos_label, len(y))[:, None]
     if not flagged.any():
         raise InputError(f"incumbent flags none of these rows, so there is nothing to beat. {_FIX}")
+    for part, own in zip(target.parts(y), flagged.T, strict=True):
+        _check_direction(own[part.rows], part.y == target.positive(pos_label), part.name)
     return flagged
+
+
+def _check_direction(flagged: Flags, truth: Flags, finding: Any) -> None:
+    """Reversed decisions are easily beaten, and would allow nearly everyone a false alarm."""
+    if not (0 < flagged.sum() < len(flagged) and 0 < truth.sum() < len(truth)):
+        return
+    if np.corrcoef(flagged, truth)[0, 1] * np.sqrt(len(truth)) < -REVERSED_ERRORS:
+        of = "" if finding is None else f" of {finding!r}"
+        raise InputError(
+            f"incumbent flags {flagged[truth].mean():.0%} of the cases{of} and "
+            f"{flagged[~truth].mean():.0%} of the others, as if it were the wrong way round. Give "
+            "it the positive class where the model in use flags a row."
+        )
 
 
 def _of_findings(incumbent: Any, target: Target, n_rows: int) -> Flags:

@@ -88,7 +88,7 @@ class RepairData:
         self.features = None if features is None else as_table(features, len(self.y))
         self.incumbent = None
         if incumbent is not None:
-            self.incumbent = read_incumbent(incumbent, target, pos_label, len(self.y))
+            self.incumbent = read_incumbent(incumbent, target, self.y, pos_label)
         findings = target.classes.tolist() if target.findings else []
         required = read_requirement(repair.require, findings, REQUIRED_RATES)
         self.floors = {name: own["sensitivity"] for name, own in required.items()}

@@ -136,12 +136,13 @@ def _doubts(rows: LabelledRows, auc: float) -> Iterator[Statement]:
     """Signs that the scores, or the operating point, are not what the user takes them for."""
     truth, flagged, n_cases = rows.truth, rows.flagged, int(rows.truth.sum())
     many_of_each = min(n_cases, len(rows) - n_cases) >= FEWEST_CASES
-    if auc < 0.5:
+    replaced = rows.floor is not None or rows.incumbent is not None  # The threshold is not kept.
+    if auc < 0.5 or (auc == 0.5 and replaced):
         yield say.NoBetterThanGuessing(auc)
     elif auc >= PERFECT_AUC and many_of_each and not rows.out_of_fold:
         yield say.PerfectScores(auc)
     yield from _scale_doubts(rows.rule, rows.scale)
-    if rows.floor is not None or rows.incumbent is not None:  # The model's threshold is not kept.
+    if replaced:
         return
     if flagged.all() or not flagged.any():
         yield say.OneDecision()

@@ -258,7 +258,7 @@ class FairSearch(ClassifierMixin, Hyperparameters):
             raise InputError(
                 "constraints='calibration' cannot promise to beat an incumbent. Keep one."
             )
-        flagged = read_incumbent(incumbent, rows.target, self.pos_label, len(rows))
+        flagged = read_incumbent(incumbent, rows.target, rows.y, self.pos_label)
         return flagged.reshape(rows.y.shape).astype(np.int64)
 
     def _goal(self) -> Goal:

@@ -114,6 +114,7 @@ def test_wrong_incumbents_are_named(case_means):
         (OLD.today.mask(OLD.index == 7), "empty at positions 7"),
         (OLD.today[::-1], "not in the same order"),
         (0 * OLD.today, "flags none"),
+        (1 - OLD.today, "the wrong way round"),
         (LogisticRegression(), "incumbent is a LogisticRegression"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -152,3 +153,19 @@ def test_a_classifier_beats_it_on_new_patients():
     assert (sensitivities(NEW, decided) > sensitivities(NEW, NEW.today)).all()
     assert false_alarms(NEW, decided) < 1.1 * false_alarms(NEW, NEW.today)
     assert gap(NEW, decided) < 0.5 * gap(NEW, NEW.today)
+
+
+def test_a_classifier_reads_it_alike_where_false_is_the_positive_class():
+    rows = OLD[:1000]
+    X, model = logit(rows[["p"]]), LogisticRegression()
+    clf = RepairClassifier(model, pos_label=False, use_attributes=True)
+    clf.fit(X, rows.y == 0, sensitive_features=rows[WHO], incumbent=rows.today == 0)
+    assert clf.costs_.iloc[0].false_alarms_before == false_alarms(rows, rows.today)
+
+
+@pytest.mark.parametrize("scores", [1 - OLD.p, 0 * OLD.p + 0.3])
+def test_scores_that_rank_nothing_promise_nothing(scores):
+    for require, today in ((None, OLD.today), ("sensitivity:0.9", None)):
+        with pytest.warns(FairregWarning, match="nothing is repaired"):
+            fix = ScoreRepair(require=require).fit(scores, OLD.y, **inputs(OLD), incumbent=today)
+        assert fix.promise_ is None and not fix.changed_
