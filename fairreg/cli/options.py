@@ -57,8 +57,8 @@ Require = Annotated[
 Incumbent = Annotated[
     list[str] | None,
     Option(
-        help="The column of today's decisions, or one for each finding. No group then finds fewer "
-        "cases, with no more false alarms in all.",
+        help="The column that holds the decisions of the model in use, or one for each finding. No "
+        "group then finds fewer cases, with no more false alarms in all.",
         metavar="COLUMN",
     ),
 ]

@@ -28,6 +28,8 @@ RUNNER_UP_SHARE = 0.75
 MILD_SHARE = 0.4
 # A rival lies at the noise floor at best, and a difference of two gaps errs by about one floor.
 FLOORS_TO_STOP = 2.5
+# The levelled-up plain model gives way only to a lead of two standard errors.
+FLOORS_TO_STOP_LEVELLED = 5
 
 
 @dataclass
@@ -144,7 +146,12 @@ class Exploration:
         if self.goal.max_gap is not None or best is None or not best.mitigates:
             return False
         floor = frontier.noise_floor(NoiseCheck(best.held_out.predictions, self.goal.metric))
-        return best.held_out.gap <= FLOORS_TO_STOP * floor
+        levelled = (run for run in self.finished if run.only_adds and run.mitigates)
+        return best.held_out.gap <= FLOORS_TO_STOP * floor or any(
+            run.held_out.gap <= FLOORS_TO_STOP_LEVELLED * floor
+            for run in levelled
+            if self.goal.allows(self._standing(run))
+        )
 
     def _standing(self, run: Run, *, first_fold: bool = False) -> Standing:
         return frontier.standing(run, frontier.best_plain(self.finished), first_fold=first_fold)

@@ -94,9 +94,9 @@ class Promise(ABC):
     def threshold(self, scores: Floats, by_rule: Threshold) -> Threshold:
         """The threshold at which these scores of all rows come nearest to keeping the promise."""
 
+    @abstractmethod
     def rough_threshold(self, rows: Codes, scores: Floats, by_rule: Threshold) -> Threshold:
-        """The same for one fold, whose groups are too small to be gone by."""
-        return by_rule
+        """The same for one fold, so that a candidate is screened near its operating point."""
 
     @abstractmethod
     def allows_alarms(self, alarms: Floats) -> bool:
@@ -148,10 +148,19 @@ class LevelUp(Promise):
 
         Two models differ by chance on new patients, so one standard error is kept in hand.
         """
+        return self._lowered(self._with_scores(scores), by_rule, errors=1)
+
+    def rough_threshold(self, rows: Codes, scores: Floats, by_rule: Threshold) -> Threshold:
+        fold = ((part.take(rows), own) for part, own in self._with_scores(scores))
+        return self._lowered(fold, by_rule, errors=0)
+
+    def _lowered(
+        self, scored: Iterator[tuple[_Part, Floats]], by_rule: Threshold, errors: float
+    ) -> Threshold:
         rules = ThresholdRules.parse(self.data.threshold, self.data.target).rules
-        each = zip(self._with_scores(scores), rules, np.ravel(np.asarray(by_rule)), strict=True)
+        each = zip(scored, rules, np.ravel(np.asarray(by_rule)), strict=True)
         return self._one_or_all([
-            start if rule.name == "fixed" else min([start, *part.keeping_cases(own, errors=1)])
+            start if rule.name == "fixed" else min([start, *part.keeping_cases(own, errors)])
             for (part, own), rule, start in each
         ])  # fmt: skip
 

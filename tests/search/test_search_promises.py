@@ -187,6 +187,31 @@ def test_an_incumbents_false_alarms_are_spent_but_not_exceeded_by_ties_or_weight
     assert threshold([3, 1, 1, 1, 1, 1]) == 0.4
 
 
+def test_one_fold_is_screened_at_a_threshold_that_keeps_each_groups_cases():
+    rng = np.random.default_rng(0)
+    truth, group = rng.integers(2, size=(2, 2000))
+    logits = 2 * truth - 1.5 + rng.normal(size=2000)
+    plain, fair = (1 / (1 + np.exp(-own)) for own in (logits + group, logits))
+    promise = LevelUp(promise_data(truth, group), 1 * (plain > 0.5), np.c_[1 - plain, plain])
+    fold = np.arange(0, 2000, 3)
+    threshold = promise.rough_threshold(fold, np.c_[1 - fair, fair][fold], 0.5)
+    ahead = fold[(truth[fold] == 1) & (group[fold] == 1)]
+    assert (fair[ahead] >= threshold).sum() == (plain[ahead] > 0.5).sum()
+
+
+@pytest.mark.long
+def test_slow_methods_are_spared_if_levelling_up_leaves_a_gap_that_none_could_clearly_beat(
+    monkeypatch,
+):
+    def tried():
+        found = search(methods=None, budget=8, max_auc_loss=0.015, settings={"epochs": 10})
+        return {*found.frontier_["method"], *found.dropped_["method"]}
+
+    assert "fcro" not in tried()
+    monkeypatch.setattr("fairreg.search.exploration.FLOORS_TO_STOP_LEVELLED", 0)
+    assert "fcro" in tried()
+
+
 def test_flagging_everyone_does_not_count_as_levelling_up():
     rng = np.random.default_rng(0)
     truth, group = rng.integers(2, size=(2, 2000))

@@ -86,7 +86,7 @@ class GapAgainstIncumbent(Statement, frozen=True):
         return (
             f"The {self.gap_name}, averaged over the attributes, goes from the incumbent's "
             f"{self.before:.3f} to {self.after:.3f}."
-        ) + ("" if narrower else " It is no narrower than today.")
+        ) + ("" if narrower else " That is no narrower.")
 
 
 class FloorProven(Kept, frozen=True):
