@@ -45,7 +45,8 @@ class Design:
         group, y = rng.choice(4, n, p=self.shares), rng.random(n) < self.prevalence
         own = np.c_[group, y, rng.random(n), 0.7**0.5 * rng.normal(size=n)][patient]
         own[:, 3] += 0.3**0.5 * rng.normal(size=len(patient))
-        return self._rows(*own.T, rng=rng).assign(patient=patient)
+        group, y, typicality, noise = own.T
+        return self._rows(group, y, typicality, noise, rng).assign(patient=patient)
 
     def population(self, rng: np.random.Generator) -> pd.DataFrame:
         """As many rows of each group and class, with evenly spread noise, so rates are exact."""
@@ -59,7 +60,7 @@ class Design:
         atypical = (group == 0) & (typicality < self.atypical)
         logits = np.take(self.shift, group) + y * np.take(self.separation, group) / (1 + atypical)
         logits += np.where(y, np.take(self.spread, group), 1) * noise
-        table = GROUPS.astype("category").iloc[group].reset_index(drop=True)
+        table: pd.DataFrame = GROUPS.astype("category").iloc[group].reset_index(drop=True)
         shown = np.c_[table["sex"] == "M", table["age"] == "old", np.zeros((len(table), 6))]
         table[[f"z{k}" for k in range(8)]] = rng.normal(3 * shown)
         scores = np.round(2 * logits) if self.ratings else expit(2 * logits - 4)

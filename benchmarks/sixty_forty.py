@@ -58,7 +58,8 @@ def out_of_fold_scores(data: Dataset, seed: int) -> np.ndarray:
     """Each row's score from an ERM that was trained on the other four folds."""
     model = fairreg.ERMClassifier(threshold=None, random_state=seed)
     folds = StratifiedKFold(5, shuffle=True, random_state=seed)
-    return cross_val_predict(model, data.X, data.y, cv=folds, method="predict_proba")[:, 1]
+    scores = cross_val_predict(model, data.X, data.y, cv=folds, method="predict_proba")
+    return np.asarray(scores[:, 1])
 
 
 def held_out_scores(data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -68,10 +69,14 @@ def held_out_scores(data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return out_of_fold_scores(train, seed), model.predict_proba(test.X)[:, 1]
 
 
-@joblib.Memory(Path(__file__).parents[1] / "out/results", verbose=0).cache
-def ham10000_scores(folder: Path, blocks: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """`held_out_scores` on HAM10000. Like a study's trials, they stay in out/results."""
+def _ham10000_scores(folder: Path, blocks: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return held_out_scores(ham10000(folder, blocks), seed)
+
+
+# Like a study's trials, these stay in out/results.
+ham10000_scores = joblib.Memory(Path(__file__).parents[1] / "out/results", verbose=0).cache(
+    _ham10000_scores
+)
 
 
 def encoded(data: Dataset, encoder: fairreg.Encoder, precision: str = "auto") -> np.ndarray:

@@ -209,7 +209,7 @@ def _levels(steps: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(step for step in steps if step not in words and meaning(step) not in codes)
 
 
-def _as_categorical(grouping: Grouping) -> pd.Categorical:
+def _as_categorical(grouping: Grouping) -> "pd.Categorical[Any]":
     column = pd.Categorical.from_codes(grouping.codes, pd.Index(grouping.labels))
     if grouping.order is None:
         return column

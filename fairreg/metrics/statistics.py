@@ -24,7 +24,7 @@ GAP_TERMS: dict[str, tuple[str, ...]] = {
 }
 
 
-def ratio(numerator: Floats | float, denominator: Floats) -> Floats:
+def ratio(numerator: Floats | Codes | float, denominator: Floats | Codes) -> Floats:
     """Divide, with NaN where there is nothing to divide by."""
     result: Floats = numerator / np.where(denominator > 0, denominator, np.nan)
     return result

@@ -166,7 +166,7 @@ def audit_repair(
         None if incumbent else scores,
         crossed if held_out else saved,
         **who,
-        y_pred=incumbent and (incumbent.values, None),
+        y_pred=(incumbent.values, None) if incumbent else None,
         threshold=(first["threshold"], repair.threshold_),
         threshold_origin=(first.get("threshold_origin"), _origin(repair)),
         pos_label=dataset.pos_label,

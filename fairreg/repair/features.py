@@ -59,7 +59,7 @@ class KnownAttributes(msgspec.Struct, frozen=True, tag="known"):
         weights = np.bincount(rows.cells // 2, rows.weights, len(codes))
         shares = weights @ member / (weights @ known)
         made = cls(groups.tolist(), shares.tolist(), small)
-        averaged = ~known.all(axis=1) if rows.intersections and width > 1 else None
+        averaged = ~np.asarray(known.all(axis=1)) if rows.intersections and width > 1 else None
         return made, ShiftFeatures(made._table(codes), rows.cells // 2, averaged)
 
     def transform(self, rows: ScoredRows) -> ShiftFeatures:

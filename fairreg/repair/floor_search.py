@@ -94,7 +94,8 @@ class FloorSearch:
         before = {"strength": 0.0, **self._baseline.measure(self.rows.cell_sums(self.rows.before))}
         before["auc"] = np.nan  # The incumbent has only decisions.
         position = 1 + next(k for k, point in enumerate(points) if point is chosen)
-        return replace(chosen["solution"], frontier=as_frontier([before, *points], position))
+        solution: Solution = chosen["solution"]
+        return replace(solution, frontier=as_frontier([before, *points], position))
 
     @cached_property
     def floors(self) -> Floors:
@@ -137,7 +138,7 @@ class FloorSearch:
         changes = rows.weights * (1.0 * (rows.raw_logits >= cuts[floors.groups]) - incumbent)
         units = floors.groups * (rows.patients.max() + 1) + rows.patients
         by_unit = pd.Series(changes * rows.truth).groupby(units).sum() ** 2
-        errors = np.sqrt(by_unit.groupby(by_unit.index // (rows.patients.max() + 1)).sum())
+        errors = by_unit.groupby(by_unit.index // (rows.patients.max() + 1)).sum() ** 0.5
         error = np.linalg.norm(np.bincount(rows.patients, changes * ~rows.truth))
         alarms = rows.weights @ (incumbent & ~rows.truth)
         # A margin under one case is dropped, or every small group would have to find another.

@@ -164,7 +164,7 @@ class RepairData:
 
     def must_find(self, rare: Part) -> Codes:
         """The positions of a rare finding's cases that a requirement or the incumbent asks for."""
-        cases = rare.rows[rare.y == 1]
+        cases: Codes = rare.rows[rare.y == 1]
         if rare.name in self.floors:
             return cases
         return cases[:0] if self.incumbent is None else cases[self.incumbent[cases, rare.column]]

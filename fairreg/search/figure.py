@@ -29,7 +29,8 @@ def draw_frontier(
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             axes.locator_params(axis="y", steps=[1, 2, 5, 10], min_n_ticks=3)
         for i, (label, rows) in enumerate(table.groupby(labels, sort=False)):
-            style = {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)]}
+            colour, marker = COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]
+            style: dict[str, Any] = {"color": colour, "marker": marker}
             for hollow, own in rows.groupby(broke):
                 fill = "none" if hollow else "full"
                 axes.plot(own["gap"], own[height], ls="", fillstyle=fill, zorder=3, **style)

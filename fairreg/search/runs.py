@@ -138,7 +138,7 @@ class Folds:
         if not run.method.decides_itself:
             # The refitted model has one threshold, so the frontier is measured at that one.
             run.threshold = by_rule = self.data.choose_threshold(run.method, rows, outputs.scores)
-            if self.promise:
+            if self.promise and outputs.scores is not None:
                 run.threshold = self.promise.threshold(outputs.scores, by_rule)
                 run.by_rule = np.array_equal(np.asarray(run.threshold), np.asarray(by_rule))
             outputs = self.data.decided(outputs.scores, run.threshold)

@@ -54,7 +54,8 @@ class NetBenefit:
 
         def margin(of_found: Floats, of_alarms: Floats) -> Floats:
             weighted = self.odds * of_alarms
-            return np.sqrt(of_found**2 + weighted**2 + 2 * correlation * of_found * weighted)
+            variance: Floats = of_found**2 + weighted**2 + 2 * correlation * of_found * weighted
+            return np.sqrt(variance)
 
         return Bounds(self.value, margin(found.down, alarms.up), margin(found.up, alarms.down))
 
@@ -92,7 +93,7 @@ def default_thresholds(part: PredictedPart) -> Floats:
     """Even steps over a range that holds the prevalence and the threshold in use, with room."""
     reach = 2 * max(float(part.questions[0].truth.mean()), risk_threshold(part) or 0)
     top = next((end for end in RANGES if end >= reach), 1.0)
-    return np.round(top * np.arange(1, STEPS) / STEPS, 6)
+    return (top * np.arange(1.0, STEPS) / STEPS).round(6)
 
 
 def decision_curves(

@@ -134,7 +134,7 @@ class Regression:
         permuted = float(np.nansum(means.null_variance * influences**2))
         if variance > permuted and not np.isclose(variance, permuted, atol=0):
             slopes += rng.normal(0, np.sqrt(variance - permuted), n_draws)
-        return np.r_[self.slope / np.sqrt(variance), slopes / np.sqrt(max(variance, permuted))]
+        return np.append(self.slope / np.sqrt(variance), slopes / np.sqrt(max(variance, permuted)))
 
     def _bins(self) -> Grouping:
         """Bins are equally wide, so that an outlier, which moves the slope most, has its own."""

@@ -22,7 +22,8 @@ def krylov_basis(features: Tensor, concepts: Tensor) -> Tensor:
     it needs S^-1 C, where S is the features' own covariance.
     """
     centred = features - features.mean(0)
-    basis = newest = torch.linalg.qr(centred.T @ concepts).Q
+    basis: Tensor = torch.linalg.qr(centred.T @ concepts).Q
+    newest = basis
     while basis.shape[1] < SUBSPACE:
         extended = torch.cat([basis, centred.T @ (centred @ newest)], dim=1)
         known, basis = basis.shape[1], torch.linalg.qr(extended).Q

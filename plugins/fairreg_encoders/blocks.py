@@ -16,7 +16,8 @@ from torch.nn import functional as F
 
 from fairreg import InputError
 
-AUTO, LAST = "auto", "last"
+AUTO = "auto"
+LAST = "last"
 # `AUTO` reads about this many blocks. Neighbours say nearly the same, so more gain nothing.
 N_READ = 6
 

@@ -66,7 +66,7 @@ def parse_orders(specs: Iterable[str], attributes: Iterable[str]) -> dict[str, l
 def with_orders(dataset: Dataset, specs: Iterable[str] | None) -> Dataset:
     """Make the named attributes ordered Categoricals, for what takes no ``ordered=``."""
     attributes = dataset.sensitive_features
-    if not (orders := parse_orders(specs or [], attributes)):
+    if not (orders := parse_orders(specs or [], attributes.columns)):
         return dataset
     coded = encode_ordered(attributes[list(orders)], len(attributes), orders)
     for name, order in coded.orders.items():
