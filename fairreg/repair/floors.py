@@ -127,7 +127,7 @@ class _RankedCases:
         # Equal scores are flagged together, so each takes the running sum at the last of them.
         self.is_lowest = np.append(np.diff(self.groups) != 0, True)
         ends = np.flatnonzero(self.is_lowest | np.append(np.diff(self.scores) != 0, True))
-        running: Floats = weights.groupby(self.groups).cumsum().to_numpy()
+        running = np.asarray(weights.groupby(self.groups).cumsum(), np.float64)
         self.found: Floats = running[ends[np.searchsorted(ends, np.arange(len(order)))]]
 
     def highest(self, allowed: Flags) -> Floats:
