@@ -34,6 +34,7 @@ nav:
       - audit.md
       - requirements.md
       - trends.md
+      - explain.md
       - metrics.md
       - subgroups.md
   - Repair:

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import backbones
 import blocks
+import explaining
+import explanation_simulation
 import fairer
 import findings
 import finetuning
@@ -53,6 +55,8 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "peers-ham10000": lambda data: peers.beside_fairlearn(ham10000(data)),
     "peers-adult": lambda data: peers.beside_fairlearn(adult(data)),
     "promises": levelling_up.on_ham10000,
+    "explain-ham10000": explaining.on_ham10000,
+    "explain-simulation": lambda data: explanation_simulation.tabulate(),
     "floors": lambda data: floor_simulation.tabulate(),
     "unseen-site": unseen_site.at_rosendahl,
     "frp": fairer.frp,

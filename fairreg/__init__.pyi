@@ -31,6 +31,7 @@ from .auditing import (
     audit as audit,
     audit_pair as audit_pair,
     audit_values as audit_values,
+    explain_gap as explain_gap,
     find_subgroups as find_subgroups,
 )
 from .benchmark.comparison import compare as compare

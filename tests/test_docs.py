@@ -88,6 +88,10 @@ def test_the_example_of_an_ordered_attribute_finds_its_trend():
     ]
 
 
+def test_the_example_of_an_explanation_finds_its_case_mix():
+    assert "Most of it is case mix" in follow(ROOT / "docs/explain.md")["why"].findings()[0]
+
+
 def test_the_plugin_page_shows_the_example_package_as_it_is():
     blocks = BLOCK.findall((ROOT / "docs/plugins.md").read_text())
     shown = {title.partition("my_plugin/")[2]: code for _, _, title, code in blocks if "/" in title}

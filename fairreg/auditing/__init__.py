@@ -1,6 +1,7 @@
 """Audits of any model's scores: intervals, noise floors and findings in plain words. No torch."""
 
 from fairreg.auditing.classifiers import audit, audit_pair
+from fairreg.auditing.explanation import Explanation, explain_gap
 from fairreg.auditing.reports import (
     Audit,
     FindingsAudit,
@@ -13,6 +14,7 @@ from fairreg.auditing.values import audit_values
 
 __all__ = [
     "Audit",
+    "Explanation",
     "FindingsAudit",
     "PairedAudit",
     "PairedFindingsAudit",
@@ -21,5 +23,6 @@ __all__ = [
     "audit",
     "audit_pair",
     "audit_values",
+    "explain_gap",
     "find_subgroups",
 ]

@@ -1,12 +1,11 @@
 """Signs that an audit's arguments are not what it takes them for."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
-import pandas as pd
 
-from fairreg.data.groups import MISSING, Codes, Flags, Grouping
+from fairreg.data.groups import MISSING, Codes, Flags, Grouping, number_distinct_rows
 from fairreg.data.predictions import PredictedPart
 from fairreg.data.sample import Sample
 from fairreg.data.scores import are_probabilities
@@ -131,9 +130,9 @@ def _repeated_rows(part: PredictedPart) -> Iterator[Statement]:
     n_tied_scores = np.sum(np.bincount(question.ranks) > 1)
     if sample.n_patients < n_rows or n_tied_scores < FEWEST_TIES:
         return
-    groups = _number_distinct_rows(sample.attributes.codes.T + 1)
+    groups = number_distinct_rows(sample.attributes.codes.T + 1)
     outputs = [column for q in part.questions for column in (q.ranks, q.truth)]
-    copies = np.bincount(_number_distinct_rows([groups, *outputs]))
+    copies = np.bincount(number_distinct_rows([groups, *outputs]))
     n_repeats = n_rows - len(copies)
     whole_table_repeats = len(copies) >= FEWEST_DISTINCT_ROWS and np.gcd.reduce(copies) > 1
     n_ties = n_rows - (question.ranks.max() + 1)
@@ -155,11 +154,3 @@ def _neighbours_agree(question: Question, groups: Codes) -> float:
     tied = np.flatnonzero(sizes > 1)
     nearby = (tied[:, None] + np.r_[-3:0, 1:4]).clip(0, len(kinds) - 1)
     return float(np.mean(kinds[nearby] == kinds[tied, None]))
-
-
-def _number_distinct_rows(columns: Iterable[np.ndarray]) -> Codes:
-    """Give one code to the rows that agree in all the columns, which hold codes from 0."""
-    codes = np.zeros(1, np.int64)
-    for column in columns:
-        codes = pd.factorize(codes * (int(column.max()) + 1) + column)[0]
-    return codes

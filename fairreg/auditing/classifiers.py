@@ -66,7 +66,7 @@ def audit(
         Ids that make patients, not rows, the independent units.
     within : array-like, Series or DataFrame, optional
         A confounder such as the site. Groups are then compared only inside its levels, and a gap
-        is that of the worst level.
+        is that of the worst level. ``standardised`` of the result has the adjusted gaps.
     metrics : sequence or dict of str or Metric, optional
         More metrics. Each is called up to ``2 * n_boot`` times for each attribute.
     n_boot : int

@@ -50,6 +50,12 @@ READING_REQUIREMENT = (
     "cases for sensitivity. Rows needed is how many in all would settle the verdict, if the rate "
     "stayed as it is."
 )
+READING_STANDARDISED = (
+    "Figures are percentage points, with 95% intervals. The audit's gaps are those of the worst "
+    "level of {0}, which noise inflates. The standardised gap is the adjusted one: it gives two "
+    "groups the same mix of {0}. The observed gap ignores {0}. Overlap is the share of their mix "
+    "that the two groups have in common."
+)
 READING_BENEFIT = (
     "Net benefit is the cases found minus the false alarms, each weighted by the odds of the risk "
     "at which one would act. The table takes that risk to be {}, and brackets hold 95% intervals."
@@ -119,6 +125,14 @@ def requirement_sections(judged: pd.DataFrame | None, audit: AuditResults) -> It
         yield Section(
             "The requirement", [table, READING_REQUIREMENT, *blanks, _pooling(audit.sample)]
         )
+
+
+def standardised_sections(gaps: pd.DataFrame | None, audit: AuditResults) -> Iterator[Section]:
+    """The worst level's gaps beside the standardised ones, if there is a confounder."""
+    if gaps is not None and len(gaps):
+        name = audit.sample.within_name
+        blocks: list[Block] = [tables.gap_parts(gaps, audit), READING_STANDARDISED.format(name)]
+        yield Section(f"The gaps at the same mix of {name}", blocks)
 
 
 def audit_sections(audit: AuditResults) -> Iterator[Section]:

@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from fairreg.auditing import benefit, caveats, changes, performance, requirements, verdicts
+from fairreg.auditing import (
+    benefit,
+    caveats,
+    changes,
+    performance,
+    requirements,
+    standardised,
+    verdicts,
+)
 from fairreg.auditing.measurement import measure_changes, patients_needed
 from fairreg.auditing.results import (
     AuditResults,
@@ -25,6 +33,7 @@ from fairreg.report import page as pages, tables
 from fairreg.report.page import Section
 from fairreg.report.statements import Statement, audit_facts as says, gathered, in_words
 from fairreg.report.statements.audit_requirements import FirstModelVerdict
+from fairreg.report.statements.explanations import StandardisedGap
 from fairreg.report.tables import Destination
 from fairreg.stats.requirements import PASS
 
@@ -163,6 +172,25 @@ class Audit(AuditResults, Reportable):
         table = self.requirements
         return None if table is None else requirements.overall_verdict(self, table) == PASS
 
+    @cached_property
+    def standardised(self) -> pd.DataFrame | None:
+        """With `within`, the gaps in sensitivity and specificity at the same mix of its levels.
+
+        By attribute and quantity: the gap in the ``worst_level``, as in `gaps`; and between the
+        ``better_group`` and the ``worse_group``, the ``standardised`` gap and the ``observed`` one
+        that pools the levels, each with ``_low`` and ``_high``. Without `within`, it is None.
+        """
+        if not self.sample.within:
+            return None
+        gaps = self._standardised_gaps
+        table = standardised.gap_table(self, [(name, own.gap) for name, own in gaps])
+        table.insert(0, "worst_level", [own.worst_level for _, own in gaps])
+        return table
+
+    @cached_property
+    def _standardised_gaps(self) -> list[tuple[Any, StandardisedGap]]:
+        return standardised.measure(self)
+
     def decision_curves(self, thresholds: Any = None) -> pd.DataFrame:
         """By attribute, group and risk threshold: the ``net_benefit`` of flagging at that risk.
 
@@ -226,7 +254,8 @@ class Audit(AuditResults, Reportable):
         }
         parts = self.parts.items()
         risks = gathered(s.about(n) for n, part in parts for s in performance.miscalibration(part))
-        statements = [*self.opening(), *verdicts.headline(self), *risks]
+        adjusted = standardised.leading(self, self._standardised_gaps)
+        statements = [*self.opening(), *verdicts.headline(self), *adjusted, *risks]
         return FirstScreen(self._titled(self.target_name), statements, facts, verdicts.alerts(self))
 
     def opening(self) -> list[Statement]:
@@ -244,6 +273,7 @@ class Audit(AuditResults, Reportable):
         from fairreg.auditing import layout
 
         yield from layout.requirement_sections(self.requirements, self)
+        yield from layout.standardised_sections(self.standardised, self)
         yield from layout.audit_sections(self)
         yield Section(METHODS, [self.methods()])
 

@@ -19,6 +19,7 @@ from fairreg.data.groups import JOINT
 from fairreg.report.statements.audit_requirements import RATE_NAMES
 from fairreg.report.statements.phrases import GAPS, QUANTITIES, attribute_name, rounded
 from fairreg.report.tables import with_interval
+from fairreg.stats.decomposition import PARTS
 from fairreg.stats.gaps import TREND_TESTS
 
 SUMMARIES = {
@@ -131,6 +132,24 @@ def gaps_with_sources(results: GroupResults) -> pd.DataFrame:
     sources = own.filter(["class", "level", "lower_group", "higher_group"])
     names = {"lower_group": "lowest group", "higher_group": "highest group"}
     return pd.concat([table, sources.rename(columns=names)], axis=1)
+
+
+def gap_parts(gaps: pd.DataFrame, audit: AuditResults) -> pd.DataFrame:
+    """An explanation's tables, or an audit's `standardised`, in percentage points."""
+    own = in_plain_names(gaps, audit)
+    table = own.filter(["class", "worse_group", "better_group"])
+    if "worst_level" in own:
+        table["worst level"] = [f"{100 * x:.1f}" if pd.notna(x) else "" for x in own["worst_level"]]
+    shown = ["standardised", "observed"] if "worst_level" in own else ["observed", *PARTS]
+    for name in filter(own.__contains__, shown):
+        table[name] = _with_intervals(100 * own[[name, f"{name}_low", f"{name}_high"]], name, 1)
+    if own["overlap"].notna().any():
+        table["overlap"] = [f"{x:.0%}" if pd.notna(x) else "" for x in own["overlap"]]
+    for name, title in {"exceeds_noise": "beyond noise", "unanswered": "unanswered"}.items():
+        if name in own and own[name].notna().any():
+            table[title] = own[name]
+    table = table.rename(columns=lambda name: name.replace("_", " "))
+    return table.rename_axis(index={"target": "finding"})
 
 
 def slopes(part: PartResults) -> pd.DataFrame:

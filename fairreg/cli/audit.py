@@ -11,7 +11,7 @@ from fairreg.errors import InputError
 
 FILES = (
     "report.html", "results.csv", "groups.csv", "decision_curves.csv", "requirements.csv",
-    "trends.csv", "subgroups.csv",
+    "trends.csv", "subgroups.csv", "explanation.csv", "standardised.csv",
 )  # fmt: skip
 NOT_PASSED = 3  # The exit status. 1 is an error, and 2 a misuse of the flags.
 
@@ -60,6 +60,14 @@ def audit(
     candidates: Annotated[
         list[str] | None, Option(help="The columns to explore, as a,b,c.")
     ] = None,
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Split the gaps into case mix, threshold and discrimination."),
+    ] = False,
+    covariate: Annotated[
+        list[str] | None,
+        Option(help="A column that may explain a gap, such as view. Repeat for several."),
+    ] = None,
     value: Annotated[
         str | None, Option(help="Audit this number per row instead, such as a Dice score.")
     ] = None,
@@ -73,18 +81,20 @@ def audit(
 
     With --require, the exit status is 3 unless every group passes.
     """
-    explore = explore or bool(candidates)
+    explore, explain = explore or bool(candidates), explain or bool(covariate)
     of_a_classifier = {
         "--target": target, "--score": score, "--decision": decision, "--against": against,
         "--positive": labels.positive, "--metric": metric, "--explore": explore,
         "--threshold": threshold, "--separator": labels.separator,
         "--negative": labels.negative is not None, "--require": require, "--ordered": ordered,
+        "--explain": explain,
     }  # fmt: skip
     conflicts = {
         **{("--value", flag): value and given for flag, given in of_a_classifier.items()},
         ("--decision", "--threshold"): decision and threshold,
         ("--decision", "--against-threshold"): decision and against_threshold,
         ("--explore", "--against"): explore and against,
+        ("--explain", "--against"): explain and against,
         ("--score with --decision", "--against"): score and decision and against,
     }
     for (one, other), both in conflicts.items():
@@ -103,6 +113,7 @@ def audit(
 
     check_requirement(require)
     out = claim_folder(out, "audit", FILES, table)
+    from fairreg.auditing.explanation import explain_audit
     from fairreg.cli.audit_output import write_audit
     from fairreg.cli.audit_table import TableAudit
     from fairreg.io.tables.attributes import attribute_columns
@@ -141,8 +152,9 @@ def audit(
         write_audit(pair, out)
         return _exit_unless(pair.passed)
     subgroups = job.subgroups(model, options.names(candidates)) if explore else None
+    covariates = job.covariates(model, covariate or []) if explain else []
     found = job.of_one(model)
-    write_audit(found, out, subgroups)
+    write_audit(found, out, subgroups, explain_audit(found, covariates) if explain else None)
     return _exit_unless(found.passed)
 
 

@@ -9,8 +9,11 @@ import pandas as pd
 from fairreg import auditing
 from fairreg.auditing import Audit, PairedAudit, Subgroups, ValueAudit
 from fairreg.cli import options
+from fairreg.data.covariates import encode_covariates
+from fairreg.data.groups import Grouping
 from fairreg.errors import InputError, preview
 from fairreg.io.tables.attributes import parse_orders
+from fairreg.io.tables.covariates import as_dates, read_covariates
 from fairreg.io.tables.dataset import Dataset
 from fairreg.io.tables.decisions import (
     Decisions,
@@ -24,7 +27,6 @@ from fairreg.io.tables.table import Table
 from fairreg.io.tables.target import target_names
 from fairreg.io.tables.words import Column
 
-_ISO_DATE = r"\d{4}-\d\d-\d\d"  # Day and month are ambiguous in any other form.
 _PREDICTED = re.compile(r"(new_)*(score|prediction)(_.*)?", re.IGNORECASE)
 
 
@@ -112,6 +114,23 @@ class TableAudit:
             **model.decisions.as_arguments(),
         )
 
+    def covariates(self, model: Model, given: list[str]) -> list[Grouping]:
+        """Those `given`, and the confounder of ``--within``."""
+        table, attributes = self.table, self.dataset.sensitive_features
+        columns = read_covariates(table, given)
+        outputs = map(table.header, [*model.columns, *model.decisions.columns])
+        if circular := columns.keys() & outputs:
+            raise InputError(
+                f"--covariate names {min(circular)!r}, which is the model's own output and would "
+                "explain any gap. Name what describes the patient or the image."
+            )
+        # An attribute is left out of its own covariates by name, so both must spell it alike.
+        spellings = {table.header(str(name)): name for name in attributes}
+        named = {spellings.get(header, header): own for header, own in columns.items()}
+        if self.within:
+            named.setdefault(attributes.columns[-1], attributes.iloc[:, -1])
+        return encode_covariates(named or None, len(attributes))
+
     def _other(self, first: Model, columns: list[str], threshold: str | None) -> Model:
         """A second model's scores or decisions for the same rows."""
         table, dataset = self.table, self.dataset
@@ -135,9 +154,8 @@ class TableAudit:
     def _candidate(self, name: str) -> Column:
         """One odd cell in a column that nobody named must not stop the audit."""
         text = self.table.text(name)
-        if text.dropna().str.match(_ISO_DATE).all():
-            dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-            return dates.dt.tz_localize(None)
+        if (dates := as_dates(text)) is not None:
+            return dates
         try:
             return self.table.values(name)
         except InputError as error:

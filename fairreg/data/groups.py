@@ -1,7 +1,7 @@
 """Labels, sensitive attributes, patients and weights, checked and turned into arrays."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -319,6 +319,14 @@ def group_name(value: Any) -> str:
     if isinstance(value, bytes):  # As pandas reads SAS files.
         return value.decode(errors="backslashreplace")
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def number_distinct_rows(columns: Iterable[np.ndarray]) -> Codes:
+    """Give one code to the rows that agree in all the columns, which hold codes from 0."""
+    codes = np.zeros(1, np.int64)
+    for column in columns:
+        codes = pd.factorize(codes * (int(column.max()) + 1) + column)[0]
+    return codes
 
 
 def as_vector(values: Any, argument: str) -> NDArray[Any]:

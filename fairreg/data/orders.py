@@ -42,8 +42,8 @@ def encode_ordered(sensitive_features: Any, n_rows: int, ordered: Ordered) -> At
         column = columns[name]
         if listed is None and groups.is_ordered(column):
             continue
-        if listed is None and (measured := _measurements(name, column)) is not None:
-            columns[name], values[name] = _quartiles(measured), measured
+        if listed is None and (measured := measurements(name, column)) is not None:
+            columns[name], values[name] = quartiles(measured), measured
         else:
             columns[name] = _as_levels(name, column, listed)
     attributes = groups.encode_attributes(columns, n_rows)
@@ -78,7 +78,7 @@ def _levels_by_name(ordered: Ordered, names: list[str]) -> dict[str, list[str] |
     return levels
 
 
-def _measurements(name: str, column: "pd.Series[Any]") -> Floats | None:
+def measurements(name: str, column: "pd.Series[Any]") -> Floats | None:
     """Each row's number, if the column is continuous. A word or a code for unknown is NaN."""
     if column.dtype.kind in "mM":
         raise InputError(
@@ -104,7 +104,7 @@ def _measurements(name: str, column: "pd.Series[Any]") -> Floats | None:
         *numbers[np.isinf(numbers)].tolist(),
     ]:
         raise InputError(
-            f"The ordered attribute {name!r} holds numbers, and also {preview(map(repr, faulty))}. "
+            f"The column {name!r} holds numbers, and also {preview(map(repr, faulty))}. "
             "Make those cells numbers or empty; on the command line, with --recode or --missing."
         )
     if doubtful:
@@ -117,7 +117,7 @@ def _measurements(name: str, column: "pd.Series[Any]") -> Floats | None:
     return np.append(numbers.to_numpy(), np.nan)[codes]
 
 
-def _quartiles(values: Floats) -> "pd.Series[Any]":
+def quartiles(values: Floats) -> "pd.Series[Any]":
     """The cuts are rounded, so that they can be read and are nobody's own value."""
     known = values[~np.isnan(values)]
     cuts = np.quantile(known, np.arange(1, N_BANDS) / N_BANDS, method="lower")
