@@ -32,7 +32,7 @@ check-install:
 	bash .ci/check-install $(PYTHON)
 
 speed: $(VENV)/.installed-dev
-	for name in frp fcro encoding adv scaling audit explain repair wide tables compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
+	for name in frp fcro encoding adv scaling audit explain monitoring repair wide tables compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
 
 results: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/results.py "$(FAIRREG_DATA)"

@@ -37,6 +37,7 @@ nav:
       - explain.md
       - metrics.md
       - subgroups.md
+      - monitor.md
   - Repair:
       - repair.md
       - search.md

@@ -21,6 +21,7 @@ import findings
 import finetuning
 import floor_simulation
 import levelling_up
+import monitor_simulation
 import pandas as pd
 import peers
 import real_clip
@@ -65,6 +66,7 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "attributes": lambda data: fairer.attributes(),
     "sizes": lambda data: fairer.sizes(),
     "requirement-simulation": lambda data: requirement_simulation.simulate(),
+    "monitor-simulation": lambda data: monitor_simulation.simulate(),
     "study-simulation": lambda data: study_simulation.simulate(),
 }
 

@@ -33,6 +33,7 @@ from .auditing import (
     audit_values as audit_values,
     explain_gap as explain_gap,
     find_subgroups as find_subgroups,
+    monitor as monitor,
 )
 from .benchmark.comparison import compare as compare
 from .benchmark.config import run_config as run_config

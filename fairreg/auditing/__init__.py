@@ -2,6 +2,7 @@
 
 from fairreg.auditing.classifiers import audit, audit_pair
 from fairreg.auditing.explanation import Explanation, explain_gap
+from fairreg.auditing.monitoring import Monitoring, monitor
 from fairreg.auditing.reports import (
     Audit,
     FindingsAudit,
@@ -16,6 +17,7 @@ __all__ = [
     "Audit",
     "Explanation",
     "FindingsAudit",
+    "Monitoring",
     "PairedAudit",
     "PairedFindingsAudit",
     "Subgroups",
@@ -25,4 +27,5 @@ __all__ = [
     "audit_values",
     "explain_gap",
     "find_subgroups",
+    "monitor",
 ]

@@ -77,7 +77,7 @@ class Proportion:
     value: Floats
     size: Floats
 
-    def bounds(self, tail: float = TAIL) -> Bounds:
+    def bounds(self, tail: Floats | float = TAIL) -> Bounds:
         """Clopper and Pearson's limits, which hold near 0 and 1 and in the smallest groups."""
         hits, misses = self.value * self.size, (1 - self.value) * self.size
         low = np.where(hits > 0, special.betaincinv(hits, misses + 1, tail), 0)
@@ -92,7 +92,7 @@ class NormalEstimate:
     value: Floats
     variance: Floats
 
-    def bounds(self, tail: float = TAIL) -> Bounds:
+    def bounds(self, tail: Floats | float = TAIL) -> Bounds:
         """The limits, each of which fails with probability `tail`."""
         margin = -special.ndtri(tail) * np.sqrt(self.variance)
         return Bounds(self.value, margin, margin)
@@ -107,7 +107,7 @@ class MeanEstimate:
     degrees_of_freedom: Floats
     skewness: Floats
 
-    def bounds(self, tail: float = TAIL) -> Bounds:
+    def bounds(self, tail: Floats | float = TAIL) -> Bounds:
         """Student's limits, widened towards the long tail by Johnson's Edgeworth term."""
         error, t = np.sqrt(self.variance), -special.stdtrit(self.degrees_of_freedom, tail)
         lean = self.skewness * (2 * special.ndtri(tail) ** 2 + 1) / 6
@@ -117,7 +117,7 @@ class MeanEstimate:
 Estimate = Proportion | NormalEstimate | MeanEstimate
 
 
-def term_bounds(term: str, estimates: Mapping[str, Estimate], tail: float) -> Bounds:
+def term_bounds(term: str, estimates: Mapping[str, Estimate], tail: Floats | float) -> Bounds:
     """The limits of a quantity, or of a sum or a difference of two, even from a row or two.
 
     MOVER takes a margin to grow in proportion to the normal quantile z, and so undercovers in tiny
@@ -128,7 +128,7 @@ def term_bounds(term: str, estimates: Mapping[str, Estimate], tail: float) -> Bo
         return estimates[term].bounds(tail)
     first, sign, second = term.split()
 
-    def addends(tail: float) -> tuple[Bounds, Bounds]:
+    def addends(tail: Floats | float) -> tuple[Bounds, Bounds]:
         other = estimates[second].bounds(tail)
         return estimates[first].bounds(tail), -other if sign == "-" else other
 

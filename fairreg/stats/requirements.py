@@ -18,11 +18,16 @@ PASS, FAIL, CANNOT_TELL = "pass", "fail", "cannot tell"
 MOST_CASES = 2**24
 
 
+def counted_rows(truth: Flags, decided: Flags, name: str) -> Flags:
+    """The rows that a rate is a share of."""
+    return {"sensitivity": truth, "specificity": ~truth, "ppv": decided, "npv": ~decided}[name]
+
+
 def measure_rate(question: Question, cells: Cells, name: str) -> ClusteredRate:
     """One of the rates that can be required. Each is the share of right decisions in some rows."""
     truth, decided = question.truth[cells.rows], question.decided[cells.rows]
-    counted = {"sensitivity": truth, "specificity": ~truth, "ppv": decided, "npv": ~decided}
-    return ClusteredRate.of(Means(cells, truth == decided, counted[name]))[0]  # The one level.
+    counted = counted_rows(truth, decided, name)
+    return ClusteredRate.of(Means(cells, truth == decided, counted))[0]  # The one level.
 
 
 def verdicts(limits: Bounds, floor: float) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from fairreg.data.late_labels import with_stand_ins
 from fairreg.errors import InputError
 from fairreg.io.tables.attributes import attribute_columns, read_attributes
 from fairreg.io.tables.dataset import Dataset
@@ -11,8 +12,10 @@ from fairreg.io.tables.patient_column import choose_patients, read_patients
 from fairreg.io.tables.scores import named_findings, read_measurements, read_scores
 from fairreg.io.tables.split_column import keep_unseen_patients, training_rows
 from fairreg.io.tables.table import Table
-from fairreg.io.tables.target import read_targets, target_names
+from fairreg.io.tables.target import LEFT_OUT, read_targets, target_names
 from fairreg.io.tables.words import as_list, split_spec
+
+_ONLY_FLAGGED = "Only the share flagged counts the"
 
 
 def load_scores(
@@ -25,22 +28,30 @@ def load_scores(
     patient: str | None = None,
     separator: str | None = None,
     decisions: Sequence[str] = (),
+    late_labels: bool = False,
     **classes: Any,
 ) -> Dataset:
     """The rows to judge a model on, with their scores as `X`.
 
     `decisions` are not read here. Their names say which listed findings the model has. `classes`
-    are ``positive`` and ``negative``.
+    are ``positive`` and ``negative``. With `late_labels`, rows without a label stay.
     """
     targets, outputs = target_names(table, target), {"scores": scores, "decisions": decisions}
     for name, (kind, columns) in product(targets, outputs.items()):
         if table.header(name) in map(table.header, columns):
             raise InputError(f"The target {name!r} is also among the {kind}. Leave it out there.")
     ids = _keep_audited_rows(table, where, patient, sensitive, [*targets, *scores, *decisions])
-    y, pos_label = read_targets(table, targets, separator, as_classes=len(scores) > 2, **classes)
+    labelled = table.with_missing(table.missing) if late_labels else table
+    y, pos_label = read_targets(labelled, targets, separator, as_classes=len(scores) > 2, **classes)
     if separator is not None and y.ndim == 2:
         y = y[named_findings(table, scores or list(decisions), list(y))]
-    X = read_scores(table, scores, y, pos_label) if scores else None
+    complete = y
+    if late_labels:
+        y = y.astype(object).set_axis(labelled.cells.index).reindex(table.cells.index)
+        y = y.reset_index(drop=True)
+        complete = with_stand_ins(y)[0]
+        table.notes += [n.replace(LEFT_OUT, _ONLY_FLAGGED, 1) for n in labelled.notes]
+    X = read_scores(table, scores, complete, pos_label) if scores else None
     patients, attributes = read_patients(table, ids), read_attributes(table, sensitive)
     return Dataset(X, y, attributes, patients, pos_label=pos_label, notes=table.distinct_notes())
 

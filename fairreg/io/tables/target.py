@@ -33,6 +33,8 @@ from fairreg.io.tables.words import (
     spelled_as,
 )
 
+LEFT_OUT = "Left out"  # How the note on rows without a label begins.
+
 
 def read_targets(
     table: Table,
@@ -209,7 +211,7 @@ def _keep_labelled_rows(table: Table, known: Column, names: str, words: Iterable
         rows, found = known.index[~known], sorted(words)
         spelt = f", counting {preview(map(repr, found))} as none" if found else ""
         table.notes.append(
-            f"Left out {len(rows)} of {len(known)} rows with no label in {names}{spelt} "
+            f"{LEFT_OUT} {len(rows)} of {len(known)} rows with no label in {names}{spelt} "
             f"(row {preview(rows, 5)})."
         )
     table.keep(known)
