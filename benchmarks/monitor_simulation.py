@@ -79,7 +79,8 @@ class Clinic:
 
 
 CLINICS = {
-    "Prevalence 20%, as in HAM10000": Clinic(),
+    "Prevalence 20%": Clinic(),
+    "Prevalence 15%": Clinic(prevalence=0.15),
     "Prevalence 10%": Clinic(prevalence=0.1),
     "Women are a quarter of the patients": Clinic(women=0.25),
     "Each patient comes in three quarters in a row": Clinic(visits=3),

@@ -36,7 +36,7 @@ def verdict(tracks: list[Track], timeline: Timeline) -> Statement:
 
 
 def alarms(tracks: list[Track], timeline: Timeline) -> list[Statement]:
-    """One statement for each figure that alarmed. Those that alarmed last and widest come first."""
+    """One statement for each figure that alarmed. Missed cases in whole groups come first."""
     ranked = []
     for track in tracks:
         for check, raised in track.alarms.items():
@@ -45,7 +45,8 @@ def alarms(tracks: list[Track], timeline: Timeline) -> list[Statement]:
                 runs.setdefault(0 if isinstance(check, Widening) else alarm.group, []).append(alarm)
             for run in runs.values():
                 detail = track.grouping.name == JOINT, isinstance(check, Widening)
-                rank = *detail, -run[-1].period, -abs(run[-1].value - run[-1].reference)
+                last, lesser = run[-1], track.quantity != "sensitivity"
+                rank = *detail, lesser, -last.period, -abs(last.value - last.reference)
                 ranked.append((rank, _alarm(track, check, run, timeline.names)))
     return [statement for _, statement in sorted(ranked, key=lambda pair: pair[0])]
 

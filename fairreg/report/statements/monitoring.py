@@ -13,7 +13,7 @@ from fairreg.stats.sequential import EARLY_LOOKS, FEWEST_TO_TEST
 BASELINE_ROWS = "the baseline's labelled rows"
 _COSTS = {
     "sensitivity": "{} more missed in every 100 cases",
-    "specificity": "{} more false alarms in every 100 patients without the finding",
+    "specificity": "{} more wrongly flagged in every 100 patients without the finding",
 }
 
 
