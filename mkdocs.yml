@@ -49,6 +49,8 @@ nav:
       - encoders.md
       - models.md
       - interop.md
+  - Deploy:
+      - sites.md
   - Compare and report:
       - benchmarks.md
       - results.md

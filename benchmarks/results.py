@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import adaptation
 import backbones
 import blocks
 import explaining
@@ -60,6 +61,8 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "explain-simulation": lambda data: explanation_simulation.tabulate(),
     "floors": lambda data: floor_simulation.tabulate(),
     "unseen-site": unseen_site.at_rosendahl,
+    "adaptation": adaptation.aucs,
+    "adaptation-decisions": adaptation.decisions,
     "frp": fairer.frp,
     "real-clip": real_clip.on_skin_lesions,
     "fcro": fairer.fcro,

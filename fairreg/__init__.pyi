@@ -42,6 +42,8 @@ from .data.groups import Codes as Codes
 from .data.images import read_image as read_image
 from .data.targets import Part as Part, Target as Target
 from .data.unreadable import find_unreadable as find_unreadable
+from .deployment.adapter import SiteAdapter as SiteAdapter
+from .deployment.shift import check_shift as check_shift
 from .encoders.base import (
     Encoder as Encoder,
     checksum as checksum,

@@ -22,16 +22,17 @@ def load(path: str | os.PathLike[str], *, encoder: "Encoder | str | None" = None
 
     Returns
     -------
-    Debiaser, FairSearch, RepairClassifier or ScoreRepair
+    Debiaser, FairSearch, RepairClassifier, SiteAdapter or ScoreRepair
     """
     try:
         metadata, has_tensors = model_file.read_metadata(path)
         if not has_tensors and "postprocessor" in (record := model_file.unseal(metadata, {})):
             made = model_file.find_class("postprocessor", record)
             return made.from_record(record["postprocessor"])
-        from fairreg.methods import storage  # It brings torch.
+        from fairreg.deployment.adapter import SiteAdapter  # These bring torch.
+        from fairreg.methods import storage
 
-        method, search = storage.load(path, metadata, encoder)
+        method, search = storage.load(path, metadata, encoder, SiteAdapter)
     except FairregError as error:
         raise ModelFileError(f"Cannot load {os.fspath(path)}: {error}") from error
     if search is None:

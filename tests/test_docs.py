@@ -92,6 +92,13 @@ def test_the_example_of_an_explanation_finds_its_case_mix():
     assert "Most of it is case mix" in follow(ROOT / "docs/explain.md")["why"].findings()[0]
 
 
+def test_the_example_of_another_hospital_finds_the_shift_and_gains_from_adapting():
+    page = follow(ROOT / "docs/sites.md")
+    new, models = page["new"], (page["clf"], fairreg.load("adapted.fairreg"))
+    before, after = (metrics.auc(new.y, model.predict_proba(new.X)[:, 1]) for model in models)
+    assert page["shift"].shifted and after > before + 0.1
+
+
 def test_the_plugin_page_shows_the_example_package_as_it_is():
     blocks = BLOCK.findall((ROOT / "docs/plugins.md").read_text())
     shown = {title.partition("my_plugin/")[2]: code for _, _, title, code in blocks if "/" in title}

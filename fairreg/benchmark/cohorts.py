@@ -12,12 +12,11 @@ from fairreg.benchmark.trials import StudyData
 from fairreg.data import groups
 from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.disclosure import MIN_GROUP_SIZE
-from fairreg.data.findings import findings_table
+from fairreg.data.findings import findings_like
 from fairreg.data.groups import MISSING, Attributes, Codes, Grouping
 from fairreg.data.inputs import Inputs, as_inputs
 from fairreg.data.rows import Rows
 from fairreg.data.sample import Sample
-from fairreg.data.score_columns import named_labels
 from fairreg.data.tables import describe_columns, encode_table, match_columns
 from fairreg.data.targets import Target
 from fairreg.data.unreadable import listing_unreadable
@@ -194,21 +193,13 @@ def _labels_like(dataset: Dataset, data: StudyData, given: Target, pos_label: An
 
 def _findings_like(y: Any, target: Target) -> tuple[Any, list[Statement]]:
     """Findings that another hospital did not label are unknown there."""
-    table, wanted = findings_table(y, "y"), target.classes.tolist()
-    if not all(isinstance(name, str) for name in [*wanted, *table.columns]):
-        return table, []
-    names = pd.Index(named_labels(list(table.columns), wanted, "finding"))
-    if names.isna().all() or names.dropna().has_duplicates:
-        raise InputError(
-            f"y has the columns {preview(table.columns)}. Name them after the study's findings: "
-            f"{preview(wanted)}."
-        )
-    lacking = tuple(name for name in wanted if name not in names)
+    table, columns = findings_like(y, target.classes.tolist(), "study")
+    lacking = tuple(name for name in target.classes.tolist() if name not in columns)
     notes: list[Statement] = [Unlabelled(lacking)] if lacking else []
-    for column, finding in zip(table.columns, names, strict=True):
-        if pd.notna(finding) and column != finding:
+    for finding, column in columns.items():
+        if column != finding:
             notes.append(Caveat.READ_AS.note(column=column, finding=finding))
-    return table.set_axis(names, axis=1).loc[:, names.notna()].reindex(columns=wanted), notes
+    return table, notes
 
 
 def _attributes_like(sensitive_features: Any, internal: Attributes, n_rows: int) -> Attributes:

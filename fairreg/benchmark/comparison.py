@@ -16,6 +16,7 @@ from fairreg._utils.files import check_writable
 from fairreg._utils.outputs import check_not_taken
 from fairreg.benchmark import COMMAND, FILES, choice, cohorts, entries, setup
 from fairreg.benchmark.design import AUTO, PARTS, Split, StudyDesign, merge_copies, separate
+from fairreg.benchmark.local_labels import check_local_labels
 from fairreg.benchmark.measures import study_metrics
 from fairreg.benchmark.study import Study
 from fairreg.benchmark.sweep import make_backend, run_trials
@@ -69,6 +70,7 @@ def compare(
     sites: Any = None,
     external: Mapping[str, Dataset] | None = None,
     slurm: Mapping[str, Any] | None = None,
+    local_labels: int | None = None,
 ) -> Study:
     """Train several methods on the same splits, features and budget, and judge them on test rows.
 
@@ -133,6 +135,9 @@ def compare(
     slurm : dict, optional
         For that backend: ``partition``, ``time``, ``gpus``, ``memory``, ``cpus``, ``account``,
         ``qos``, ``constraint`` and ``trials_per_job``.
+    local_labels : int, optional
+        At each site and external data set, adapt every model to this many random rows, as
+        `SiteAdapter` does. ``adapted`` has its figures on the other patients there.
 
     Returns
     -------
@@ -152,6 +157,7 @@ def compare(
         selection=selection if isinstance(selection, str) else str(rule),
         epoch_selection=str(for_epochs) if for_epochs else None,
     )  # fmt: skip
+    check_local_labels(local_labels, has_cohorts=sites is not None or bool(external))
     runner = make_backend(backend, n_jobs, out, slurm, verbose=verbose)
     listed = entries.as_entries(methods, settings or {})
     reference = entries.find_baseline(listed, baseline)
@@ -175,7 +181,7 @@ def compare(
         splits,
     )  # fmt: skip
     if isinstance(rule, choice.LeastEncoding) or hospitals or data.external:
-        data = replace(data, probes=True)
+        data = replace(data, probes=True, local_labels=local_labels)
     choice.check_rules(data, rule, budget, splits)
     remarks += setup.check_thresholds(data, listed, splits) + on_methods + on_copies
     remarks += on_splits + cohorts.site_notes(hospitals, merged.patients)

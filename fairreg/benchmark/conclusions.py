@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from fairreg.benchmark import local_labels
 from fairreg.benchmark.measures import ENCODING, MEAN, POOLED
 from fairreg.benchmark.results import StudyResults
 from fairreg.benchmark.verdicts import deciding_alike
@@ -22,6 +23,7 @@ def statements(study: StudyResults) -> list[Statement]:
     return [
         _baseline(study),
         *(_at_cohort(study, name) for name in study.outside),
+        *_adapted(study),
         *_harms(study),
         *_best(study),
         *_differences(study, table[is_standard]),
@@ -119,6 +121,12 @@ def _at_cohort(study: StudyResults, cohort: str) -> Statement:
     }
     alike = tuple(deciding_alike(study.outside[cohort].predictions))
     return studies.AtCohort(cohort, baseline, moves, alike, gains)
+
+
+def _adapted(study: StudyResults) -> Iterator[Statement]:
+    if n_labels := study.local_labels:
+        for cohort in study.outside:
+            yield local_labels.statement(study.adapted, cohort, study.baseline, n_labels)
 
 
 def _encoding(study: StudyResults) -> Iterator[Statement]:

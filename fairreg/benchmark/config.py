@@ -32,7 +32,7 @@ LOADERS: dict[str, Callable[..., Dataset]] = {
 }
 STUDY_KEYS = (
     "seeds", "folds", "test_size", "validation_size", "budget", "selection", "epoch_selection",
-    "threshold", "metrics", "n_jobs", "backend", "baseline", "cv",
+    "threshold", "metrics", "n_jobs", "backend", "baseline", "cv", "local_labels",
 )  # fmt: skip
 AMPLIFY_KEYS = ("gap", "keep_at_least", "random_state", "finding")
 # Where a key takes other values than its annotation says.

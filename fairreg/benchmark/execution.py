@@ -15,6 +15,7 @@ import torch
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
+from fairreg.benchmark import local_labels
 from fairreg.benchmark.entries import Entry, last_step, only_cuts_scores
 from fairreg.benchmark.trials import Outcome, Outputs, StudyData, Trial
 from fairreg.data.images import UnreadableImageError
@@ -46,6 +47,10 @@ def run_trial(data: StudyData, trial: Trial, device: str | None = None) -> Outco
                 threshold = data.choose_threshold(method, split.validation, scores[0])
                 validation, test, *outside = (data.decided(each, threshold) for each in scores)
             encoding = _encoding(fitted, held[0]) if data.probes else None
+            adapted = {}
+            if data.local_labels and (threshold is not None or not method.decides_itself):
+                for (name, rows), own in zip(cohorts.items(), scores[2:], strict=True):
+                    adapted[name] = local_labels.adapt(data, trial, fitted, threshold, rows, own)
         except Exception as error:
             return Outcome(error=_without_paths([_describe(error)], data)[0])
     return Outcome(
@@ -57,6 +62,7 @@ def run_trial(data: StudyData, trial: Trial, device: str | None = None) -> Outco
         warnings=_without_paths({str(warning.message) for warning in caught}, data),
         outside=dict(zip(cohorts, outside, strict=True)),
         encoding=encoding,
+        adapted={name: outputs for name, outputs in adapted.items() if outputs},
     )
 
 

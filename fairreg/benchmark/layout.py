@@ -124,7 +124,18 @@ def _cohort(study: StudyResults, cohort: str) -> list[Block]:
     )
     if not np.isnan(floor):
         caption += f" Sampling noise alone would give a fair model a gap of {floor:.3f} here."
-    return [caption, inside_and_outside(study, cohort)]
+    return [caption, inside_and_outside(study, cohort), *_adapted(study, cohort)]
+
+
+def _adapted(study: StudyResults, cohort: str) -> list[Block]:
+    if cohort not in study.adapted.index.unique("cohort"):
+        return []
+    names = {c: " ".join(NAMES.get(w, w) for w in c.rsplit("_", 1)) for c in study.adapted.columns}
+    caption = (
+        f"Before and after adapting each model to {study.local_labels:,} random rows of this "
+        "cohort, on its other patients. A method without a row has no scores to adapt."
+    )
+    return [caption, pd.DataFrame(study.adapted.xs(cohort)).rename(columns=names)]
 
 
 def _encoding(study: StudyResults) -> list[Block]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.benchmark import external_validation, measures, verdicts
+from fairreg.benchmark import external_validation, local_labels, measures, verdicts
 from fairreg.benchmark.choice import Fits
 from fairreg.benchmark.cohorts import INTERNAL
 from fairreg.benchmark.measures import ENCODING, MEAN, POOLED, Measurements, Record
@@ -41,6 +41,7 @@ class StudyResults(Measurements):
         self.run, self.title = run, title
         self.attributes = [JOINT, *data.sample.attributes.names]
         self.outside = external_validation.by_cohort(data, fits, metrics)
+        self.local_labels, self.adapted = data.local_labels, local_labels.tabulate(data, fits)
         standard = (*measures.METRICS, measures.WORST_SENSITIVITY, "auc")
         further = {name: metric for name, metric in metrics.items() if name not in standard}
         self.differences = verdicts.against_baseline(self.predictions, baseline, further)

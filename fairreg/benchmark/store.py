@@ -38,6 +38,7 @@ class TrialStore:
             self._methods[method.label] = identity, inputs
         identity, inputs = self._methods[method.label]
         rules = [data.target.classes.tolist(), data.threshold, data.epoch_selection, data.probes]
+        rules.append(data.local_labels)
         settings = digest([identity, trial.params, method.attributes, rules])
         rows = [split.train, split.validation, split.test, split.site, split.outside]
         return self.folder / f"{fit_identity(settings, inputs, rows, split.seed)}.npz"
@@ -62,11 +63,13 @@ def write_outcome(path: Path, trial: Trial, outcome: Outcome) -> None:
     if outcome.error is not None:
         return
     record = {name: getattr(outcome, name) for name in FIELDS} | {"cohorts": [*outcome.outside]}
+    record |= {"adapted": [*outcome.adapted]}
     record |= {"format": FORMAT, "method": trial.method.label, "seed": trial.split.seed}
     arrays: dict[str, Any] = {"record": json.dumps(record | {"params": repr(trial.params)})}
     arrays |= {f"{name}_rows": getattr(trial.split, name) for name in PARTS}
     parts = {name: getattr(outcome, name) for name in PARTS}
     parts |= {f"outside{k}": part for k, part in enumerate(outcome.outside.values())}
+    parts |= {f"adapted{k}": part for k, part in enumerate(outcome.adapted.values())}
     for name, part in parts.items():
         arrays[f"{name}_decisions"] = part.decisions
         if part.scores is not None:
@@ -79,14 +82,19 @@ def read_outcome(path: Path) -> Outcome | None:
     """A stored trial, or None if it is absent or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as arrays:
-            record = {"cohorts": [], "encoding": None} | json.loads(arrays["record"].item())
-            cohorts = record["cohorts"]
-            validation, test, *outside = (
-                Outputs(arrays.get(f"{name}_scores"), arrays[f"{name}_decisions"])
-                for name in (*PARTS, *(f"outside{k}" for k in range(len(cohorts))))
+            unused: dict[str, Any] = {"cohorts": [], "adapted": [], "encoding": None}
+            record = unused | json.loads(arrays["record"].item())
+
+            def outputs(name: str) -> Outputs:
+                return Outputs(arrays.get(f"{name}_scores"), arrays[f"{name}_decisions"])
+
+            return Outcome(
+                outputs("validation"),
+                outputs("test"),
+                {name: outputs(f"outside{k}") for k, name in enumerate(record["cohorts"])},
+                adapted={name: outputs(f"adapted{k}") for k, name in enumerate(record["adapted"])},
+                **{name: record[name] for name in FIELDS},
             )
-            fields = {name: record[name] for name in FIELDS}
-            return Outcome(validation, test, dict(zip(cohorts, outside, strict=True)), **fields)
     except FileNotFoundError:
         return None
     except Exception as error:  # Damage shows in the zip, the arrays or the record.

@@ -43,6 +43,9 @@ class Study(StudyResults):
     travel : DataFrame
         For each cohort, each method's gap minus the baseline's ``inside`` and ``outside``, with
         the latter's interval and a verdict.
+    adapted : DataFrame
+        With ``local_labels``, by cohort and method: ``auc``, ``sensitivity``, ``specificity`` and
+        ``delta_ed``, each ``_before`` and ``_after`` adapting, on the rows that were not labelled.
     trials : DataFrame
         Every trial: its settings, validation scores, time, memory or error, and if it was chosen.
     notes : list of str
@@ -75,9 +78,10 @@ class Study(StudyResults):
         """Write ``report.html``, ``results.csv``, ``differences.csv`` and ``trials.csv``.
 
         With several findings there is ``by_target.csv`` too, and with other hospitals
-        ``cohorts.csv``. Together they replace the files of an earlier study.
+        ``cohorts.csv`` and perhaps ``adapted.csv``. Together they replace an earlier study's files.
         """
         optional = {"by_target": len(self.by_target), "cohorts": self.outside}
+        optional["adapted"] = len(self.adapted)
         with publishing(Path(folder), COMMAND) as staging:
             for name in (name for name in TABLES if optional.get(name, True)):
                 tables.to_csv(getattr(self, name), staging / f"{name}.csv")

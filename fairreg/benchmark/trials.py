@@ -39,7 +39,7 @@ class StudyData:
 
     `pos_label` is the class that the threshold is for, if it is for one. `external` has other
     hospitals' rows, which are only ever predicted. With `probes`, a trial also measures how well
-    its features encode the attributes.
+    its features encode the attributes. With `local_labels`, it is also adapted to each cohort.
     """
 
     rows: Rows
@@ -50,6 +50,7 @@ class StudyData:
     epoch_selection: SelectionRule | None = None
     external: Mapping[str, Rows] = field(default_factory=dict)
     probes: bool = False
+    local_labels: int | None = None
 
     def cohorts(self, split: Split) -> dict[str, Rows]:
         """The rows from outside on which a split's model is tested, by the name of their cohort."""
@@ -128,6 +129,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     encoding: list[float] | None = None  # For each attribute, on the validation rows.
     error: str | None = None
+    adapted: Mapping[str, Outputs] = field(default_factory=dict)  # Of the unlabelled rows outside.
 
 
 Outcomes = dict[Trial, Outcome]

@@ -14,7 +14,7 @@ import typer
 
 import fairreg
 from fairreg._utils.permissions import as_private_as
-from fairreg.cli import audit, compare, demo, manage, models, monitor, prediction, repair
+from fairreg.cli import adapt, audit, compare, demo, manage, models, monitor, prediction, repair
 from fairreg.cli.output import say
 from fairreg.errors import FairregError, FairregWarning, InputError
 
@@ -51,6 +51,7 @@ app.command("list")(manage.list_entries)
 app.command()(demo.demo)
 for _command in (compare.compare, audit.audit, repair.repair, models.fit, prediction.predict):
     _add(_command)
+_add(adapt.adapt)
 _add(monitor.monitor)
 app.command()(manage.cache)
 

@@ -64,6 +64,9 @@ def compare(
         list[str] | None,
         Option(help="Another hospital's table to test on, as FILE or NAME=FILE. Repeat for more."),
     ] = None,
+    local_labels: Annotated[
+        int | None, Option(help="Also adapt each model to this many rows of each other hospital.")
+    ] = None,
     slurm: Annotated[
         list[str] | None,
         Option(help="As partition=gpu, time=2:00:00, gpus=1 or memory=16G. Repeat for several."),
@@ -79,7 +82,7 @@ def compare(
         "seeds": seeds, "folds": folds, "budget": budget, "selection": selection, "n_jobs": jobs,
         "threshold": options.thresholds(threshold), "backend": backend, "baseline": baseline,
         "metrics": options.names(metric) or None, "cv": cv, "slurm": _assigned(slurm) or None,
-        "test_size": test_size,
+        "test_size": test_size, "local_labels": local_labels,
     }  # fmt: skip
     study = {name: value for name, value in study.items() if value is not None}
     columns: dict[str, Any] = vars(labels) | vars(inputs) | vars(reading) | {"site": site}

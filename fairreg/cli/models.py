@@ -60,7 +60,7 @@ def fit(
     encoding: options.Encoding,
 ) -> None:
     """Train one method on all the rows but those of a test split, and save it."""
-    out = claim_file(out, DEFAULT_FILE, _written_by_fit, table)
+    out = claim_file(out, DEFAULT_FILE, partial(written_by, "fit"), table)
     audit_folder = out.with_name(f"{out.stem}-audit")
     if test_size is not None:
         claim_folder(None, "fit", AUDIT_FILES, table, default=audit_folder)
@@ -120,7 +120,12 @@ def fit(
         attributes = describe_attributes(reopened(), sensitive)
         used += list(dataset.sensitive_features.columns)
     rules = rules_for(reading.recode, used)
-    stored = TableOptions("fit", inputs.image, reading.missing or [], rules, attributes)
+    told = {"target": target, "sensitive": sensitive} | vars(labels)
+    told["recode"] = rules_for(reading.recode, [*target, *dataset.sensitive_features.columns])
+    del told["patient"]
+    stored = TableOptions(
+        "fit", inputs.image, reading.missing or [], rules, attributes, labels=told
+    )
     if (run := earlier_run(audit_folder)) and run.command == "fit":
         withdraw(audit_folder)  # It would pass for the new model's.
     storage.save(fitted, out, embed_backbone=embed_backbone, search=record, table=stored)
@@ -172,10 +177,11 @@ def _saveable_model(method: str, params: dict[str, Any]) -> Any:
     return model
 
 
-def _written_by_fit(path: Path) -> bool:
+def written_by(command: str, path: Path) -> bool:
+    """Whether this command wrote a model file."""
     from fairreg.io.model_file import read_table_options
 
     try:
-        return read_table_options(path).command == "fit"
+        return read_table_options(path).command == command
     except ModelFileError:
         return False

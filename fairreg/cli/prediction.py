@@ -1,6 +1,8 @@
 """``fairreg predict``."""
 
+import contextlib
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +11,7 @@ from typer import Argument, Option
 from fairreg.cli import options
 from fairreg.cli.destinations import claim_file, is_remembered, remember
 from fairreg.cli.output import operating_point, print_notes, say
-from fairreg.errors import InputError
+from fairreg.errors import FairregWarning, InputError
 
 if TYPE_CHECKING:
     from fairreg.io.model_file import TableOptions
@@ -70,7 +72,7 @@ def predict(
     elif score:
         raise InputError("--score is for a repair of scores, and this model makes its own.")
     else:
-        X = _read_inputs(cells, task, image, image_root, skip_unreadable)
+        X = read_model_inputs(cells, task, image, image_root, skip_unreadable)
     more: dict[str, Any] = {}
     if stored.features is not None:
         more["features"] = cells.frame(stored.features, stored.categories)
@@ -82,11 +84,13 @@ def predict(
     write_table(with_predictions(written, X.index, fitted, scores), destination)
     if destination == DEFAULT_FILE:
         remember(destination)
+    if task is not None:
+        _report_shift(fitted, cells, X)
     say(f"The model decides {operating_point(fitted)}.")
     say(f"Wrote {len(written)} rows to {destination}")
 
 
-def _read_inputs(
+def read_model_inputs(
     cells: "Table", task: Any, image: str | None, root: Path | None, skip_unreadable: bool
 ) -> Any:
     """The rows that a model can score, indexed by their positions."""
@@ -103,6 +107,21 @@ def _read_inputs(
     unreadable = find_unreadable(X) if skip_unreadable else {}
     print_notes((f"No score. {reason}" for reason in unreadable.values()), file=sys.stderr)
     return X.drop(list(unreadable))
+
+
+def _report_shift(fitted: Any, cells: "Table", X: Any) -> None:
+    """Warn if the rows clearly differ from those that the model knows."""
+    from fairreg.deployment.shift import measure
+    from fairreg.io.tables.patient_column import choose_patients, read_patients
+
+    patients: Any = range(len(X))
+    with contextlib.suppress(InputError):  # Predicting needs no ids, so unclear ones are no fault.
+        ids = read_patients(cells, choose_patients(cells, None, cells.cells.columns, []))
+        patients = patients if ids is None else ids.to_numpy()[X.index]
+    with warnings.catch_warnings(action="ignore"):  # Predicting has warned of these rows already.
+        check = measure(fitted, X, patients)
+    if check.shifted:
+        warnings.warn(" ".join(check.findings()), FairregWarning, stacklevel=1)
 
 
 def _read_scores(

@@ -61,7 +61,7 @@ def _predictions(fitted: Any, probabilities: Any) -> dict[str, Any]:
     columns = {f"score_{label}": probabilities[:, k] for k, label in enumerate(classes)}
     if decided.ndim == 2:
         return columns | {f"prediction_{name}": decided[:, k] for k, name in enumerate(classes)}
-    label = getattr(fitted, "repair_", fitted).pos_label
+    label = getattr(fitted, "positive_label", getattr(fitted, "repair_", fitted).pos_label)
     if label in classes or classes in ([0, 1], [-1, 1]):
         positive = classes.index(label) if label in classes else 1
         columns = {"score": probabilities[:, positive], **(columns if len(classes) > 2 else {})}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fairreg.data.containers import as_array, as_frame, listed_columns, unwrap
 from fairreg.data.groups import MAX_CLASSES, MISSING, Codes
-from fairreg.data.score_columns import match_columns
+from fairreg.data.score_columns import match_columns, named_labels
 from fairreg.data.spelling import meaning
 from fairreg.data.unknown import means_unknown
 from fairreg.errors import InputError, preview
@@ -75,6 +75,24 @@ def in_order_of(findings: NDArray[Any], table: pd.DataFrame, argument: str) -> p
     by_name = set(wanted) == set(headers) or (_are_names(wanted) and _are_names(headers))
     match = match_columns(headers if by_name else range(len(headers)), wanted, "finding", argument)
     return table.iloc[:, match.places].set_axis(wanted, axis=1)
+
+
+def findings_like(y: Any, wanted: list[Any], owner: str) -> tuple[pd.DataFrame, dict[Any, Any]]:
+    """Another hospital's labels of these findings, and by finding the column that was read.
+
+    A finding that it did not label is unknown there. Unnamed columns stay as they are.
+    """
+    table = findings_table(y, "y")
+    if not all(isinstance(name, str) for name in [*wanted, *table.columns]):
+        return table, dict(zip(wanted, wanted, strict=True))
+    names = pd.Index(named_labels(list(table.columns), wanted, "finding"))
+    if names.isna().all() or names.dropna().has_duplicates:
+        raise InputError(
+            f"y has the columns {preview(table.columns)}. Name them after the {owner}'s findings: "
+            f"{preview(wanted)}."
+        )
+    columns = dict(zip(names.dropna(), table.columns[names.notna()], strict=True))
+    return table.set_axis(names, axis=1).loc[:, names.notna()].reindex(columns=wanted), columns
 
 
 def _are_names(columns: list[Any]) -> bool:

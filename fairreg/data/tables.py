@@ -39,6 +39,19 @@ def encoded_width(columns: list[dict[str, Any]]) -> int:
     return sum(map(_width, columns))
 
 
+def encoded_names(names: list[str], columns: list[dict[str, Any]]) -> list[str]:
+    """What each of those numbers stands for, such as ``"sex: female"``."""
+    encoded = []
+    for name, column in zip(names, columns, strict=True):
+        if "categories" in column:
+            encoded += [f"{name}: {category}" for category in column["categories"]]
+        else:
+            encoded.append(name)
+        if column["flag_missing"]:
+            encoded.append(f"{name}: missing")
+    return encoded
+
+
 def encode_table(table: pd.DataFrame, columns: list[dict[str, Any]]) -> NDArray[np.float32]:
     """Turn a table into numbers. A category that training did not see is all zeros."""
     starts = np.cumsum([0, *map(_width, columns)])

@@ -89,7 +89,7 @@ class ThresholdRule:
             return f"set to find {100 * self.value:g}% of the cases among {rows}"
         return self.source or "given by the user"
 
-    def doubt(self, n_cases: int) -> str | None:
+    def doubt(self, n_cases: int, fix: str = "Hold out more with validation=.") -> str | None:
         """Say so if this many positive rows set a sensitivity only roughly."""
         if self.name != "sensitivity" or not n_cases:
             return None
@@ -100,7 +100,7 @@ class ThresholdRule:
             return None
         return (
             f"The threshold for a sensitivity of {self.value:g} rests on {n_cases} held-out cases, "
-            f"so on new patients it could find as few as {low:.0%}. Hold out more with validation=."
+            f"so on new patients it could find as few as {low:.0%}. {fix}"
         )
 
 

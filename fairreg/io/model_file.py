@@ -27,9 +27,10 @@ class TableOptions:
 
     `command` is None for a model that was saved from Python. `attributes` is None unless the
     model needs them to predict. `score`, `features` and `categories` are a repair's columns.
+    `labels` has the flags that named the target and the attributes, for ``fairreg adapt``.
     """
 
-    command: Literal["fit", "repair"] | None = None
+    command: Literal["fit", "repair", "adapt"] | None = None
     image: str | None = None
     missing: list[str] = field(default_factory=list)
     recode: list[str] = field(default_factory=list)
@@ -37,6 +38,7 @@ class TableOptions:
     score: str | list[str] | None = None
     features: list[str] | None = None
     categories: dict[str, list[str]] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)
 
 
 def identify(kind: registry.Kind, model: Any) -> dict[str, Any]:
@@ -103,6 +105,13 @@ def read_metadata(path: str | os.PathLike[str]) -> tuple[dict[str, str], bool]:
             "Upgrade fairreg."
         )
     return metadata, has_tensors
+
+
+def holds_backbone(path: str | os.PathLike[str]) -> bool:
+    """Whether a model was saved with ``embed_backbone``."""
+    with safetensors.safe_open(path, "numpy") as file:
+        names = file.keys()
+    return any(name.startswith("backbone.") for name in names)
 
 
 def read_table_options(path: str | os.PathLike[str]) -> TableOptions:

@@ -44,6 +44,7 @@ def complete(record: Record) -> Record:
     """A format-2 record with the keys that the first such files lack. It is changed in place."""
     if search := record.get("search"):
         search["params"].setdefault("level_up", False)
+    record.get("estimator", record).setdefault("feature_summary", None)
     encoder = record.get("estimator", record).get("encoder", {})
     state = encoder.get("state", {})
     if state.keys() >= {"interpolation", "fill", "layers"}:  # A published backbone.
@@ -63,6 +64,7 @@ def _upgrade_table(table: Record | None) -> Record:
         "score": None,
         "features": None,
         "categories": {},
+        "labels": {},
     }
     if not table:
         return unused
@@ -84,6 +86,7 @@ def _upgrade_debiaser(record: Record) -> Record:
         "kind": "debiaser",
         "encoder": _upgrade_encoder(record["encoder"]),
         "probe": record.get("probe"),
+        "feature_summary": None,
         "task": later_task | task | {"group_sizes": group_sizes},
         "recipe": flat_rates | record["recipe"],
         "threshold_origin": record.get("threshold_origin") or _origin_of(params["threshold"]),

@@ -29,8 +29,10 @@ def declared_needs(estimator: Any) -> Needs | None:
 
 
 def encodes_inputs(estimator: Any) -> bool:
-    """Whether it takes raw inputs and an ``encoder``, and not a matrix of features."""
-    return declared_needs(estimator) is not None and "encoder" in estimator.get_params(deep=False)
+    """Whether it takes raw inputs, as with an ``encoder``, and not a matrix of features."""
+    if declared_needs(estimator) is None:
+        return False
+    return "encoder" in estimator.get_params(deep=False) or hasattr(estimator, "input_features")
 
 
 def wrapped(estimator: Any) -> Any:

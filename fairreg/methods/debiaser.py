@@ -103,6 +103,8 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         Where it came from.
     history_ : DataFrame
         The loss of each epoch, and its validation scores.
+    feature_summary_ : FeatureSummary or None
+        Averages of the training features, for `check_shift`.
     """
 
     needs: ClassVar[Needs] = Needs()
@@ -235,10 +237,15 @@ class Debiaser(ClassifierMixin, Hyperparameters):
             raise InputError(f"The module that {type(self).__name__} builds has no embed method.")
         return self._infer("embed", X).numpy()
 
-    def input_features(self, X: Any) -> NDArray[np.float32]:
-        """What the trained part sees: frozen features or the encoded table; of pixels, `embed`."""
+    def input_features(self, X: Any, *, projected: bool = True) -> NDArray[np.float32]:
+        """What the trained part sees: frozen features or the encoded table; of pixels, `embed`.
+
+        Unless `projected`, wide features are not narrowed to their principal components.
+        """
         check_is_fitted(self)
-        return self.embed(X) if self.task_.vector_dim is None else self._infer(None, X).numpy()
+        if self.task_.vector_dim is None:
+            return self.embed(X)
+        return self._infer(None, X, projected=projected).numpy()
 
     def save(self, path: str | os.PathLike[str], *, embed_backbone: bool = False) -> None:
         """Write one file that `fairreg.load` opens, without pickle.
@@ -248,9 +255,10 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         check_is_fitted(self)
         storage.save(self, path, embed_backbone=embed_backbone)
 
-    def _infer(self, method: str | None, X: Any) -> Tensor:
+    def _infer(self, method: str | None, X: Any, *, projected: bool = True) -> Tensor:
         check_is_fitted(self)
         task, images = self.task_, self.task_.kind != "table"
+        task = task if projected else dataclasses.replace(task, projection=None)
         runtime = choose_runtime(self.device, self.precision, images=images, verbose=self.verbose)
         whole = {None: nn.Flatten(), "forward": self.model_}
         network = whole[method] if method in whole else getattr(self.model_, str(method))
@@ -261,7 +269,7 @@ class Debiaser(ClassifierMixin, Hyperparameters):
 
     def _adopt(self, fitted: Fitted, classes: NDArray[Any]) -> Self:
         self.classes_, self.threshold_ = classes, fitted.threshold
-        self.threshold_origin_ = fitted.origin
+        self.threshold_origin_, self.feature_summary_ = fitted.origin, fitted.summary
         self.model_, self.task_, self.recipe_ = fitted.model, fitted.task, fitted.recipe
         self.history_ = pd.DataFrame(fitted.history)
         for stale in ("n_features_in_", "feature_names_in_"):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Protocol, Self
 
+import msgspec
 import numpy as np
 import pandas as pd
 import safetensors.torch
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from torch import Tensor, nn
 
-from fairreg import registry
+from fairreg import __version__, registry
 from fairreg._utils.files import atomic_path
 from fairreg.data.targets import Threshold
 from fairreg.encoders.base import Encoder, describe_encoder
@@ -26,6 +27,7 @@ from fairreg.methods import adapters
 from fairreg.methods.on_features import OnFeatures
 from fairreg.nn.projection import Projection
 from fairreg.nn.runtime import seeded
+from fairreg.stats.shift import FeatureSummary
 from fairreg.training.fitting import Fitted, Trainable
 from fairreg.training.recipe import Recipe
 from fairreg.training.task import Task
@@ -35,6 +37,7 @@ Tensors = dict[str, Tensor]
 
 # These describe the machine that trained the model, not the model.
 LOCAL_PARAMETERS = ("encoder", "device", "checkpoint")
+ADAPTER = "site-adapter"  # The kind of a `SiteAdapter`, which is no method and is not registered.
 
 
 class Saveable(Trainable, Protocol):
@@ -47,6 +50,7 @@ class Saveable(Trainable, Protocol):
     threshold_: Threshold
     threshold_origin_: str
     history_: pd.DataFrame
+    feature_summary_: FeatureSummary | None
 
     def get_params(self, deep: bool) -> dict[str, Any]: ...
 
@@ -63,8 +67,7 @@ def save(
 ) -> None:
     """Write a fitted method. `search` is the record of the `FairSearch` that chose it."""
     check_saveable(method)
-    describe = _describe_wrapper if hasattr(method, "to_record") else _describe
-    record, tensors = describe(method, embed_backbone)
+    record, tensors = _describe_any(method, embed_backbone)
     metadata = model_file.seal(record | {"search": search}, _buffers(tensors), table)
     # Under torchrun every caller writes. Waiting for one writer would hang a script in which only
     # that process saves.
@@ -72,14 +75,17 @@ def save(
         temporary.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
-def _describe_wrapper(wrapper: Any, embed_backbone: bool) -> tuple[Record, Tensors]:
-    """A method whose own state is plain data, around a `Debiaser`."""
-    inner, tensors = _describe(wrapper.estimator_, embed_backbone)
-    params = wrapper.get_params(deep=False)
-    described_apart = (*LOCAL_PARAMETERS, "estimator", "postprocessor")
-    kept = {k: v for k, v in params.items() if k not in described_apart}
-    record = {"kind": "wrapper", "params": kept, "state": wrapper.to_record(), "estimator": inner}
-    return model_file.identify("debiaser", wrapper) | record, tensors
+def _describe_any(method: Any, embed_backbone: bool) -> tuple[Record, Tensors]:
+    """A `Debiaser`, inside any wrappers whose own state is plain data."""
+    if not hasattr(method, "to_record"):
+        return _describe(method, embed_backbone)
+    inner, tensors = _describe_any(method.estimator_, embed_backbone)
+    described_apart = (*LOCAL_PARAMETERS, "estimator", "postprocessor", "model")
+    kept = {k: v for k, v in method.get_params(deep=False).items() if k not in described_apart}
+    record = {"params": kept, "state": method.to_record(), "estimator": inner}
+    if getattr(method, "stored_as", None) == ADAPTER:
+        return {"kind": ADAPTER, "written_by": __version__} | record, tensors
+    return model_file.identify("debiaser", method) | {"kind": "wrapper"} | record, tensors
 
 
 def _describe(method: Saveable, embed_backbone: bool) -> tuple[Record, Tensors]:
@@ -106,6 +112,7 @@ def _describe(method: Saveable, embed_backbone: bool) -> tuple[Record, Tensors]:
         "threshold": method.threshold_,
         "threshold_origin": method.threshold_origin_,
         "history": method.history_.to_dict("records"),
+        "feature_summary": msgspec.to_builtins(method.feature_summary_),
     }
     return record, tensors
 
@@ -119,7 +126,9 @@ def check_saveable(method: Any) -> None:
         )
     if hasattr(method, "to_record"):
         inner = getattr(method, "estimator_", None) or adapters.wrapped(method)
-        if not hasattr(inner, "build"):
+        if hasattr(inner, "estimator_") and hasattr(inner, "restore"):
+            check_saveable(inner)
+        elif not hasattr(inner, "build"):
             name = type(inner.estimator if isinstance(inner, OnFeatures) else inner).__name__
             raise InputError(
                 f"Its estimator, {name}, is no Debiaser, so it cannot be saved without pickle. "
@@ -129,19 +138,30 @@ def check_saveable(method: Any) -> None:
 
 
 def load(
-    path: str | os.PathLike[str], metadata: Mapping[str, str], encoder: Encoder | str | None
+    path: str | os.PathLike[str],
+    metadata: Mapping[str, str],
+    encoder: Encoder | str | None,
+    adapter: type[Any],
 ) -> tuple[Any, Record | None]:
-    """The inverse of `save`: the method and its `search`. `encoder` stands in for the file's."""
+    """The inverse of `save`: the method and its `search`. `encoder` stands in for the file's.
+
+    `adapter` is the class of the kind `ADAPTER`, which lies in a higher layer.
+    """
     tensors = safetensors.torch.load_file(path)
-    record = model_file.unseal(metadata, _buffers(tensors))
-    made = model_file.find_class("debiaser", record)
-    with seeded(0), full_precision():
-        method = _restore(record.get("estimator", record), tensors, encoder)
-    if record["kind"] == "wrapper":
-        params = model_file.as_arguments(record["params"])
-        wrapper = made(**params, estimator=clone(method), encoder=method.encoder)
-        method = wrapper.restore(record["state"], method)
-    return method, record["search"]
+
+    def restore(record: Record) -> Any:
+        if record["kind"] == "debiaser":
+            with seeded(0), full_precision():
+                return _restore(record, tensors, encoder)
+        made = adapter if record["kind"] == ADAPTER else model_file.find_class("debiaser", record)
+        inner, params = restore(record["estimator"]), model_file.as_arguments(record["params"])
+        if made is adapter:
+            return made(inner, **params).restore(record["state"], inner)
+        wrapper = made(**params, estimator=clone(inner), encoder=inner.encoder)
+        return wrapper.restore(record["state"], inner)
+
+    whole = model_file.unseal(metadata, _buffers(tensors))
+    return restore(whole), whole["search"]
 
 
 def _restore(record: Record, tensors: Tensors, given: Encoder | str | None) -> Saveable:
@@ -166,7 +186,10 @@ def _restore(record: Record, tensors: Tensors, given: Encoder | str | None) -> S
     recipe = Recipe(**model_file.as_arguments(record["recipe"]))
     threshold = record["threshold"]
     threshold = np.array(threshold) if isinstance(threshold, list) else threshold
-    fitted = Fitted(model, task, recipe, threshold, record["history"], record["threshold_origin"])
+    summary = msgspec.convert(record["feature_summary"], FeatureSummary | None)
+    fitted = Fitted(
+        model, task, recipe, threshold, record["history"], record["threshold_origin"], summary
+    )
     return method._adopt(fitted, np.array(task.classes, dtype=record["classes_dtype"]))
 
 
@@ -199,7 +222,7 @@ def _check_probe(record: Record, model: nn.Module, task: Task, *, given: bool) -
                 f"This model file cannot show whether {describe_encoder(task.source)} has the "
                 "layers and the transform that it was fitted with. Check that it does.",
                 FairregWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
     elif not agree(_probe(model, task), expected):
         fix = (

@@ -194,7 +194,7 @@ def _for_class(model: Any, rule: ThresholdRule, target: Target, pos_label: Any) 
     on_margins = getattr(model, "response_method", None) == "decision_function"
     if rule.name == "fixed" and (on_margins or not hasattr(model, "predict_proba")):
         rule = ThresholdRule("fixed", float(expit(rule.value)))
-    label = getattr(model, "pos_label", None)
+    label = getattr(model, "positive_label", getattr(model, "pos_label", None))
     theirs = target.classes.tolist()[-1] if label is None else label
     if rule.name == "prevalence" or theirs == target.classes[target.positive(pos_label)]:
         return _sourced(rule)

@@ -22,11 +22,12 @@ def fit_logistic(
     *,
     ridge: float,
     contrasts: Floats | None = None,
+    offset: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
     """Minimise mean cross-entropy + ridge |W|^2 / 2 + |contrasts W|^2; return W and the bias.
 
     Two classes share one row of weights, as in scikit-learn. Time and memory grow linearly with
-    the columns.
+    the columns. A fixed `offset` is added to each row's score.
     """
     features, share = np.asarray(features), weight / weight.sum()
     dim, n_scores = features.shape[1], 1 if n_classes == 2 else n_classes
@@ -43,7 +44,7 @@ def fit_logistic(
 
     def objective(flat: Floats) -> tuple[float, Floats]:
         weights, bias = unpack(flat)
-        scores = weights.astype(np.float32) @ design.T + bias[:, None]
+        scores = weights.astype(np.float32) @ design.T + (bias[:, None] + offset)
         log_total = np.logaddexp(0, scores[0]) if n_scores == 1 else np.logaddexp.reduce(scores)
         residuals = (np.exp(scores - log_total) - truth) * share
         pull = ridge * weights + 2 * (weights @ penalised.T) @ penalised
@@ -74,15 +75,15 @@ def _preconditioner(
         return lambda rows: rows @ exact
     # A Nyström approximation, which starts from evenly spaced rows.
     sketch = roots * (design @ design[:: -(-len(design) // rank)].T)
-    leading = (_principal(sketch.T)[1].astype(np.float32) * roots.T) @ design
-    weakest = _principal(leading)[0].min() if len(leading) == sketch.shape[1] else 0.0
+    leading = (principal_directions(sketch.T)[1].astype(np.float32) * roots.T) @ design
+    weakest = principal_directions(leading)[0].min() if len(leading) == sketch.shape[1] else 0.0
     rest = max(ridge + weakest, LEAST_CURVATURE)
-    energies, directions = _principal(np.vstack([leading, 2**0.5 * contrasts]))
+    energies, directions = principal_directions(np.vstack([leading, 2**0.5 * contrasts]))
     changes = np.maximum(energies + ridge, rest) ** -0.5 - rest**-0.5
     return lambda rows: rows * rest**-0.5 + (rows @ directions.T * changes) @ directions
 
 
-def _principal(rows: NDArray[np.floating]) -> tuple[Floats, Floats]:
+def principal_directions(rows: NDArray[np.floating]) -> tuple[Floats, Floats]:
     """The squared singular values of a few long rows, and an orthonormal basis of them.
 
     This is many times quicker than an SVD. Directions that only rounding makes are left out.

@@ -96,6 +96,23 @@ def gaps_against_noise(table: pd.DataFrame) -> Figure:
     return figure
 
 
+def changes_against_noise(changes: ArrayLike, noise_floor: float) -> Figure:
+    """Draw a histogram of changes, under the normal curve whose deviation is `noise_floor`."""
+    figure, (axes,) = new_figure("Changes in the features' means", 5.2, 3)
+    limit = max(4 * noise_floor, float(np.quantile(np.abs(changes), 0.99)))
+    edges, across = np.linspace(-limit, limit, 41), np.linspace(-limit, limit, 400)
+    bars = axes.bar(
+        edges[:-1], np.histogram(np.clip(changes, -limit, limit), edges)[0], np.diff(edges),
+        align="edge", color=COLOURS[0],
+    )  # fmt: skip
+    density = np.exp(-0.5 * (across / noise_floor) ** 2) / (noise_floor * np.sqrt(2 * np.pi))
+    expected = np.size(changes) * (edges[1] - edges[0]) * density
+    (line,) = axes.plot(across, expected, **line_style(1))
+    name_panel(axes, across="Change in the mean, in standard deviations", up="Features")
+    add_legend(figure, [bars.patches[0], line], ["These rows", "Chance alone"])
+    return figure
+
+
 def group_sizes(table: pd.DataFrame) -> Figure:
     """Draw each row's size ``n`` and the share of it that its ``positives`` make up."""
     figure, panels = _in_rows("Sizes and positive rates", table, 3.8, 2)

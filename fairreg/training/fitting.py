@@ -24,6 +24,7 @@ from fairreg.metrics.selection import SelectionRule
 from fairreg.needs import Needs
 from fairreg.nn import distributed
 from fairreg.nn.runtime import Runtime, choose_runtime, reseed, seeded
+from fairreg.stats.shift import FeatureSummary
 from fairreg.training import preparation
 from fairreg.training.checkpoints import Checkpoints
 from fairreg.training.feeds import make_feed, project
@@ -31,6 +32,7 @@ from fairreg.training.identity import data_identity, fit_identity, method_identi
 from fairreg.training.operating_point import plan_threshold
 from fairreg.training.recipe import Recipe
 from fairreg.training.risks import share_for_correction
+from fairreg.training.summary import summarise_embedding, summarise_inputs
 from fairreg.training.task import Task
 from fairreg.training.trainer import Trainer
 from fairreg.training.validation import History, Validator, split_validation
@@ -71,6 +73,7 @@ class Fitted:
     threshold: Threshold
     history: History
     origin: str  # Of the threshold.
+    summary: FeatureSummary | None
 
 
 def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
@@ -118,6 +121,7 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
         text = preparation.embed_text(rows, encoder, runtime)
         feed = make_feed(encoder, rows.inputs, runtime, frozen=frozen, views=views)
         projection = preparation.learn_projection(encoder, feed, frozen=frozen)
+        summary = summarise_inputs(feed, rows.patients, frozen=frozen)
         feed = project(feed, projection)
         task = preparation.describe_task(rows, encoder, feed, text, frozen=frozen)
         task = replace(task, last_blocks=last_blocks, projection=projection)
@@ -144,9 +148,11 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
             if validator and plan.rules and plan.rules.name != "fixed":
                 probabilities = validator.probabilities(model.eval())
                 cut = plan.rules.choose(validator.rows.y, probabilities, plan.positive)
+            if task.vector_dim is None:
+                summary = summarise_embedding(model.eval(), validator)
     if checkpoints:
         checkpoints.clear()
-    return Fitted(model.eval(), kept, recipe, cut, trainer.history, plan.origin)
+    return Fitted(model.eval(), kept, recipe, cut, trainer.history, plan.origin, summary)
 
 
 @contextlib.contextmanager

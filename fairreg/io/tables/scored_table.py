@@ -43,7 +43,7 @@ def load_scores(
     ids = _keep_audited_rows(table, where, patient, sensitive, [*targets, *scores, *decisions])
     labelled = table.with_missing(table.missing) if late_labels else table
     y, pos_label = read_targets(labelled, targets, separator, as_classes=len(scores) > 2, **classes)
-    if separator is not None and y.ndim == 2:
+    if separator is not None and y.ndim == 2 and (scores or decisions):
         y = y[named_findings(table, scores or list(decisions), list(y))]
     complete = y
     if late_labels:

@@ -1,0 +1,1 @@
+"""A fitted model at another hospital: whether the patients differ, and its adaptation to them."""
