@@ -35,6 +35,7 @@ speed: $(VENV)/.installed-dev
 	for name in frp fcro encoding adv scaling audit explain monitoring repair wide tables compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
 
 results: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
 	$(BIN)/python benchmarks/results.py "$(FAIRREG_DATA)"
 
 gpu: $(VENV)/.installed-dev

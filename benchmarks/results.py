@@ -14,6 +14,7 @@ from pathlib import Path
 
 import adaptation
 import backbones
+import better_off
 import blocks
 import explaining
 import explanation_simulation
@@ -37,6 +38,8 @@ import fairreg
 from fairreg.report.tables import to_markdown
 
 BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
+    "better-off": lambda data: better_off.tabulate(data, better_off.against_incumbent),
+    "better-off-floor": lambda data: better_off.tabulate(data, better_off.to_a_floor),
     "blocks": blocks.on_image_sets,
     "blocks-methods": blocks.every_method,
     "ham10000": lambda data: studies.with_figure(studies.run("ham10000", data), "ham10000"),

@@ -37,12 +37,10 @@ def generated(n_rows: int) -> Dataset:
 
 def skin_lesions(folder: Path) -> Dataset:
     sys.path.append(str(Path(__file__).parents[1]))
-    from sixty_forty import encoded, ham10000_images
+    from sixty_forty import ham10000
 
-    data = ham10000_images(folder)
-    data = data.take(np.random.default_rng(0).permutation(len(data))[:ROWS])
-    encoder = fairreg.HuggingFaceEncoder("facebook/dinov2-small")
-    return replace(data, X=encoded(data, encoder, "float32"))
+    data = ham10000(folder, "auto")
+    return data.take(np.random.default_rng(0).permutation(len(data))[:ROWS])
 
 
 def fits(data: Dataset) -> dict[str, Callable[[Any], Any]]:
