@@ -17,7 +17,7 @@ from PIL import Image
 
 import fairreg
 from fairreg.errors import FairregWarning, WeightsError
-from fairreg.io.upgrades import _upgrade_encoder
+from fairreg.io.upgrades import _upgrade_encoder, complete
 from samples import DINO, RESNET, TINY_CLIP, images, save_clip
 
 X, y, _ = images(12)
@@ -651,7 +651,8 @@ def as_first_saved(encoder):
     later = {"interpolation", "fill", "layers", "measured_prompts", "tag", "taps", "output_dim"}
     state = {k: v for k, v in encoder.state.items() if k not in later} | {"stretch": False}
     state["dim"] = encoder.state["output_dim"]
-    older.state = _upgrade_encoder({"name": None, "state": state, "pretrained": True})["state"]
+    record = _upgrade_encoder({"name": None, "params": {}, "state": state, "pretrained": True})
+    older.state = complete({"encoder": record})["encoder"]["state"]
     return older
 
 

@@ -170,7 +170,7 @@ def test_it_runs_in_a_study_with_and_without_attributes():
     methods = {
         "plain": LogisticRegression(),
         "blind": "repair",
-        "aware": RepairClassifier(use_attributes=True),
+        "aware": RepairClassifier(use_attributes=True, level_up=False),
     }
     study = fairreg.compare(
         X[:4000], y[:4000], sensitive_features=S[:4000], methods=methods, cv=None, seeds=1, n_jobs=1
