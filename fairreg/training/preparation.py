@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
 from fairreg.data.inputs import Inputs, as_inputs
@@ -21,6 +22,9 @@ from fairreg.nn.runtime import Runtime
 from fairreg.training.feeds import FRESH, Feed, VectorFeed, Views, infer, make_feed, project
 from fairreg.training.loading import check_finite
 from fairreg.training.task import Task, joint_dim
+
+MOST_RIDGE_ROWS = 4000
+RIDGE_PENALTIES = np.logspace(-2, 1, 7)  # For each row, and in units of a column's variance.
 
 
 def check_views(views: Views | None, *, finetuning: bool) -> Views:
@@ -62,8 +66,28 @@ def learn_projection(encoder: Encoder, feed: Feed, *, frozen: bool) -> Projectio
     if not (encoder.projected_width and (frozen or isinstance(feed, VectorFeed))):
         return None
     _check_feed(feed, frozen=True)
-    features = feed.vectors[0] if isinstance(feed, VectorFeed) else infer(lambda x: x, feed, 256)
-    return fit_projection(features, encoder.projected_width, joint_dim(encoder))
+    return fit_projection(_vectors(feed), encoder.projected_width, joint_dim(encoder))
+
+
+def predictability(feed: Feed, rows: Rows) -> float:
+    """The labels' leave-one-out R² under the best ridge regression, and at least 0.
+
+    It takes one row of each patient, since their other rows would give the label away.
+    """
+    firsts = np.unique(rows.patients, return_index=True)[1]
+    chosen = np.random.default_rng(0).permutation(firsts)[:MOST_RIDGE_ROWS]
+    features = _vectors(feed)[chosen].flatten(1).cpu().numpy()
+    classes = rows.target.part_classes(rows.y[chosen])[..., None]
+    labels = np.ma.masked_where(*np.broadcast_arrays(classes < 0, classes == np.unique(classes)))
+    centred = (labels - labels.mean(0)).filled(0).reshape(len(chosen), -1)
+    if not centred.any():
+        return 0.0
+    ridge = RidgeCV(len(chosen) * features.var(0).mean() * RIDGE_PENALTIES).fit(features, centred)
+    return max(0.0, round(1 + ridge.best_score_ / float(centred.var()), 2))
+
+
+def _vectors(feed: Feed) -> Tensor:
+    return feed.vectors[0] if isinstance(feed, VectorFeed) else infer(lambda x: x, feed, 256)
 
 
 def describe_task(

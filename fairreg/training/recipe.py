@@ -18,6 +18,7 @@ from fairreg.training.task import Task
 OPTIMIZERS = ("adamw", "adam", "sgd")
 SCHEDULES = ("cosine", "constant")
 WARMUP_LR = 1e-5
+NOISY_R2 = 0.22  # Up to this, labels gain nothing from a higher rate.
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Recipe:
 
 
 def default_recipe(task: Task) -> Recipe:
-    """Settings that depend only on the kind of network and the number of labels."""
+    """Settings that depend on the kind of network, and on the labels' number and noise."""
     if task.finetuning:
         return _finetuning_recipe(task)
     if task.vector_dim is None:
@@ -125,7 +126,8 @@ def default_recipe(task: Task) -> Recipe:
         return Recipe(epochs, 128, lr=0.02, weight_decay=0.1)  # A linear model has far to go.
     # The full rate would memorise a few thousand labels within these steps.
     n_labels = task.n_rows * task.target.shape[0]
-    share = max(0.3, n_labels / 10_000) * (2 if task.projection else 1)  # For faint components.
+    # Labels that the features predict well are worth fitting closely, and noisy ones are not.
+    share = max(0.3, n_labels / 10_000) * max(1.0, (task.predictability / NOISY_R2) ** 2)
     return Recipe(epochs, 128, lr=1e-3 * min(1, share), weight_decay=3.0)
 
 

@@ -64,6 +64,9 @@ class Task:
         How many of a fine-tuned backbone's blocks train, if not all.
     projection : Projection or None
         What narrowed wide features to ``batch.x``.
+    predictability : float
+        With a `projection`, the labels' R² under a ridge regression, on held-out patients. It is
+        known only during a fit.
     """
 
     classes: list[Any]
@@ -84,6 +87,7 @@ class Task:
     group_sizes: list[int] = field(repr=False)
     last_blocks: int | None = field(default=None, repr=False)
     projection: Projection | None = field(default=None, repr=False)
+    predictability: float = field(default=0.0, repr=False)
 
     @cached_property
     def target(self) -> Target:
@@ -228,8 +232,9 @@ class Task:
         return replace(self, cell_counts=counts.tolist())
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the encoder and the projection, ready for JSON."""
-        names = [f.name for f in fields(self) if f.name not in ("source", "projection")]
+        """What `build` needs besides the encoder and the projection, ready for JSON."""
+        left_out = ("source", "projection", "predictability")
+        names = [f.name for f in fields(self) if f.name not in left_out]
         return {name: getattr(self, name) for name in names}
 
 

@@ -79,7 +79,7 @@ def test_the_projection_can_be_switched_off():
 def test_clip_keeps_its_embedding_beside_the_components(clip, monkeypatch, tmp_path, views):
     monkeypatch.setattr("fairreg_encoders.pretrained.WIDEST_UNPROJECTED", 0)
     X, y, _ = images(80)
-    model = erm(encoder=clip, views=views, epochs=1).fit(X, y)
+    model = erm(encoder=clip, views=views, epochs=1, precision="float32").fit(X, y)
     task, x = model.task_, torch.from_numpy(model.input_features(X))
     own = task.source.backbone()(task.source.transform(list(X), False))[:, :32]
     torch.testing.assert_close(task.features()(x), own, atol=1e-4, rtol=0)
@@ -88,3 +88,27 @@ def test_clip_keeps_its_embedding_beside_the_components(clip, monkeypatch, tmp_p
     model.save(tmp_path / "model")
     assert np.array_equal(fairreg.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
     assert fairreg.inspection.grad_cam(model, X[:2]).shape == (2, 16, 16)
+
+
+def test_labels_that_the_features_predict_get_a_higher_rate_than_noisy_ones():
+    X, y = embeddings(400)
+    noisy = np.where(np.random.default_rng(1).random(400) < 0.3, ~y, y)
+    rates = [erm(epochs=1).fit(X, labels).recipe_.lr for labels in (y, noisy)]
+    assert rates == pytest.approx([1e-3, 3e-4])
+
+
+def test_a_patients_other_rows_do_not_make_random_labels_look_predictable():
+    rng = np.random.default_rng(1)
+    patients = np.repeat(np.arange(100), 4)
+    X = embeddings(100)[0][patients] + rng.normal(0, 0.1, (400, 2100))
+    model = erm(epochs=1).fit(X, rng.integers(2, size=100)[patients], patients=patients)
+    assert model.task_.predictability < 0.1
+
+
+def test_unknown_labels_do_not_count_in_how_predictable_findings_are():
+    X, y = embeddings(400)
+    findings = np.c_[y, ~y].astype(float)
+    full = erm(epochs=1).fit(X, findings).task_.predictability
+    findings[::10, 1] = np.nan
+    assert erm(epochs=1).fit(X, findings).task_.predictability == pytest.approx(full, abs=0.06)
+    assert full > 0.45
