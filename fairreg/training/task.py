@@ -21,6 +21,8 @@ from fairreg.nn.projection import Projection
 from fairreg.nn.runtime import Accelerated
 from fairreg.nn.towers import VisionLanguageTowers
 
+SECOND_DROPOUT = 0.6  # Of the usual rate. More costs AUC, and narrows no gap further.
+
 
 @dataclass(frozen=True)
 class Task:
@@ -172,9 +174,8 @@ class Task:
         network = self.all_features()
         rate = default_dropout(network.dim if self.frozen else self.vector_dim or 0, self.n_rows)
         if cautious and self.projection:
-            layers = (
-                [*network, InputDropout(rate)] if self.frozen else [InputDropout(rate), network]
-            )
+            second = InputDropout(SECOND_DROPOUT * rate)
+            layers = [*network, second] if self.frozen else [second, network]
             network = Features(*layers, dim=network.dim)
         if self.frozen:
             adapter = mlp(network.dim, rate)
