@@ -78,7 +78,8 @@ def predictability(feed: Feed, rows: Rows) -> float:
     chosen = np.random.default_rng(0).permutation(firsts)[:MOST_RIDGE_ROWS]
     features = _vectors(feed)[chosen].flatten(1).cpu().numpy()
     classes = rows.target.part_classes(rows.y[chosen])[..., None]
-    labels = np.ma.masked_where(*np.broadcast_arrays(classes < 0, classes == np.unique(classes)))
+    one_hot = classes == np.unique(classes)
+    labels = np.ma.masked_where(np.broadcast_to(classes < 0, one_hot.shape), one_hot)
     centred = (labels - labels.mean(0)).filled(0).reshape(len(chosen), -1)
     if not centred.any():
         return 0.0
