@@ -1,38 +1,53 @@
 """FRP on its paper's backbone, CLIP ViT-B/16, on 60/40 splits of HAM10000."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sixty_forty import encoded, ham10000_images, tabulate
+from sixty_forty import by_name, encoded, ham10000_images, tabulate
 
 import fairreg
+from fairreg.datasets import Dataset
 
-SPLITS = range(3)
+Variants = Mapping[str, tuple[str, dict[str, Any]]]
+
 SHOWN = ["AUC", "gap", "change", "sensitivity"]
-ENCODER = "clip:ViT-B-16-quickgelu/openai"
-CLASS_NAMES = ["benign skin lesion", "malignant skin lesion"]
+NAMED: dict[str, Any] = {"class_names": ["benign skin lesion", "malignant skin lesion"]}
+ON_ALL_BLOCKS: Variants = {
+    "erm": ("erm", {}),
+    "frp": ("frp", NAMED),
+    "frp, no variance loss": ("frp", NAMED | {"lambda_fair": 0}),
+    "frp, prompts not trained": ("frp", NAMED | {"epochs": 1, "lr": 1e-12}),
+    "frp, no graph": ("frp", NAMED | {"graph": False}),
+    "frp, flat graph": ("frp", NAMED | {"hyperbolic": False}),
+    "fcro": ("fcro", {}),
+}
+ON_THE_EMBEDDING: Variants = {
+    "erm": ("erm", {}),
+    "coop": ("coop", NAMED),
+    "frp, no heads": ("frp", NAMED | {"head_folds": 0}),
+    "frp, paper": ("frp", NAMED | {"preset": "paper"}),
+    "fcro": ("fcro", {}),
+    "repair": ("repair", {}),
+    "clip, zero-shot": ("clip", NAMED),
+}
 
 
-def models() -> dict[str, Any]:
-    named = {"class_names": CLASS_NAMES}
-    variants: dict[str, tuple[str, dict[str, Any]]] = {
-        "erm": ("erm", {}),
-        "coop": ("coop", named),
-        "frp": ("frp", named),
-        "frp, paper": ("frp", named | {"preset": "paper"}),
-        "fcro": ("fcro", {}),
-        "repair": ("repair", {"level_up": False}),
-        "clip, zero-shot": ("clip", named),
-    }
-    return {
-        label: fairreg.create(name, encoder=ENCODER, verbose=False, **params)
+def compare(data: Dataset, encoder: Any, variants: Variants, seeds: range) -> pd.DataFrame:
+    # Otherwise the splits, which run side by side, would each encode the same images.
+    encoded(data, encoder)
+    models = {
+        label: by_name(name, encoder=encoder, verbose=False, **params)
         for label, (name, params) in variants.items()
     }
+    return tabulate(data, models, seeds)
 
 
-def on_skin_lesions(folder: Path) -> pd.DataFrame:
-    data = ham10000_images(folder)
-    # Otherwise the splits, which run side by side, would each encode the same images.
-    encoded(data, fairreg.resolve_encoder(ENCODER, "images", fairreg.Needs()))
-    return tabulate(data, models(), SPLITS)[SHOWN]
+def on_all_blocks(folder: Path) -> pd.DataFrame:
+    return compare(ham10000_images(folder), fairreg.CLIPEncoder(), ON_ALL_BLOCKS, range(5))[SHOWN]
+
+
+def on_the_embedding(folder: Path) -> pd.DataFrame:
+    encoder = fairreg.CLIPEncoder(blocks="last")
+    return compare(ham10000_images(folder), encoder, ON_THE_EMBEDDING, range(3))[SHOWN]

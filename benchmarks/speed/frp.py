@@ -1,4 +1,4 @@
-"""FRP on an untrained ViT-B/16: training against the paper's recipe, and prediction.
+"""FRP's paper preset on an untrained ViT-B/16: training against the plain recipe, and prediction.
 
     python benchmarks/speed/frp.py
 
@@ -139,11 +139,11 @@ def main() -> None:
         .eval()
         .requires_grad_(False)
     )
-    encoder = fairreg.CLIPEncoder(clip, stretch=False)
+    encoder = fairreg.CLIPEncoder(clip, stretch=False, blocks="last")
     count = BATCH if DEVICE.type == "cpu" else 32 * BATCH
     y, S = labels(count)
     with jpeg_files(count) as paths:
-        clf: Any = Clocked(encoder=encoder, views=VIEWS, epochs=1, verbose=False)
+        clf: Any = Clocked(encoder=encoder, preset="paper", views=VIEWS, epochs=1, verbose=False)
         with empty_cache():  # What happens once in a program must not be scaled up.
             clf.fit(paths[:4], y[:4], sensitive_features=S[:4])
         with empty_cache():
@@ -175,7 +175,7 @@ def main() -> None:
         ours, encoder_alone = fastest(predict, bare, repeats=2)
         print(f"Prediction: {ours / encoder_alone:.2f} times the bare encoder")
     if DEVICE.type == "cuda":
-        run_in_full(fairreg.FRPClassifier(encoder=encoder, views=VIEWS, epochs=EPOCHS))
+        run_in_full(fairreg.FRPClassifier(encoder=encoder, preset="paper", views=VIEWS))
 
 
 def run_in_full(clf: Any) -> None:

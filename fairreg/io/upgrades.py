@@ -44,8 +44,11 @@ def complete(record: Record) -> Record:
     """A format-2 record with the keys that the first such files lack. It is changed in place."""
     if search := record.get("search"):
         search["params"].setdefault("level_up", False)
-    record.get("estimator", record).setdefault("feature_summary", None)
-    encoder = record.get("estimator", record).get("encoder", {})
+    model = record.get("estimator", record)
+    model.setdefault("feature_summary", None)
+    if model.get("method") == "frp":  # Its prompts had no heads beneath them.
+        model["params"].setdefault("head_folds", 0)
+    encoder = model.get("encoder", {})
     state = encoder.get("state", {})
     if state.keys() >= {"interpolation", "fill", "layers"}:  # A published backbone.
         state.setdefault("taps", [])

@@ -119,7 +119,7 @@ class Trainer:
             self.epoch = epoch
             loss = self._train_epoch(optimisation, sampler, self._positions(rows))
             history.append({"run": self._runs, "epoch": self.epoch, "loss": loss})
-            if finish and (validator or self.epoch == self.epochs - 1):
+            if finish and ((validator and validator.each_epoch) or self.epoch == self.epochs - 1):
                 with torch.no_grad():
                     finish()
             if validator:
@@ -152,14 +152,26 @@ class Trainer:
         """Split the training rows by patient, stratified by class and group: (kept, held out)."""
         return splits.hold_out(self._rows.strata(), self._rows.patients, share, self.seed)
 
+    def folds(self, n_folds: int) -> list[tuple[Codes, Codes]]:
+        """Each fold's (kept, held out), as in `hold_out`; by row if the patients are too few."""
+        patients = self._rows.patients
+        if len(np.unique(patients)) < n_folds:
+            patients = np.arange(len(patients))
+        return splits.folds(self._rows.strata(), patients, n_folds, self.seed)
+
     def on_frozen_features(self) -> "Trainer":
         """A trainer of the same rows, whose ``batch.x`` is the pretrained backbone's features.
 
-        While a model is fine-tuned, a helper network trains on it at almost no cost.
+        It has the default recipe, and neither validates nor keeps checkpoints. While a model is
+        fine-tuned, a helper network trains on it at almost no cost. Without a pretrained backbone,
+        ``batch.x`` stays as it is.
         """
-        rows, encoder = self._rows, self.task.source
-        feed = make_feed(encoder, rows.inputs, self._runtime, frozen=True)
-        task = describe_task(rows, encoder, feed, self._text, frozen=True)
+        rows, task, feed = self._rows, self.task, self._feed
+        if task.finetuning:
+            feed = make_feed(task.source, rows.inputs, self._runtime, frozen=True)
+            task = describe_task(rows, task.source, feed, self._text, frozen=True)
+        elif task.frozen and not isinstance(feed, VectorFeed):
+            feed = VectorFeed(self.collect(lambda batch: batch.x)[None], self._runtime)
         reseed(self.seed, self.device)  # What follows is the same with a full or an empty cache.
         helper = Trainer(
             nn.Identity(), task, rows, feed, self._text, default_recipe(task), self.seed

@@ -1,7 +1,9 @@
 """FRP, from "Hyperbolic Relational Prompts for Intersectional Fairness in Medical VLMs"."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -22,6 +24,7 @@ from fairreg import (
 )
 from fairreg.nn import one_hot_attributes
 from fairreg_frp.graph import Graph, Modulator, PromptSynthesis
+from fairreg_frp.residual import ResidualPrompts
 from fairreg_frp.subgroups import Prototypes, SubgroupVariance
 
 
@@ -33,12 +36,17 @@ class Settings:
     symmetric: bool
     conditional: bool
     memory: bool
+    head_folds: int = 0
 
 
 PRESETS = {
     None: Settings(lambda_fair=5.0, symmetric=False, conditional=True, memory=True),
     "paper": Settings(lambda_fair=0.1, symmetric=True, conditional=False, memory=False),
 }
+# A correction of frozen heads costs less AUC than the same pressure on a whole network.
+PRESETS_WITH_HEADS = {**PRESETS, None: replace(PRESETS[None], lambda_fair=15.0, head_folds=5)}
+MAX_AUC_LOSS = 0.01  # What the default weight may cost the heads, on their out-of-fold logits.
+GRAPH_ROWS = 128  # Beside heads, the graph takes this many of a large batch's rows.
 
 
 class FRPClassifier(PromptDebiaser):
@@ -50,7 +58,9 @@ class FRPClassifier(PromptDebiaser):
         ``"paper"`` is the method as published. It fills in the arguments that are None, so any
         that you give override it.
     lambda_fair : float, optional
-        The weight of the variance across the groups: by default 5, and 0.1 in the paper.
+        The weight of the variance across the groups: by default 15 with heads and 5 without, and
+        0.1 in the paper. Unless it is given, the correction of the heads is scaled down where it
+        costs over 0.01 AUC.
     layers : int
         The number of graph layers.
     curvature : float
@@ -67,6 +77,9 @@ class FRPClassifier(PromptDebiaser):
     memory : bool, optional
         Keep running losses and a prototype for each group, so rare groups count in every batch.
         On by default, and off in the paper.
+    head_folds : int, optional
+        The prompts correct this many cross-fitted heads: by default 5 on a frozen CLIP and on wide
+        features. With 0, as elsewhere and in the paper, the prompts classify by themselves.
     learn_curvature : bool
         Train c, starting from `curvature`.
     curriculum : bool
@@ -75,7 +88,7 @@ class FRPClassifier(PromptDebiaser):
 
     needs: ClassVar[Needs] = Needs(prompts=True, text=True, targets=BOTH_TARGETS)
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
-        "lambda_fair": (1.0, 2.5, 5.0, 10.0),
+        "lambda_fair": (1.0, 2.5, 5.0, 15.0),
         "conditional": (False, True),
         "memory": (False, True),
         "learn_curvature": (False, True),
@@ -96,38 +109,85 @@ class FRPClassifier(PromptDebiaser):
     use_text: bool = True
     conditional: bool | None = None
     memory: bool | None = None
+    head_folds: int | None = None
     learn_curvature: bool = False
     curriculum: bool = False
 
-    def settings(self) -> Settings:
-        """The values in force: the preset's, except where an argument is given."""
-        return self.apply_preset(self.preset, PRESETS)
+    def settings(self, task: Task | None = None) -> Settings:
+        """The values in force: the preset's, except where an argument is given.
+
+        Whether there are heads by default depends on the `task`.
+        """
+        suits_heads = task and (task.projection or (task.clip and task.frozen))
+        with_heads = suits_heads if self.head_folds is None else self.head_folds
+        return self.apply_preset(self.preset, PRESETS_WITH_HEADS if with_heads else PRESETS)
 
     def clip_recipe(self) -> Recipe:
         return replace(super().clip_recipe(), warmup="linear")
 
+    def recipe(self, task: Task) -> Recipe:
+        if not self._folds(task):
+            return super().recipe(task)
+        # The text tower costs the same for any batch, and few rows give the variance much noise.
+        # Only images that are encoded at each step need small batches.
+        size, steps, lr = (128, 200, 1e-4) if self.views == "fresh" else (4096, 50, 4e-4)
+        epochs = math.ceil(steps / math.ceil(task.n_rows / size))
+        # With the usual betas, the first large gradients would slow all of these few steps.
+        return Recipe(min(epochs, 50), size, lr, weight_decay=0.0, betas=(0.8, 0.9))
+
+    def build(self, task: Task) -> nn.Module:
+        if not (folds := self._folds(task)):
+            return super().build(task)
+        return ResidualPrompts(task, partial(self.tower, task), folds)
+
     def train(self, model: Any, trainer: Trainer) -> None:
-        settings, relations = self.settings(), Relations(self, model, trainer)
+        settings = self.settings(trainer.task)
+        held_out = model.start(trainer) if settings.head_folds else None
+        relations = Relations(self, model, trainer)
         fairness = SubgroupVariance(
             trainer.task, conditional=settings.conditional, memory=settings.memory
         )
 
-        def loss(batch: Batch) -> Tensor:
-            features = model.embed(batch.x)
-            stage = self._stage(trainer)
-            context = model.context + relations(features.detach(), batch, stage)
-            losses = self._task_losses(model.classify(features, model.tower(context)), batch)
-            penalty: Tensor = fairness(losses, batch, relations.merged[stage])
+        def objective(logits: Tensor, batch: Batch) -> Tensor:
+            losses = self._task_losses(logits, batch)
+            penalty: Tensor = fairness(losses, batch, relations.merged[self._stage(trainer)])
             return batch.mean(losses.mean(1)) + settings.lambda_fair * penalty
+
+        def shift(batch: Batch, features: Tensor | None = None) -> Tensor:
+            if features is None:
+                features = F.normalize(model.image(batch.x), dim=-1)
+            moved: Tensor = relations(features.detach(), batch, self._stage(trainer))
+            return moved
+
+        def loss(batch: Batch) -> Tensor:
+            if held_out is None:
+                features = model.embed(batch.x)
+                class_features = model.tower(model.context + shift(batch, features))
+                return objective(model.classify(features, class_features), batch)
+            weights = model.weights(model.tower(model.context + shift(batch)))
+            logits = held_out[batch.index] + model.embed(batch.x) @ weights
+            ridge: Tensor = model.ridge(weights) / len(held_out)
+            return objective(logits, batch) + ridge
 
         def detach_graph() -> None:
             # Shuffled, as in training: a sorted table would make each batch one group.
-            order = torch.randperm(len(trainer.y))
-            stage = self._stage(trainer)
-            shifts = trainer.collect(lambda b: relations(model.embed(b.x), b, stage)[None], order)
+            shifts = trainer.collect(lambda b: shift(b)[None], torch.randperm(len(trainer.y)))
             model.store(model.tower(model.context + shifts.mean(0)))
+            if held_out is not None:
+                model.finish(held_out, trainer, MAX_AUC_LOSS if self.lambda_fair is None else None)
 
         trainer.run(Step(loss, [model, relations, fairness]), finish=detach_graph)
+
+    def _folds(self, task: Task) -> int:
+        folds = self.settings(task).head_folds
+        if folds < 0 or folds == 1:
+            raise InputError(f"head_folds must be 2 or more, or 0 for no heads, not {folds}.")
+        if folds and not (task.frozen or task.projection):
+            raise InputError(
+                f"head_folds={folds} needs a pretrained backbone that is not fine-tuned, or a "
+                "table of wide embeddings. Leave it out."
+            )
+        return folds
 
     def _task_losses(self, logits: Tensor, batch: Batch) -> Tensor:
         losses = batch.part_losses(logits)
@@ -159,6 +219,10 @@ class Relations(nn.Module):
                 f"curvature must be above 0, not {method.curvature}. Flat is hyperbolic=False."
             )
         task: Task = trainer.task
+        settings = method.settings(task)
+        # Adam moves each of the maps' weights alike, so their sum would outrun the context.
+        self.scale = 1 / model.image.dim if settings.head_folds else 1.0
+        self.rows = slice(GRAPH_ROWS if settings.head_folds else None)
         self.with_text = method.use_text and task.text_dim > 0
         dim = model.image.dim + (task.text_dim if self.with_text else 0)
         self.synthesis = PromptSynthesis(model.image.dim, model.context.shape)
@@ -172,7 +236,7 @@ class Relations(nn.Module):
                 learn_curvature=method.learn_curvature,
                 modulator=Modulator(sum(task.n_values)) if method.modulator else None,
             )
-            self.prototypes = Prototypes(task.n_groups, dim) if method.settings().memory else None
+            self.prototypes = Prototypes(task.n_groups, dim) if settings.memory else None
 
         # For each stage of the curriculum: each group's one-hot attributes, and its coarser group.
         codes = trainer.s.new_zeros(task.n_groups, len(task.attributes))
@@ -187,12 +251,13 @@ class Relations(nn.Module):
         self.register_buffer("merged", torch.stack(merged))
 
     def forward(self, images: Tensor, batch: Batch, stage: int) -> Tensor:
-        nodes, attributes = images, self.attributes[stage][batch.group]
+        images, groups = images[self.rows], batch.group[self.rows]
+        nodes, attributes = images, self.attributes[stage][groups]
         if self.with_text and batch.text is not None:
-            nodes = torch.cat([images, F.normalize(batch.text, dim=-1)], dim=1)
+            nodes = torch.cat([images, F.normalize(batch.text[self.rows], dim=-1)], dim=1)
         if self.prototypes:
-            nodes = torch.cat([nodes, self.prototypes(nodes, batch.group)])
+            nodes = torch.cat([nodes, self.prototypes(nodes, groups)])
             attributes = torch.cat([attributes, self.attributes[stage]])
-        related = self.graph(nodes, attributes)[: len(batch)] if self.graph else nodes
-        shift: Tensor = self.synthesis(images, related)
+        related = self.graph(nodes, attributes)[: len(images)] if self.graph else nodes
+        shift: Tensor = self.scale * self.synthesis(images, related)
         return shift

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from fairreg import Batch, Task
 
 MEMORY = 0.95  # The share of the past that each batch keeps.
+MEMORY_ROWS = 128  # A batch larger than this forgets as several would, or the memory would lag.
 RELIABLE_ROWS = 10  # A cell of this size counts half: a tiny one is memorised, not learnt.
 
 
@@ -58,8 +59,9 @@ class SubgroupVariance(nn.Module):
         means = merge(sums) / merge(totals).clamp(min=1e-12)
         if not self.memory:
             return variance(means, (merge(totals) > 0).float(), self.scale)
-        self.sums = MEMORY * self.sums + sums.detach()
-        self.totals = MEMORY * self.totals + totals
+        kept = MEMORY ** max(1, len(batch) / MEMORY_ROWS)
+        self.sums = kept * self.sums + sums.detach()
+        self.totals = kept * self.totals + totals
         seen, sizes = merge(self.totals), merge(self.sizes)
         # The memory says which way each group should move; the batch supplies the gradient.
         steady = merge(self.sums) / seen.clamp(min=1e-12) + means - means.detach()

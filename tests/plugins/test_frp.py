@@ -70,7 +70,9 @@ def test_every_parameter_is_trained(monkeypatch, clip, on_clip, options):
 
     def watching(loss, modules):
         named = torch.nn.ModuleList(modules).named_parameters()
-        watched.update({name: (p, p.detach().clone()) for name, p in named})
+        # The heads have been trained by now.
+        trained = [(name, p) for name, p in named if not name.startswith("0.heads.")]
+        watched.update({name: (p, p.detach().clone()) for name, p in trained})
         return fairreg.Step(loss, modules)
 
     monkeypatch.setattr(method, "Step", watching)
@@ -94,9 +96,8 @@ def test_every_parameter_is_trained(monkeypatch, clip, on_clip, options):
 def scores_on_clip(clip, **options):
     X, y, S = images()
     text = [None, "", *(f"note {i}" for i in range(58))]
-    clf = FRPClassifier(
-        encoder=clip, epochs=3, optimizer="adamw", lr=0.01, dropout=0, random_state=0, **options
-    )
+    options = {"head_folds": 2} | options
+    clf = FRPClassifier(encoder=clip, epochs=3, lr=0.01, dropout=0, random_state=0, **options)
     return clf.fit(X, y, sensitive_features=S, text=text).predict_proba(X)
 
 
@@ -118,6 +119,7 @@ def default_scores(clip):
         {"memory": False},
         {"learn_curvature": True},
         {"curriculum": True},
+        {"head_folds": 0},
     ],
     ids=str,
 )
