@@ -32,6 +32,16 @@ def against_frozen(folder: Path) -> pd.DataFrame:
     return tabulate(ham10000_images(folder), models(), SPLITS)[SHOWN]
 
 
+def densenet(folder: Path) -> pd.DataFrame:
+    """The backbone of FCRO's paper, at 64 px."""
+    encoder = fairreg.TimmEncoder("densenet121.tv_in1k", size=64)
+    variants = {
+        f"{name}, fine-tuned": fairreg.create(name, encoder=encoder, finetune=True, verbose=False)
+        for name in ("erm", "fcro")
+    }
+    return tabulate(ham10000_images(folder), variants, SPLITS)[SHOWN]
+
+
 def transformer(folder: Path) -> pd.DataFrame:
     """ERM on the default backbone, at 84 px and on one split."""
     encoder = fairreg.HuggingFaceEncoder(

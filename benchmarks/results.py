@@ -53,6 +53,7 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "findings-audits": lambda data: findings.audits(),
     "backbones": backbones.on_chest_x_rays,
     "finetuning": finetuning.against_frozen,
+    "finetuning-densenet": finetuning.densenet,
     "finetuning-transformer": finetuning.transformer,
     "report": report_picture.first_screen,
     "yardstick-ham10000": lambda data: fairer.targets(ham10000(data)),
