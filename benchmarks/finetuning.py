@@ -39,7 +39,7 @@ def densenet(folder: Path) -> pd.DataFrame:
         f"{name}, fine-tuned": fairreg.create(name, encoder=encoder, finetune=True, verbose=False)
         for name in ("erm", "fcro")
     }
-    return tabulate(ham10000_images(folder), variants, SPLITS)[SHOWN]
+    return tabulate(ham10000_images(folder), variants, SPLITS[:2])[SHOWN]
 
 
 def transformer(folder: Path) -> pd.DataFrame:
