@@ -32,6 +32,15 @@ def test_a_useless_model_s_page_opens_with_that_and_not_with_no_difference():
     assert found.findings()[1].startswith("No difference")
 
 
+def test_a_finding_gives_the_same_gap_as_the_table():
+    """The rates are 0.8994 and 0.6036, which round to 29.5 points apart."""
+    row, sex = np.arange(20_000) % 10_000, pd.Series(np.repeat(["F", "M"], 10_000), name="sex")
+    flagged = row < np.where(sex == "F", 4497, 3018)
+    found = audit(row < 5000, y_pred=flagged, sensitive_features=sex, n_boot=99)
+    assert f"{found.gaps.loc[('sex', 'tpr_gap'), 'value']:.3f}" == "0.296"
+    assert "39.6% of its cases, against 10.1% in “F”. That is 29.6 points more" in top(found)
+
+
 def test_a_pair_gives_the_patients_flagged_for_each_case_found():
     old, new = ((risk >= t).sum() / (y & (risk >= t)).sum() for t in (0.4, 0.1))
     pair = audit_pair(y, risk, risk, threshold=(0.4, 0.1), **WHO)

@@ -69,7 +69,7 @@ def test_a_continuous_attribute_has_a_slope_for_each_unit():
     row = found.trends.loc[("ita", "sensitivity")]
     assert row["slope"] == pytest.approx(0.001, rel=0.01) and row["per"] == "unit"
     assert len(found.groups) == 4
-    assert "missed as it falls: 1.0 points more with each 10" in str(said(found, ErrorsGrow)[0])
+    assert "as it falls: 1.0 points more with each fall of 10" in str(said(found, ErrorsGrow)[0])
 
 
 def test_two_levels_have_a_row_and_neither_sentence_nor_figure():

@@ -64,7 +64,7 @@ class ErrorsGrow(Statement, frozen=True):
         along, each = f"from {start} towards {end}", "with each level"
         if axis.continuous:
             along = f"as it {'rises' if rising else 'falls'}"
-            each = f"with each {axis.step:,.12g}"
+            each = f"with each {'rise' if rising else 'fall'} of {axis.step:,.12g}"
         scale = 100 * axis.step * (-1 if rising else 1)
         more, (low, high) = scale * trend.slope, sorted([scale * trend.low, scale * trend.high])
         form = ".1f" if more >= 0.5 else ".2f"

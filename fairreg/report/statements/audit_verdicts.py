@@ -195,9 +195,9 @@ class Difference(Statement, frozen=True):
         lower, higher, by = contrast.lower, contrast.higher, _by(contrast)
         low_group, high_group = quoted(lower.group), quoted(higher.group)
         cases, for_class = f"cases{of_class(contrast.label)}", of_class(contrast.label, "for")
-        less, more = (round(min(max(side.value, 0), 1), 3) for side in (lower, higher))
+        less, more = (min(max(side.value, 0), 1) for side in (lower, higher))
         certainty = _certainty(self.disparity, 100, ".1f")
-        margin = f"That is {100 * (more - less):.1f} points more {certainty}"
+        margin = f"That is {100 * contrast.difference:.1f} points more {certainty}"
         match self.disparity.test:
             case "auc":
                 return (
