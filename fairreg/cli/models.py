@@ -22,6 +22,7 @@ AUDIT_FILES = (
     "results.csv",
     "groups.csv",
     "decision_curves.csv",
+    "requirements.csv",
     "trends.csv",
     "scores.csv",
 )

@@ -52,6 +52,14 @@ def test_a_requirement_is_met_and_audited_and_levelling_up_can_be_left_out(cli, 
     assert fairreg.load(out).promise_ is None
 
 
+def test_a_users_own_requirements_file_is_not_overwritten(cli, data):
+    (own := data.parent / "m-audit/requirements.csv").parent.mkdir()
+    own.write_text("mine")
+    flags = ["--require", "sensitivity:0.8", "--test-size", 0.3, "--out", data.parent / "m.fairreg"]
+    status, _, errors = cli("fit", data, *COLUMNS, "--method", "repair", *flags)
+    assert status == 1 and "requirements.csv" in errors and own.read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
