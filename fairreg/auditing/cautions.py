@@ -33,7 +33,7 @@ POOLED_ALPHA = 0.005
 
 def find_cautions(part: PredictedPart) -> tuple[Statement, ...]:
     """One statement for each sign."""
-    repeats = _repeated_rows(part) if part.has_scores else ()
+    repeats = repeated_rows(part.questions, part.sample) if part.has_scores else ()
     return (*doubts_about_scores(part), *repeats, *_tiny_groups_fare_worse(part))
 
 
@@ -122,16 +122,16 @@ def _ranks_backwards(part: PredictedPart) -> Iterator[Statement]:
                 yield says.RanksBackwards(question.label, auc)
 
 
-def _repeated_rows(part: PredictedPart) -> Iterator[Statement]:
+def repeated_rows(questions: Sequence[Question], sample: Sample) -> Iterator[says.RepeatedRows]:
     """Look for copies, unless the patients are named, which allows for them."""
-    sample, n_rows = part.sample, len(part.sample)
+    n_rows = len(sample)
     # The class nearest to half of the rows says most about whether tied rows agree.
-    question = min(part.questions, key=lambda q: abs(q.truth.mean() - 0.5))
+    question = min(questions, key=lambda q: abs(q.truth.mean() - 0.5))
     n_tied_scores = np.sum(np.bincount(question.ranks) > 1)
     if sample.n_patients < n_rows or n_tied_scores < FEWEST_TIES:
         return
     groups = number_distinct_rows(sample.attributes.codes.T + 1)
-    outputs = [column for q in part.questions for column in (q.ranks, q.truth)]
+    outputs = [column for q in questions for column in (q.ranks, q.truth)]
     copies = np.bincount(number_distinct_rows([groups, *outputs]))
     n_repeats = n_rows - len(copies)
     whole_table_repeats = len(copies) >= FEWEST_DISTINCT_ROWS and np.gcd.reduce(copies) > 1

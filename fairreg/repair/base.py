@@ -328,7 +328,8 @@ class Postprocessor(Hyperparameters):
                 groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
                 threshold = self._threshold_after(rows, learnt, adjusted)
                 part = FittedPart(rows.scale, threshold, learnt.state, groups, coder, rows.promise)
-            report = review.report(baseline, learnt, adjusted, part.threshold, self.has_path)
+            searched = self.has_path and ranks
+            report = review.report(baseline, learnt, adjusted, part.threshold, searched)
             parts[labels.name], reports[labels.name] = part, report
             if folds is not None:
                 unchanged = learnt.state is None

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from fairreg.auditing.cautions import repeated_rows
 from fairreg.data.groups import Codes, Flags, Floats
+from fairreg.data.targets import Question
 from fairreg.errors import InputError
 from fairreg.metrics.constraints import CALIBRATION
 from fairreg.repair import risks
@@ -245,7 +247,10 @@ def _proofs(rows: LabelledRows, shifted: Floats) -> Iterator[Statement]:
         return
     floors = Floors(rows)
     proof, counts = floors.required(shifted)[0], np.bincount(floors.groups, rows.truth)
-    if proof.proven.any():
+    question = Question(None, rows.truth, rows.raw_scores)
+    if copies := next(repeated_rows([question], rows.sample), None):
+        yield promises.CopiesVoidProof(rows.floor, copies.n_repeats, copies.n_rows)
+    elif proof.proven.any():
         yield promises.FloorProven(rows.floor, int(proof.proven.sum()), len(proof.proven))
     hidden = rows.sample.withheld[rows.sample.groupings[-1].name].counts.any()
     unproven = tuple(

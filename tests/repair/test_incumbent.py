@@ -56,6 +56,7 @@ def test_scores_that_cannot_beat_it_keep_the_cases_and_say_so(by_features):
     assert 0 <= spare.min() < 0.005 and spare.max() < 0.1
     more = false_alarms(OLD, decided) - false_alarms(OLD, today)
     assert f"takes {more} more false alarms" in fix.findings_[0]
+    assert "If the incumbent was trained on these rows" in fix.findings_[0]
 
 
 @pytest.mark.parametrize("by_features", [False, True])

@@ -66,6 +66,19 @@ def test_copies_of_a_patients_row_prove_nothing_more():
     assert (fix.predict(OLD.p, **inputs(OLD)) == expected).all()
 
 
+def test_copies_that_count_as_patients_void_the_proof():
+    thrice = OLD.loc[OLD.index.repeat(3)]
+    with pytest.warns(FairregWarning, match="0.9 is not proven: 8,000 of 12,000 rows repeat"):
+        fix = ScoreRepair(require=FLOOR).fit(thrice.p, thrice.y, **inputs(thrice))
+    assert "95% confidence" not in " ".join(fix.findings_)
+
+
+def test_reversed_scores_are_not_said_to_have_been_searched():
+    with pytest.warns(FairregWarning, match="no better than guessing"):
+        fix = ScoreRepair(require=FLOOR).fit(1 - OLD.p, OLD.y, **inputs(OLD))
+    assert fix.promise_ is None and "finds nothing to change" in fix.findings_[1]
+
+
 def test_the_guard_against_noise_does_not_apply():
     fair = np.random.default_rng(1).normal(2 * OLD.y)
     fix = ScoreRepair(require="sensitivity:0.9").fit(fair, OLD.y, **inputs(OLD))

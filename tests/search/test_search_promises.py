@@ -107,7 +107,7 @@ def test_it_beats_an_incumbent_on_new_patients(today, tmp_path):
 def test_where_an_incumbent_cannot_be_beaten_cases_come_first():
     rng = np.random.default_rng(0)
     expert = np.where(rng.random(len(y)) < 0.04, 1 - y, y)
-    with pytest.warns(fairreg.FairregWarning, match="Cases come first"):
+    with pytest.warns(fairreg.FairregWarning, match="Cases come first. If the incumbent was"):
         found = search(incumbent=expert[OLD], repair=False, max_auc_loss=0.1)
     frontier, cases = found.frontier_, y[NEW] == 1
     assert not frontier["keeps_promise"].any()

@@ -7,6 +7,8 @@ from fairreg.report.statements.phrases import quoted
 from fairreg.report.statements.repairs import Caveat, Doubt
 
 MOST_NAMED = 12
+# The usual reason for an incumbent that nothing can beat.
+IF_TRAINED_HERE = "If the incumbent was trained on these rows, they flatter it: use others."
 
 
 class Kept(Statement, frozen=True):
@@ -57,10 +59,11 @@ class CannotBeatIncumbent(Broken, frozen=True):
 
     def words(self) -> str:
         also = "" if self.floor is None else f", and to prove a sensitivity of {self.floor:g},"
+        cause = "" if also else f" {IF_TRAINED_HERE}"
         return (
             f"These scores cannot beat the incumbent. To find as many cases in every group{also} "
             f"takes {_counted(self.more_alarms, 'more false alarm')} than it raises. Cases come "
-            "first, so the repair raises them."
+            f"first, so the repair raises them.{cause}"
         )
 
 
@@ -102,6 +105,21 @@ class FloorProven(Kept, frozen=True):
         return (
             f"In {which}, the true sensitivity is at least {self.floor:g} with 95% confidence, for "
             "patients like these."
+        )
+
+
+class CopiesVoidProof(Broken, frozen=True):
+    """Repeated rows that count as patients make every limit too narrow."""
+
+    floor: float
+    n_repeats: int
+    n_rows: int
+
+    def words(self) -> str:
+        return (
+            f"A sensitivity of {self.floor:g} is not proven: {self.n_repeats:,} of "
+            f"{self.n_rows:,} rows repeat another's score, class and groups, and each was counted "
+            "as a patient. Drop the duplicates, or name the patients."
         )
 
 

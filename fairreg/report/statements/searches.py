@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from fairreg.report.statements import Statement
+from fairreg.report.statements.promises import IF_TRAINED_HERE
 from fairreg.report.tables import with_interval
 
 
@@ -90,7 +91,8 @@ class AgainstIncumbent(Statement, frozen=True):
         if self.within_alarms:
             outcome += "with no more false alarms, on the rows that set the decisions."
         else:
-            outcome += "but no candidate does that without more false alarms. Cases come first."
+            outcome += "but no candidate does that without more false alarms. Cases come first. "
+            outcome += IF_TRAINED_HERE
         gap = f" The incumbent's mean {self.metric} is {self.gap:.3f}."
         return f"{outcome}{'' if math.isnan(self.gap) else gap} Costs are counted from it."
 
