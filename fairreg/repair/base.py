@@ -439,9 +439,9 @@ class Postprocessor(Hyperparameters):
 
 def _origin(rule: ThresholdRule | ThresholdRules, parts: Mapping[Any, FittedPart]) -> str:
     """Under a promise, the threshold flags other rows than its rule asked for."""
-    promises = {part.promise for part in parts.values() if part.state is not None}
+    promises = {None if part.state is None else part.promise for part in parts.values()}
     origins = [ORIGINS[promise] for promise in ORIGINS if promise in promises]
-    if promises <= {None, "level_up"} or promises & {None, "level_up"}:
+    if promises - set(ORIGINS):
         levelled = "level_up" in promises and rule.name != "fixed"
         origins.append(
             rule.origin(ROWS) + levelled * ", before the repair added positive decisions"

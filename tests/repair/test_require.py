@@ -171,3 +171,11 @@ def test_the_true_sensitivity_reaches_it_with_fewer_false_alarms(design, n_fits)
     found = simulation["simulate"](simulation["DESIGNS"][design], n_fits)
     fewest = min(stats.binom.ppf(0.001, n_fits, 0.95) / n_fits, 0.92)
     assert found["floor reached, worst group"] >= fewest and found["fewer by"] > 0.2
+
+
+def test_the_thresholds_origin_covers_a_finding_that_is_left_alone():
+    truth = pd.DataFrame(dict.fromkeys("ab", OLD.y))
+    scores = pd.DataFrame({"a": OLD.p, "b": stats.norm.cdf(stats.norm.rvs(OLD.y, random_state=1))})
+    fix = ScoreRepair(require={"a": FLOOR}).fit(scores, truth, **inputs(OLD))
+    assert not fix.by_target_["b"].changed_
+    assert "required of every group, or set to flag as many" in fix.threshold_origin_
