@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
+from scipy.special import kolmogorov
 
 from fairreg.data.groups import MISSING, Codes, Flags, Grouping, number_distinct_rows
 from fairreg.data.predictions import PredictedPart
@@ -23,6 +24,8 @@ FEWEST_TIES = 5
 FEWEST_DISTINCT_ROWS = 20
 # Ties that all agree in class and group are copies, if chance would make them so this seldom.
 CHANCE = 1e-3
+# Ties gather among certain scores, if an even spread over the ranks would look so this seldom.
+GATHERED_ALPHA = 0.01
 # Standard errors below guessing. It is wide because a patient's rows may go together.
 BACKWARDS_Z = 4
 # Below this AUC less evidence will do, so that a small sample is warned too.
@@ -150,7 +153,11 @@ def repeated_rows(questions: Sequence[Question], sample: Sample) -> Iterator[say
 def _neighbours_agree(question: Question, groups: Codes) -> float:
     """How often a tied row has the class and group of a row at the next score, as by chance."""
     _, first, sizes = np.unique(question.ranks, return_index=True, return_counts=True)
-    kinds = (2 * groups + question.truth)[first]
     tied = np.flatnonzero(sizes > 1)
+    # Once a repair has shifted rounded scores by group, chance ties agree in group too. They gather
+    # where the scores are dense, so the groups count only for ties that are spread as copies are.
+    distance = np.abs((tied + 0.5) / len(sizes) - (np.arange(len(tied)) + 0.5) / len(tied)).max()
+    gathered = kolmogorov(np.sqrt(len(tied)) * (distance + 0.5 / len(tied))) < GATHERED_ALPHA
+    kinds = (question.truth if gathered else 2 * groups + question.truth)[first]
     nearby = (tied[:, None] + np.r_[-3:0, 1:4]).clip(0, len(kinds) - 1)
     return float(np.mean(kinds[nearby] == kinds[tied, None]))

@@ -44,6 +44,13 @@ def ordinal(rng, levels, n):
     return y, np.floor(score * levels) / levels, group
 
 
+def repaired(rng, digits, n=1000):
+    """Rounded scores of a good model, each group's then shifted by its own amount."""
+    y, group = rng.random(n) < 0.15, rng.integers(4, size=n)
+    score = expit(rng.normal(7 * y - 6, 3.5)).round(digits).clip(10.0**-digits, 0.999)
+    return y, expit(logit(score) + 0.4 * group), group
+
+
 def predicted(rng, model, digits=12, discrete=False):
     """A model's scores on new rows. It sees the group, on which the class depends."""
     group = rng.integers(2, size=6000)
@@ -76,6 +83,8 @@ NO_COPIES = {
     "by class and group": partial(rounded, digits=2, n=20_000, n_groups=12, group_shift=4),
     "4 decimals, by class and group": partial(rounded, digits=4, separation=5, group_shift=8),
     "saturated": partial(rounded, digits=3, n=3000, separation=10, group_shift=4),
+    "5 decimals, repaired": partial(repaired, digits=5),
+    "6 decimals, repaired": partial(repaired, digits=6, n=3000),
     "5 levels": partial(ordinal, levels=5, n=1000),
     "10 levels": partial(ordinal, levels=10, n=20_000),
     "tree": partial(predicted, model=TREE),
