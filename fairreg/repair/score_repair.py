@@ -251,7 +251,8 @@ def _proofs(rows: LabelledRows, shifted: Floats) -> Iterator[Statement]:
     if copies := next(repeated_rows([question], rows.sample), None):
         yield promises.CopiesVoidProof(rows.floor, copies.n_repeats, copies.n_rows)
     elif proof.proven.any():
-        yield promises.FloorProven(rows.floor, int(proof.proven.sum()), len(proof.proven))
+        n_proven, n_groups = int(proof.proven.sum()), len(proof.proven)
+        yield promises.FloorProven(rows.floor, n_proven, n_groups, rows.out_of_fold)
     hidden = rows.sample.withheld[rows.sample.groupings[-1].name].counts.any()
     unproven = tuple(
         promises.SmallGroup(floors.joint.labels[k], None if hidden else int(counts[k]), int(needed))

@@ -73,6 +73,12 @@ def test_copies_that_count_as_patients_void_the_proof():
     assert "95% confidence" not in " ".join(fix.findings_)
 
 
+@pytest.mark.parametrize("out_of_fold", [False, True])
+def test_a_proof_on_out_of_fold_scores_says_whose_it_is(out_of_fold):
+    fix = ScoreRepair(require=FLOOR).fit(OLD.p, OLD.y, **inputs(OLD), out_of_fold=out_of_fold)
+    assert ("proven for the folds' models" in fix.findings_[0]) == out_of_fold
+
+
 def test_reversed_scores_are_not_said_to_have_been_searched():
     with pytest.warns(FairregWarning, match="no better than guessing"):
         fix = ScoreRepair(require=FLOOR).fit(1 - OLD.p, OLD.y, **inputs(OLD))

@@ -93,18 +93,24 @@ class GapAgainstIncumbent(Statement, frozen=True):
 
 
 class FloorProven(Kept, frozen=True):
+    """`out_of_fold` scores come from other models than the one that will predict."""
+
     floor: float
     n_proven: int
     n_groups: int
+    out_of_fold: bool = False
 
     def words(self) -> str:
         some = "" if self.n_proven == self.n_groups else f"{self.n_proven} of "
         which = (
             "the one group" if self.n_groups == 1 else f"each of {some}the {self.n_groups} groups"
         )
+        limit = ""
+        if self.out_of_fold:
+            limit = " That is proven for the folds' models, so confirm it for the final one."
         return (
             f"In {which}, the true sensitivity is at least {self.floor:g} with 95% confidence, for "
-            "patients like these."
+            f"patients like these.{limit}"
         )
 
 
