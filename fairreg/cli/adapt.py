@@ -83,7 +83,8 @@ def adapt(
     cells = Table.open(table, **vars(reading))
     if image is not None and skip_unreadable:
         keep_readable(cells, image, image_root)
-    local = load_scores(cells, scores=[], where=where, patient=labels.patient, **asked)
+    patient = labels.patient or stored.patient_column(present)
+    local = load_scores(cells, scores=[], where=where, patient=patient, **asked)
     X = read_model_inputs(cells, task, image, image_root, skip_unreadable=False)
     attributes = local.sensitive_features
     if stored.attributes is not None:
@@ -99,7 +100,8 @@ def adapt(
     # This site's own ways to write its columns hold for its new rows too.
     used = [*getattr(X, "columns", []), *(attributes.columns if stored.attributes else [])]
     kept = replace(
-        stored, command="adapt", image=image, missing=reading.missing, recode=rules_for(rules, used)
+        stored, command="adapt", image=image, missing=reading.missing,
+        recode=rules_for(rules, used), labels=stored.labels | {"patient": patient},
     )  # fmt: skip
     with publishing(folder, "adapt") as staging:
         audit.to_html(staging / "report.html")

@@ -123,7 +123,6 @@ def fit(
     rules = rules_for(reading.recode, used)
     told = {"target": target, "sensitive": sensitive} | vars(labels)
     told["recode"] = rules_for(reading.recode, [*target, *dataset.sensitive_features.columns])
-    del told["patient"]
     stored = TableOptions(
         "fit", inputs.image, reading.missing or [], rules, attributes, labels=told
     )

@@ -85,7 +85,7 @@ def predict(
     if destination == DEFAULT_FILE:
         remember(destination)
     if task is not None:
-        _report_shift(fitted, cells, X)
+        _report_shift(fitted, cells, X, stored.patient_column(cells.cells.columns))
     say(f"The model decides {operating_point(fitted)}.")
     say(f"Wrote {len(written)} rows to {destination}")
 
@@ -109,14 +109,14 @@ def read_model_inputs(
     return X.drop(list(unreadable))
 
 
-def _report_shift(fitted: Any, cells: "Table", X: Any) -> None:
+def _report_shift(fitted: Any, cells: "Table", X: Any, patient: str | None) -> None:
     """Warn if the rows clearly differ from those that the model knows."""
     from fairreg.deployment.shift import measure
     from fairreg.io.tables.patient_column import choose_patients, read_patients
 
     patients: Any = range(len(X))
     with contextlib.suppress(InputError):  # Predicting needs no ids, so unclear ones are no fault.
-        ids = read_patients(cells, choose_patients(cells, None, cells.cells.columns, []))
+        ids = read_patients(cells, choose_patients(cells, patient, cells.cells.columns, []))
         patients = patients if ids is None else ids.to_numpy()[X.index]
     with warnings.catch_warnings(action="ignore"):  # Predicting has warned of these rows already.
         check = measure(fitted, X, patients)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fairreg.data.groups import JOINT, Codes, Flags, Grouping
 
@@ -57,3 +58,13 @@ def withheld(
     elif 0 < sizes[tiny].sum() < min_group_size:
         counts[np.where(sizes < min_group_size, np.inf, sizes).argmin()] = True
     return Withheld(tiny, counts)
+
+
+def hide_rare(features: NDArray[np.float32], patients: Codes) -> NDArray[np.float32]:
+    """Level the columns in which only a few patients differ from the rest.
+
+    Such a column's mean would give away their values, and its weight in a model their diagnoses.
+    """
+    usual = np.median(features, axis=0)
+    n_differing = pd.DataFrame(features != usual).groupby(patients).any().sum().to_numpy()
+    return np.where(n_differing < MIN_GROUP_SIZE, usual, features)

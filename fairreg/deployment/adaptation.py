@@ -10,6 +10,7 @@ from scipy.special import expit
 from scipy.stats import binomtest
 
 from fairreg.data import splits
+from fairreg.data.disclosure import hide_rare
 from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.targets import Part, Target, Threshold, reaches
 from fairreg.data.thresholds import ThresholdRule, ThresholdRules
@@ -99,7 +100,8 @@ class Adaptation(msgspec.Struct, frozen=True):
     @classmethod
     def fit(cls, site: ScoredSite, policy: DecisionPolicy, columns: list[int]) -> Self:
         """Correct these `columns`. Rules are applied to scores that leave each patient out."""
-        basis, logits = FeatureBasis.of(site.features), _logits(site.target, site.scores)
+        basis = FeatureBasis.of(hide_rare(site.features, site.patients))
+        logits = _logits(site.target, site.scores)
         corrections, held_out, outputs = {}, {}, site.outputs()
         for column in columns:
             part, truth = outputs[column]

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fairreg._utils.hyperparameters import Hyperparameters
 from fairreg.auditing.classifiers import name_of
 from fairreg.data.containers import check_aligned
+from fairreg.data.disclosure import hide_rare
 from fairreg.data.groups import Floats
 from fairreg.data.targets import KINDS, Target
 from fairreg.deployment import local_rows, models, shift
@@ -42,6 +43,7 @@ class _State(msgspec.Struct, frozen=True):
     target_kind: str
     positive: int | None
     adaptation: Adaptation
+    threshold_rule: Any
     threshold_origin: str
     changed: bool
     feature_summary: FeatureSummary | None
@@ -71,6 +73,8 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
     ----------
     classes_, threshold_, threshold_origin_
         As for `Debiaser`.
+    threshold_rule_ : float, str, list or None
+        The rule that was followed, as ``threshold`` takes it.
     changed_ : bool
         Whether any score or threshold differs from the model's.
     findings_ : list of str
@@ -103,6 +107,7 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
         scores = adapters.probabilities(
             model, rows.inputs if _ours(model) else X, sensitive_features
         )
+        local_rows.check_decisions(model, X, sensitive_features, rows.target, scores)
         features = models.features_of(model, rows.inputs)
         shifted = shift.measure(model, rows.inputs, rows.patients).shifted
         site = ScoredSite(rows.target, rows.y, scores, features, rows.patients, shifted)
@@ -124,10 +129,10 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
             )  # fmt: skip
             statements = audit.statements()
             whole = models.features_of(model, rows.inputs, projected=False)
-            summary = summarise(torch.from_numpy(whole), rows.patients)
+            summary = summarise(torch.from_numpy(hide_rare(whole, rows.patients)), rows.patients)
         state = _State(
-            rows.target.kind, policy.positive, fitted, origins[1], changed, summary,
-            in_words(statements),
+            rows.target.kind, policy.positive, fitted, policy.rules and policy.rules.written,
+            origins[1], changed, summary, in_words(statements),
         )  # fmt: skip
         return self._adopt(model, state, statements, audit)
 
@@ -185,7 +190,7 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
         self.threshold_ = state.adaptation.threshold(self._target)
         self.threshold_origin_, self.changed_ = state.threshold_origin, state.changed
         self.statements_, self.findings_, self.audit_ = statements, state.findings, audit
-        self.feature_summary_ = state.feature_summary
+        self.threshold_rule_, self.feature_summary_ = state.threshold_rule, state.feature_summary
         return self
 
     @property

@@ -8,15 +8,16 @@ import pandas as pd
 
 from fairreg.data.containers import check_aligned, unwrap
 from fairreg.data.findings import findings_like, holds_findings
-from fairreg.data.groups import Codes, check_length, encode_attributes, encode_labels
+from fairreg.data.groups import Codes, Floats, check_length, encode_attributes, encode_labels
 from fairreg.data.rows import Rows
 from fairreg.data.score_columns import named_labels
 from fairreg.data.targets import MultiLabel, SingleLabel, Target
-from fairreg.data.thresholds import DEFAULT_RULE
+from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRules
 from fairreg.data.unreadable import listing_unreadable
 from fairreg.deployment import models
 from fairreg.deployment.adaptation import DecisionPolicy
 from fairreg.errors import InputError, preview
+from fairreg.methods import adapters
 from fairreg.training import leaks
 from fairreg.training.operating_point import is_automatic, parse_rules, thresholded_class
 
@@ -51,7 +52,7 @@ def decision_policy(model: Any, target: Target, threshold: Any, pos_label: Any) 
     positive = None if unnamed_class else target.positive(label)
     given = not (threshold is None or is_automatic(threshold))
     if not given:
-        threshold = None if today is None else _own_rule(model)
+        threshold = None if today is None else _own_rule(model, target)
     if today is not None and positive != thresholded_class(target, own_label):
         if not given and threshold != DEFAULT_RULE:
             raise InputError(
@@ -61,15 +62,45 @@ def decision_policy(model: Any, target: Target, threshold: Any, pos_label: Any) 
     return DecisionPolicy(positive, today, parse_rules(threshold, target, label), given)
 
 
-def _own_rule(model: Any) -> Any:
-    """The outermost that was asked for. A wrapper leaves its inner model without one."""
-    if (promise := getattr(model, "promise_", None)) in ("require", "incumbent"):
+def check_decisions(
+    model: Any, X: Any, sensitive_features: Any, target: Target, scores: Floats
+) -> None:
+    """Refuse a classifier with a threshold of its own that fairreg cannot read."""
+    if hasattr(model, "threshold_"):
+        return
+    decided = adapters.call(model, "predict", X, sensitive_features=sensitive_features)
+    if (target.encode(decided, "predict's result") != target.decide(scores, None, None)).any():
         raise InputError(
-            f"The model's threshold was set by {promise}=, which is no rule that this site's rows "
-            "can follow. Give one, such as 'sensitivity:0.9', with threshold= or --threshold."
+            f"This {type(model).__name__} does not always decide the class that it finds most "
+            "probable, so its decisions cannot be kept or compared. If it wraps a classifier, "
+            "adapt that one, and give the rule with threshold=."
         )
-    rules = (getattr(layer, "threshold", None) for layer in models.with_repairs(model))
-    return next((rule for rule in rules if not (rule is None or is_automatic(rule))), DEFAULT_RULE)
+
+
+def _own_rule(model: Any, target: Target) -> Any:
+    """The outermost that was asked for. A number that a rule or a search has chosen is none."""
+    for layer in models.with_repairs(model):
+        if (promise := getattr(layer, "promise_", None)) in ("require", "incumbent"):
+            raise _no_rule(f"set by {promise}=")
+        of_repair = getattr(getattr(layer, "postprocessor", None), "threshold", DEFAULT_RULE)
+        if str(of_repair) != DEFAULT_RULE:
+            return of_repair
+        rule = getattr(layer, "threshold_rule_", getattr(layer, "threshold", None))
+        innermost = hasattr(layer, "set_threshold")
+        if rule is None or (is_automatic(rule) and not innermost):
+            continue
+        rules = ThresholdRules.parse(rule, target)
+        if innermost and rules.name == "fixed" and layer.threshold_origin_ != rules.origin():
+            raise _no_rule(f"{layer.threshold_origin_}, and it keeps only the number")
+        return rules.written
+    return DEFAULT_RULE
+
+
+def _no_rule(origin: str) -> InputError:
+    return InputError(
+        f"The model's threshold was {origin}, which is no rule that this site's rows can follow. "
+        "Give one, such as 'prevalence' or 'sensitivity:0.9', with threshold= or --threshold."
+    )
 
 
 def _with_other_findings(model: Any, y: Any) -> Any:

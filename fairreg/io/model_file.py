@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -27,7 +27,7 @@ class TableOptions:
 
     `command` is None for a model that was saved from Python. `attributes` is None unless the
     model needs them to predict. `score`, `features` and `categories` are a repair's columns.
-    `labels` has the flags that named the target and the attributes, for ``fairreg adapt``.
+    `labels` has the flags that named the target, the attributes and the patients.
     """
 
     command: Literal["fit", "repair", "adapt"] | None = None
@@ -39,6 +39,11 @@ class TableOptions:
     features: list[str] | None = None
     categories: dict[str, list[str]] = field(default_factory=dict)
     labels: dict[str, Any] = field(default_factory=dict)
+
+    def patient_column(self, columns: Container[str]) -> str | None:
+        """The column that ``--patient`` named, if another table has it too."""
+        name = self.labels.get("patient")
+        return name if name in columns else None
 
 
 def identify(kind: registry.Kind, model: Any) -> dict[str, Any]:

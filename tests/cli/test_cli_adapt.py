@@ -72,6 +72,22 @@ def test_the_sites_own_words_and_rows_give_the_same_model(cli):
     assert np.allclose(*scores)
 
 
+def test_the_column_of_patients_that_fit_was_told_holds_at_the_site(cli):
+    def visits(n_patients, seed, **params):
+        rows = table(n_patients, seed, **params).reset_index(names="dossier")
+        rows = rows.loc[rows.index.repeat(8)]
+        return rows.assign(x7=np.random.default_rng(seed).normal(size=len(rows)))
+
+    visits(300, 0).to_csv("home.csv", index=False)
+    fit = f"fit home.csv --target dx --positive ill --sensitive sex --patient dossier {FIT}"
+    assert cli(*fit.split())[0] == 0
+    visits(25, 3).to_csv("usual.csv", index=False)
+    assert cli("predict", "model.fairreg", "usual.csv")[::2] == (0, "")
+    visits(60, 1, away=True).to_csv("visits.csv", index=False)
+    assert "the 60 were split" in cli("adapt", "model.fairreg", "visits.csv")[1]
+    assert "the 200 were split" in cli("adapt", "model.fairreg", "local.csv")[1]
+
+
 def test_too_few_cases_and_a_third_class_write_nothing(cli):
     local = pd.read_csv("local.csv")
     local[:20].to_csv("few.csv", index=False)

@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 
 import fairreg
 from fairreg import FairregWarning, InputError, SiteAdapter
@@ -81,6 +82,31 @@ def test_the_threshold_follows_the_models_own_rule_unless_told_otherwise():
     assert adapted(home_model(threshold=None), rows).threshold_ is None
 
 
+@pytest.mark.parametrize(
+    "repair, rule",
+    [(None, "prevalence"), (fairreg.ScoreRepair(threshold="sensitivity:0.8"), "sensitivity:0.8")],
+)
+def test_a_number_that_a_repair_took_from_its_model_is_no_rule(repair, rule, tmp_path):
+    rows, model = hospital(400, 5), FrozenEstimator(home_model())
+    model = fairreg.RepairClassifier(model, postprocessor=repair)
+    model.fit(rows.X, rows.y, sensitive_features=rows.sensitive_features)
+    model.save(path := tmp_path / "repaired.fairreg")
+    for each in (model, fairreg.load(path)):
+        fitted = adapted(each, LOCAL)
+        assert fitted.threshold_rule_ == rule and "the site's" in fitted.threshold_origin_
+
+
+def test_a_searchs_rule_outlasts_the_file_and_its_number_is_no_rule(tmp_path):
+    home, rule = hospital(400, 0), "sensitivity:0.8"
+    search = fairreg.FairSearch(methods=[erm()], repair=False, budget=1, folds=2, threshold=rule)
+    search.fit(home.X, home.y, sensitive_features=home.sensitive_features)
+    adapted(search, LOCAL).save(path := tmp_path / "local.fairreg")
+    again = adapted(fairreg.load(path), hospital(200, 6))
+    assert again.threshold_rule_ == rule and "80% of the cases" in again.threshold_origin_
+    with pytest.raises(InputError, match="keeps only the number"):
+        adapted(search.best_estimator_, LOCAL)
+
+
 @pytest.mark.parametrize("rows_each", [1, 3])
 def test_held_out_logits_are_those_of_a_refit_without_the_patient(rows_each):
     rng = np.random.default_rng(0)
@@ -133,6 +159,20 @@ def test_a_saved_adapter_predicts_alike_and_holds_no_row(local, tmp_path):
         return max([len(parts), *map(longest, parts)]) if isinstance(parts, list) else 0
 
     assert longest(json.loads(model_file.read_metadata(path)[0]["fairreg"])) < 30 < len(LOCAL)
+
+
+def test_the_file_does_not_tell_what_only_a_few_patients_have(tmp_path):
+    home, rng = hospital(1000, 0), np.random.default_rng(0)
+    more = {"implant": rng.choice(["no", "yes"], 1000), "titre": rng.normal(size=1000)}
+    model = erm().fit(home.X.assign(**more), home.y)
+    X = LOCAL.X.assign(implant="no", titre=np.nan)
+    X.loc[:5, ["implant", "titre"]] = "yes", 3.25
+    patients = np.r_[0, 0, 0, 1, 1, 1, 6:200]
+    SiteAdapter(model).fit(X, LOCAL.y, patients=patients).save(path := tmp_path / "local.fairreg")
+    state = json.loads(model_file.read_metadata(path)[0]["fairreg"])["state"]
+    weights = state["adaptation"]["corrections"]["1"]["weights"]
+    assert all(weights[:8]) and weights[8:] == [0, 0, 0]
+    assert state["feature_summary"]["mean"][8:] == model.input_features(X)[-1, 8:].tolist()
 
 
 def test_a_later_fit_of_the_users_model_leaves_the_adapter_as_it_is():
@@ -245,6 +285,8 @@ def test_a_strangers_classifier_is_only_recalibrated():
     assert fitted.predict(NEW.X).mean() == pytest.approx(NEW.y.mean(), abs=0.07)
     with pytest.raises(InputError, match="no Debiaser"):
         fitted.save("never.fairreg")
+    with pytest.raises(InputError, match="does not always decide the class"):
+        adapted(FixedThresholdClassifier(fitted.model, threshold=0.2).fit(home.X, home.y), LOCAL)
 
 
 @pytest.mark.parametrize(
