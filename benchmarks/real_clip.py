@@ -1,11 +1,12 @@
 """FRP on its paper's backbone, CLIP ViT-B/16, on 60/40 splits of HAM10000."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sixty_forty import by_name, encoded, ham10000_images, tabulate
+from sixty_forty import by_name, encoded, ham10000_images, split, tabulate
 
 import fairreg
 from fairreg.datasets import Dataset
@@ -51,3 +52,24 @@ def on_all_blocks(folder: Path) -> pd.DataFrame:
 def on_the_embedding(folder: Path) -> pd.DataFrame:
     encoder = fairreg.CLIPEncoder(blocks="last")
     return compare(ham10000_images(folder), encoder, ON_THE_EMBEDDING, range(3))[SHOWN]
+
+
+def against_the_papers_time(folder: Path) -> str:
+    """The paper's 50 epochs are scaled up from the time that two more of them take."""
+    (train, _), encoder = split(ham10000_images(folder), 0), fairreg.CLIPEncoder()
+    encoded(train, encoder)
+
+    def seconds(**params: Any) -> float:
+        model = fairreg.FRPClassifier(encoder=encoder, verbose=False, **NAMED, **params)
+        started = time.process_time()
+        model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
+        return time.process_time() - started
+
+    default = seconds()
+    one, three = (seconds(preset="paper", epochs=epochs) for epochs in (1, 3))
+    paper = one + 49 * (three - one) / 2
+    return (
+        f"On the cached features of {len(train):,} images, the default fits in {default:.0f} s of "
+        f'CPU time, which is {paper / default:.0f} times quicker than `preset="paper"`. That '
+        "preset's 50 epochs are scaled up from fits of one and three.\n"
+    )
