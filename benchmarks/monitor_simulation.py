@@ -25,8 +25,8 @@ SENSITIVITY, SPECIFICITY = 0.8, 0.85
 class Clinic:
     """Each patient comes in `visits` periods in a row, with errors whose latent correlation is 0.9.
 
-    From the period `change` on, counted from 1, sensitivity is lower by `fall`. Between the
-    baseline and that period, it is higher by `gain` in everyone.
+    From the period `change` on, counted from 1, sensitivity is lower by `fall`, which it reaches
+    in equal `steps`. Between the baseline and that period, it is higher by `gain` in everyone.
     """
 
     prevalence: float = 0.2
@@ -36,6 +36,7 @@ class Clinic:
     visits: int = 1
     fall: float = 0.15
     change: int = 6
+    steps: int = 1
     gain: float = 0.0
 
     def rows(self, seed: int, falls_in: str = "nobody") -> dict[str, Any]:
@@ -47,7 +48,8 @@ class Clinic:
         shares = [[self.prevalence], [self.women], [0.4]]
         y, woman, older = (rng.random((3, patient.max() + 1)) < shares)[:, patient]
         affected = {"nobody": False, "women": woman, "everyone": True}[falls_in]
-        sensitivity = SENSITIVITY - self.fall * (affected & (period + 1 >= self.change))
+        progress = np.clip((period + 2 - self.change) / self.steps, 0, 1)
+        sensitivity = SENSITIVITY - self.fall * affected * progress
         sensitivity += self.gain * ((period > 0) & (period + 1 < self.change))
         shared, own = rng.standard_normal((2, len(patient)))
         noise = np.sqrt(0.9) * shared[patient] + np.sqrt(0.1) * own
@@ -85,7 +87,9 @@ CLINICS = {
     "Women are a quarter of the patients": Clinic(women=0.25),
     "Each patient comes in three quarters in a row": Clinic(visits=3),
     "A fall of 0.08, over the last 12 of 24 periods": Clinic(periods=24, fall=0.08, change=13),
+    "A slow drift, from quarter 2 to 8": Clinic(change=2, steps=7),
     "Quarters 2 to 5 are 0.05 above the baseline": Clinic(gain=0.05),
+    "Quarters 2 to 5 are 0.10 above the baseline": Clinic(gain=0.1),
 }
 
 

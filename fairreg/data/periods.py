@@ -115,6 +115,7 @@ def _in_time_order(values: "pd.Series[Any]", every: str | None) -> tuple[Codes, 
             f"periods has {len(texts):,} distinct values, such as {texts[0]!r}. Is it an id, or a "
             f"measurement? {_WRITE_ISO}"
         )
+    texts = _with_full_years(texts)
     words = list(map(_words, texts))
     if every or any(map(_is_full_date, words)):
         dates, (frequency, form) = _dates(texts, words), LENGTHS[every or "day"]
@@ -128,6 +129,18 @@ def _in_time_order(values: "pd.Series[Any]", every: str | None) -> tuple[Codes, 
         keys = _fields(texts, words)
     places = np.unique(keys, axis=0, return_inverse=True)[1].ravel()[codes]
     return places, values.groupby(places).first()
+
+
+def _with_full_years(texts: "pd.Index[str]") -> "pd.Index[str]":
+    """Read "26Q1", and months as Excel saves them: "Jan-26".
+
+    The latter could be a day, so the months must follow each other without a gap.
+    """
+    if texts.str.fullmatch(r"[A-Za-z]{3}[- ]\d\d").all():
+        months = pd.to_datetime(texts.str[:3] + texts.str[4:], format="%b%y", errors="coerce")
+        if (np.diff(np.sort(12 * months.year + months.month)) == 1).all() and not months.hasnans:
+            return months.strftime("%Y-%m")
+    return texts.str.replace(r"(?i)^(?:FY ?)?(\d\d)[- ]?(Q[1-4])$", r"20\1\2", regex=True)
 
 
 def _words(text: str) -> list[str]:

@@ -7,7 +7,7 @@ look, and the tests of one look share its part by Bonferroni's rule, with weight
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -15,18 +15,24 @@ import numpy as np
 
 from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.metrics.statistics import ratio
-from fairreg.stats.bounds import ALPHA, TAIL, Bounds
+from fairreg.stats.bounds import ALPHA, Bounds
 from fairreg.stats.rate_series import RateSeries, Span
 
-# The first so many looks share half of the error rate equally, and all later ones the other half.
-EARLY_LOOKS = 8
+# The first so many looks get this share of the error rate in equal parts, and later ones the rest.
+EARLY_LOOKS, EARLY_SHARE = 8, 0.75
+# A gain on the baseline counts at this one-sided level, if it is this share of the later harm. A
+# stricter rule would overlook more true falls after a baseline that was low by chance.
+GAIN_TAIL, LEAST_GAIN = 0.1, 1 / 3
 # A rate is tested on no fewer patients than this, in each of the spans that are compared.
 FEWEST_TO_TEST = 10
 
 
 @dataclass(frozen=True)
 class Windows:
-    """The spans that are tested, as columns. The first `n_baseline` periods are the baseline."""
+    """The spans that are tested, as columns: by their last period, and from long to short.
+
+    The first `n_baseline` periods are the baseline.
+    """
 
     span: Span
     n_baseline: int
@@ -56,7 +62,8 @@ class Windows:
 class Alarm(NamedTuple):
     """From the period `since` to `period`, a figure was `value` where `reference` was expected.
 
-    Of a gap, `group` is the one with the lower rate, and `other` the one with the higher.
+    Of a gap, `group` is the one with the lower rate, and `other` the one with the higher. The
+    figure at the `baseline` is NaN if that had too few patients.
     """
 
     period: int
@@ -64,18 +71,18 @@ class Alarm(NamedTuple):
     group: int
     other: int
     reference: float
+    baseline: float
     value: float
 
 
 class _Evidence(NamedTuple):
-    """By window and column. `harm` is how much worse `value` is, and `latest` the last period."""
+    """By window and column. `harm` is how much worse the figure is, and NaN if it cannot alarm."""
 
     harm: Bounds
-    reference: Floats
-    value: Floats
-    latest: Floats
     group: Codes
     other: Codes
+    reference: Floats
+    baseline: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,28 +122,51 @@ class Check(ABC):
         """For each look and group, the window that shows the harm most clearly."""
         evidence, starts = self._evidence(tail[:, None]), np.ravel(self.windows.span.start)
         harm, *fields = evidence
-        reference, value, latest, group, other = np.broadcast_arrays(*fields)
-        # A period that is back nearer to the reference does not alarm for the ones before it.
-        alarming = (harm.low > 0) & (np.abs(latest - reference) > np.abs(latest - value))
+        figures = np.broadcast_arrays(*fields, self._figure(evidence, self._rows).value)
+        alarming = harm.low > 0
+        if alarming.any():
+            alarming &= ~self._recovered(evidence)
         clarity = np.where(alarming, ratio(harm.value, harm.down), 0)
         for look in np.unique(self.windows.looks[alarming.any(axis=1)]):
             own = np.flatnonzero(self.windows.looks == look)
             for column in np.flatnonzero(alarming[own].any(axis=0)):
-                at = own[clarity[own, column].argmax()], column
-                yield Alarm(look, starts[at[0]], group[at], other[at], reference[at], value[at])
+                window = own[clarity[own, column].argmax()]
+                yield Alarm(look, starts[window], *(each[window, column] for each in figures))
+
+    def _recovered(self, evidence: _Evidence) -> Flags:
+        """Whether a window's last periods are clearly unlike it, and nearer to the reference.
+
+        A lucky period with few cases therefore does not interrupt a lasting alarm.
+        """
+        looks, value = self.windows.looks, self._figure(evidence, self._rows).value
+        shortest = np.searchsorted(looks, looks, "right")[:, None] - 1
+        recovered = np.zeros(value.shape, bool)
+        for step in range(1, np.bincount(looks).max()):
+            end = self._figure(evidence, np.minimum(self._rows + step, shortest))
+            nearer = np.abs(end.value - evidence.reference) < np.abs(end.value - value)
+            recovered |= nearer & ((end.low > value) | (end.high < value))
+        return recovered
+
+    def _figure(self, evidence: _Evidence, windows: Codes) -> Bounds:
+        """What the `evidence` is about, in these windows."""
+        return self._rates[windows, evidence.group]
 
     @cached_property
-    def _latest(self) -> Floats:
-        """Each window's last period's rates."""
-        return np.where(self.shown, self.series.each.value, np.nan)[self.windows.looks]
+    def _rates(self) -> Bounds:
+        return self.series.estimate(self.windows.span).bounds()
+
+    @property
+    def _rows(self) -> Codes:
+        """Each window's place, as a column."""
+        return np.arange(len(self.windows.looks))[:, None]
 
     def _enough(self, span: Span) -> Flags:
-        return (self.series.patients_in(span) >= FEWEST_TO_TEST) & ~np.isnan(self._latest)
+        current = (self.shown & (self.series.count > 0))[self.windows.looks]
+        return (self.series.patients_in(span) >= FEWEST_TO_TEST) & current
 
-    def _by_group(self, harm: Bounds, reference: Floats, counts: Flags) -> _Evidence:
-        groups, value = np.arange(counts.shape[1]), self.series.value_in(self.windows.span)
-        latest = np.where(counts, self._latest, np.nan)
-        return _Evidence(harm, reference, value, latest, groups, groups)
+
+def _only(harm: Bounds, counts: Flags) -> Bounds:
+    return replace(harm, value=np.where(counts, harm.value, np.nan))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,8 +183,9 @@ class Floor(Check):
 
     def _evidence(self, tail: Floats) -> _Evidence:
         rate = self.series.estimate(self.windows.span).bounds(tail)
-        shortfall = Bounds(self.floor - rate.value, rate.up, rate.down)
-        return self._by_group(shortfall, np.array(self.floor), self.testable)
+        shortfall = _only(Bounds(self.floor - rate.value, rate.up, rate.down), self.testable)
+        groups = np.arange(self.testable.shape[1])
+        return _Evidence(shortfall, groups, groups, np.array(self.floor), np.array(np.nan))
 
 
 class Fall(Check):
@@ -167,22 +198,34 @@ class Fall(Check):
         return self._enough(self.windows.span) & self._enough(Span(0, self.windows.span.start))
 
     def _evidence(self, tail: Floats) -> _Evidence:
-        series, before = self.series, self._reference
-        as_good = self._latest >= series.value_in(self.windows.baseline)
+        series, groups = self.series, np.arange(self.testable.shape[1])
+        since_baseline = self._baseline - self._rates.value
+        before = self._reference(-self._fall_between, since_baseline)
         fall = series.fall(before, self.windows.span, tail)
-        return self._by_group(fall, series.value_in(before), self.testable & ~as_good)
+        fall = _only(fall, self.testable & ~(since_baseline <= 0))
+        return _Evidence(fall, groups, groups, series.value_in(before), self._baseline)
 
-    @cached_property
-    def _reference(self) -> Span:
+    def _reference(self, gain: Bounds, harm: Floats) -> Span:
         """All periods before the window, since the baseline alone is too noisy to find much.
 
-        Those after the baseline are left out if they were clearly better than it. Otherwise a
-        return to the baseline would alarm.
+        Those after the baseline are left out if their `gain` on it is likely to be real, and is
+        not small beside the window's `harm`. Otherwise a return to the baseline would alarm.
         """
+        improved = (gain.low > 0) & (gain.value > harm * LEAST_GAIN)
+        return Span(0, np.where(improved, self.windows.n_baseline, self.windows.span.start))
+
+    @cached_property
+    def _baseline(self) -> Floats:
+        """A group with too few patients there is compared with its own first periods."""
+        enough = self.series.patients_in(self.windows.baseline) >= FEWEST_TO_TEST
+        return np.where(enough, self.series.value_in(self.windows.baseline), np.nan)
+
+    @cached_property
+    def _fall_between(self) -> Bounds:
+        """From the baseline to the periods between it and each window."""
         baseline, start = self.windows.baseline, self.windows.span.start
         between = Span(baseline.stop, np.maximum(start, baseline.stop))
-        improved = self.series.fall(baseline, between, TAIL).high < 0
-        return Span(0, np.where(improved, baseline.stop, start))
+        return self.series.fall(baseline, between, GAIN_TAIL)
 
 
 class Widening(Fall):
@@ -197,8 +240,7 @@ class Widening(Fall):
         return np.asarray(n_groups * (n_groups - 1))
 
     def _evidence(self, tail: Floats) -> _Evidence:
-        series, windows = self.series, self.windows
-        rates, rows = series.estimate(windows.span).bounds(), np.arange(len(tail))[:, None]
+        series, rates, rows = self.series, self._rates, self._rows
         lower = np.where(self.testable, rates.high, np.inf).argmin(axis=1, keepdims=True)
         others = self.testable & (np.arange(self.testable.shape[1]) != lower)
         higher = np.where(others, rates.low, -np.inf).argmax(axis=1, keepdims=True)
@@ -207,19 +249,27 @@ class Widening(Fall):
             values = np.broadcast_to(values, self.testable.shape)
             return np.asarray(values[rows, higher] - values[rows, lower])
 
-        fall = series.fall(self._reference, windows.span, tail)
-        growth, value = fall[rows, lower] - fall[rows, higher], gap(rates.value)
-        reference, baseline = (gap(series.value_in(s)) for s in (self._reference, windows.baseline))
+        def growth(fall: Bounds) -> Bounds:
+            return fall[rows, lower] - fall[rows, higher]
+
+        value, baseline = gap(rates.value), gap(self._baseline)
+        before = self._reference(-growth(self._fall_between), value - baseline)
+        harm = growth(series.fall(before, self.windows.span, tail))
+        reference = gap(series.value_in(before))
         # A gap that changes sides, or comes back to its size at the baseline, has not widened.
-        wider = value - np.fmax(np.abs(reference), np.abs(baseline)) > growth.value / 2
-        latest = np.where(wider & others.any(axis=1, keepdims=True), gap(self._latest), np.nan)
-        return _Evidence(growth, reference, value, latest, lower, higher)
+        wider = value - np.fmax(np.abs(reference), np.abs(baseline)) > harm.value / 2
+        harm = _only(harm, wider & others.any(axis=1, keepdims=True))
+        return _Evidence(harm, lower, higher, reference, baseline)
+
+    def _figure(self, evidence: _Evidence, windows: Codes) -> Bounds:
+        return self._rates[windows, evidence.other] - self._rates[windows, evidence.group]
 
 
 def error_spent(n_looks: Codes) -> Floats:
     """The error rate that so many looks have used up. It approaches `ALPHA`."""
     early = n_looks / EARLY_LOOKS
-    return ALPHA / 2 * np.where(early <= 1, early, 2 - 1 / np.maximum(early, 1))
+    late = 1 - 1 / np.maximum(early, 1)
+    return np.asarray(ALPHA * (EARLY_SHARE * np.minimum(early, 1) + (1 - EARLY_SHARE) * late))
 
 
 def find_alarms(checks: Sequence[Check]) -> dict[Check, list[Alarm]]:

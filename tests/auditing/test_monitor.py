@@ -111,6 +111,32 @@ def test_a_recovered_period_does_not_alarm(seed):
     result = watch(quarters([0.8, 0.8, 0.4, 0.8, 0.8], seed=seed))
     assert set(result.alarms.period) == {3}
     assert "none after that, up to period 5" in result.findings()[0]
+    assert result.findings()[1].endswith("It alarmed in period 3, and has not since.")
+
+
+def test_a_lucky_period_with_few_cases_does_not_end_an_alarm():
+    """The last period finds 8 of its 10 cases, which suits the old rate and the new one."""
+    rows = without_noise([0.8, 0.8, 0.6, 0.6, 0.8])
+    assert alarming(watch(rows), "F") == [3, 4]
+    assert alarming(watch(rows[(rows.quarter < 5) | (rows.index % 50 == 0)]), "F") == [3, 4, 5]
+
+
+def test_losing_a_gain_does_not_alarm_unless_the_rate_falls_below_the_baseline():
+    """The gain of 0.03 is not significant at 5% against the baseline's 500 cases."""
+    assert watch(without_noise([0.8] + [0.83] * 8 + [0.78] * 3)).alarms.empty
+    assert alarming(watch(without_noise([0.8] + [0.83] * 8 + [0.7] * 2)), "F") == [10, 11]
+
+
+def test_a_slow_drift_alarms_and_is_told_against_the_baseline():
+    result = watch(without_noise(np.linspace(0.8, 0.68, 13)))
+    assert alarming(result, "F")[-4:] == [10, 11, 12, 13]
+    assert "At the baseline it was 80.0%." in result.findings()[1]
+
+
+@pytest.mark.parametrize(("step", "points"), [(1, "5.2"), (25, "28.8")])
+def test_no_alarm_says_how_large_a_fall_it_may_hide(step, points):
+    findings = watch(without_noise([0.8] * 3)[::step]).findings()
+    assert f"was up to {points} percentage points below the baseline's in period 3" in findings[1]
 
 
 @pytest.mark.parametrize("threshold", [0.5, None, "sensitivity:0.8"])
@@ -292,7 +318,8 @@ def test_the_page_plots_each_group_and_keeps_labels_as_text():
 def test_no_number_of_looks_spends_more_than_the_error_rate():
     spent = error_spent(np.arange(10_000))
     assert (np.diff(spent) > 0).all()
-    assert (spent[0], spent[8], spent[-1] < 0.05) == (0, 0.025, True)
+    assert spent[[0, 8]] == pytest.approx([0, 0.0375])
+    assert spent[-1] < 0.05
 
 
 def test_the_manuals_example_finds_the_fall(tmp_path, monkeypatch):

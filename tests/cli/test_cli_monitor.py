@@ -48,7 +48,7 @@ def test_an_alarm_exits_with_3_and_unlabelled_rows_stay(cli, visits, name):
     status, printed, _ = cli("monitor", name, *FLAGS.split(), "--score", "score")
     assert status == 3
     assert printed.startswith("Alarm in 2026Q3")
-    assert f"Only the share flagged counts the {(visits.date.dt.quarter == 4).sum()} of" in printed
+    assert f"Kept {(visits.date.dt.quarter == 4).sum()} of" in printed
     assert_written(expected(visits))
     assert set(pd.read_csv("out/alarms.csv").period) == {"2026Q3"}
 

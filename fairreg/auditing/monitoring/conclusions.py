@@ -9,7 +9,7 @@ from fairreg.auditing.monitoring.measurement import FLAGGED, Timeline, Track
 from fairreg.auditing.results import OVERALL
 from fairreg.data.groups import JOINT
 from fairreg.report.statements import Statement, gathered, monitoring as says
-from fairreg.stats.bounds import term_bounds
+from fairreg.stats.bounds import TAIL, term_bounds
 from fairreg.stats.rate_series import RateSeries, Span
 from fairreg.stats.sequential import Alarm, Check, Fall, Floor, Widening
 
@@ -35,6 +35,23 @@ def verdict(tracks: list[Track], timeline: Timeline) -> Statement:
     return says.NoAlarm(names[timeline.n_baseline], names[max(judged)], required)
 
 
+def hidden_fall(tracks: list[Track], timeline: Timeline) -> list[Statement]:
+    """How far sensitivity may have fallen lately without an alarm, where that is farthest."""
+    limits, names = [], timeline.names
+    for track in tracks:
+        if (track.quantity, track.grouping.name) != ("sensitivity", OVERALL):
+            continue
+        check = next(check for check in track.alarms if type(check) is Fall)
+        for window in np.flatnonzero(check.testable)[-1:]:  # The latest, and of those the shortest.
+            start, stop = (int(np.ravel(each)[window]) for each in check.windows.span)
+            most = track.series.fall(check.windows.baseline, Span(start, stop), TAIL).high.item()
+            when = says.When(names[start], names[stop - 1], names[start])
+            statement = says.HiddenFall(_subject(track, 0), when, most)
+            limits.append((most, statement.about(track.watched.target)))
+    limits.sort(key=lambda pair: pair[0])
+    return [statement for most, statement in limits[-1:] if most > 0]
+
+
 def alarms(tracks: list[Track], timeline: Timeline) -> list[Statement]:
     """One statement for each figure that alarmed. Missed cases in whole groups come first."""
     ranked = []
@@ -53,8 +70,10 @@ def alarms(tracks: list[Track], timeline: Timeline) -> list[Statement]:
 
 def _alarm(track: Track, check: Check, run: list[Alarm], names: list[str]) -> Statement:
     last, labels = run[-1], track.grouping.labels
-    when = says.When(names[last.since], names[last.period], names[run[0].period])
-    figures = _subject(track, last.group), when, float(last.reference), float(last.value)
+    ended = bool(check.testable[check.windows.looks > last.period, last.group].any())
+    when = says.When(names[last.since], names[last.period], names[run[0].period], ended)
+    reference, baseline, value = map(float, (last.reference, last.baseline, last.value))
+    figures = _subject(track, last.group), when, reference, baseline, value
     statement: Statement
     if isinstance(check, Widening):
         statement = says.GapWidened(*figures, labels[last.other])

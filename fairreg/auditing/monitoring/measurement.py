@@ -35,8 +35,8 @@ from fairreg.stats.sequential import (
 FLAGGED = "share_flagged"
 # Shares of the error rate. Cases are scarce and intersections small, and a gap seldom widens
 # unless a group's rate falls.
-RATE_WEIGHTS = {"sensitivity": 3, "specificity": 1}
-ATTRIBUTE_WEIGHT, FLOOR_WEIGHT, GAP_SHARE = 2, 1, 0.2
+RATE_WEIGHTS = {"sensitivity": 6, "specificity": 1}
+ATTRIBUTE_WEIGHT, FLOOR_WEIGHT, GAP_SHARE = 2, 3, 0.2
 COLUMNS = [
     "target", "period", "attribute", "group", "class", "quantity", "value", "low", "high",
     "baseline", "alarm", "reason", "since", "cases", "required",

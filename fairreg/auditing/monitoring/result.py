@@ -126,6 +126,7 @@ class Monitoring(Reportable):
             statements.append(says.NextStep())
         statements += gathered([*conclusions.awaited_labels(tracks, timeline), *self.unwatched])
         if not raised:  # Or a reader would take the silence to hold for every group.
+            statements += conclusions.hidden_fall(tracks, timeline)
             main = [t for t in tracks if t.quantity == "sensitivity" and t.grouping.name != JOINT]
             statements += conclusions.unchecked_groups(main)[:N_LEADING]
         return FirstScreen(self._titled(self.target_name), statements, about, self._doubts)

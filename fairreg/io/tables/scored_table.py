@@ -15,8 +15,6 @@ from fairreg.io.tables.table import Table
 from fairreg.io.tables.target import LEFT_OUT, read_targets, target_names
 from fairreg.io.tables.words import as_list, split_spec
 
-_ONLY_FLAGGED = "Only the share flagged counts the"
-
 
 def load_scores(
     table: Table,
@@ -50,7 +48,7 @@ def load_scores(
         y = y.astype(object).set_axis(labelled.cells.index).reindex(table.cells.index)
         y = y.reset_index(drop=True)
         complete = with_stand_ins(y)[0]
-        table.notes += [n.replace(LEFT_OUT, _ONLY_FLAGGED, 1) for n in labelled.notes]
+        table.notes += [n.replace(LEFT_OUT, "Kept", 1) for n in labelled.notes]
     X = read_scores(table, scores, complete, pos_label) if scores else None
     patients, attributes = read_patients(table, ids), read_attributes(table, sensitive)
     return Dataset(X, y, attributes, patients, pos_label=pos_label, notes=table.distinct_notes())

@@ -8,7 +8,7 @@ from fairreg.errors import preview
 from fairreg.report.statements import Statement
 from fairreg.report.statements.audit_requirements import RATE_NAMES
 from fairreg.report.statements.phrases import attribute_name, of_class, percent, quoted, share
-from fairreg.stats.sequential import EARLY_LOOKS, FEWEST_TO_TEST
+from fairreg.stats.sequential import EARLY_LOOKS, EARLY_SHARE, FEWEST_TO_TEST, GAIN_TAIL
 
 BASELINE_ROWS = "the baseline's labelled rows"
 _COSTS = {
@@ -50,11 +50,15 @@ def during(first: str, last: str) -> str:
 
 
 class When(NamedTuple):
-    """The periods whose rows raised the last alarm, and the period of the `first` alarm."""
+    """The periods whose rows raised the last alarm, and the period of the `first` alarm.
+
+    It has `ended` if a later period was checked.
+    """
 
     since: str
     until: str
     first: str
+    ended: bool = False
 
     @property
     def span(self) -> str:
@@ -63,6 +67,8 @@ class When(NamedTuple):
 
     @property
     def history(self) -> str:
+        if self.ended:
+            return f" It alarmed {during(self.first, self.until)}, and has not since."
         return "" if self.first == self.until else f" It first alarmed in {period(self.first)}."
 
 
@@ -97,6 +103,21 @@ class NoAlarm(Statement, frozen=True):
         )
 
 
+class HiddenFall(Statement, frozen=True):
+    """`most` is the upper 95% limit of the fall since the baseline."""
+
+    subject: Subject
+    when: When
+    most: float
+
+    def words(self) -> str:
+        return (
+            f"The cases are too few to rule out that {self.subject.rate} was up to "
+            f"{100 * self.most:.1f} percentage points below the baseline's {self.when.span}. In a "
+            "group, a larger fall could go unnoticed."
+        )
+
+
 class TooFewCases(Statement, frozen=True):
     def words(self) -> str:
         return (
@@ -109,16 +130,23 @@ class _Change(Statement, frozen=True):
     subject: Subject
     when: When
     reference: float
+    baseline: float
     value: float
+
+    @property
+    def baseline_differs(self) -> bool:
+        """The reference pools earlier periods, so it can hide a slow drift or a passing gain."""
+        return abs(self.baseline - self.reference) >= 0.01
 
 
 class RateFell(_Change, frozen=True):
     def words(self) -> str:
         points = 100 * (self.reference - self.value)
         cost = _COSTS[self.subject.quantity].format(f"{points:.{0 if points >= 2 else 1}f}")
+        baseline = f" At the baseline it was {percent(self.baseline)}." * self.baseline_differs
         return (
             f"In {self.subject.who}, {self.subject.rate} fell from {percent(self.reference)} to "
-            f"{percent(self.value)} {self.when.span}. That is {cost}."
+            f"{percent(self.value)} {self.when.span}. That is {cost}.{baseline}"
             f"{self.when.history}"
         )
 
@@ -138,12 +166,15 @@ class GapWidened(_Change, frozen=True):
     higher: str
 
     def words(self) -> str:
-        side = "behind" if self.reference >= 0 else "ahead"
+        def lag(gap: float) -> str:
+            return f"{100 * abs(gap):.1f} {'behind' if gap >= 0 else 'ahead'}"
+
+        baseline = f" At the baseline it was {lag(self.baseline)}." * self.baseline_differs
         return (
             f"The gap in {self.subject.rate} by {attribute_name(self.subject.attribute)} widened: "
             f"{quoted(self.subject.group)} was {100 * self.value:.1f} percentage points behind "
-            f"{quoted(self.higher)} {self.when.span}, and {100 * abs(self.reference):.1f} {side} "
-            f"before.{self.when.history}"
+            f"{quoted(self.higher)} {self.when.span}, and {lag(self.reference)} before."
+            f"{baseline}{self.when.history}"
         )
 
 
@@ -236,10 +267,12 @@ def methods(compared: str, baseline: str, decision: str, requirement: str) -> st
         f"baseline. The decision rule was: {decision[0].lower()}{decision[1:]}. After each period, "
         "we compared the last 1, 2, 3, 4, 6, 8, 11, ... periods with all periods from the baseline "
         "up to them, for a fall in sensitivity or specificity and for a wider gap between groups. "
-        "Periods that were clearly better than the baseline were left out of that reference."
+        "Periods after the baseline were left out of that reference if they were better than it "
+        f"at a one-sided level of {GAIN_TAIL:.0%}, and by over a third of the change being tested."
         f"{floors} Differences had MOVER limits from Clopper-Pearson intervals, at effective "
         "sample sizes that allow for each patient's rows within and across periods. Of a "
-        f"family-wise error rate of 5%, the first {EARLY_LOOKS} looks spent equal parts of one "
-        f"half, and the first k looks beyond them all but {EARLY_LOOKS // 2}/k. The tests of each "
-        "look shared its part by a weighted Bonferroni rule."
+        f"family-wise error rate of 5%, the first {EARLY_LOOKS} looks spent equal parts of "
+        f"{EARLY_SHARE:.0%}, and for larger k the first k looks spent all but "
+        f"{EARLY_LOOKS * (1 - EARLY_SHARE):g}/k. The tests of each look shared its part by a "
+        "weighted Bonferroni rule."
     )
