@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import open_clip
 import pandas as pd
 from sixty_forty import by_name, encoded, ham10000_images, split, tabulate
 
@@ -33,6 +35,11 @@ ON_THE_EMBEDDING: Variants = {
     "repair": ("repair", {}),
     "clip, zero-shot": ("clip", NAMED),
 }
+ON_SMALL_IMAGES: Variants = {
+    "erm": ("erm", {}),
+    **{name: (name, NAMED) for name in ("frp", "coop", "cocoop", "vpt", "maple", "fairclip")},
+    "clip, zero-shot": ("clip", NAMED),
+}
 
 
 def compare(data: Dataset, encoder: Any, variants: Variants, seeds: range) -> pd.DataFrame:
@@ -52,6 +59,17 @@ def on_all_blocks(folder: Path) -> pd.DataFrame:
 def on_the_embedding(folder: Path) -> pd.DataFrame:
     encoder = fairreg.CLIPEncoder(blocks="last")
     return compare(ham10000_images(folder), encoder, ON_THE_EMBEDDING, range(3))[SHOWN]
+
+
+def on_small_images(folder: Path) -> pd.DataFrame:
+    """Small enough for a CPU to train through the image tower. A third of the rows are cases."""
+    data = ham10000_images(folder)
+    order = np.random.default_rng(0).permutation(len(data))
+    malignant = np.asarray(data.y)[order] == 1
+    subset = data.take(np.concatenate([order[malignant][:160], order[~malignant][:320]]))
+    clip = open_clip.create_model("ViT-B-16-quickgelu", "openai", force_image_size=64)
+    table = compare(subset, fairreg.CLIPEncoder(clip), ON_SMALL_IMAGES, range(1))
+    return table[["AUC", "gap", "sensitivity"]]
 
 
 def against_the_papers_time(folder: Path) -> str:

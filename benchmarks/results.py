@@ -70,6 +70,7 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "frp": fairer.frp,
     "real-clip": real_clip.on_all_blocks,
     "real-clip-embedding": real_clip.on_the_embedding,
+    "real-clip-small": real_clip.on_small_images,
     "real-clip-time": real_clip.against_the_papers_time,
     "fcro": fairer.fcro,
     "attributes": lambda data: fairer.attributes(),
