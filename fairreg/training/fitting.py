@@ -120,7 +120,8 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
         views = preparation.check_views(method.views, finetuning=pretrained and not frozen)
         text = preparation.embed_text(rows, encoder, runtime)
         feed = make_feed(encoder, rows.inputs, runtime, frozen=frozen, views=views)
-        projection = preparation.learn_projection(encoder, feed, frozen=frozen)
+        narrows = getattr(method, "takes_components", True)
+        projection = preparation.learn_projection(encoder, feed, frozen=frozen) if narrows else None
         summary = summarise_inputs(feed, rows.patients, frozen=frozen)
         feed = project(feed, projection)
         task = preparation.describe_task(rows, encoder, feed, text, frozen=frozen)

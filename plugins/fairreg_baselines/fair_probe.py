@@ -33,6 +33,11 @@ class FairProbeClassifier(Debiaser):
     strength: float = 0.3
     prior_variance: float = 4.0
 
+    @property
+    def takes_components(self) -> bool:
+        """Only the penalty gains from narrower features. The ridge alone is quicker on them all."""
+        return self.strength > 0
+
     def build(self, task: Task) -> nn.Module:
         if task.vector_dim is None:
             return super().build(task)

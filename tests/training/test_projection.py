@@ -70,6 +70,15 @@ def test_a_cautious_network_drops_components_twice(width, n_dropouts):
     assert sum(isinstance(layer, torch.nn.Dropout) for layer in network.modules()) == n_dropouts
 
 
+@pytest.mark.parametrize(("strength", "width"), [(0.0, 2100), (0.3, 50)])
+def test_a_probe_takes_components_only_for_its_penalty(strength, width, tmp_path):
+    (X, y), groups = embeddings(200), np.arange(200) % 2
+    model = fairreg.create("fair-probe", strength=strength, threshold=None)
+    assert model.fit(X, y, sensitive_features=groups).task_.vector_dim == width
+    model.save(tmp_path / "model")
+    assert np.array_equal(fairreg.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+
+
 def test_the_projection_can_be_switched_off():
     model = erm(encoder=fairreg.MLPEncoder(project=False), epochs=1).fit(*embeddings(40))
     assert model.task_.vector_dim == 2100
