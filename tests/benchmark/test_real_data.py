@@ -27,11 +27,11 @@ def test_ham10000_with_resnet18(data_dir):
         {"sex": rows["sex"].replace("unknown", None), "age": pd.cut(rows["age"], [-1, 59, 200])}
     )
     encoder = fairreg.TimmEncoder(RESNET.removeprefix("timm:"), size=96)
-    for method in ("frp", "fcro"):  # One test, to encode once.
+    for method, expected in {"frp": 0.894, "fcro": 0.906}.items():  # One test, to encode once.
         clf = fairreg.create(method, encoder=encoder, random_state=0)
-        # Both measure 0.872, and other seeds move that by about 0.006.
+        # Other seeds move these by about 0.005. On the last block alone, both have 0.872.
         auc = held_out_auc(clf, paths, rows["malignant"], S, 3600)
-        assert auc == pytest.approx(0.872, abs=0.01), method
+        assert auc == pytest.approx(expected, abs=0.01), method
 
 
 def test_frp_on_adult_as_pandas_reads_it(data_dir):
