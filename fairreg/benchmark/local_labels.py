@@ -56,10 +56,11 @@ def adapt(
     shifted = measure(fitted, rows.inputs.take(drawn[0]), rows.patients[drawn[0]]).shifted
     site = ScoredSite(data.target, y, scores, features, rows.patients, shifted)
     labelled, others = map(site.take, drawn)
-    if not (labelled.learnable(data.positive) and others.learnable(data.positive)):
+    columns = labelled.learnable(data.positive)
+    if not (columns and others.learnable(data.positive)):
         return None
     policy = DecisionPolicy(data.positive, threshold, data.rules_of(trial.method))
-    adaptation = Adaptation.fit(labelled, policy, labelled.learnable(data.positive))
+    adaptation = Adaptation.fit(labelled, policy, columns)
     adapted = adaptation.probabilities(data.target, others.scores, others.features)
     return data.decided(adapted, adaptation.threshold(data.target))
 

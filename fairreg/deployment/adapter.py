@@ -122,7 +122,7 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
             warnings.warn(doubt, FairregWarning, stacklevel=2)
         audit, summary = None, None
         if columns:
-            limits = [*statements, *(_limits(model, site, policy) if changed else ())]
+            limits = [*statements, *(_limits(model, site, policy, columns) if changed else ())]
             audit = audit_adaptation(
                 rows, site, policy, steps, origins=origins, limits=limits, target_name=name_of(y),
                 folds=self.folds, seed=draw_seed(self.random_state),
@@ -246,12 +246,13 @@ def _origins(model: Any, policy: DecisionPolicy, steps: dict[Any, says.Step]) ->
     return before, f"{after}, or kept from the model" if any(kept) else after
 
 
-def _limits(model: Any, site: ScoredSite, policy: DecisionPolicy) -> Iterator[Statement]:
+def _limits(
+    model: Any, site: ScoredSite, policy: DecisionPolicy, columns: list[int]
+) -> Iterator[Statement]:
     """What a user must know before relying on the adapted model."""
     one_question = policy.positive is not None and not site.target.findings
     yield says.AssumesTypicalRows(np.mean(site.y == policy.positive) if one_question else None)
     if policy.rules and policy.positive is not None:
-        columns = site.learnable(policy.positive)
         for rule, part in zip(policy.rules.rules, site.target.parts(site.y), strict=True):
             n_cases = site.n_patients(part.rows[part.y == policy.positive])
             if part.column in (None, *columns) and (doubt := rule.doubt(n_cases, "Label more.")):

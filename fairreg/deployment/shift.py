@@ -16,6 +16,7 @@ from fairreg.errors import FairregWarning
 from fairreg.report.page import Section
 from fairreg.report.statements import Statement, adaptation as says
 from fairreg.stats.shift import FEWEST_PATIENTS, FeatureShift, measure_shift
+from fairreg.training.summary import sample_rows
 
 # More rows would change no verdict, and each image takes a pass through the network.
 MOST_ROWS, MOST_IMAGES = 5000, 500
@@ -141,7 +142,7 @@ def measure(model: Any, X: Any, patients: Any) -> ShiftCheck:
         return ShiftCheck(obstacle=says.Obstacle.NO_SUMMARY if ours else says.Obstacle.FOREIGN)
     inputs = models.read_inputs(model, X)
     most = MOST_ROWS if inputs.is_table else MOST_IMAGES
-    rows = np.sort(np.random.default_rng(0).permutation(len(inputs))[:most])
+    rows = sample_rows(len(inputs), most)
     ids = pd.factorize(models.read_patients(patients, inputs)[rows])[0]
     if ids.max() + 1 < FEWEST_PATIENTS:
         return ShiftCheck(obstacle=says.Obstacle.TOO_FEW)

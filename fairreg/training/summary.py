@@ -22,7 +22,7 @@ def summarise_inputs(feed: Feed, patients: Codes, *, frozen: bool) -> FeatureSum
     """Of frozen features or an encoded table, before any projection. Pixels have none."""
     if isinstance(feed, ImageFeed):
         return _of_images(lambda x: x, feed, patients) if frozen else None
-    rows = _sample(len(feed), MOST_VECTORS)
+    rows = sample_rows(len(feed), MOST_VECTORS)
     return summarise(feed.vectors[0][torch.from_numpy(rows)].cpu(), patients[rows])
 
 
@@ -37,7 +37,7 @@ def summarise_embedding(model: nn.Module, validator: Validator | None) -> Featur
 def _of_images(
     network: Callable[[Tensor], Tensor], feed: ImageFeed, patients: Codes
 ) -> FeatureSummary | None:
-    rows = _sample(len(feed), MOST_IMAGES)
+    rows = sample_rows(len(feed), MOST_IMAGES)
     some = replace(feed, inputs=feed.inputs.take(rows))
     with torch.random.fork_rng(devices=[]):  # A data loader draws a seed.
         return summarise(infer(network, some, MOST_IMAGES), patients[rows])
@@ -52,5 +52,6 @@ def summarise(features: Tensor, patients: Codes) -> FeatureSummary | None:
     return FeatureSummary.of(features.numpy(), column_scales(features).numpy(), patients)
 
 
-def _sample(n_rows: int, most: int) -> Codes:
+def sample_rows(n_rows: int, most: int) -> Codes:
+    """The positions of at most so many random rows, in order and the same at every call."""
     return np.sort(np.random.default_rng(0).permutation(n_rows)[:most])
