@@ -11,7 +11,7 @@ import pandas as pd
 
 from fairreg.auditing import caveats, verdicts
 from fairreg.auditing.classifiers import audit_predictions, name_of
-from fairreg.auditing.reports import Audit, FirstScreen, Reportable
+from fairreg.auditing.reports import Audit
 from fairreg.auditing.results import PartResults, under_targets
 from fairreg.auditing.standardised import gap_table, with_limits
 from fairreg.data.containers import check_aligned
@@ -22,6 +22,7 @@ from fairreg.data.orders import Ordered
 from fairreg.data.predictions import Predictions
 from fairreg.errors import FairregWarning, InputError, unknown_name
 from fairreg.report.page import Section
+from fairreg.report.reportable import FirstScreen, Reportable
 from fairreg.report.statements import Statement, explanations as says, gathered, listed
 from fairreg.stats.decomposition import PARTS, Decomposer, GapParts, Obstacle, describe_levels
 from fairreg.stats.trends import QUANTITIES

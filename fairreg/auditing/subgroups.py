@@ -10,13 +10,13 @@ import pandas as pd
 import scipy  # It loads scipy.stats, which is slow to import, on first use.
 
 from fairreg.auditing.cautions import doubts_about_scores, one_decision
-from fairreg.auditing.reports import FirstScreen, Reportable
 from fairreg.data.containers import as_frame, check_aligned, unwrap
 from fairreg.data.groups import Flags, Grouping, check_length
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.targets import read_target
 from fairreg.errors import FairregWarning, InputError, unknown_name
 from fairreg.report.page import Section
+from fairreg.report.reportable import FirstScreen, Reportable
 from fairreg.report.statements import Statement, in_words
 from fairreg.report.statements.audit_caveats import Kind, Remark
 from fairreg.report.statements.audit_facts import decision

@@ -10,7 +10,7 @@ import numpy as np
 from fairreg.auditing import changes
 from fairreg.auditing.classifiers import audit_predictions
 from fairreg.auditing.measurement import measure_changes
-from fairreg.auditing.reports import FirstScreen, PairedAudit
+from fairreg.auditing.reports import PairedAudit
 from fairreg.data.decisions import OperatingPoint
 from fairreg.data.groups import Attributes, Codes, Floats, Grouping
 from fairreg.data.predictions import PredictedPart, Predictions
@@ -25,6 +25,7 @@ from fairreg.deployment.adaptation import (
     cross_fit,
 )
 from fairreg.report.page import Block, Section
+from fairreg.report.reportable import FirstScreen
 from fairreg.report.statements import Statement, adaptation as says, gathered
 from fairreg.report.statements.audit_changes import GroupAlarmsRise, GroupCasesChange
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.auditing.reports import FirstScreen, Reportable
 from fairreg.data.containers import check_aligned
 from fairreg.data.tables import encoded_names
 from fairreg.deployment import models
 from fairreg.errors import FairregWarning
 from fairreg.report.page import Section
+from fairreg.report.reportable import FirstScreen, Reportable
 from fairreg.report.statements import Statement, adaptation as says
 from fairreg.stats.shift import FEWEST_PATIENTS, FeatureShift, measure_shift
 from fairreg.training.summary import sample_rows

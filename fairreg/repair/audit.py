@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairreg.auditing import audit_pair, caveats, changes
 from fairreg.auditing.costs import part_costs
-from fairreg.auditing.reports import FirstScreen, PairedAudit
+from fairreg.auditing.reports import PairedAudit
 from fairreg.auditing.results import under_targets
 from fairreg.data.groups import JOINT, Floats
 from fairreg.data.sample import Sample
@@ -21,6 +21,7 @@ from fairreg.metrics.constraints import CALIBRATION, Constraint
 from fairreg.repair.base import Postprocessor
 from fairreg.repair.review import cases_gained
 from fairreg.report.page import Section
+from fairreg.report.reportable import FirstScreen
 from fairreg.report.statements import Statement, promises, repairs as say
 from fairreg.stats.extra_metrics import BUNDLED
 from fairreg.stats.gaps import TERMS

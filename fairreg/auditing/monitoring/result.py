@@ -10,13 +10,13 @@ import pandas as pd
 from fairreg.auditing.cautions import find_cautions, one_decision
 from fairreg.auditing.monitoring import conclusions
 from fairreg.auditing.monitoring.measurement import Timeline, Track, tabulate_tracks
-from fairreg.auditing.reports import METHODS, FirstScreen, Reportable
 from fairreg.auditing.results import OVERALL
 from fairreg.data.groups import JOINT
 from fairreg.data.predictions import Predictions
 from fairreg.data.requirements import Floors
 from fairreg.errors import InputError, preview, unknown_name
 from fairreg.report.page import Section
+from fairreg.report.reportable import METHODS, FirstScreen, Reportable
 from fairreg.report.statements import (
     Statement,
     audit_facts as facts,
