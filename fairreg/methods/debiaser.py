@@ -105,6 +105,36 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         The loss of each epoch, and its validation scores.
     feature_summary_ : FeatureSummary or None
         Averages of the training features, for `check_shift`.
+
+    Notes
+    -----
+    **Thresholds.** ``"auto"`` applies the prevalence rule to two classes, to each finding, or to
+    the `pos_label` among many classes. It takes the most probable class where there are many
+    classes and no `pos_label`. It also does so with unequal ``sample_weight``, since weights say
+    what errors cost and Fairlearn's reductions rely on that; for a survey's weights, name a rule.
+
+    A rule is never applied to training rows, whose scores are more extreme than new ones. It is
+    refused with fewer than 5 patients of a class, and a sensitivity that rests on too few cases to
+    be within 0.1 gives a warning. With so few patients, with under 100 rows or 25 patients in all,
+    or at a prevalence from 45% to 55%, ``"auto"`` holds nobody out and flags a risk at or above the
+    prevalence. On a rare outcome, that flags more than the rule would. If no held-out row has one
+    of several findings, the prevalence rule flags only scores above all of theirs, and a
+    sensitivity rule is refused.
+
+    **Checkpoints.** A fit resumes only if these are the same, and so it is for a study's trials:
+
+    - The encoder: its weights, layers, preprocessing, and output on a made-up input, to three
+      digits. The feature cache goes by these too.
+    - The content of the rows, the held-out rows, the settings and the seed.
+    - The source of fairreg and of your own modules, functions and classes, with the values that
+      they read.
+    - The versions of NumPy, SciPy, scikit-learn and torch. A library that states no version counts
+      by its files.
+
+    A data file that a method reads for itself is not covered, nor is a library's object other than
+    an array or a table, nor a global list or dict that a loss reads. Make such values
+    hyperparameters. A finished fit removes its checkpoints, and the epochs of a damaged one are run
+    again.
     """
 
     needs: ClassVar[Needs] = Needs()
@@ -196,6 +226,23 @@ class Debiaser(ClassifierMixin, Hyperparameters):
             Ids that keep a patient's rows on one side of any split.
         validation : float or tuple, optional
             A share of the rows to hold out, ``(X, y)`` or ``(X, y, S)``.
+
+        Notes
+        -----
+        The validation rows are scored after each epoch, into `history_`. Copies of one input stay
+        on one side of the split, and rows that ``validation=(X, y)`` shares with `X` give a
+        warning. Patient ids among the columns of `X` or in its index are used without being named;
+        ``patients=range(len(X))`` says that each row is another patient.
+
+        `sample_weight` weighs every loss, and rows of weight 0 are dropped. Weights are not the
+        same as repeated rows, which would change the batches. That is the one check of
+        scikit-learn's that is expected to fail.
+
+        An unknown label of a finding is masked in the losses. Each finding's output starts at its
+        prevalence, so that a short fit does not spend its steps on learning that most are rare. A
+        term that conditions on the class does so on each finding in turn, and is averaged.
+
+        A fit leaves the global random state as it was.
         """
         self._check_hyperparameters()
         check_aligned(
@@ -251,6 +298,9 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         """Write one file that `fairreg.load` opens, without pickle.
 
         A frozen pretrained backbone is stored by name and checksum, unless `embed_backbone`.
+
+        A Hugging Face text tower still fetches its config on loading. Under ``torchrun``, every
+        process that calls this writes the file, so it exists when the call returns.
         """
         check_is_fitted(self)
         storage.save(self, path, embed_backbone=embed_backbone)

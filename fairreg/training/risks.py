@@ -58,6 +58,18 @@ def restore_prevalence(
     rows : positions, optional
         Training rows that the model's encoder has not seen. A model is too sure of the others, so
         by default the validation rows serve, and all the training rows only if those are too few.
+
+    Notes
+    -----
+    With two classes or several findings, the ranking and the decisions of a threshold rule stay as
+    they were. With more classes, ``predict`` takes the highest risk, and so finds a rare class no
+    more often than ERM does.
+
+    A network memorises a rare class in images, or with fewer than ten cases for each column. There,
+    a method with ``corrects_prior = True`` gets up to a fifth of the patients held out, unless some
+    are held out anyway. The training rows serve instead, which may understate a rare class, with
+    ``threshold=None``; with under 100 rows, 25 patients or ten patients of that class; and inside
+    `FairSearch` or a repair.
     """
     target, validator = trainer.task.target, trainer._validator
     y, weight = trainer.y.cpu().numpy(), trainer.weight.cpu().double().numpy()

@@ -28,6 +28,12 @@ class AdvClassifier(Debiaser):
         An adversary's hidden units.
     adversary_lr : float
         An adversary that lags behind the classifier teaches it nothing.
+
+    Notes
+    -----
+    The classifier minimises its cross-entropy minus `alpha` times the adversaries' mean loss. That
+    they read logits, their width and ``alpha=1`` could not be checked against the paper. We centre
+    the logits, and train the adversaries faster than the classifier.
     """
 
     needs: ClassVar[Needs] = Needs(targets=BOTH_TARGETS)

@@ -28,6 +28,14 @@ class BRNetClassifier(Debiaser):
         A class. Measure the bias on its rows only, as the authors do with their controls.
     dim : int
         The width of the features.
+
+    Notes
+    -----
+    Three steps alternate: a predictor regresses the attributes from the features, the encoder
+    lowers the squared correlation of those guesses, and the classifier lowers its cross-entropy.
+    The predictor minimises squared error, as in the authors' code; whether the paper's maximises
+    the correlation could not be checked. The default strength is 0.1, since the authors' 1 removes
+    signal of the label where base rates differ.
     """
 
     needs: ClassVar[Needs] = Needs(targets=BOTH_TARGETS)

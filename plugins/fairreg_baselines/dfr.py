@@ -73,6 +73,11 @@ class DFRClassifier(Debiaser):
         Smaller cells do not set the subsample's size.
     prior_correction : bool
         Shift the scores back to the true class shares, which the paper does not.
+
+    Notes
+    -----
+    Empty cells are skipped with a warning. If the penalty removes every feature, ERM's head stays,
+    with a warning.
     """
 
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {

@@ -36,6 +36,12 @@ class GroupDROClassifier(Rebalancing):
         The step size of q.
     adjustment : float
         The paper's C: a cell of n rows is treated as C / sqrt(n) worse than it looks.
+
+    Notes
+    -----
+    Each step multiplies a cell's weight q by ``exp(eta (loss + C / sqrt(n)))``, and then minimises
+    the cells' losses weighted by q. It is said to need strong regularisation and early stopping,
+    which we could not check against the paper; ``selection="worst-group-auc"`` gives the latter.
     """
 
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {

@@ -22,6 +22,11 @@ class JTTClassifier(Rebalancing):
         The paper's lambda: how often a misclassified row occurs in an epoch.
     first_epochs : int, optional
         The length of the first training; by default a fifth of `epochs`.
+
+    Notes
+    -----
+    The errors are found in a pass without augmentation. The paper's 50 to 100 repeats assume that
+    errors are few, so the default is 3.
     """
 
     needs: ClassVar[Needs] = Needs(attributes=False)

@@ -73,6 +73,13 @@ class LEACEClassifier(Debiaser):
         Erase the intersectional group, instead of each attribute.
     tolerance : float
         Weaker directions stay. The package's own 0.01 can leave a rare group unerased.
+
+    Notes
+    -----
+    It needs the ``leace`` extra. The guarantee covers linear probes on the training rows, and costs
+    accuracy where base rates differ. Sample weights weigh the network and the head, but not the
+    erasure. Features wider than 512 are erased within a subspace of about 256 dimensions, which
+    keeps the guarantee.
     """
 
     needs: ClassVar[Needs] = Needs(targets=BOTH_TARGETS)

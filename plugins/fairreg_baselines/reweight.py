@@ -37,6 +37,10 @@ class ReweightClassifier(Rebalancing):
         link between label and attributes. The scores are then shifted back to the true prevalence.
     resample : bool
         Draw balanced batches, instead of weighting the loss.
+
+    Notes
+    -----
+    Of n rows in K cells, a row in a cell of m rows has the weight n / (K m).
     """
 
     needs: ClassVar[Needs] = Needs(targets=BOTH_TARGETS)

@@ -106,6 +106,38 @@ class FCROClassifier(Debiaser):
         With `finetune`, apply both losses while the backbone trains, as the paper does and as
         `live` implies. By default the backbone is fine-tuned first, and the losses then train the
         layers above it.
+
+    Notes
+    -----
+    With U the top `rank` singular directions of the sensitive representation Z_A, the column loss
+    is the mean over rows z of the share of z's squared length that lies in U. The row loss is the
+    mean of the squared entries of the cross-product of Z_T and Z_A, each centred over the batch. In
+    the conditional form, each class has its own U. The authors pair `accumulative` with
+    ``rank=0.99``.
+
+    **Where the paper and its code differ**, we follow the code, since the published weights only
+    make sense with its scaling. The column loss is a mean, where equation 5 sums. The row loss
+    centres over rows, where equation 7 reads as centring over features. The conditional form is in
+    the authors' commands but not in the text.
+
+    **Why the defaults differ from the paper's:**
+
+    - `noise_free`: a row's product with itself is positive even for independent branches. Without
+      it the loss can be stronger.
+    - `decisions`: the row loss matches the groups' means. Given enough steps, a network meets it by
+      moving a few rows far from the threshold, which bounded values prevent.
+    - `logit_scale`: a head on unit-length features learns too slowly against the penalties.
+    - `live`: computing Z_A once saves a forward pass at every step.
+    - `end_to_end`: on a few thousand images, a backbone meets the losses on its training rows
+      alone, and the gap on new rows stays. So the optimiser's settings and `selection` apply to the
+      backbone's training only, and the layers above it take the settings for frozen features.
+    - `prior_correction`: a threshold of 0.5 on the authors' scores is about one at the training
+      prevalence on ours.
+
+    Attribute heads are softmax, with unknown values masked. A class with fewer than two rows in a
+    batch is left out of the average, where the authors' code gives NaN. Of several findings, each
+    one's row loss covers only its own head's direction, so that it costs the others little, and the
+    class weights are capped at 4.
     """
 
     needs: ClassVar[Needs] = Needs(targets=BOTH_TARGETS)

@@ -84,6 +84,67 @@ class FRPClassifier(PromptDebiaser):
         Train c, starting from `curvature`.
     curriculum : bool
         Bring the attributes in one by one, in their order, over the first half of training.
+
+    Notes
+    -----
+    One step, for a batch with image features f, note features t and one-hot attributes s:
+
+    1. The nodes z = (f, t) are placed in the Poincare ball: h = exp0(z).
+    2. The structural prior is A_base = softmax(-d(h_i, h_j)), by rows.
+    3. The modulator is W = sigmoid(MLP(s_i, s_j)). A_fair is the elementwise product of A_base and
+       W, with its rows summing to 1.
+    4. A = (1 - mu) A_base + mu A_fair, where mu is learned.
+    5. Each graph layer adds exp0(Dropout(LayerNorm(Linear(A log0 H))) / sqrt(d)) to H, in the ball.
+    6. P_img is a linear map of the mean image feature. P_text fuses the image and text parts of
+       log0 H by attention, averages over the batch, and maps linearly.
+    7. The context C_base + (P_img + P_text) / 2 and the class names pass through the prompt tower.
+       The logits are scaled cosines with f.
+    8. The loss is the task loss, plus `lambda_fair` times the variance of the intersectional
+       groups' mean task losses.
+
+    After training, the dynamic prompt is averaged over the training rows, and the class features
+    are stored. So a row's prediction does not depend on its batch.
+
+    **Heads.** A network memorises wide features, and its training rows then show no gap for the
+    variance to act on. CLIP's embedding is narrow, but leaves out the earlier blocks. So on both:
+
+    1. One of ERM's networks is trained on all the blocks without each fold of patients, scores that
+       fold, and is frozen. These heads train on cached `views`, or with ``"fresh"`` on the plain
+       images.
+    2. The prompts train for about 50 steps of Adam at 0.0004, on batches of up to 4,096 rows, of
+       which 128 enter the graph. A row's logits are its out-of-fold logits, plus the change in the
+       prompts' logits since the first step. Here f is all the blocks' features, standardised and
+       rotated into the tower's space, and a ridge penalty keeps the change small.
+    3. The correction is limited to a cost of 0.01 AUC for each finding. New rows lose a little
+       more, since the prompts have seen these.
+    4. A temperature and intercepts are fitted, since the variance also falls when scores merely
+       shrink.
+
+    A new row gets the mean of the heads' logits and the same correction. The optimiser's settings
+    apply to the prompts alone. `embed` returns the standardised features, from which FRP removes
+    nothing. On a frozen CLIP without heads, the defaults are the paper's: SGD, batches of 32, 50
+    epochs, one epoch of warm-up from 1e-5, and cosine decay from 0.002.
+
+    **Where the paper leaves a choice, or we depart from it:**
+
+    - Each part of a node has unit length, since raw features land on the ball's edge. For the same
+      reason the argument of exp0 is divided by sqrt(d), and points are clipped into the ball.
+    - The maps follow the supplement, so exp0(v) is geoopt's ``expmap0(v / 2)``.
+    - Without ``text=``, a node is the image alone, since a text made from the label would leak it.
+    - W is made symmetric by averaging it with its transpose.
+    - Both prompt maps start at zero, so training starts as CoOp.
+    - The variance is the population variance, and 0 for one group. With `memory`, a cell of n rows
+      counts by n / (n + 10). Of several findings, each one's is scaled by 4p(1 - p) of its
+      prevalence p, or the noise of a few cases would outweigh its task loss.
+    - The Euclidean ablation is the same layers in flat space, and not a graph attention network.
+    - Images get CLIP's own normalisation. The paper's is ``normalization="imagenet"`` on the
+      encoder. Augmentation is off unless `views` asks for it.
+    - An encoder with no text tower gets a small learned one, in which each class's token attends to
+      the context. Without heads, the image side is then the trainable ``mlp``, and the nodes are
+      detached from it.
+
+    `memory`, `learn_curvature` and `curriculum` are the authors' future work. The last two are off
+    by default, since they made no measurable difference.
     """
 
     needs: ClassVar[Needs] = Needs(prompts=True, text=True, targets=BOTH_TARGETS)

@@ -40,6 +40,16 @@ class OrthClassifier(Debiaser):
     gamma_epochs : int
     dim : int
         The width of each code; more than the number of attributes.
+
+    Notes
+    -----
+    Each discriminator's entropy on the target code is maximised. Two public implementations
+    minimise that entropy and give the KL term no gradient; ours does neither. The weights are those
+    of a replication on Adult. The equations could not be checked against the paper, whose version
+    may do better.
+
+    It leaves a planted shortcut alone. The discriminator never learns to read the target code, so
+    it is confused while a probe still reads the attributes.
     """
 
     needs: ClassVar[Needs] = Needs(targets=BOTH_TARGETS)

@@ -47,6 +47,16 @@ class PARADEClassifier(Debiaser):
         The width of the embeddings.
     logit_scale : float
         Multiplies the heads' outputs, as the embeddings have unit length.
+
+    Notes
+    -----
+    With a target embedding t and a sensitive one s, the loss is
+    ``CE + alpha CE_s - rho mean((GR(t) * P(GR(s)))^2)``, where GR reverses gradients. Cross-entropy
+    replaces the paper's metric losses. The objective and its defaults could not be checked against
+    the paper, whose version may do better.
+
+    It leaves a planted shortcut alone. The penalty sees only the magnitudes of t, so it is at its
+    floor when they are equal, and the signs can still hold the attribute.
     """
 
     needs: ClassVar[Needs] = Needs(targets=BOTH_TARGETS)

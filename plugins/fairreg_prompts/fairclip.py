@@ -38,6 +38,17 @@ class FairCLIPClassifier(WrittenPrompts):
         The rows drawn from each group at each step.
     blur : float
         Sinkhorn's blur.
+
+    Notes
+    -----
+    It needs the ``fairclip`` extra. The loss is CLIP's contrastive loss, plus a Sinkhorn distance
+    between the batch's similarities and each group's. We use the matched pair's similarity on both
+    sides, and could not confirm that the authors meant this; their code's penalty mostly shrinks
+    all similarities. It also takes one attribute at a time, where this takes all. So `strength` is
+    on another scale than the paper's, and has not been tuned on real weights.
+
+    Evening out how well images match their texts puts no constraint on errors, so it leaves a
+    planted shortcut alone.
     """
 
     needs: ClassVar[Needs] = Needs(clip=True, pixels=True, text=True)
