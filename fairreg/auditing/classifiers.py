@@ -96,6 +96,52 @@ def audit(
     -------
     Audit, or for several findings a FindingsAudit
 
+    Notes
+    -----
+    **Thresholds.** The prevalence rule goes by rank, so it suits percentages, logits and ratings
+    too. A rule is applied to the audited rows, and the intervals treat its result as fixed. A
+    number off the scores' scale is refused; one between 0 and 1 on other scores than probabilities
+    gives a warning, and no verdict of "no difference". Scores of two whole numbers are decisions,
+    with no AUC and no calibration.
+
+    A model that finds under a tenth of the cases, and flags under half as many rows as there are
+    cases, has small gaps whether it is fair or not. It is not cleared, and a gap of 0 in its
+    decisions is undefined. The same holds for a model that flags nearly everyone.
+
+    **Classes.** Each of more than two is judged against the rest: gaps take the worst class, and
+    AUCs the mean. With `pos_label`, only that class is judged. Columns of scores are matched as in
+    `auc`. Pandas arguments whose indexes are in different orders are refused.
+
+    **Patients.** Without `patients`, repeated images make gaps look surer than they are. Rows that
+    look like copies give a warning and a finding.
+
+    **Not recorded.** This group is always shown. It takes part in the gaps if it has 20 rows of
+    each class or a tenth of all rows, since a few blank cells would otherwise set every gap by
+    chance. Clearly more errors in a smaller one still keep the model from being cleared.
+
+    **Tiny groups.** If an attribute's groups below `min_group_size` together have clearly more
+    errors than the rest, the model is not cleared. Where a tiny group's cases would follow by
+    subtraction, the number of cases is also blank for the next smallest group and for the
+    intersection. With `within`, a thinly spread group is compared in all levels, unless its tiny
+    cells hold too few patients even together, and a gap's ``level`` is "withheld" where it would
+    point at too few.
+
+    **Confounders.** With `within`, a gap and its noise floor grow as the levels get smaller. The
+    test also adds the evidence up across levels. ``groups``, ``summary`` and the figures pool them.
+
+    **Orders.** Levels are read from numbers, from numerals such as ``IV``, ``Type 4``, ``Q1`` and
+    ``III-IV``, or from bands such as ``<40`` and ``60+``. They are equally spaced, and one that no
+    row has keeps its place. An unclear order is refused. The line leaves out tiny groups and
+    unknown values, among them codes such as -1 outside the scale. An attribute with more than 12
+    distinct numbers is continuous: its slope uses each row's value, and its quartiles are the
+    groups. ``.cat.as_unordered()`` removes a false order, such as pandas gives to a Stata file's
+    labels.
+
+    **More metrics.** A gap joins ``gaps``, and any other metric ``summary``. Its function gets 0/1
+    labels and the groups' names.
+
+    The statistical methods are under `Audit.methods`.
+
     Examples
     --------
     >>> y, score = [0, 1] * 100, [0.2, 0.8] * 50 + [0.2, 0.4] * 50

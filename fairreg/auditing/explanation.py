@@ -58,6 +58,13 @@ class Explanation(Reportable):
         The ``case_mix`` and the ``overlap`` that each covariate would give alone.
     audit : Audit
         The audit whose gaps these are.
+
+    Notes
+    -----
+    The two groups are those that differ most clearly, and ``worse_group`` and ``better_group`` come
+    with their rates. Of several classes, the row is of the ``class`` with the clearest gap. The
+    findings explain the gaps beyond noise, and the intersection only where it shows a gap that no
+    single attribute does. The page draws the eight that matter most.
     """
 
     title = "Why there is a gap"
@@ -261,6 +268,32 @@ def explain_gap(
     Returns
     -------
     Explanation
+
+    Notes
+    -----
+    A covariate with more than 12 distinct numbers or dates is a measurement, so pass the codes of
+    many sites as text. In a file, write dates as 2024-01-31. An attribute may be a covariate too;
+    it is left out of its own gap, unless it is the only one.
+
+    **Parts that cannot be found are NaN.** All are, if a group has fewer than 20 patients of the
+    class, if the groups have under 10% of their mix in common (``overlap``), or if what they share
+    weighs as much as under 10 patients. Threshold and discrimination are, if that is so in the
+    other class, or if a group would have fewer than 3 errors or 3 right decisions there. With
+    ``y_pred`` and scores, the threshold part is all that thresholds on those scores could remove.
+
+    **Case mix** is removed by overlap weights within each class (Li, Morgan and Zaslavsky,
+    "Balancing Covariates via Propensity Score Weighting"). They come from a logistic model with a
+    term for each category, a linear spline in each measurement's rank, and a term for each
+    combination of levels that holds 1% of the rows and at least 40. What is left describes the
+    kinds of patient that both groups have.
+
+    **Discrimination** is the distance between the groups' weighted ROC curves, at the other error
+    rate that they then have together. Tied scores are straight segments.
+
+    **Intervals** of the parts are Student's, from each patient's influence on the rates, the
+    weights and the moved thresholds. A curve's slope is Woodruff's secant, on its steeper side, so
+    they are wide where errors of the other kind are few. With more than two groups or classes, they
+    hold for all pairs at once (Tukey).
 
     Examples
     --------

@@ -66,6 +66,27 @@ class Audit(AuditResults, Reportable):
         Signs that the arguments are not what the audit takes them for. They are findings too.
     notes : tuple of str
         How the data was read, for the page.
+
+    Notes
+    -----
+    In `gaps`, ``higher_group`` and ``lower_group`` lie farthest apart, in ``quantity``; ``class``
+    and ``level`` follow where they apply. ``clearest`` is the difference with the best evidence. A
+    gap can exceed noise while ``low`` is 0, since the test gathers evidence from all groups and the
+    interval concerns the widest pair alone. A trend beyond noise carries that attribute's gaps in
+    the same rate with it. With one attribute, no table has ``"joint"``.
+
+    `groups` has ``n``, ``patients``, ``positives``, ``auc``, ``tpr``, ``fpr``, ``ppv``, ``npv``,
+    ``decision_rate``, ``calibration_error`` and ``net_benefit``; ``too_small`` marks fewer than 20
+    patients of a class. A group with no rows of a class is named, and left out of the gaps that
+    need it. ``missing`` counts the rows that are "not recorded", by attribute. Figures draw the 50
+    largest groups, and curves the 14 largest.
+
+    - Where most groups hold only a few rows, the AUC test is conservative and every raw gap is near
+      1.
+    - Where groups differ widely in rows per patient, p-values are approximate. The smallest is
+      ``1 / (n_boot + 1)``.
+    - A finding's interval is for a pair that was chosen for its evidence, so it is somewhat
+      optimistic. The intervals in `gaps` allow for that.
     """
 
     title = "Fairness audit"
@@ -83,6 +104,17 @@ class Audit(AuditResults, Reportable):
         limits ``low`` and ``high``; and the ``verdict``, which is "pass", "fail" or "cannot tell".
         ``cases`` counts the rows that the rate is a share of. Where the verdict is open,
         ``cases_needed`` is how many in all would settle it, if the rate stayed as it is.
+
+        A new sample of that size has about an even chance of settling it, so plan for more. The
+        levels of `within` are pooled. The group "not recorded" must pass like any other, unless it
+        is too small to compare; it then need only not fail. Rows that look like copies, without
+        ``patients``, stop a pass whatever the table says.
+
+        The limits are Clopper and Pearson's, at the count divided by a design effect. Near a rate
+        of 1, too few patients err to estimate it, so it is drawn towards the value for identical
+        rows, as if four more patients had erred in all their rows. A pass needs every group, so a
+        model with any group below the floor passes at most about 5% of the time. A "fail" is each
+        group's own: of many groups just at the floor, some will fail by chance.
         """
         return requirements.judge(self)
 
@@ -99,6 +131,9 @@ class Audit(AuditResults, Reportable):
         By attribute and quantity: the gap in the ``worst_level``, as in `gaps`; and between the
         ``better_group`` and the ``worse_group``, the ``standardised`` gap and the ``observed`` one
         that pools the levels, each with ``_low`` and ``_high``. Without `within`, it is None.
+
+        The two groups are those that lie most clearly apart, and the weights are Mantel and
+        Haenszel's. Where they hardly share a level, there is no number.
         """
         if not self.sample.within:
             return None
@@ -116,6 +151,14 @@ class Audit(AuditResults, Reportable):
 
         ``flag_all`` is that of flagging everyone, and flagging nobody has 0. By default, 49
         `thresholds` cover the prevalence and the threshold in use.
+
+        Net benefit is the cases found minus the false alarms, as shares of the group's rows. A
+        false alarm is weighted by the odds of the risk threshold (Vickers and Elkin, "Decision
+        Curve Analysis: A Novel Method for Evaluating Prediction Models"). It grows with prevalence,
+        so compare models within a group, and not groups with each other. It needs probabilities of
+        one positive class. With ``y_pred``, the risk threshold of `groups` is the score that flags
+        as many rows. The curves have no intervals; for one at another risk, audit with that
+        ``threshold``.
         """
         return benefit.curves(self, thresholds)
 
@@ -131,12 +174,57 @@ class Audit(AuditResults, Reportable):
         With that many in every group of an attribute, an audit like this one has this `power` to
         call it beyond noise if any one group's sensitivity is `gap` below the others'. With
         `within`, each group is taken to be spread over the levels as it is now.
+
+        This is Fleiss's formula for one group against the rest, at the sensitivity test's share of
+        the 5%. Prevalence and rows per patient come from the audited rows, so it is rough where
+        those are few. With `within`, the share is halved and the size is divided by the
+        Mantel-Haenszel efficiency of the group that overlaps least; a group that shares no level
+        gets no number.
         """
         parts = self.parts.items()
         return under_targets({n: patients_needed(p, len(parts), gap, power) for n, p in parts})
 
     def methods(self) -> str:
-        """A paragraph on how this audit was made, which a paper can quote."""
+        """A paragraph on how this audit was made, which a paper can quote.
+
+        In full, the methods are these:
+
+        - **Rates** have Clopper-Pearson intervals. With patients, the count is divided by a design
+          effect: the larger of the group's own and one from a correlation that all groups share. In
+          `groups` and `overall` it is raised where few patients erred, as in `requirements`.
+        - **AUC** has the same interval, at the sample size implied by the larger of DeLong's and
+          Newcombe's variances, reduced further in tiny groups.
+        - **Calibration error** is the mean distance between score and share of positives over 10
+          bins of equal width. The lower limit subtracts what noise can add. The page warns if it is
+          clearly above 0.05, or above a quarter of the prevalence.
+        - **The calibration gap** is the range of the groups' mean residuals, among the lower or the
+          higher scores, from one curve of up to 50 straight pieces. Its null counts are binomial
+          draws from that curve. It understates a difference between groups whose scores hardly
+          overlap.
+        - **Net benefit** combines the limits of the cases found and of the false alarms by the
+          method of variance estimates recovery (MOVER), with their correlation.
+        - **A gap's** lower limit comes from Tukey's simultaneous intervals for all pairs of groups,
+          and its upper limit from each pair's own, by MOVER.
+        - **Shuffles** swap patients between groups within each class, or across classes for
+          ``dpd``. A patient in several groups or levels counts once in each. For AUC, DeLong's
+          placements are shuffled, so groups may differ in the scale of their scores. Above 2,000
+          patients, a large group's sum is drawn from its normal limit.
+        - **A p-value** ranks the largest standardised chi-square among the shuffles: over the
+          groups, the cells of ``within``, and the interaction of each two attributes.
+        - **The adjustment** is Westfall and Young's step-down over five tests for each attribute,
+          weighted 3 for sensitivity, 3 for AUC, 2 for false alarms, 2 for calibration and 1 for the
+          share flagged. A gap takes the smallest adjusted p-value of its quantities. Each test has
+          its own shuffles, which is conservative.
+        - **A trend** is the least-squares slope through the rows, with an intercept for each level
+          of ``within`` and a cluster-robust interval. Its test is Cochran and Armitage's, by
+          shuffles. From six levels on, the trends weigh as much as all other tests together, 4 to 1
+          for sensitivity and specificity. With five, four and three levels they weigh 3/4, 1/2 and
+          1/4 of that. Two levels add no test.
+        - **Prevalence** differs if Tukey's intervals exclude 0 for some pair of groups, with
+          Bonferroni's allowance for the attributes.
+        - **Further metrics** get a percentile bootstrap of patients. A gap's lower limit subtracts
+          the 95th percentile of its shuffles. No simulation covers this path.
+        """
         return says.methods(
             [self.predictions], self.sample, self.n_boot, self.n_tests, self.required
         )
@@ -254,6 +342,15 @@ class PairedAudit(PairedResults, Reportable):
         By ordered attribute and quantity, the slopes, with the columns of `changes`.
     before, after : Audit
         Each model's own audit.
+
+    Notes
+    -----
+    In `groups`, "per 1,000" is of the group's rows. Net benefit weighs both models' false alarms by
+    the first's threshold, or by the second's if only it gives probabilities.
+
+    Rates have paired Wald intervals with Bonett and Price's adjustment, and AUC has DeLong's. A
+    gap's change is bounded pair by pair, which holds when the widest pair differs between the
+    models, and is conservative. ``clear`` uses Bonferroni's rule.
     """
 
     title = "Paired audit of two models"

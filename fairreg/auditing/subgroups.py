@@ -122,6 +122,22 @@ def find_subgroups(
     Returns
     -------
     Subgroups
+
+    Notes
+    -----
+    1. Numbers and dates are cut at nine quantiles, and each of a column's 30 commonest categories
+       is a condition. A condition must hold for ten patients or more, and fail for as many. Columns
+       of ids, names or lists are not searched. In a file, write dates as 2024-03-31.
+    2. On a random half of the patients, every condition and every pair is scored by a likelihood
+       ratio, and the best 40 get a third. Longer rules pay a penalty. Given scores, near misses
+       count in part.
+    3. The best three distinct rules for each error rate are tested on the other half, by Fisher's
+       exact test on counts that allow for patients. A rule with fewer than five patients there is
+       dropped, as its rate would be their diagnoses.
+    4. The halves are swapped. A weighted Bonferroni adjustment covers all 12 tests.
+
+    A rule locates a problem roughly: its cuts are quantiles, and it may stand for a column that you
+    lack. It takes one finding at a time.
     """
     check_aligned(y=y, y_score=y_score, y_pred=y_pred, candidates=candidates, patients=patients)
     target, labels = read_target(y)

@@ -48,6 +48,12 @@ def audit_values(
     -------
     ValueAudit
 
+    Notes
+    -----
+    The intervals are Student's, widened for skewness. The test takes the larger of a group's own
+    variance and the shared one. The group "not recorded" is compared from five patients on. There
+    are no trends and no standardised gaps.
+
     Examples
     --------
     >>> dice = [0.9, 0.8] * 50 + [0.7, 0.6] * 50

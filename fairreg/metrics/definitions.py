@@ -35,7 +35,32 @@ def auc(
     sample_weight: Any = None,
     pos_label: Any = None,
 ) -> float:
-    """Pooled ROC AUC; ties count half. `sensitive_features` is accepted and not used."""
+    """Pooled ROC AUC; ties count half. `sensitive_features` is accepted and not used.
+
+    Notes
+    -----
+    These rules hold for every metric, and for audits and repairs.
+
+    Of the labels 0/1, -1/1 or booleans, 1 is positive. Other labels need `pos_label`, except where
+    the choice changes nothing: in `dpd`, `delta_ed`, `deodds` and `delta_auc`, and with a column of
+    scores for each class.
+
+    - Columns of scores follow the sorted classes, or the findings. Columns that name them, as
+      ``ill``, ``score_ill`` or ``P(Ill)`` do, are matched by their full names, in any order.
+    - Columns that are only numbered, as ``p0`` and ``p1``, go by position. They are refused where
+      the numbers could either name or count, as for the findings ``y1`` and ``y2``. Other names are
+      refused too, unless the classes are numbers. In a file they then go in order, unless the
+      labels fit them better in another.
+    - If the rows lack a class, name the columns, or pass `y_true` as a Categorical of all classes.
+      Numbered labels need neither if they include 0, or run from 1 to the number of columns.
+      Deciding a class that no row has counts as an error. Beside findings, spare columns are not
+      used.
+    - Columns that are not probabilities, percentages or votes are read as logits: of two the
+      difference counts, and more go through a softmax.
+
+    Scores where decisions are expected, a continuous attribute, and pandas indexes in different
+    orders are errors.
+    """
     questions = score_questions(y_true, y_score, pos_label)
     weights = as_weights(sample_weight, len(questions[0].truth))
     value = statistics.pooled_auc(questions, weights=weights)

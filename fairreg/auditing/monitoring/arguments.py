@@ -71,6 +71,35 @@ def monitor(
     -------
     Monitoring
 
+    Notes
+    -----
+    **Periods.** Dates may look like ``2026-01-31 14:05``, ``31/01/2026``, ``31-Jan-26`` or
+    ``20260131``, and labels like ``2026Q1``, ``26Q1``, ``Jan 2026`` or ``week 9``. Other labels
+    need an ordered Categorical. Day and month are read in the one order that suits all the dates.
+    An order that is unclear is refused, and so is a single period. Periods before the end of the
+    baseline are shown, but not judged.
+
+    **Late labels.** The share flagged never alarms, since it also follows prevalence; but while
+    most of the latest labels are awaited, the findings say if it has moved. If flagged patients get
+    their labels sooner than the others, sensitivity looks too good, and you get a warning.
+
+    **Small groups.** A rate is shown from 5 patients in a period, and tested from 10 in the periods
+    that are compared. A group that first appears after the baseline is compared with its own first
+    periods. Each of several findings or classes needs 10 patients with it and 10 without in the
+    baseline, or it is named and left out.
+
+    **Method.** After each period, the last 1, 2, 3, 4, 6, 8, 11... periods are compared with all
+    those before them, since the baseline alone would be too noisy a reference. A rate must also lie
+    below the baseline's. An alarm ends once the latest periods are clearly back near the old rate.
+    The first eight looks share three quarters of the 5% equally, and after that the first k looks
+    use all but 2/k of it. The tests of one look share its part by Bonferroni's rule, with most
+    weight on the groups' sensitivities.
+
+    Periods are left out of the reference if they were better than the baseline at a one-sided level
+    of 10%, and by over a third of the fall being tested. A noisy baseline can hide such a gain.
+    Losing it again then alarms, although nothing is worse than at the baseline. A stricter rule
+    would miss more true falls; a longer baseline helps with both.
+
     Examples
     --------
     >>> y, sex = [0, 1] * 400, ["F", "F", "M", "M"] * 200
