@@ -23,6 +23,41 @@ def load(path: str | os.PathLike[str], *, encoder: "Encoder | str | None" = None
     Returns
     -------
     Debiaser, FairSearch, RepairClassifier, SiteAdapter or ScoreRepair
+
+    Notes
+    -----
+    A damaged file, a newer format, a missing plugin, changed backbone weights and an encoder that
+    gives another output than at the fit each raise `ModelFileError`. A file whose ``probe`` is null
+    cannot check the last, and warns.
+
+    **The file** is in the safetensors format. Tensors named ``model.*`` are the deployed module's
+    ``state_dict``, ``backbone.*`` an embedded backbone, and ``projection.*`` the principal
+    components of wide features. Its metadata has three strings: ``format``, which is 2; ``sha256``,
+    the digest of the next string and then of each tensor's name and bytes in name order; and
+    ``fairreg``, a JSON record.
+
+    - Every record has its ``kind``; the registry name as ``method``, with its ``package``; and the
+      version that it was ``written_by``. ``table`` says how a command read its table, and
+      ``search`` holds the frontier and findings of any `FairSearch` that chose the model.
+    - A ``debiaser`` has its ``params``; the ``encoder`` with its arguments, fitted ``state`` and
+      checksum; the ``task``; the ``feature_summary``; a ``probe`` of its output on made-up rows;
+      and ``classes_dtype``, ``threshold``, ``threshold_origin``, ``recipe`` and ``history``.
+    - A ``wrapper`` or a ``site-adapter`` has its ``params``, its ``state``, and the record of the
+      ``estimator`` inside it.
+    - A ``postprocessor`` has all that it learned under that key. It has no tensors, and loads
+      without torch.
+
+    **Older files** are upgraded in memory, and predict as they did. Where that needs old behaviour,
+    the model gets a plain setting:
+
+    - From 0.1: ``scales_each_file`` scales each deep image by its own brightest pixel.
+      ``interpolation``, ``layers`` and ``measured_prompts`` keep bicubic RGB images, a
+      transformer's first token, and CLIP's layout for every tokenizer.
+    - From 0.1 and 0.2: ``stretch=False`` cuts an image to its centre, and
+      ``prior_correction=False`` leaves rebalanced scores unshifted, also when fitted again.
+    - From 0.2: ``viewing`` cuts a volume into axial slices, scaled by its own range.
+    - From 0.1 to 0.3: ``blocks="last"``, ``head_folds=0``, ``feature_summary=None``, and for a
+      search ``level_up=False``.
     """
     try:
         metadata, has_tensors = model_file.read_metadata(path)

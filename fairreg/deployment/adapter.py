@@ -84,6 +84,35 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
         since a file holds no patient's row.
     feature_summary_ : FeatureSummary or None
         Averages of the site's features, for `check_shift`.
+
+    Notes
+    -----
+    Each step is taken only if the labelled rows support it:
+
+    1. The correction is a ridge logistic regression on the model's ``input_features``, on top of
+       its recalibrated logit. Its log Bayes factor against recalibration alone must exceed 2 if
+       `check_shift` finds no shift, -1 if it finds one, and 0 if it cannot tell. A classifier that
+       fairreg did not train has no features to read, and gets none.
+    2. A slope and an intercept recalibrate the logit, if there is a correction or a
+       likelihood-ratio test rejects the model's own risks at 5%.
+    3. The threshold is set again, on scores that leave out each row's own patient, if the scores
+       changed, you gave a rule, or the model's threshold misses its rule here. A number is kept,
+       and then applies to the new risks. A threshold that was set by ``require`` or ``incumbent``
+       follows no rule, so such a model needs `threshold`. So does a search's ``best_estimator_``,
+       but not the search itself.
+
+    With fewer than 30 patients, or fewer than 5 with the finding or without, `fit` warns and keeps
+    the model as it is. Each of several findings is adapted by itself, matched by name; one that the
+    site has too few of, or did not label, stays as it is.
+
+    `audit_` tends to understate the change in AUC, most of all on 50 patients, since each fold
+    learns from fewer rows and has a scale of its own.
+
+    A saved adapter holds the model, a weight for each feature, the site's feature means and
+    `findings_`. A feature in which fewer than five patients differ from the rest gets no weight,
+    and their values do not count in its mean. As with any model of few rows, someone who already
+    has a patient's features may infer from the weights that the patient was among them, and the
+    label.
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}

@@ -124,6 +124,20 @@ def check_shift(model: Any, X: Any, *, patients: Any = None) -> ShiftCheck:
     -------
     ShiftCheck
         With ``shifted``, ``findings()`` and ``to_html()``.
+
+    Notes
+    -----
+    The model holds each feature's mean and spread in training. New rows are compared with them by
+    three tests, each at the 1% level. Among enough rows any difference is significant, so each also
+    asks for a least size:
+
+    - The ``distance`` between the means is 0.1 standard deviations beyond its ``noise_floor``.
+    - The rows lie 1.25 times as far from the average training row, or as near.
+    - One feature's mean or spread has moved by 0.5 standard deviations.
+
+    ``shifted`` is None, with a warning, for rows of under 20 patients and for a model without that
+    summary. Files from before version 0.4 lack it. A network that learnt from pixels is summarised
+    on its held-out rows, so it needs some.
     """
     check = measure(model, X, patients)
     if check.shifted is None:  # It would pass for False.

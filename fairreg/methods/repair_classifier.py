@@ -85,6 +85,11 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
     repair_ : Postprocessor
     classes_, threshold_, threshold_origin_, statements_, findings_, costs_, frontier_, by_target_
         Those of `repair_`, and so is ``promise_``.
+
+    Notes
+    -----
+    A required floor is proven for the folds' models, and then applied to the model of all rows. For
+    a strict proof, wrap a trained model in ``FrozenEstimator``.
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}

@@ -92,6 +92,24 @@ class Postprocessor(Hyperparameters):
     by_target_ : dict
         For several findings, the post-processor of each that is not too rare. The two tables then
         have the finding as a first level.
+
+    Notes
+    -----
+    The user's threshold rule is applied to the adjusted scores, and a number stays as it is. A
+    subclass may also have any of these:
+
+    - ``adjusts_by``, if `adjust` reads something else than the groups: ``("features",)``, either of
+      ``("attributes", "features")``, or ``()`` for the scores alone. New rows then need only that.
+    - ``constraints`` and ``intersections``, as in `ScoreRepair`, if it narrows another gap than
+      equalised odds for each attribute.
+    - ``level_up = True``, if it only raises scores. The model's threshold then stays, and
+      `check_postprocessor` holds it to that.
+    - ``takes_incumbent = True``, if it reads ``rows.incumbent`` and finds as many cases in every
+      group. The findings then compare it with the incumbent.
+    - A parameter ``require``, if it reads ``rows.floor``.
+    - Parameters ``constraints``, ``max_auc_loss`` or ``max_gap``, which a `FairSearch` then sets.
+    - `check_params`, to raise `InputError` on a wrong value.
+    - ``has_path = True``, if `learn` returns a `Learnt` with a ``frontier`` for the report to draw.
     """
 
     #: What `adjust` can go by besides the scores. Of both, it gets features if `fit` had any.

@@ -63,6 +63,82 @@ class ScoreRepair(Postprocessor):
         95% confidence, at the fewest false alarms. A finding may have its own, as in `audit`.
     threshold, pos_label, random_state
         As for `Postprocessor`.
+
+    Notes
+    -----
+    Scores may be probabilities, percentages, logits, ratings or any other numbers, and come back as
+    probabilities. New scores on another scale are refused. Of more than two classes, the others
+    share the rest of the probability as before. Each of several findings has its own repair and
+    budget of AUC. Tiny groups take no part in any gap, and have no promise of their own.
+
+    **Levelling up.** The threshold stays, and the best-served group keeps its scores exactly. No
+    row's probability falls, also in a group that the fit did not see. Logits (some negative, and
+    all within 50 of 0) are measured by their ``expit``, and ratings by one logistic fit over
+    everyone. Nothing is recalibrated, so the mean probability rises above the prevalence. The
+    repair stops where more false alarms would buy little, so it may leave a larger gap than
+    ``level_up=False``, which keeps the share flagged, or the sensitivity that `threshold` names.
+
+    **An incumbent.** The gap is made smallest within the promise, and any false alarms to spare are
+    spent on more cases. What is met exactly on one sample fails on half of all others. So where the
+    scores allow, the repair stays three quarters of a standard error below the incumbent's false
+    alarms, and with much to spare each group finds half a standard error more cases. That is no
+    proof. An incumbent that is clearly worse than chance is refused, as it was probably coded the
+    wrong way round.
+
+    **A requirement.** Only sensitivity can be required, and a finding without a floor is levelled
+    up. Each intersectional group gets the highest threshold at which an audit's one-sided 95% limit
+    reaches the floor. For independent cases this is Wilks's tolerance limit, which holds for any
+    distribution. The confidence is each group's own: of twenty, about one may fall short. A floor
+    of 0.9 takes 29 cases, and one of 0.95 takes 59. A group with fewer, or one that the fit did not
+    see, takes the lowest threshold among everyone, its attributes' values and its own lowest case.
+    A warning names it. Without ``patients``, rows that look like copies void the proof. With
+    ``features=``, one shift comes first, and then one threshold that meets every group's limit.
+
+    **Calibration.** Each group gets its own intercept and slope on the logit, shrunk towards
+    everyone's, and the threshold rule is applied to these risks. With ``features=``, the correction
+    is partial. The risks are those of the fit's rows, unless these look like a case-control sample;
+    the model's own mean risk is then kept.
+
+    **Together.** A requirement, an incumbent and calibration may lower scores. With the first two,
+    every group gets the more cautious of its two thresholds, and `threshold` changes no decision:
+    given a number, the scores are shifted so that it applies. `max_auc_loss` and `max_gap` hold as
+    far as an incumbent allows, and are refused with the other two. A finding that is too rare to
+    repair has its threshold lowered until every case that had to be found is flagged, with a
+    warning that this proves nothing.
+
+    **Ties.** Equal scores move together. On ratings, ``level_up=False`` flags the nearest share
+    that the ties allow, and warns if that differs by over a twentieth. It flags that many fewer
+    only if the gap falls by more than the sensitivity. If no cut will do, it changes nothing.
+
+    **Method.**
+
+    1. Unless the gap exceeds noise in a default `audit`, the scores come back unchanged. A trend
+       counts, and several findings share one error rate. This guard does not apply with a
+       requirement or an incumbent.
+    2. The repaired logit is the model's, plus a linear function of the attributes' one-hot codes. A
+       group has its own shift if it has 10 patients for a compared rate, of whom 5 are expected to
+       get the rarer decision; others get the average shift. With ``features=``, the codes are
+       replaced by their out-of-fold probabilities under each class, from ridge logistic heads that
+       weigh rows near the threshold most. In every group, the highest score of the fit stays
+       flagged, and the lowest does not become so.
+    3. The shift minimises the smoothed false alarm rate, plus a strength times the variance of the
+       groups' smoothed rates, plus small prices on the shifts' size and variance. Each rate is
+       first shrunk by empirical Bayes and weighted by its precision, so a small group's noise is
+       not fitted. A floor or an incumbent penalises each group's shortfall too, and the thresholds
+       are then set exactly. With ``level_up=False``, the log-loss against the model's calibrated
+       risks replaces the false alarms.
+    4. L-BFGS runs along 25 strengths, above 16,000 rows on quantiles of each group's scores. The
+       smallest gap wins whose AUC loss, plus half a standard error and at least 6%, is within the
+       budget. Levelling up minimises ``1.5 gap^2 / first gap + false alarm rate`` instead, with the
+       gaps summed over the attributes, since flagging everyone would close any gap.
+    5. Levelled-up scores stay on their scale. Otherwise one intercept restores the model's mean
+       risk, unless the threshold is a number. One logistic fit over everyone calibrates scores that
+       are no probabilities (but not the logits of a case-control sample), scores whose mean is 4
+       standard errors above the prevalence, and those of a model that `RepairClassifier` has
+       trained.
+
+    The background is "Equality of Opportunity in Supervised Learning" (Hardt, Price and Srebro) and
+    "A Unified Post-Processing Framework for Group Fairness in Classification" (Xian and Zhao).
     """
 
     adjusts_by: ClassVar[tuple[Input, ...]] = ("attributes", "features")

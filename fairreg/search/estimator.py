@@ -119,6 +119,52 @@ class FairSearch(ClassifierMixin, Hyperparameters):
         Whether the unmitigated gap was within sampling noise already.
     findings_ : list of str
         The outcome in plain words. `statements_` has the same as typed records.
+
+    Notes
+    -----
+    **Order.** Every row gets a held-out prediction from each candidate.
+
+    1. The plain models are ``erm``, unpenalised ``fair-probe`` and, on tables of up to 200 columns,
+       ``boosting``. The best by AUC is the reference. It is repaired, and so is the second if it is
+       close.
+    2. ``fair-probe`` and ``reweight`` follow, unless trees lead so far that they have no budget to
+       spend. The search raises a method's strength until its loss of AUC reaches the budget, and
+       finds that point by interpolation (regula falsi). One whose first setting leaves 40% of the
+       budget is also repaired with the rest.
+    3. ``fcro`` and ``frp`` follow, unless the leader's gap is within 2.5 noise floors, or that of
+       the levelled-up reference within 5. These rows could then not show a rival to be better.
+    4. The leader is repaired too. Of the candidates that keep the promise, the smallest gap within
+       the budget wins. A model that gives everyone one decision never wins.
+
+    A setting runs on one fold first, and is dropped if it is far too strong or too weak. Every one
+    of `methods` runs, but installing a plugin changes no search. A candidate has one threshold, at
+    which the frontier is measured and the refitted model decides, so a method with a threshold of
+    its own is refused. With `require` or calibration, the plain models and `methods` run at their
+    given settings, and the one with the best AUC is repaired: choosing by false alarms would favour
+    thresholds that are too high by chance. `max_auc_loss` and `budget` are then not used, and
+    `max_gap` is refused.
+
+    **Promises** are for the intersectional groups of five patients or more, by ``sample_weight``,
+    and for each finding. Among more than two classes they are for `pos_label`, and without one
+    nothing is promised.
+
+    - A repair of the reference flags everyone whom the reference flags, on new patients too. It is
+      chosen unless a rival's gap is smaller by two standard errors, and worth its false alarms.
+    - Another model's promise is for each group's count on the held-out rows. Its threshold, unless
+      you gave a number, is lowered until every group finds as many cases, plus one standard error.
+      It may raise no more false alarms than the reference would, if one threshold brought every
+      group with 20 cases up to the best-served one's sensitivity.
+    - An incumbent sets the operating point in place of `threshold`: as many false alarms, or more
+      if a group needs it. Costs are counted from the incumbent, but gains and the budget of AUC
+      from the reference.
+
+    **Noise.** The smallest of many noisy gaps looks better than it is. So gaps are measured once,
+    on all the held-out rows, and each gain has a study's 95% interval, which holds for all
+    candidates at once. It counts the variation between the folds' fits, so more `folds` can narrow
+    it. A cross-fitted gap flatters a repair: among candidates within one standard error of a
+    repaired leader, the smallest gap before the repair wins, unless the leader only adds to the
+    reference's decisions. If the reference's gap is within noise, it is kept, unless a candidate's
+    whole interval is a gain or it falls behind the incumbent.
     """
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
