@@ -53,7 +53,12 @@ def adapt(
     ] = None,
     reading: options.Reading,
 ) -> None:
-    """Adapt a saved model to another hospital, from a few of its labelled cases."""
+    """Adapt a saved model to another hospital, from a few of its labelled cases.
+
+    The table is read as `fairreg fit` read the training table. Name the columns
+    where this site's differ, or if the model was saved from Python. With too few
+    cases, nothing is written.
+    """
     out = claim_file(out, DEFAULT_FILE, partial(written_by, "adapt"), model, table)
     folder = claim_folder(None, "adapt", FILES, table, default=out.with_name(f"{out.stem}-audit"))
     from fairreg._utils.outputs import publishing

@@ -80,6 +80,15 @@ def audit(
     """Tell bias from sampling noise in any model's scores, decisions or values.
 
     With --require, the exit status is 3 unless every group passes.
+
+    It writes report.html, results.csv and groups.csv, and for probabilities
+    decision_curves.csv. --require adds requirements.csv, --ordered trends.csv,
+    --within standardised.csv, --explore subgroups.csv and --explain
+    explanation.csv.
+
+    --explore searches all columns but the target, ids and the model's outputs.
+    --covariate implies --explain and takes bands, as size:5,10; the column of
+    --within counts as a covariate.
     """
     explore, explain = explore or bool(candidates), explain or bool(covariate)
     of_a_classifier = {

@@ -60,7 +60,15 @@ def fit(
     reading: options.Reading,
     encoding: options.Encoding,
 ) -> None:
-    """Train one method on all the rows but those of a test split, and save it."""
+    """Train one method on all the rows but those of a test split, and save it.
+
+    A split's validation rows set the threshold and the epoch. With --validation
+    or --method search, they first join the training rows.
+
+    --method search and --method repair also take --incumbent, --require and
+    --no-level-up. With --test-size, the audit checks the requirement, and the
+    change from the incumbent is printed.
+    """
     out = claim_file(out, DEFAULT_FILE, partial(written_by, "fit"), table)
     audit_folder = out.with_name(f"{out.stem}-audit")
     if test_size is not None:

@@ -59,6 +59,8 @@ def monitor(
     """Follow a model's errors in every group over time. Rows may still await their label.
 
     The exit status is 3 if there is an alarm.
+
+    It writes report.html, results.csv and alarms.csv.
     """
     if decision and threshold:
         raise InputError("--decision does not go with --threshold. Leave out one of them.")

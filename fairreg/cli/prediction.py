@@ -40,7 +40,13 @@ def predict(
     image_root: options.ImageRoot = None,
     reading: options.Reading,
 ) -> None:
-    """Write the table's rows again, in order, with the model's scores and predictions."""
+    """Write the table's rows again, in order, with the model's scores and predictions.
+
+    It adds prediction, and either score for the positive class or score_CLASS for
+    each. Several findings get score_NAME and prediction_NAME. A name that is
+    taken gets the prefix new_. With --skip-unreadable, the row of an unreadable
+    image stays, with no score. The model's --recode rules apply again.
+    """
     destination = claim_file(out, DEFAULT_FILE, is_remembered, table, model)
     from fairreg.cli.table_output import check_format, with_predictions, write_table
     from fairreg.io.model_file import read_table_options

@@ -73,7 +73,18 @@ def repair(
     ] = None,
     reading: options.Reading,
 ) -> None:
-    """Raise the scores of the groups that a model serves worst, without retraining it."""
+    """Raise the scores of the groups that a model serves worst, without retraining it.
+
+    It starts from the decisions in a prediction column beside the score, or else
+    from those of the default audit. Each patient is then judged by a repair that
+    did not see them. Where those repairs would cut ratings elsewhere than the
+    saved one, and for a requirement that these rows prove, the page describes the
+    saved one, and says so.
+
+    It writes report.html, results.csv, groups.csv and repair.fairreg, which is
+    fitted on all rows. --level-up is refused with --require, --incumbent and
+    calibration, and so is any flag that the method does not take.
+    """
     folder = claim_folder(out, "repair", FILES, table)
     from fairreg._utils.outputs import publishing
     from fairreg.data.thresholds import DEFAULT_RULE
