@@ -80,6 +80,13 @@ def load_chexpert(
     Dataset
         With image paths, patients, and labels such as "pleural effusion" and "no pleural effusion".
         With several findings, `y` has a column for each: 1, 0, or NaN for unknown.
+
+    Notes
+    -----
+    Rows whose sex is neither Male nor Female are left out. A stated race of "Unknown" or "Patient
+    Refused" counts as non-White or other, as in both codings. A race that is blank or absent from
+    the workbook stays unknown, so that no group gains patients by a guess; CXR_Fairness counts the
+    first as other, and drops the second.
     """
     findings = list(dict.fromkeys(as_list(target)))
     for finding in findings or [""]:

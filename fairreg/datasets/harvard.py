@@ -133,6 +133,13 @@ def load_fairvlmed(
     -------
     Dataset
         With lazily read images, and the labels "glaucoma" and "no glaucoma".
+
+    Notes
+    -----
+    ``Testing`` may stand for ``Test``. The summaries are read from ``gpt-4_summarized_notes.csv``,
+    ``gpt4_summarized_notes.csv`` or ``data_summary.csv``, and the full notes stand in for absent
+    ones. Labels and attributes come from the .npz files. The visual-field values ``md`` and ``tds``
+    give the label away, and are never read.
     """
     if text not in ("summary", "note", None):
         raise unknown_name("kind of text", text, ("summary", "note", None))
@@ -181,6 +188,11 @@ def load_harvard_gf(
     -------
     Dataset
         With lazily read inputs, and the labels "glaucoma" and "no glaucoma".
+
+    Notes
+    -----
+    Race may be stored as a code or as a name, and any other value is an error. The visual-field
+    values are never read, as in `load_fairvlmed`.
     """
     if images not in ("rnflt", "oct_bscans"):
         raise unknown_name("kind of images", images, ("rnflt", "oct_bscans"))

@@ -134,6 +134,8 @@ def from_aif360(dataset: Any) -> tuple[pd.DataFrame, Any, pd.DataFrame]:
 
     y is 1 for the favourable label. X leaves out the protected columns, which AIF360 keeps among
     the features. The rows' weights stay in ``dataset.instance_weights``.
+
+    If the dataset's value names were listed for other attributes, the codes stay, with a warning.
     """
     names = dataset.protected_attribute_names
     X = pd.DataFrame(dataset.features, columns=dataset.feature_names)

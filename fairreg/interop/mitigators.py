@@ -49,6 +49,13 @@ class _Mitigator(ClassifierMixin, Hyperparameters):
         The mitigator is tuned on the estimator's scores on this many held-out folds of patients.
     encoder, pos_label, device
         As for `Debiaser`.
+
+    Notes
+    -----
+    They take two classes, merge a group that lacks one into the largest, and cannot be saved. A
+    fairness method as `estimator` keeps its own fairness term. Held-out scores are used because a
+    network is nearly always right on its training rows, and shows no gap there. On images without a
+    pretrained encoder, `Reduction` has those scores alone, can do little, and warns.
     """
 
     needs: ClassVar[Needs] = Needs(features=True)

@@ -232,6 +232,11 @@ def from_module(
         model that is marked as multi-label brings its own.
     pos_label : optional
         The class that `threshold` is for; of two `classes`, by default the second.
+
+    Notes
+    -----
+    Logits of `classes` get a softmax, and those of `findings` a sigmoid each. Of a tuple or a dict,
+    the tensor named ``logits`` counts, or else the only one with an output for each class.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"module must be a torch.nn.Module, not a {type(module).__name__}.")

@@ -44,6 +44,21 @@ def make_scorer(
         without the groups whose figures in a fold would be mostly noise.
     **options
         For the metric, such as ``pos_label``, which by default is the estimator's.
+
+    Notes
+    -----
+    Unless `joint` is set, a group with fewer than 10 rows in a fold is left out with a warning, if
+    two groups remain. For error rates and AUCs of two classes, so is one with fewer than 5 rows of
+    either. That is stricter than an audit, since a scorer has no test against noise, and one small
+    group would give every model the same large gap.
+
+    With routing, it also passes the attributes to a model that needs them to predict. Pass them as
+    a DataFrame or an array, since scikit-learn does not slice a dict into folds. With unknown
+    labels of findings, give a splitter such as ``GroupKFold()`` as ``cv``, and not a number.
+
+    For one of AIF360's metrics, each group takes its turn as the privileged one, and the most
+    unequal result counts, without its sign. A group that lacks a class which the metric needs is
+    left out, with a warning.
     """
     names = [prot_attr] if isinstance(prot_attr, str) else prot_attr
     return _Scorer(FoldMetric(get_metric(metric), metric_name(metric), joint), names, options)

@@ -110,6 +110,63 @@ def load_table(
     -------
     Dataset
         With several findings, `y` has a column for each: 1, 0, or NaN for unknown.
+
+    Notes
+    -----
+    The file is read as `read_table` describes. Backslashes in image paths work on every system. A
+    first column without a name is no feature, and nor are ids, names, birth dates and the split.
+
+    **Lists of findings.** With `positive`, a cell's findings may be separated by ``|``, ``;``,
+    ``,``, a slash or backslash, ``&``, ``+``, ``and``, a tab or a line break, or be written as a
+    Python list. A label that only resembles the positive class, such as "Pleural Effusion" for
+    "Effusion", stays negative with a note. "possible Effusion", "Effusion?" and "Mass|unknown"
+    leave it unknown. Without `positive` or `separator`, each list is a class of its own. With
+    `separator`, "No Finding" and "None" list no finding. So does an empty cell, unless the column
+    has such a word: then it is unknown.
+
+    **Spellings.** M, Man and Male are one value, and so are F, Woman and Female; Y and Yes; N and
+    No; pos, +ve and positive; and neg, -ve and negative. W and White, or Hispanc and Hispanic, are
+    kept apart with a note. Under "race=White", "White - Other" and "White (Irish)" are White, and
+    "White/Asian" is not. Among the rules of `recode`, one for the whole value or for a longer start
+    wins.
+
+    **Ages.** A column holds ages if its name has the word "age", or a cell looks like "45 years" or
+    DICOM's ``045Y``, ``018M``, ``006W`` or ``010D``. Cells such as ``90+``, ``>89``, ``<1``,
+    ``40-49`` and ``[70-80)`` go to their band. A cut inside a cell's range is an error: ``90+``
+    fits "age:89" but not "age:90". Ages count whole years, so "age:49" parts ``[20-50)`` from
+    ``[50-70)``. As a feature, a censored age is the nearest whole year that it allows, and any
+    other censored value is an error. A range is a category, or an error among numbers.
+
+    **Patients.** The column is a patient's own id, such as ``patient``, ``patient_id``,
+    ``PatientID``, ``subject_id``, ``USUBJID`` or ``MRN``. Failing that, it is an id such as
+    ``lesion_id``, ``case_id``, ``record_id`` or ``id``, if it has over 20 values and some repeat.
+    Reading stops if two such columns disagree, or if the rows that share a surname or another id
+    also share their groups. Ids are text, so 007 and 7 differ. Every row needs one, and ids that a
+    spreadsheet has rounded are refused.
+
+    **A split.** Words such as "training set", "derivation", "val", "dev", "tuning" and "holdout"
+    work too, and so does a column of yes and no named ``is_train`` or ``is_test``. `recode` says
+    what other words mean. A patient in two parts, a row with no part, and columns that give
+    different splits are errors.
+
+    **Missing values.** A column counts as numbers when half of its filled cells, or most of its
+    distinct values, are numbers.
+
+    - An empty cell, NaN, null, N/A, #N/A, ``<NA>`` and a database's backslash-N are missing
+      everywhere.
+    - NA, ``?``, ``.`` and Stata's ``.a`` to ``.z`` are missing, except in a feature of words. NA is
+      a group among three or more abbreviations. Failed formulas such as ``#DIV/0!`` are missing
+      among numbers.
+    - Words such as "unknown", "not recorded", "declined" and "pending" are missing in attributes
+      and labels, and a category in a feature. So are "indeterminate" and "equivocal", unless the
+      classes are words and none is named as positive or negative.
+    - "None" and "-" are values. Among a feature's numbers they are an error, as they may mean 0.
+    - A word that you name, as in "race=Unknown", keeps its meaning, but a class called "unknown" or
+      "pending" needs another name from `recode`. A word that can be an outcome, such as "no
+      response" beside "partial response", is a class.
+    - In an attribute that is cut into bands or set against the rest, a code far outside the scale
+      is missing, such as a skin type of -1 or an age of 999. Beside labels of yes and no, such a
+      code is refused until `missing` names it.
     """
     table = Table.open(path, missing, sheet, header_row, recode)
     specs, where, drop = as_list(sensitive), where or {}, as_list(drop)

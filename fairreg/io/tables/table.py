@@ -345,6 +345,29 @@ def read_table(
 
     The arguments are those of `load_table`. The rows come in order, without the blank ones. If the
     file can be read in more than one way, an `InputError` names the row and the fix.
+
+    Notes
+    -----
+    ``.xlsx`` and ``.xlsm`` are read as Excel, ``.parquet`` and ``.pq`` as Parquet, and anything
+    else as UTF-8 text separated by commas, semicolons, tabs or ``|``. A further ``.gz``, ``.bz2``,
+    ``.xz`` or ``.zst`` is unpacked, and so is a ``.zip`` or ``.tar`` of one file.
+
+    These read like a clean file: decimal commas, a byte-order mark, Excel's ``sep=;`` line, any
+    line ending, empty columns without a name, spaces around cells, headers in another case, and the
+    apostrophe that guards a formula. Values that differ only in case, spacing, typography or a
+    final full stop take their commonest spelling, or on a tie the first in sorted order.
+
+    These are refused, in the columns and rows that are used:
+
+    - A title above the header without `header_row`, several sheets without `sheet`, and totals in
+      the last row.
+    - A row with too few or too many cells, an open quote, a repeated header, and two columns of one
+      name.
+    - Text that is not UTF-8, ``.xls`` and ``.ods`` workbooks, JSON, and R's row names without a
+      header.
+    - ``1,234`` where no other number shows a decimal comma, and ``1.234`` where one does.
+    - ``12%``, ``<0.1``, ``1,200.50`` or a word among numbers, and ``1,2`` among the codes 1, 2 and
+      3.
     """
     table = Table.open(path, missing, sheet, header_row, recode)
     return table.frame(table.cells.columns, text_columns)
