@@ -57,7 +57,8 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         given pixels. Otherwise the default is 1.
     epochs, batch_size, lr, weight_decay : optional
         By default the method's `recipe`, which adapts to the encoder and the number of rows.
-        `lr` and `weight_decay` may be multiples of that default, such as ``"0.3x"``.
+        `lr` and `weight_decay` may be multiples of that default, such as ``"0.3x"``. A `batch_size`
+        that you give also bounds the batches of a frozen backbone and of prediction.
     optimizer : {"adamw", "adam", "sgd"}, optional
     schedule : {"cosine", "constant"}, optional
     selection : str, optional
@@ -310,12 +311,13 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         task, images = self.task_, self.task_.kind != "table"
         task = task if projected else dataclasses.replace(task, projection=None)
         runtime = choose_runtime(self.device, self.precision, images=images, verbose=self.verbose)
+        runtime = dataclasses.replace(runtime, batch_size=self.batch_size)
         whole = {None: nn.Flatten(), "forward": self.model_}
         network = whole[method] if method in whole else getattr(self.model_, str(method))
         inputs = as_inputs(X, keep_items=images)
         with listing_unreadable(inputs), placed(self.model_, task, runtime):
             feed = feed_like(task, inputs, runtime, type(self).__name__)
-            return infer(network, feed, self.recipe_.batch_size)
+            return infer(network, feed, runtime.rows_at_once(self.recipe_.batch_size))
 
     def _adopt(self, fitted: Fitted, classes: NDArray[Any]) -> Self:
         self.classes_, self.threshold_ = classes, fitted.threshold

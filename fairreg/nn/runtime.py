@@ -26,7 +26,12 @@ class Runtime:
     dtype: torch.dtype
     verbose: bool = False
     shared: bool = False  # Whether the processes of a torchrun job split each batch.
+    batch_size: int | None = None  # The user's own, which bounds every pass over images.
     cast_weights: dict[Tensor, Tensor] = field(default_factory=dict, compare=False, repr=False)
+
+    def rows_at_once(self, usual: int) -> int:
+        """The size of a batch that is only a matter of speed and memory."""
+        return max(1, min(usual, self.batch_size or usual))
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairreg._utils.progress import track
 from fairreg.data.inputs import Inputs
@@ -14,6 +14,7 @@ from fairreg.data.items import Items
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.cache import FeatureCache
 from fairreg.encoders.identity import encoder_identity
+from fairreg.errors import TrainingError
 from fairreg.nn.runtime import Runtime, mixed_precision
 from fairreg.training.loading import Request, load_batches
 
@@ -28,7 +29,7 @@ def frozen_features(encoder: Encoder, inputs: Inputs, views: int, runtime: Runti
         return torch.cat(list(_encode(encoder, inputs, requests, runtime)))[None]
     cached, pool = encoder.cached_stage()
     cache = FeatureCache(f"{encoder_identity(cached, inputs)} {runtime.dtype}")
-    size = max(1, BATCH_SIZES.get(runtime.device.type, 32) // encoder.images_per_row)
+    size = runtime.rows_at_once(BATCH_SIZES.get(runtime.device.type, 32) // encoder.images_per_row)
 
     def all_views(part: Inputs, runtime: Runtime) -> Tensor:
         hashes = [cached.identify(row) for row in part.rows]
@@ -81,12 +82,40 @@ def _encode(
 ) -> Iterator[Tensor]:
     if not requests:
         return
-    backbone = encoder.backbone().to(runtime.device)
+    backbone = encoder.backbone()
+    network = _WithinMemory(backbone, len(requests[0].positions))
     batches = load_batches(encoder, inputs, requests, runtime)
     try:
+        backbone.to(runtime.device)
         for batch in track(batches, len(requests), "Encoding", verbose=runtime.verbose):
             with torch.no_grad(), runtime.active(), mixed_precision(frozen=True):
-                features = backbone(batch)
+                features = network(batch)
             yield features.float().cpu()
+    except torch.OutOfMemoryError as error:
+        raise _too_large(runtime.device) from error
     finally:
         backbone.cpu()
+
+
+@dataclass
+class _WithinMemory:
+    """Halves its batches until they fit, since not every estimator has a ``batch_size``."""
+
+    backbone: nn.Module
+    size: int
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        while True:
+            try:
+                return torch.cat([self.backbone(part) for part in batch.split(self.size)])
+            except torch.OutOfMemoryError as error:
+                if self.size == 1:
+                    raise _too_large(batch.device) from error
+            self.size //= 2
+
+
+def _too_large(device: torch.device) -> TrainingError:
+    return TrainingError(
+        f"{device} has too little free memory for this encoder, even on one row at a time. Free "
+        "some, or choose a smaller encoder, fewer slices of a volume, or another device."
+    )

@@ -26,7 +26,8 @@ class VectorFeed:
     """A preprocessed table or cached features, shaped (views, rows, ...)."""
 
     def __init__(self, vectors: Tensor, runtime: Runtime) -> None:
-        self.vectors, self.runtime = vectors.to(runtime.device), runtime
+        with runtime.active():  # Many views of many images may not fit on the device.
+            self.vectors, self.runtime = vectors.to(runtime.device), runtime
 
     def __len__(self) -> int:
         return self.vectors.shape[1]
@@ -104,8 +105,10 @@ def project(feed: Feed, projection: Projection | None) -> Feed:
 def infer(network: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Tensor:
     """Return the network's output for each row, on the CPU."""
     n_rows, runtime, vectors = len(feed), feed.runtime, isinstance(feed, VectorFeed)
-    most = 256 if isinstance(feed, VectorFeed) else max(1, 64 // feed.encoder.images_per_row)
-    size = min(batch_size, most)
+    if isinstance(feed, VectorFeed):
+        size = min(batch_size, 256)
+    else:
+        size = runtime.rows_at_once(min(batch_size, 64 // feed.encoder.images_per_row))
     # Matrix products round differently for different shapes. Vectors are cheap, so the last
     # batch is filled up, and a row's result is the same to the last bit in any company.
     rows = np.arange(-(-n_rows // size) * size if vectors else n_rows).clip(max=n_rows - 1)

@@ -47,6 +47,7 @@ class Trainable(Protocol):
     encoder: str | Encoder
     finetune: bool | str
     views: int | str | None
+    batch_size: int | None
     selection: str | None
     threshold: float | str | Mapping[Any, float | str] | None
     pos_label: Any
@@ -97,7 +98,8 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
     runtime = choose_runtime(
         method.device, method.precision, images=images, verbose=method.verbose, shared=True
     )
-    runtime = replace(runtime, verbose=runtime.verbose and distributed.is_leader())
+    verbose = runtime.verbose and distributed.is_leader()
+    runtime = replace(runtime, verbose=verbose, batch_size=method.batch_size)
     seed = draw_seed(method.random_state, None if method.checkpoint is None else digest(rows.y))
     seed = distributed.agree(seed) if runtime.shared else seed
     unseen = share_for_correction(method, rows) if plan.validation is None else plan.validation
