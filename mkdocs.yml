@@ -45,6 +45,7 @@ nav:
       - erm.md
       - frp.md
       - fcro.md
+      - losses.md
       - methods.md
       - encoders.md
       - models.md

@@ -15,17 +15,19 @@ __version__ = "0.4.0"
 _stub = ast.parse(Path(__file__).with_suffix(".pyi").read_text("utf-8"))
 _imports = [node for node in _stub.body if isinstance(node, ast.ImportFrom)]
 __all__ = sorted(alias.name for node in _imports for alias in node.names)
-# The core's names. A plugin's class is found through the registry.
-_homes = {alias.name: node.module for node in _imports if node.level for alias in node.names}
+_homes = {alias.name: node for node in _imports for alias in node.names}
 
 
 def __getattr__(name: str) -> Any:
-    if home := _homes.get(name):
-        return getattr(importlib.import_module(f"fairreg.{home}"), name)
-    if name[:1].isupper():
-        if found := importlib.import_module("fairreg.registry").find_class(name):
-            return found
-    elif name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"fairreg.{name}"):
+    home = _homes.get(name)
+    # A plugin's method or encoder is found through the registry, be it bundled or a stranger's.
+    if name[:1].isupper() and not (home and home.level):
+        registered = importlib.import_module("fairreg.registry").find_class(name)
+        if registered:
+            return registered
+    if home and home.module:
+        return getattr(importlib.import_module("." * home.level + home.module, __name__), name)
+    if name.isidentifier() and name[0].islower() and importlib.util.find_spec(f"fairreg.{name}"):
         return importlib.import_module(f"fairreg.{name}")
     raise AttributeError(f"module 'fairreg' has no attribute {name!r}")
 

@@ -13,7 +13,9 @@ from fairreg_encoders.cnn import CNNEncoder as CNNEncoder
 from fairreg_encoders.hf_models import HuggingFaceEncoder as HuggingFaceEncoder
 from fairreg_encoders.tables import IdentityEncoder as IdentityEncoder, MLPEncoder as MLPEncoder
 from fairreg_encoders.timm_models import TimmEncoder as TimmEncoder
+from fairreg_fcro.loss import FCROLoss as FCROLoss
 from fairreg_fcro.method import FCROClassifier as FCROClassifier
+from fairreg_frp.loss import FRPLoss as FRPLoss
 from fairreg_frp.method import FRPClassifier as FRPClassifier
 from fairreg_orth.method import OrthClassifier as OrthClassifier
 from fairreg_parade.method import PARADEClassifier as PARADEClassifier

@@ -10,7 +10,7 @@ from typing import Any
 
 import timm
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 
 import fairreg
@@ -26,10 +26,9 @@ class Untrained(fairreg.TimmEncoder):
         return timm.create_model(self.name, num_classes=0)
 
 
-class Clocked(fairreg.FCROClassifier):
-    def penalties(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+def tick(module: nn.Module, *arguments: Any) -> None:
+    if isinstance(module, fairreg.FCROLoss):
         TICKS.append(now())
-        return super().penalties(*arguments)
 
 
 def plain_recipe() -> Callable[[bool], None]:
@@ -60,13 +59,13 @@ def plain_recipe() -> Callable[[bool], None]:
 
 def main() -> None:
     announce(f"FCRO, DenseNet-121, batches of {BATCH}")
-    clf: Any = Clocked(
+    clf = fairreg.FCROClassifier(
         encoder=Untrained("densenet121"), finetune=True, batch_size=BATCH, epochs=1,
         lr=1e-4, end_to_end=True, sensitive_epochs=1, verbose=False,
     )  # fmt: skip
     count = STEPS * BATCH
     y, S = labels(count)
-    with jpeg_files(count) as paths:
+    with jpeg_files(count) as paths, nn.modules.module.register_module_forward_pre_hook(tick):
         clf.fit(paths, y, sensitive_features=S)
     gaps = sorted(b - a for a, b in itertools.pairwise(TICKS))
     ours, step = gaps[len(gaps) // 2], plain_recipe()

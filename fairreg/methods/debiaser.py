@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -39,6 +40,7 @@ from fairreg.training.task import Task
 from fairreg.training.trainer import Trainer
 
 Settings = TypeVar("Settings")
+_being_fitted: ContextVar[object] = ContextVar("being_fitted", default=None)
 
 
 class Debiaser(ClassifierMixin, Hyperparameters):
@@ -175,7 +177,12 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         return Classifier(task.encoder(), task.n_classes, task.prior)
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
-        """The loss on one batch: by default, weighted cross-entropy."""
+        """The loss on one batch: by default, weighted cross-entropy.
+
+        A method that has its own `train` and no `loss` may call this during its fit, for the task's
+        term. Any other call is refused, since the result would not be that method's objective.
+        """
+        self._refuse_partial_loss()
         return batch.cross_entropy(model(batch.x))
 
     def train(self, model: Any, trainer: Trainer) -> None:
@@ -254,7 +261,11 @@ class Debiaser(ClassifierMixin, Hyperparameters):
             X = as_inputs(X, keep_items=isinstance(self.encoder, ModuleEncoder))
         rows = check_rows(X, y, sensitive_features, sample_weight, patients, text)
         check_target(self, rows.target)
-        return self._adopt(fit_model(self, rows, validation), rows.classes)
+        token = _being_fitted.set(self)
+        try:
+            return self._adopt(fit_model(self, rows, validation), rows.classes)
+        finally:
+            _being_fitted.reset(token)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class or finding in `classes_`, shaped (n, classes)."""
@@ -305,6 +316,17 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         """
         check_is_fitted(self)
         storage.save(self, path, embed_backbone=embed_backbone)
+
+    def _refuse_partial_loss(self) -> None:
+        if _being_fitted.get() is self:
+            return
+        trains = next(cls for cls in type(self).__mro__ if "train" in vars(cls))
+        if "loss" not in vars(trains):
+            raise InputError(
+                f"{type(self).__name__}.loss would be plain cross-entropy, and not that method's "
+                f"objective, which is in {trains.__name__}.train. Call fit. For a training loop of "
+                "your own, add fairreg.FRPLoss or fairreg.FCROLoss to your loss."
+            )
 
     def _infer(self, method: str | None, X: Any, *, projected: bool = True) -> Tensor:
         check_is_fitted(self)

@@ -114,6 +114,7 @@ class PromptDebiaser(Debiaser):
         return PromptModel(image, self.tower(task, image.dim), task.n_classes, task.prior)
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
+        self._refuse_partial_loss()
         return batch.cross_entropy(model.classify(model.embed(batch.x), model.tower(model.context)))
 
     def train(self, model: Any, trainer: Trainer) -> None:

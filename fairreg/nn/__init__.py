@@ -1,5 +1,6 @@
 """Layers for encoders and methods to build with. It is the lowest package with torch."""
 
+from fairreg.nn.arguments import as_codes, as_rows, full_precision, row_weights
 from fairreg.nn.layers import (
     AttributeHeads,
     Classifier,
@@ -23,9 +24,13 @@ __all__ = [
     "Head",
     "Standardise",
     "UnitClassifier",
+    "as_codes",
+    "as_rows",
     "default_dropout",
+    "full_precision",
     "mlp",
     "one_hot_attributes",
     "present_minus_absent",
+    "row_weights",
     "unit_length",
 ]

@@ -25,11 +25,9 @@ from fairreg import (
 )
 from fairreg.nn import AttributeHeads, UnitClassifier, default_dropout, unit_length
 from fairreg.training.risks import restore_prevalence
-from fairreg_fcro.losses import FindingPenalties, column_loss, row_loss, soft_decisions
-from fairreg_fcro.subspace import Subspaces
+from fairreg_fcro.loss import LAMBDA_COL, ROW_WEIGHT, FCROLoss, for_batch_size
 
 ACCUMULATION_EPOCHS = 4
-ROW_WEIGHT = 500  # For batches of 128.
 ROW_WEIGHT_AFTER_FINETUNING = 700
 
 
@@ -37,7 +35,7 @@ ROW_WEIGHT_AFTER_FINETUNING = 700
 class Settings:
     """The hyperparameters that a preset fills in, and their values without one."""
 
-    lambda_col: float = 10.0
+    lambda_col: float = LAMBDA_COL
     lambda_row: float | None = None
     live: bool = False
     end_to_end: bool = False
@@ -231,38 +229,41 @@ class FCROClassifier(Debiaser):
     ) -> None:
         """Train `encoder`, which ends in the model's representation, and the model's head."""
         task, settings = trainer.task, self.settings()
-        everyone = self._members(trainer.y, task)
-        subspaces = Subspaces(len(everyone), self.dim, self.rank).to(trainer.device)
-        if not self.accumulative:
-            subspaces.fit(stored, everyone)
-        counts = trainer.y.new_tensor(task.class_counts).view(task.target.shape).clamp(min=1)
-        by_finding = FindingPenalties(
-            counts, conditional=self.conditional, noise_free=settings.noise_free,
-            decisions=settings.decisions,
-        )  # fmt: skip
+        lambda_row = settings.lambda_row
+        if lambda_row is None:
+            lambda_row = for_batch_size(row_weight, min(trainer.recipe.batch_size, task.n_rows))
+        fairness = FCROLoss(
+            self.rank,
+            lambda_col=settings.lambda_col,
+            lambda_row=lambda_row,
+            noise_free=settings.noise_free,
+            conditional=self.conditional,
+            normalize=False,  # Both branches end in that.
+            validate=False,
+        ).fit(stored, trainer.y)
+        if self.accumulative:
+            fairness.bases.zero_()
 
         def loss(batch: Batch) -> Tensor:
             sensitive = sensitive_of(batch)
             if self.accumulative and trainer.epoch < ACCUMULATION_EPOCHS:
-                subspaces.update(sensitive, self._members(batch.y, task))
-            target, bases = encoder(batch.x), subspaces.in_use
+                fairness.update(sensitive, batch.y)
+            target = encoder(batch.x)
             logits = model.classify(target)
-            if task.findings:
-                head, members = model.head.weight, self._members(batch.y, task)
-                column, row = by_finding(target, sensitive, logits, head, bases, members, batch)
-            else:
-                if settings.decisions:
-                    target = torch.cat([target, soft_decisions(logits)], dim=1)
-                column, row = self.penalties(target, sensitive, bases, batch.y, batch.weight)
+            penalty: Tensor = fairness(
+                target,
+                sensitive,
+                batch.y,
+                logits=logits if settings.decisions else None,
+                head=model.head.weight if task.findings else None,
+                sample_weight=batch.weight,
+            )
             # Class-balanced batches have an even prior; the deployed logits keep the true one.
-            error = batch.cross_entropy(logits - log_prior)
-            total: Tensor = error + settings.lambda_col * column + lambda_row * row
-            return total
+            return batch.cross_entropy(logits - log_prior) + penalty
 
-        lambda_row = self._row_weight(row_weight, min(trainer.recipe.batch_size, task.n_rows))
         log_prior = model.offset if self._balances(task) else 0
         sampler = balanced(trainer.y) if self._balances(task) else shuffled
-        trainer.run(Step(loss, [encoder, model.head, subspaces]), sampler=sampler)
+        trainer.run(Step(loss, [encoder, model.head, fairness]), sampler=sampler)
 
     def sensitive_variance(self) -> list[float]:
         """The share of the sensitive representation that the first 1, 2, ... directions capture."""
@@ -271,42 +272,8 @@ class FCROClassifier(Debiaser):
             raise InputError(f"{type(self).__name__} has no sensitive branch that was trained.")
         return (energies.cumsum(0) / energies.sum()).tolist()
 
-    def penalties(
-        self, target: Tensor, sensitive: Tensor, bases: Tensor, y: Tensor, weight: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The column and row losses, averaged over the classes with two rows or more.
-
-        Columns of `target` beyond the bases' width count in the row loss only.
-        """
-        noise_free = self.settings().noise_free
-        keys = y if self.conditional else torch.zeros_like(y)
-        column = row = usable = target.new_zeros(())
-        for key, basis in enumerate(bases):
-            member = keys == key
-            enough = member.sum() >= 2
-            # Weights of zero stand in for selecting rows, which would make a GPU wait.
-            inside = weight * member * enough
-            column = column + column_loss(target[:, : len(basis)], basis, inside)
-            row = row + row_loss(target, sensitive, inside, noise_free=noise_free)
-            usable = usable + enough
-        return column / usable.clamp(min=1), row / usable.clamp(min=1)
-
     def _balances(self, task: Task) -> bool:
         return self.conditional and not task.findings
-
-    def _row_weight(self, default: float, batch_size: int) -> float:
-        if (given := self.settings().lambda_row) is not None:
-            return given
-        # In tiny batches the loss is mostly noise, which must not be blown up.
-        return default * (128 / max(batch_size, 32)) ** 2
-
-    def _members(self, y: Tensor, task: Task) -> Tensor:
-        """Flag the rows of each class of each part, or else each part's known rows."""
-        classes: Tensor = task.target.part_classes(y).T
-        if not self.conditional:
-            return classes >= 0
-        each = torch.arange(task.target.shape[1], device=y.device)
-        return (classes[:, None] == each[:, None]).flatten(0, 1)
 
     def _train_sensitive_branch(self, trainer: Trainer) -> nn.Module:
         branch = unit_length(trainer.task.encoder(self.dim))

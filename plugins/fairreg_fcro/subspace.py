@@ -3,10 +3,21 @@
 A basis is (d, d) with zeros in its unused columns, so that its shape never depends on the data.
 """
 
+import math
+
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairreg import InputError
+
+
+def check_rank(rank: float, dim: float = math.inf) -> None:
+    if not isinstance(rank, int | float | np.number) or not (
+        0 < rank < 1 or (1 <= rank < dim and rank % 1 == 0)
+    ):
+        limit = f" below dim={dim}" if math.isfinite(dim) else ""
+        raise InputError(f"rank must be a count{limit}, or a share such as 0.99, not {rank!r}.")
 
 
 def leading_basis(gram: Tensor, rank: float) -> Tensor:
@@ -38,33 +49,3 @@ def _keep(directions: Tensor, energies: Tensor, total: Tensor, rank: float) -> T
     else:
         wanted = torch.arange(len(energies), device=energies.device) < rank
     return directions[:, order] * (wanted & (energies > 1e-6 * total))
-
-
-class Subspaces(nn.Module):
-    """One basis for each class, or a single one."""
-
-    bases: Tensor
-
-    def __init__(self, count: int, dim: int, rank: float) -> None:
-        super().__init__()
-        if not (0 < rank < 1 or (1 <= rank < dim and float(rank).is_integer())):
-            raise InputError(
-                f"rank must be a count below dim={dim}, or a share such as 0.99, not {rank}."
-            )
-        self.rank = rank
-        self.register_buffer("bases", torch.zeros(count, dim, dim))
-
-    def fit(self, rows: Tensor, members: Tensor) -> None:
-        """`members` flags the rows of each basis."""
-        for basis, member in zip(self.bases, members, strict=True):
-            own = rows[member]
-            basis.copy_(leading_basis(own.T @ own, self.rank))
-
-    def update(self, rows: Tensor, members: Tensor) -> None:
-        for basis, member in zip(self.bases, members, strict=True):
-            if member.any():
-                basis.copy_(updated_basis(basis, rows[member], self.rank))
-
-    @property
-    def in_use(self) -> Tensor:
-        return self.bases if self.rank < 1 else self.bases[:, :, : int(self.rank)]

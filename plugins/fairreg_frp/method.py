@@ -24,8 +24,9 @@ from fairreg import (
 )
 from fairreg.nn import one_hot_attributes
 from fairreg_frp.graph import Graph, Modulator, PromptSynthesis
+from fairreg_frp.loss import LAMBDA_FAIR, FRPLoss
+from fairreg_frp.prototypes import Prototypes
 from fairreg_frp.residual import ResidualPrompts
-from fairreg_frp.subgroups import Prototypes, SubgroupVariance
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Settings:
 
 
 PRESETS = {
-    None: Settings(lambda_fair=5.0, symmetric=False, conditional=True, memory=True),
+    None: Settings(lambda_fair=LAMBDA_FAIR, symmetric=False, conditional=True, memory=True),
     "paper": Settings(lambda_fair=0.1, symmetric=True, conditional=False, memory=False),
 }
 # A correction of frozen heads costs less AUC than the same pressure on a whole network.
@@ -202,17 +203,28 @@ class FRPClassifier(PromptDebiaser):
         return ResidualPrompts(task, partial(self.tower, task), folds)
 
     def train(self, model: Any, trainer: Trainer) -> None:
-        settings = self.settings(trainer.task)
+        task, settings = trainer.task, self.settings(trainer.task)
+        n_parts, n_classes = task.target.shape
+        fairness = FRPLoss(
+            task.n_groups,
+            n_classes,
+            lambda_fair=settings.lambda_fair,
+            conditional=settings.conditional,
+            memory=settings.memory,
+            counts=task.cell_counts,
+            n_findings=n_parts if task.findings else None,
+            validate=False,
+        )
         held_out = model.start(trainer) if settings.head_folds else None
         relations = Relations(self, model, trainer)
-        fairness = SubgroupVariance(
-            trainer.task, conditional=settings.conditional, memory=settings.memory
-        )
 
         def objective(logits: Tensor, batch: Batch) -> Tensor:
             losses = self._task_losses(logits, batch)
-            penalty: Tensor = fairness(losses, batch, relations.merged[self._stage(trainer)])
-            return batch.mean(losses.mean(1)) + settings.lambda_fair * penalty
+            merged = relations.merged[self._stage(trainer)]
+            penalty: Tensor = fairness(
+                losses, batch.group, batch.y, sample_weight=batch.weight, merged=merged
+            )
+            return batch.mean(losses.mean(1)) + penalty
 
         def shift(batch: Batch, features: Tensor | None = None) -> Tensor:
             if features is None:

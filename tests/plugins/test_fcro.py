@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from fairreg import FCROClassifier, InputError
+from fairreg import FCROClassifier, FCROLoss, InputError
 from fairreg.metrics import delta_ed
-from fairreg_fcro.losses import row_loss
 from fairreg_fcro.subspace import leading_basis, updated_basis
+from fairreg_fcro.terms import row_loss
 from samples import Counting, images, table
 
 
@@ -22,11 +22,9 @@ def test_losses_match_the_authors_values(data_dir, conditional):
         normalize(torch.tensor(vectors[k], dtype=torch.float64))
         for k in ("z_target", "z_sensitive")
     )
-    y = torch.tensor(vectors["y"])
-    parts = [sensitive[y == 0], sensitive[y == 1]] if conditional else [sensitive]
-    bases = [leading_basis(rows.T @ rows, vectors["rank"]) for rows in parts]
-    found = FCROClassifier(conditional=conditional, noise_free=False).penalties(
-        target, sensitive, bases, y, torch.ones(12).double()
+    y = vectors["y"] if conditional else None
+    found = (
+        FCROLoss(vectors["rank"], noise_free=False).fit(sensitive, y).terms(target, sensitive, y)
     )
     suffix = "_conditional" if conditional else ""
     assert [float(v) for v in found] == pytest.approx(
@@ -64,12 +62,9 @@ def test_the_noise_free_row_loss_is_small_for_independent_branches_only():
 
 def test_a_class_with_one_row_is_left_out_of_the_average():
     torch.manual_seed(0)
-    a, b, bases = torch.randn(6, 4), torch.randn(6, 4), [torch.eye(4)[:, :1]] * 2
-    y, clf = torch.tensor([0, 0, 0, 0, 0, 1]), FCROClassifier()
-    torch.testing.assert_close(
-        clf.penalties(a, b, bases, y, torch.ones(6)),
-        clf.penalties(a[:5], b[:5], bases, y[:5], torch.ones(5)),
-    )
+    a, b, y = torch.randn(6, 4), torch.randn(6, 4), torch.tensor([0, 0, 0, 0, 0, 1])
+    penalty = FCROLoss(rank=1).fit(b, y)
+    torch.testing.assert_close(penalty.terms(a, b, y), penalty.terms(a[:5], b[:5], y[:5]))
 
 
 @pytest.mark.parametrize(("params", "share"), [({}, 0.1), ({"prior_correction": False}, 0.5)])

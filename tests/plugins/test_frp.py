@@ -9,7 +9,7 @@ import fairreg
 from fairreg import FRPClassifier
 from fairreg_frp import method, poincare
 from fairreg_frp.graph import Modulator, PromptMap
-from fairreg_frp.subgroups import variance
+from fairreg_frp.loss import variance
 from samples import images, table
 
 with warnings.catch_warnings(action="ignore"):

@@ -127,8 +127,11 @@ class Interrupted(fairreg.FCROClassifier):
 
     calls_left = float("inf")
 
-    def penalties(self, *arguments):
-        Interrupted.calls_left -= 1
-        if Interrupted.calls_left < 0:
-            raise KeyboardInterrupt
-        return super().penalties(*arguments)
+    def _train_target(self, model, encoder, sensitive_of, *rest):
+        def counted(batch):
+            Interrupted.calls_left -= 1
+            if Interrupted.calls_left < 0:
+                raise KeyboardInterrupt
+            return sensitive_of(batch)
+
+        super()._train_target(model, encoder, counted, *rest)
