@@ -23,6 +23,7 @@ from fairreg.data.thresholds import AUTO, ThresholdRule
 from fairreg.encoders.base import Encoder
 from fairreg.errors import FairregWarning, InputError
 from fairreg.interop.aif import import_aif360
+from fairreg.interop.draws import draw_decisions
 from fairreg.methods import adapters
 from fairreg.methods.adapters import ATTRIBUTES
 from fairreg.methods.cross_fitting import fit_copy, out_of_fold_scores
@@ -42,7 +43,9 @@ class _Mitigator(ClassifierMixin, Hyperparameters):
     prior_variance : float
         Sets the ridge penalty of the default estimator, as in ``fair-probe``.
     random_state : int, optional
-        Fixes the folds, the estimator and any randomised decisions.
+        Fixes the folds, the estimator and any randomised decisions. A row's draw then follows from
+        its content, alone as in a batch. Equal rows draw independently within one call, and alike
+        in separate calls: leave it None if patients come one by one and their rows often agree.
     estimator : str or estimator, optional
         A registry name or any classifier. By default, logistic regression on the features.
     folds : int
@@ -199,8 +202,8 @@ class Reduction(_Mitigator):
         inputs, side = as_inputs(X), self.side_features_
         features = np.empty((len(inputs), 0)) if side is None else side.transform(inputs)
         scores = None if self.estimator_ is None else self._scores(inputs, metadata.get(ATTRIBUTES))
-        decided = self.reduction_.predict(_beside(features, scores), random_state=self.random_state)
-        return self.target_.decode(np.asarray(decided, dtype=np.int64))
+        chances = self.reduction_._pmf_predict(_beside(features, scores))[:, 1]
+        return self.target_.decode(draw_decisions(chances, inputs, self.random_state))
 
 
 class GroupThresholds(_Mitigator):
@@ -227,12 +230,9 @@ class GroupThresholds(_Mitigator):
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """Each row's class, at its group's thresholds."""
         scores = self._scores(X, sensitive_features)
-        decided = self.thresholds_.predict(
-            scores[:, None],
-            sensitive_features=self._groups(sensitive_features, len(scores)),
-            random_state=self.random_state,
-        )
-        return self.target_.decode(np.asarray(decided, dtype=np.int64))
+        groups = self._groups(sensitive_features, len(scores))
+        chances = self.thresholds_._pmf_predict(scores[:, None], sensitive_features=groups)[:, 1]
+        return self.target_.decode(draw_decisions(chances, as_inputs(X), self.random_state))
 
 
 class Reweighing(_Mitigator):

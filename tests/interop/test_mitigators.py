@@ -10,6 +10,8 @@ from sklearn.utils import get_tags
 
 import fairreg
 from fairreg import InputError
+from fairreg.data.inputs import as_inputs
+from fairreg.interop.draws import draw_decisions
 from fairreg.methods import adapters
 from fairreg.methods.on_features import OnFeatures
 
@@ -30,6 +32,42 @@ def test_cases_of_a_rare_outcome_are_found(name):
     assert 0.03 < decided.mean() < (0.4 if name == "fairlearn-threshold" else 0.08)
     with pytest.raises(InputError, match="sensitive_features"):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize("name", PEERS[:2])
+def test_patients_who_come_one_by_one_get_the_mixture_that_a_batch_gets(name):
+    labels = 1 * (X[:400, 0] + X[:400, 1] * sex[:400] + sex[:400] > 1)
+    model = fairreg.create(name, random_state=0, folds=2)
+    model.fit(X[:400], labels, sensitive_features=sex[:400])
+
+    def predict(rows, seed):
+        model.random_state = seed
+        return model.predict(X[rows], sensitive_features=sex[rows])
+
+    chances = predict(np.tile(np.arange(400), 50), None).reshape(50, 400).mean(axis=0)
+    undecided = np.flatnonzero((chances > 0) & (chances < 1))[:30]
+    singly = np.concatenate([predict([row], 0) for row in undecided])
+    assert 0 < singly.mean() < 1
+    assert (singly == predict(undecided, 0)).all()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        pd.DataFrame({"age": np.arange(600) // 30, "ward": list("abcdefghij") * 60}),
+        pd.DataFrame({"code": [f"c{k}" for k in range(600)]}),
+        np.ones((600, 2)),
+        np.random.default_rng(0).integers(256, size=(600, 4, 4), dtype=np.uint8),
+    ],
+    ids=["mixed", "words", "equal", "images"],
+)
+def test_seeded_draws_have_their_probability_on_any_rows(rows):
+    def draw(seed):
+        return draw_decisions(np.full(600, 0.3), as_inputs(rows), seed)
+
+    assert draw(0).mean() == pytest.approx(0.3, abs=0.06)
+    assert (draw(0) == draw(0)).all()
+    assert (draw(0) & draw(1)).mean() == pytest.approx(0.09, abs=0.04)
 
 
 def test_the_method_inside_gets_the_attributes_and_all_the_rows():
