@@ -6,6 +6,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
@@ -61,13 +62,15 @@ def empty_cache() -> Iterator[None]:
 def jpeg_files(count: int, width: int = 600, height: int = 450) -> Iterator[list[Path]]:
     """Distinct, smooth colour images with some grain, which decode as slowly as photographs."""
     rng = np.random.default_rng(0)
-    grain = rng.normal(0, 4, (height, width, 3))
-    with tempfile.TemporaryDirectory() as folder:
+    grain = rng.normal(0, 4, (height, width, 3)).astype(np.float32)
+
+    def write(path: Path, coarse: np.ndarray) -> None:
+        pixels = np.asarray(Image.fromarray(coarse).resize((width, height))) + grain
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=85)
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         paths = [Path(folder, f"{i}.jpg") for i in range(count)]
-        for path in paths:
-            coarse = Image.fromarray(rng.integers(30, 225, (12, 16, 3), dtype=np.uint8))
-            pixels = np.asarray(coarse.resize((width, height))) + grain
-            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=85)
+        list(pool.map(write, paths, rng.integers(30, 225, (count, 12, 16, 3), dtype=np.uint8)))
         yield paths
 
 
