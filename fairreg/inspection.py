@@ -18,6 +18,7 @@ from fairreg.data.inputs import as_inputs
 from fairreg.errors import InputError, import_extra
 from fairreg.methods.debiaser import Debiaser
 from fairreg.metrics.probes import probe_attributes as probe_attributes
+from fairreg.nn.settings import default_settings
 from fairreg.report import representations
 
 
@@ -63,6 +64,7 @@ def plot_representation(
     return representations.embedding_and_probe(points, probe)
 
 
+@default_settings()
 def grad_cam(model: Debiaser, X: Any, *, label: Any = None) -> NDArray[np.float32]:
     """Grad-CAM++ maps in [0, 1], shaped (n, size, size), over the images as the model sees them.
 

@@ -40,6 +40,12 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """For expected values that hold for the CPU's rounding, or its stream of random numbers."""
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
 @pytest.fixture(scope="session")
 def clip_folder(tmp_path_factory):
     """A real open_clip model with untrained weights, saved as a local checkpoint."""

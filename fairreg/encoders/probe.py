@@ -20,6 +20,7 @@ from fairreg.data.inputs import Inputs
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.depth import RANGES, Ranges
 from fairreg.nn.runtime import Runtime, seeded
+from fairreg.nn.settings import default_settings, switched
 
 Form = Mapping[str, Any]
 N_ROWS, N_PROJECTIONS = 2, 8
@@ -62,7 +63,7 @@ def probe(encoder: Encoder, network: Callable[[Tensor], list[Tensor]], form: For
             _made_up(shaped, ranges) as rows,
         ):
             warnings.simplefilter("ignore")
-            with seeded(0), torch.no_grad(), full_precision():
+            with seeded(0), full_precision():
                 outputs = network(encoder.transform(rows, False))
             return np.hstack([_summarise(output) for output in outputs])
     return None
@@ -70,16 +71,15 @@ def probe(encoder: Encoder, network: Callable[[Tensor], list[Tensor]], form: For
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """Plain float32 on the CPU, whatever the caller's program has set."""
-    with contextlib.ExitStack() as contexts:
-        contexts.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_default_dtype(torch.float32)
-        contexts.enter_context(torch.autocast("cpu", enabled=False))
-        # Some CPUs multiply in bfloat16 after torch.set_float32_matmul_precision("medium").
-        matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-        contexts.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-        matmul.fp32_precision = "ieee"
-        contexts.enter_context(FLOAT32.active())
+    """Plain float32 on the CPU without gradients, whatever the caller's program has set."""
+    # Some CPUs multiply in bfloat16 after torch.set_float32_matmul_precision("medium").
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    with (
+        default_settings(),
+        torch.no_grad(),
+        switched(matmul, "fp32_precision", "ieee"),
+        FLOAT32.active(),
+    ):
         yield
 
 

@@ -29,6 +29,7 @@ from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import SINGLE_LABEL, Needs, Strength
 from fairreg.nn.layers import Classifier
 from fairreg.nn.runtime import choose_runtime
+from fairreg.nn.settings import default_settings
 from fairreg.training.batch import Batch
 from fairreg.training.feeds import infer
 from fairreg.training.fitting import Fitted, fit_model, placed
@@ -263,7 +264,8 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         check_target(self, rows.target)
         token = _being_fitted.set(self)
         try:
-            return self._adopt(fit_model(self, rows, validation), rows.classes)
+            with default_settings():
+                return self._adopt(fit_model(self, rows, validation), rows.classes)
         finally:
             _being_fitted.reset(token)
 
@@ -337,7 +339,7 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         whole = {None: nn.Flatten(), "forward": self.model_}
         network = whole[method] if method in whole else getattr(self.model_, str(method))
         inputs = as_inputs(X, keep_items=images)
-        with listing_unreadable(inputs), placed(self.model_, task, runtime):
+        with default_settings(), listing_unreadable(inputs), placed(self.model_, task, runtime):
             feed = feed_like(task, inputs, runtime, type(self).__name__)
             return infer(network, feed, runtime.rows_at_once(self.recipe_.batch_size))
 

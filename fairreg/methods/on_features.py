@@ -23,6 +23,7 @@ from fairreg.methods import adapters
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import BOTH_TARGETS, Needs
 from fairreg.nn.runtime import choose_runtime, seeded
+from fairreg.nn.settings import default_settings
 from fairreg.training.features import frozen_features
 
 
@@ -43,7 +44,7 @@ class FeatureMatrix:
         made = cls(resolve_encoder(encoder, inputs.kind, Needs()), device)
         if inputs.kind == "table":
             made.layout = inputs.column_names, inputs.rows.shape[1]
-        with seeded(0):
+        with default_settings(), seeded(0):
             if made.encoder.fingerprint is not None:
                 made.encoder.state = made.encoder.prepare(inputs.rows)
                 features = made.transform(inputs)
@@ -68,7 +69,8 @@ class FeatureMatrix:
             return encode_table(inputs.rows, self.columns)
         self.encoder.check_inputs(inputs.rows)
         runtime = choose_runtime(self.device, "auto", images=not inputs.is_table, verbose=False)
-        features = frozen_features(self.encoder, inputs, 1, runtime)[0].numpy()
+        with default_settings():
+            features = frozen_features(self.encoder, inputs, 1, runtime)[0].numpy()
         return np.asarray((features - self.mean) / self.scale)
 
 

@@ -14,6 +14,7 @@ from fairreg.nn.layers import (
     one_hot_attributes,
     unit_length,
 )
+from fairreg.nn.sums import sum_by
 from fairreg.nn.towers import present_minus_absent
 
 __all__ = [
@@ -32,5 +33,6 @@ __all__ = [
     "one_hot_attributes",
     "present_minus_absent",
     "row_weights",
+    "sum_by",
     "unit_length",
 ]

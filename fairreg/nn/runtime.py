@@ -1,7 +1,7 @@
 """Where a fit runs, at what precision, and from which random state."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from fairreg.errors import InputError, TrainingError, unknown_name
 from fairreg.nn import batch_norm, distributed
+from fairreg.nn.settings import cudnn_settings
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -38,7 +39,8 @@ class Runtime:
         """Apply to the networks that run inside, and explain running out of memory."""
         token = _active.set(self)
         try:
-            yield
+            with cudnn_settings() if self.device.type == "cuda" else contextlib.nullcontext():
+                yield
         except torch.OutOfMemoryError as error:
             raise TrainingError(
                 f"{self.device} ran out of memory. Lower batch_size, or views if it is above 1, "
@@ -85,8 +87,13 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
     # Without these instructions a CPU emulates bfloat16, more slowly than float32.
-    native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    native = device.type == "cpu" and bool(cpu_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def cpu_capabilities() -> Mapping[str, Any]:
+    """The processor's instruction sets. torch does not tell them before 2.11."""
+    return dict(getattr(torch.cpu, "get_capabilities", dict)())
 
 
 def active_device() -> torch.device:

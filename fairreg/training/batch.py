@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fairreg.data.targets import SingleLabel, Target
+from fairreg.nn.sums import sum_by
 
 TINY = 1e-12
 
@@ -106,6 +107,6 @@ class Batch:
 
     def means_by(self, values: Tensor, keys: Tensor, n_keys: int) -> tuple[Tensor, Tensor]:
         """Each key's weighted mean of `values` (0 if it is absent), and its total weight."""
-        totals = self.weight.new_zeros(n_keys).index_add(0, keys, self.weight)
-        sums = values.new_zeros(n_keys).index_add(0, keys, values * self.weight)
+        totals = sum_by(self.weight, keys, n_keys)
+        sums = sum_by(values * self.weight, keys, n_keys)
         return sums / totals.clamp(min=TINY), totals

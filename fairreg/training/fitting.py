@@ -29,7 +29,7 @@ from fairreg.training import preparation
 from fairreg.training.checkpoints import Checkpoints
 from fairreg.training.feeds import make_feed, project
 from fairreg.training.identity import data_identity, fit_identity, method_identity
-from fairreg.training.operating_point import plan_threshold
+from fairreg.training.operating_point import plan_threshold, settle_threshold
 from fairreg.training.recipe import Recipe
 from fairreg.training.risks import share_for_correction
 from fairreg.training.summary import summarise_embedding, summarise_inputs
@@ -153,6 +153,7 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
             if validator and plan.rules and plan.rules.name != "fixed":
                 probabilities = validator.probabilities(model.eval())
                 cut = plan.rules.choose(validator.rows.y, probabilities, plan.positive)
+                cut = settle_threshold(cut, plan, rows, probabilities)
             if task.vector_dim is None:
                 summary = summarise_embedding(model.eval(), validator)
     if checkpoints:

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 import joblib
+import safetensors.torch
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -84,6 +85,7 @@ def load_batches(
     loader: Iterable[Any] = DataLoader(
         batches,
         batch_size=None,
+        collate_fn=_for_transfer if processes else None,
         num_workers=processes,
         multiprocessing_context="fork" if processes else None,
         pin_memory=cuda,
@@ -94,7 +96,17 @@ def load_batches(
     for batch in _in_threads(batches, workers) if workers > processes and not draws else loader:
         if isinstance(batch, FairregError):
             raise batch
+        if isinstance(batch, bytes):
+            batch = safetensors.torch.load(batch)["batch"]
         yield batch.to(runtime.device, non_blocking=cuda)
+
+
+def _for_transfer(batch: Any) -> Any:
+    """Docker's shared memory holds less than a batch, and the loader would wait for ever."""
+    try:
+        return batch.share_memory_() if isinstance(batch, Tensor) else batch
+    except RuntimeError:
+        return safetensors.torch.save({"batch": batch.contiguous()})
 
 
 def _in_threads(batches: _Batches, workers: int) -> Iterator[Tensor | FairregError]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fairreg.data.groups import Codes
+from fairreg.data.groups import Codes, Floats
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Target
 from fairreg.data.thresholds import AUTO, ThresholdRules
@@ -21,6 +21,8 @@ FEWEST_ROWS, FEWEST_PATIENTS = 100, 25
 RARE_SHARE = 0.2
 # This near to a half, a risk equal to the prevalence flags about as many as the rule would.
 BALANCED_WITHIN = 0.05
+# Another device rounds a float32 network's risk by less than this share of it.
+ROUNDING = 1e-4
 MOST_PROBABLE = "not needed, since the most probable class is decided"
 
 
@@ -82,6 +84,24 @@ def plan_threshold(threshold: Any, pos_label: Any, rows: Rows, validation: Any) 
             f"{FEWEST_OF_A_CLASS}. Pass validation=(X, y), or give the threshold as a number."
         )
     return ThresholdPlan(rules, positive, HELD_OUT_SHARE, rules.origin("the held-out rows"))
+
+
+def settle_threshold(
+    chosen: float | Floats, plan: ThresholdPlan, rows: Rows, probabilities: Floats
+) -> float | Floats:
+    """What the rules chose on held-out `probabilities`, made fit for new patients."""
+    cuts = np.array(chosen, ndmin=1)
+    for k, part in enumerate(rows.target.parts(rows.y)):
+        scores = probabilities[:, plan.positive if part.column is None else part.column]
+        if plan.rules and plan.rules.rules[k].name == "fixed":
+            continue
+        if part.column is not None and len(np.unique(part.y)) < 2:
+            cuts[k] = 0.5  # The finding is not learnt, so its scores rank nothing.
+        elif np.sum(scores == cuts[k]) > 1:
+            # Patients with equal rows would all change sides on a device that rounds another way.
+            below = scores[scores < cuts[k]].max(initial=0)
+            cuts[k] = max(cuts[k] * (1 - ROUNDING), (cuts[k] + below) / 2)
+    return cuts if np.ndim(chosen) else float(cuts[0])
 
 
 def thresholded_class(target: Target, pos_label: Any) -> int:

@@ -50,11 +50,12 @@ class CNNEncoder(ImageEncoder):
 
 
 class _Pool(nn.AdaptiveAvgPool2d):
-    """MPS pools only sizes that divide evenly."""
+    """MPS pools only sizes that divide evenly, and CUDA adds the gradients in any order."""
 
     def forward(self, input: Tensor) -> Tensor:
         size: Any = self.output_size
-        return pool_by_products(input, size) if input.is_mps else super().forward(input)
+        on_cpu = input.device.type == "cpu"
+        return super().forward(input) if on_cpu else pool_by_products(input, size)
 
 
 def pool_by_products(maps: Tensor, size: int) -> Tensor:

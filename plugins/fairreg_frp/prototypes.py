@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fairreg.nn import sum_by
 from fairreg_frp.loss import MEMORY
 
 
@@ -20,8 +21,8 @@ class Prototypes(nn.Module):
     def forward(self, nodes: Tensor, groups: Tensor) -> Tensor:
         if self.training:
             # Only the groups that are present forget, so a rare one's mean is never lost.
-            counts = torch.zeros_like(self.totals).index_add(0, groups, nodes.new_ones(len(nodes)))
+            counts = sum_by(nodes.new_ones(len(nodes)), groups, len(self.totals))
             kept = torch.where(counts > 0, MEMORY, 1.0)
-            self.sums = (kept[:, None] * self.sums).index_add(0, groups, nodes)
+            self.sums = kept[:, None] * self.sums + sum_by(nodes, groups, len(self.totals))
             self.totals = kept * self.totals + counts
         return self.sums / self.totals.clamp(min=1)[:, None]

@@ -120,6 +120,7 @@ def test_erm_against_itself_has_no_winner_and_a_real_gain_is_found():
 
 
 @pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning")
+@pytest.mark.usefixtures("on_cpu")
 def test_peers_and_any_estimator_stand_beside_ours(tmp_path):
     methods = [
         "erm",

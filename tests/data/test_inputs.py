@@ -111,6 +111,7 @@ def mixed_table(n=200):
     return frame, frame.ward.eq("a")
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_mixed_table_is_matched_by_name():
     X, y = mixed_table()
     clf = ERMClassifier(epochs=30, lr=0.003, random_state=0).fit(X, y)

@@ -194,7 +194,7 @@ def test_a_finding_that_is_never_labelled_is_never_found(name):
     model = fairreg.create(name, epochs=2, random_state=0)
     with pytest.warns(fairreg.FairregWarning, match="not learnt"):
         model.fit(X, Y.assign(unread=np.nan), sensitive_features=S)
-    assert model.predict(X)[:, -1].mean() < 0.01
+    assert not model.predict(X)[:, -1].any()
 
 
 def test_thresholds_by_number_survive_saving(tmp_path):

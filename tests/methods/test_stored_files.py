@@ -111,6 +111,7 @@ def test_what_a_command_stored_reads_its_table_as_it_did(name, cli, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["erm", "frp", "fcro", "search"])
+@pytest.mark.usefixtures("on_cpu")
 def test_the_first_versions_models_of_tables_predict_as_they_did(name, tmp_path):
     expected = pd.read_csv(FIXTURES / "format-1.csv")
     first = stored(f"format-1-{name}")

@@ -72,7 +72,7 @@ def test_every_parameter_is_trained(monkeypatch, clip, on_clip, options):
         named = torch.nn.ModuleList(modules).named_parameters()
         # The heads have been trained by now.
         trained = [(name, p) for name, p in named if not name.startswith("0.heads.")]
-        watched.update({name: (p, p.detach().clone()) for name, p in trained})
+        watched.update({name: (p, p.detach().to("cpu", copy=True)) for name, p in trained})
         return fairreg.Step(loss, modules)
 
     monkeypatch.setattr(method, "Step", watching)
@@ -90,7 +90,7 @@ def test_every_parameter_is_trained(monkeypatch, clip, on_clip, options):
         watched
     )
     assert ("1.graph.log_curvature" in watched) == bool(options)
-    assert [name for name, (now, before) in watched.items() if torch.equal(now, before)] == []
+    assert [name for name, (now, before) in watched.items() if torch.equal(now.cpu(), before)] == []
 
 
 def scores_on_clip(clip, **options):

@@ -72,7 +72,7 @@ def test_no_head_scores_a_patient_that_it_has_seen(monkeypatch, clip):
     monkeypatch.setattr(FoldHeads, "cross_fit", watching)
     clf = FRPClassifier(encoder=clip, n_ctx=2, epochs=1, threshold=None, random_state=0)
     clf.fit(X[rows], y, sensitive_features=S.iloc[rows], patients=rows)
-    auc = {name: metrics.auc(y, z.softmax(1)[:, 1].numpy()) for name, z in seen.items()}
+    auc = {name: metrics.auc(y, z.softmax(1)[:, 1].cpu()) for name, z in seen.items()}
     assert auc["held out"] < 0.7 < 0.9 < auc["trained"]
 
 

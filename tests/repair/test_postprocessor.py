@@ -263,6 +263,7 @@ def search(**params):
     return fairreg.FairSearch(max_auc_loss=0.2, verbose=False, **settings, **params)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_search_tries_it_once_where_it_is_named(case_means, tmp_path):
     assert not search()._predicts_with_attributes(), "Installing a plugin changes no search."
     best = search(methods=["case-means"], repair=False).fit(X, labels, sensitive_features=groups)

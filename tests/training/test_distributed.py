@@ -61,6 +61,7 @@ def predictions():
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("on_cpu")
 def test_two_processes_share_the_work_and_equal_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

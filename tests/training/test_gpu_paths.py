@@ -59,6 +59,17 @@ def test_workers_need_no_pickling_and_give_the_same_batches(tmp_path, fork, augm
     assert torch.equal(decoded(paths, 2, fork=fork, augmented=augmented), expected)
 
 
+@pytest.mark.skipif(not loading.can_fork(), reason="only forked workers share memory")
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+def test_workers_deliver_the_same_batches_when_shared_memory_is_full(tmp_path, monkeypatch):
+    def no_room(*_):
+        raise RuntimeError("No space left on device")
+
+    paths, _, _ = image_files(tmp_path, 16)
+    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", no_room)
+    assert torch.equal(decoded(paths, 2), decoded(paths, 0))
+
+
 def test_without_fork_two_batches_are_still_decoded_at_once(tmp_path):
     both = threading.Barrier(2, timeout=60)
 
