@@ -187,8 +187,8 @@ class ThresholdRules:
         if not names:
             return []
         return [
-            "These findings are too rare to occur in the rows that set the thresholds, so only a "
-            f"score above all of those rows' is flagged: {preview(names)}."
+            "These findings are too rare to occur in the rows that set the thresholds, so hardly "
+            f"anyone is flagged for them: {preview(names)}."
         ]
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fairreg import InputError
-from fairreg.nn import as_codes, as_rows, full_precision, row_weights
+from fairreg.nn import as_codes, as_rows, full_precision, row_weights, sum_by
 
 LAMBDA_FAIR = 5.0
 MEMORY = 0.95  # The share of the past that each batch keeps.
@@ -138,15 +138,16 @@ class FRPLoss(nn.Module):
         in_use = slice(self.n_classes)
         if y is None or not self.conditional:
             classes, in_use = torch.full_like(classes, self.n_classes), slice(self.n_classes, None)
-        cells = (group, torch.arange(self.n_parts, device=losses.device), classes)
+        parts = group.clamp(min=0) * self.n_parts + torch.arange(self.n_parts, device=losses.device)
+        cells = (parts * self.sizes.shape[2] + classes.clamp(min=0)).flatten()
         sums, totals = (
-            losses.new_zeros(self.sizes.shape).index_put(cells, values, accumulate=True)
+            sum_by(values.flatten(), cells, self.sizes.numel()).view_as(self.sizes)
             for values in (losses * weight, weight)
         )
 
         def by_group(table: Tensor) -> Tensor:
             table = table[:, :, in_use].flatten(1).to(losses).contiguous()
-            return table if merged is None else torch.zeros_like(table).index_add(0, merged, table)
+            return table if merged is None else sum_by(table, merged, len(table))
 
         present = by_group(totals)
         means = by_group(sums) / present.clamp(min=1e-12)
