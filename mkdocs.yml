@@ -4,7 +4,7 @@ exclude_docs: |
   example_plugin/
   *.py
   __pycache__/
-hooks: [docs/api_entries.py]
+hooks: [docs/api_entries.py, docs/root_pages.py]
 validation:
   anchors: warn
   omitted_files: warn
@@ -26,22 +26,17 @@ plugins:
             show_source: false
             filters: ["!^_"]
 nav:
-  - index.md
+  - README.md
   - tutorial.md
   - choosing.md
-  - coming-from.md
-  - Audit:
+  - Audit and explain:
       - audit.md
-      - requirements.md
       - trends.md
-      - explain.md
       - metrics.md
-      - subgroups.md
-      - monitor.md
-  - Repair:
+      - explain.md
+  - Repair or train:
       - repair.md
       - search.md
-  - Train:
       - erm.md
       - frp.md
       - fcro.md
@@ -49,24 +44,27 @@ nav:
       - methods.md
       - encoders.md
       - models.md
-      - interop.md
-  - Deploy:
+  - Check and deploy:
+      - requirements.md
       - sites.md
-  - Compare and report:
+      - monitor.md
+  - Studies and evidence:
       - benchmarks.md
       - results.md
       - performance.md
   - Your data:
       - data.md
-      - inputs.md
       - findings.md
+      - inputs.md
       - dicom.md
       - volumes.md
       - paper-data.md
       - outputs.md
       - limits.md
-  - Extending:
+  - Reference:
+      - interop.md
       - plugins.md
       - api.md
       - architecture.md
       - contributing.md
+      - CHANGELOG.md

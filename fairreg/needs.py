@@ -31,6 +31,13 @@ class Needs:
     targets : tuple of str
         The kinds of `Target` that it takes: ``"single-label"``, and ``"multi-label"`` for several
         findings at once.
+
+    Notes
+    -----
+    With ``attributes=False``, a batch may have no attributes and one group. A scikit-learn
+    classifier that is no `Debiaser` gets a matrix of features, labels from 0, and
+    ``sensitive_features`` as a DataFrame of categories. A ``Pipeline`` hands these on by metadata
+    routing. Of several findings it is fitted once for each, unless it takes them itself.
     """
 
     attributes: bool = True

@@ -164,7 +164,11 @@ def configure(estimator: Any, name: str, params: Mapping[str, Any]) -> Any:
 
 
 def register(plugin: object) -> None:
-    """Add a plugin without packaging it: any module or object with `hookimpl` functions."""
+    """Add a plugin without packaging it: any module or object with `hookimpl` functions.
+
+    A `Spec`'s target may then be the class itself. Two plugins with one name are an error that
+    names both. A plugin that fails to load is reported, and the others still work.
+    """
     package = getattr(plugin, "__name__", type(plugin).__name__)
     offered = _read(plugin, package)
     if not any(offered.entries.values()):

@@ -61,6 +61,40 @@ def test_the_notebook_goes_from_an_audit_to_a_report():
     assert "fcro" in Path("study.html").read_text()
 
 
+def test_the_audit_page_quotes_its_example():
+    page = ROOT / "docs/audit.md"
+    (quoted,) = re.findall(r"^> (.+)", page.read_text("utf-8"), re.M)
+    assert quoted in follow(page)["audit"].findings()
+
+
+def test_the_example_of_a_requirement_passes():
+    assert follow(ROOT / "docs/requirements.md")["audit"].passed
+
+
+def test_the_example_of_a_repair_finds_more_cases_in_new_patients():
+    page = follow(ROOT / "docs/repair.md")
+    new, before = page["new"], page["model"].predict(page["new"].X)
+    assert (page["flagged"] >= before).all()
+    assert page["flagged"][new.y == 1].sum() > before[new.y == 1].sum()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [
+        ("erm", "fairer"),
+        ("frp", "model"),
+        ("fcro", "model"),
+        ("search", "best"),
+        ("models", "model"),
+    ],
+)
+def test_the_examples_of_training_end_with_a_useful_model(page, name):
+    names = follow(ROOT / f"docs/{page}.md")
+    data = names["data"]
+    assert metrics.auc(data.y, names[name].predict_proba(data.X)[:, 1]) > 0.8
+
+
 def test_the_interoperation_examples():
     page = follow(ROOT / "docs/interop.md")
     negated_gaps = page["search"].cv_results_["mean_test_score"]
@@ -73,7 +107,7 @@ def test_the_interoperation_examples():
 
 
 def test_the_findings_example_finds_the_two_shortcuts():
-    gaps = follow(ROOT / "docs/findings.md")["found"].gaps
+    gaps = follow(ROOT / "docs/findings.md")["audit"].gaps
     flagged = gaps.xs("delta_ed", level="metric").drop("joint", level="attribute")["exceeds_noise"]
     assert list(flagged.index[flagged]) == [
         ("finding_0", "attribute_0"),
@@ -82,7 +116,7 @@ def test_the_findings_example_finds_the_two_shortcuts():
 
 
 def test_the_example_of_an_ordered_attribute_finds_its_trend():
-    assert follow(ROOT / "docs/trends.md")["found"].trends["exceeds_noise"].tolist() == [
+    assert follow(ROOT / "docs/trends.md")["audit"].trends["exceeds_noise"].tolist() == [
         True,
         False,
     ]

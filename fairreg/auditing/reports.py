@@ -69,6 +69,9 @@ class Audit(AuditResults, Reportable):
 
     Notes
     -----
+    It has the sentences, pages and exports of `Reportable`. ``fairreg.report.tables`` exports any
+    other table in the same way, and ``fairreg.report.figures`` draws from plain tables and arrays.
+
     In `gaps`, ``higher_group`` and ``lower_group`` lie farthest apart, in ``quantity``; ``class``
     and ``level`` follow where they apply. ``clearest`` is the difference with the best evidence. A
     gap can exceed noise while ``low`` is 0, since the test gathers evidence from all groups and the
@@ -306,6 +309,11 @@ class FindingsAudit(Audit):
         The findings with under 20 cases, or under 20 others. One with none has no audit.
     threshold : Series or None
     n_tests : int
+
+    Notes
+    -----
+    Its page opens with a map of findings by attributes. A statement's ``parts`` are the findings
+    that it is about.
     """
 
     title = "Fairness audit of several findings"

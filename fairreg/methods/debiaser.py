@@ -47,6 +47,12 @@ _being_fitted: ContextVar[object] = ContextVar("being_fitted", default=None)
 class Debiaser(ClassifierMixin, Hyperparameters):
     """The base of every method. A subclass overrides `loss`, `build` or `train`.
 
+    Override `loss` if one loss trains the whole model, `build` if the deployed module differs,
+    `train` for several steps or stages, and `recipe` for other optimiser settings. Set ``needs`` if
+    it ignores the attributes, needs CLIP, pixels or notes, or takes several findings, and
+    ``search_space`` and ``strength_range`` if it should be tuned. `fairreg.nn` has the bundled
+    methods' layers.
+
     Parameters
     ----------
     encoder : str or Encoder
@@ -174,7 +180,11 @@ class Debiaser(ClassifierMixin, Hyperparameters):
             cls.needs = dataclasses.replace(cls.needs, targets=(SINGLE_LABEL,))
 
     def build(self, task: Task) -> nn.Module:
-        """Make the deployed module, from inputs to logits. `load` calls it again."""
+        """Make the deployed module, from inputs to logits. `load` calls it again.
+
+        So keep what prediction needs in parameters or buffers. ``task.encoder()`` makes a fresh
+        network each time.
+        """
         return Classifier(task.encoder(), task.n_classes, task.prior)
 
     def loss(self, model: Any, batch: Batch) -> Tensor:

@@ -50,6 +50,12 @@ class Monitoring(Reportable):
         Signs that the arguments are not what they are taken for. They are findings too.
     notes : tuple of str
         How the data was read, for the page.
+
+    Notes
+    -----
+    The ``reason`` is "fell" for ``sensitivity`` or ``specificity``; "gap widened" for
+    ``sensitivity_gap`` or ``specificity_gap``, also if only the better group gained; or "below the
+    requirement", also at the baseline. ``share_flagged`` never alarms.
     """
 
     title = "Monitoring over time"
