@@ -1,5 +1,7 @@
 site_name: fairreg
-theme: readthedocs
+theme: {name: readthedocs, highlightjs: false}
+extra_css: [site.css]
+use_directory_urls: false  # So that the pages link to each other when opened from disk.
 exclude_docs: |
   example_plugin/
   *.py
@@ -10,7 +12,7 @@ validation:
   omitted_files: warn
 markdown_extensions:
   - pymdownx.superfences
-  - pymdownx.highlight
+  - pymdownx.highlight: {noclasses: true}
 plugins:
   - search
   - mkdocstrings:
