@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from fairreg.errors import InputError, TrainingError, unknown_name
-from fairreg.nn import batch_norm, distributed
+from fairreg.nn import batch_norm, distributed, onednn
 from fairreg.nn.settings import cudnn_settings
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -115,6 +115,8 @@ def mixed_precision(*, frozen: bool = False) -> Iterator[None]:
             # A GPU casts in less time than it takes to watch every call.
             if frozen and runtime.device.type == "cpu":
                 contexts.enter_context(_CastOnce(runtime))
+        elif frozen and runtime and runtime.device.type == "cpu":
+            contexts.enter_context(onednn.fastest_linear_layers(cpu_capabilities()))
         yield
 
 
