@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+LOWEST ?= .venv-lowest
 # pip compiles nothing here, so each module must be compiled once, and not by every process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-slow lint docs check-install speed gpu results
+.PHONY: demo test test-long test-slow test-lowest lint docs check-install speed gpu results
 
 demo: $(VENV)/.installed
 	$(BIN)/fairreg demo --out out/demo
@@ -18,6 +19,9 @@ test-long: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -rP --numprocesses 2 --dist worksteal
+
+test-lowest: $(LOWEST)/.installed-lowest
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -m "not long and not slow" --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -53,3 +57,16 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ $(VENV)/.installed
+
+# The oldest release that pyproject.toml allows of each library, with the newest test tools.
+USER_EXTRAS = import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	print(*(f'--extra={name}' for name in project['optional-dependencies'] if name != 'dev'))
+
+$(LOWEST)/.installed-lowest: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile pyproject.toml $$($(PYTHON) -c "$(USER_EXTRAS)") \
+		--python $(LOWEST) --resolution lowest-direct > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/lowest.txt \
+		--editable ".[dev]"
+	touch $@
