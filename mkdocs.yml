@@ -52,6 +52,7 @@ nav:
       - monitor.md
   - Studies and evidence:
       - benchmarks.md
+      - clusters.md
       - results.md
       - performance.md
   - Your data:

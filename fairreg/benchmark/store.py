@@ -78,7 +78,7 @@ def write_outcome(path: Path, trial: Trial, outcome: Outcome) -> None:
         np.savez(temporary, **arrays)
 
 
-def read_outcome(path: Path) -> Outcome | None:
+def read_outcome(path: Path, *, warn: bool = True) -> Outcome | None:
     """A stored trial, or None if it is absent or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as arrays:
@@ -98,6 +98,7 @@ def read_outcome(path: Path) -> Outcome | None:
     except FileNotFoundError:
         return None
     except Exception as error:  # Damage shows in the zip, the arrays or the record.
-        message = f"The trial {path} is damaged ({error}), and is run again."
-        warnings.warn(message, FairregWarning, stacklevel=2)
+        if warn:
+            message = f"The trial {path} is damaged ({error}), and is run again."
+            warnings.warn(message, FairregWarning, stacklevel=2)
         return None

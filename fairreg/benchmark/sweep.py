@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fairreg._utils.progress import track
+from fairreg._utils.termination import unwinding_on_termination
 from fairreg.benchmark.backends.jobs import Backend, Job
 from fairreg.benchmark.backends.local import run_locally
 from fairreg.benchmark.backends.ray import run_on_ray
@@ -55,8 +57,9 @@ def run_trials(
         paths = [store.path(trial) if store else None for trial in trials]
     done = {i: outcome for i, path in enumerate(paths) if path and (outcome := read_outcome(path))}
     if jobs := [Job(i, trials[i], paths[i]) for i in range(len(trials)) if i not in done]:
-        for i, outcome in track(backend(data, jobs), len(jobs), "Trials", verbose=verbose):
-            done[i], path = outcome, paths[i]
-            if path and not path.exists():  # The worker's disk may be another machine's.
-                write_outcome(path, trials[i], outcome)
+        with unwinding_on_termination(), closing(backend(data, jobs)) as finishing:
+            for i, outcome in track(finishing, len(jobs), "Trials", verbose=verbose):
+                done[i], path = outcome, paths[i]
+                if path and not read_outcome(path, warn=False):  # Ray's workers file nothing.
+                    write_outcome(path, trials[i], outcome)
     return {trial: done[i] for i, trial in enumerate(trials)}

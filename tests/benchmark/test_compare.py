@@ -275,7 +275,8 @@ def test_a_killed_sweep_resumes(tmp_path, monkeypatch):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)]
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.kill, signal.SIGKILL)],
 )
 def test_an_interrupted_or_killed_study_leaves_no_workers(tmp_path, send, number):
     process = start_sweep(tmp_path, seeds=200, n_jobs=2)

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,10 +15,19 @@ import torch
 import fairreg
 import local_slurm
 from fairreg import InputError, compare
+from fairreg.benchmark.backends import slurm_queue
 from fairreg.benchmark.backends.slurm import check_settings, sbatch_parameters
 from fairreg.encoders.cache import FeatureCache, Overflow
 from fairreg.nn import Features
 from samples import command, image_files, table
+
+WAITING = """
+import pathlib, time, fairreg
+class Waiting(fairreg.ERMClassifier):
+    def build(self, task):
+        pathlib.Path("started").touch()
+        time.sleep(300)
+"""
 
 
 @pytest.fixture
@@ -62,9 +73,15 @@ def tiny_methods(folder):
 
 @pytest.mark.long
 def test_a_study_on_slurm_resumes_after_a_cancelled_job_and_equals_the_serial_one(
-    slurm, tmp_path, empty_cache
+    slurm, tmp_path, empty_cache, monkeypatch
 ):
-    paths, y, S = image_files(tmp_path, 150)
+    monkeypatch.setattr(slurm_queue, "DISK_DELAY_SECONDS", 2)
+    monkeypatch.chdir(tmp_path)
+    # Each of these alone would stop the jobs, or hide them from squeue.
+    inherited = {"SLURM_MEM_PER_CPU": "9000", "SBATCH_PARTITION": "absent", "SQUEUE_STATES": "F"}
+    for name, value in inherited.items():
+        monkeypatch.setenv(name, value)
+    paths, y, S = image_files(Path(), 150)
     encoder, held = tiny_methods(tmp_path)
     out = tmp_path / "a folder"
 
@@ -100,6 +117,29 @@ def test_a_study_on_slurm_resumes_after_a_cancelled_job_and_equals_the_serial_on
 
     with pytest.raises(InputError, match=r"(?s)Slurm refused the jobs.*partition"):
         run(backend="slurm", slurm={"partition": "absent"}, out=tmp_path / "other")
+
+
+@pytest.mark.long
+def test_a_hang_up_cancels_the_jobs_and_removes_the_data(slurm, tmp_path):
+    # The method's module is on the script's path alone, as one beside a user's script is.
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/waiting.py").write_text(WAITING)
+    code = """
+import signal
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+sys.path.insert(0, "code")
+from test_compare import run
+from waiting import Waiting
+run([Waiting()], backend="slurm", out="out", slurm={"memory": "2G"})
+"""
+    with subprocess.Popen(command(code), cwd=tmp_path) as study:
+        try:
+            local_slurm.wait_for(lambda: study.poll() or (tmp_path / "started").exists(), 240)
+        finally:
+            study.send_signal(signal.SIGHUP)
+    assert study.returncode == -signal.SIGHUP
+    assert not list(tmp_path.glob("out/slurm/data-*"))
+    local_slurm.wait_for(lambda: not subprocess.check_output(["squeue", "--noheader"]), 60)
 
 
 def test_jobs_read_the_cache_without_locks_and_never_write_it(empty_cache, tmp_path, monkeypatch):

@@ -46,8 +46,8 @@ def images(n=60, seed=0):
     return data.X, data.y, data.sensitive_features
 
 
-def image_files(folder, n=40):
-    X, y, S = images(n)
+def image_files(folder, n=40, seed=0):
+    X, y, S = images(n, seed)
     paths = [folder / f"{i}.png" for i in range(n)]
     for path, pixels in zip(paths, X, strict=True):
         Image.fromarray(pixels).save(path)

@@ -1,11 +1,12 @@
 """What every backend is given, and what its workers do."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sklearn.base import clone
 
+from fairreg.benchmark.backends.origin import Origin
 from fairreg.benchmark.execution import run_trial
 from fairreg.benchmark.store import write_outcome
 from fairreg.benchmark.trials import Outcome, StudyData, Trial
@@ -18,6 +19,8 @@ from fairreg.training.feeds import FRESH
 from fairreg.training.preparation import check_views
 
 Finished = tuple[int, Outcome]
+# Each job's index and outcome, in any order. Closing it stops the jobs that are left.
+Finishing = Generator[Finished, None, None]
 
 
 @dataclass(frozen=True)
@@ -27,23 +30,28 @@ class Job:
     index: int
     trial: Trial
     path: Path | None
+    origin: Origin = field(default_factory=Origin)
 
     def run(self, data: StudyData, device: str | None = None) -> Finished:
-        outcome = run_trial(data, self.trial, device)
+        with self.origin.entered():
+            outcome = run_trial(data, self.trial, device)
         if self.path:
             write_outcome(self.path, self.trial, outcome)
         return self.index, outcome
 
 
-# It yields each job's index and outcome, in any order.
-Backend = Callable[[StudyData, Sequence[Job]], Iterable[Finished]]
+Backend = Callable[[StudyData, Sequence[Job]], Finishing]
 
 
 def fill_cache(data: StudyData, jobs: Sequence[Job], verbose: bool = False) -> None:
     """Encode first, or parallel trials would each encode the same images."""
+    if not data.rows.inputs.is_table:
+        with jobs[0].origin.entered():
+            _encode(data, jobs, verbose)
+
+
+def _encode(data: StudyData, jobs: Sequence[Job], verbose: bool) -> None:
     inputs, encoder = data.rows.inputs, clone(data.encoder)
-    if inputs.is_table:
-        return
     external = [rows.inputs for rows in data.external.values()]
     wanted = set()
     for method in (job.trial.method for job in jobs if encoder.fingerprint is not None):

@@ -3,7 +3,7 @@
 import contextlib
 import multiprocessing
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from multiprocessing.managers import SyncManager
 from typing import Any
 
@@ -11,7 +11,7 @@ import joblib
 import torch
 
 from fairreg._utils.workers import start_worker
-from fairreg.benchmark.backends.jobs import Finished, Job, fill_cache
+from fairreg.benchmark.backends.jobs import Finished, Finishing, Job, fill_cache
 from fairreg.benchmark.trials import StudyData
 from fairreg.data.items import Items
 
@@ -21,7 +21,7 @@ TRIALS_PER_WORKER, MAX_DEFAULT_WORKERS = 4, 8
 
 def run_locally(
     data: StudyData, jobs: Sequence[Job], n_jobs: int | None, verbose: bool
-) -> Iterable[Finished]:
+) -> Finishing:
     fill_cache(data, jobs, verbose)  # Outside the generator, so that its bar comes first.
     return _in_processes(data, jobs, default_workers(data, len(jobs)) if n_jobs is None else n_jobs)
 
@@ -43,7 +43,7 @@ def _work(job: Job, data: StudyData, gpus: Any) -> Finished:
             gpus.put(device)
 
 
-def _in_processes(data: StudyData, jobs: Sequence[Job], n_jobs: int) -> Iterable[Finished]:
+def _in_processes(data: StudyData, jobs: Sequence[Job], n_jobs: int) -> Finishing:
     n_gpus = torch.cuda.device_count()
     with contextlib.ExitStack() as stack:
         gpus = None
