@@ -68,7 +68,8 @@ def _show_version(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake gives one message and exit status 1."""
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")  # A label must not crash an ASCII terminal.
+        # A label that a Windows log or an ASCII terminal lacks is spelt out, and stays distinct.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("always", FairregWarning)  # They are part of a command's answer.
         warnings.showwarning = partial(_show_warning, set())

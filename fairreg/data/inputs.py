@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
 import numpy as np
@@ -80,8 +80,10 @@ def as_inputs(X: Any, *, allow_missing: bool = False, keep_items: bool = False) 
         return Inputs("table", _as_table(X))
     if not len(images):
         raise InputError("X has no rows.")
-    if isinstance(images, list) and not allow_missing:
-        _check_present(images)
+    if isinstance(images, list):
+        images = list(map(_local_path, images))
+        if not allow_missing:
+            _check_present(images)
     return Inputs("volumes" if _are_volumes(images) else "images", images)
 
 
@@ -128,7 +130,15 @@ def _without_labels(X: Any) -> Any:
 
 
 def _is_present_image(entry: Any) -> bool:
-    return is_loaded_image(entry) or (_is_image(entry) and is_existing_path(entry))
+    return is_loaded_image(entry) or (_is_image(entry) and is_existing_path(_local_path(entry)))
+
+
+def _local_path(entry: Any) -> Any:
+    """A path that was written on Windows, as this system names it. Anything else stays as it is."""
+    if not (isinstance(entry, str) and "\\" in entry) or is_existing_path(entry):
+        return entry
+    path = entry.strip('"').replace("\\", os.sep)  # Windows' "Copy as path" adds quotes.
+    return path if is_existing_path(path) else entry
 
 
 def _are_volumes(entries: Any) -> bool:
@@ -157,10 +167,17 @@ def _as_images(X: Any) -> Any:
 
 def _is_image(entry: Any) -> bool:
     if isinstance(entry, str):
-        by_suffix = Path(entry).suffix.lower() in IMAGE_SUFFIXES or is_volume_file(entry)
-        like_a_path = ("/" in entry and entry.strip("/.") != "") or UID.fullmatch(entry) is not None
-        return by_suffix or (like_a_path and is_existing_path(entry))
+        text = entry.strip('"').replace("\\", "/")
+        if Path(text).suffix.lower() in IMAGE_SUFFIXES or is_volume_file(text) or _on_drive(entry):
+            return True
+        like_a_path = ("/" in text and text.strip("/.") != "") or UID.fullmatch(text) is not None
+        return like_a_path and is_existing_path(_local_path(entry))
     return is_loaded_image(entry) or isinstance(entry, os.PathLike)
+
+
+def _on_drive(path: str) -> bool:
+    """Whether a path starts from a Windows drive or from a network share."""
+    return not path.startswith("/") and PureWindowsPath(path.strip('"')).is_absolute()
 
 
 def _check_present(images: list[Any]) -> None:
@@ -172,10 +189,14 @@ def _check_present(images: list[Any]) -> None:
         elif not _is_image(entry):
             missing.append(f"row {position} holds {entry!r}")
     if missing:
-        relative = not all(Path(path).is_absolute() for path in missing)
+        hint = ""
+        if os.name != "nt" and any(map(_on_drive, missing)):
+            hint = " This machine has no Windows drives, so give the paths as they are here."
+        elif not all(Path(path).is_absolute() for path in missing):
+            hint = f" Relative paths start from {Path.cwd()}."
         raise InputError(
             f"{len(missing)} of {len(images)} image files are missing: {preview(missing, 20)}."
-            + f" Relative paths start from {Path.cwd()}." * relative
+            + hint
         )
 
 

@@ -121,7 +121,7 @@ def term_bounds(term: str, estimates: Mapping[str, Estimate], tail: Floats | flo
     """The limits of a quantity, or of a sum or a difference of two, even from a row or two.
 
     MOVER takes a margin to grow in proportion to the normal quantile z, and so undercovers in tiny
-    groups. So the margins at z/√2 are also summed, and the wider limit is kept. For normal
+    groups. So the margins at z/sqrt(2) are also summed, and the wider limit is kept. For normal
     estimates of equal variance, the two agree.
     """
     if term in estimates:

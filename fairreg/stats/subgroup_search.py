@@ -170,7 +170,7 @@ def _statements(column: "pd.Series[Any]") -> Iterator[tuple[str, Flags]]:
         quantiles = known.quantile(CUTS, interpolation="lower").unique()
         for cut in dict.fromkeys(_readable(quantiles)):
             text = f"{cut:.10g}" if isinstance(cut, float) else str(cut).removesuffix(" 00:00:00")
-            yield f"≤ {text}", where(column <= cut)
+            yield f"<= {text}", where(column <= cut)
             yield f"> {text}", where(column > cut)
     else:
         for value in known.value_counts().index[:MOST_CATEGORIES]:

@@ -88,7 +88,7 @@ def test_a_planted_subgroup_is_found_and_its_rule_picks_its_rows():
     best = found.table.iloc[0]
     assert (best["quantity"], best["exceeds_noise"]) == ("tpr", True)
     assert (best["value"], best["rest"]) == pytest.approx((0.5, 0.75), abs=0.08)
-    query = best["rule"].replace("is a", "== 'a'").replace("≤", "<=")
+    query = best["rule"].replace("is a", "== 'a'")
     assert (table.eval(query) == found.rows(best["rule"])).all()
     assert best["n"] == found.rows(best["rule"]).sum()
     assert simulation["overlap"](found.rows(best["rule"]), data["planted"]) > 0.7
