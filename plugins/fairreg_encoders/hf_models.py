@@ -3,13 +3,17 @@
 import contextlib
 import copy
 import json
+import re
+import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor, nn
 
+from fairreg import FairregWarning
 from fairreg.nn import Features
 from fairreg_encoders.hf_processor import ProcessorProbe
 from fairreg_encoders.preprocessing import convert
@@ -17,7 +21,11 @@ from fairreg_encoders.pretrained import PretrainedEncoder
 
 
 class HuggingFaceEncoder(PretrainedEncoder):
-    """``hf:facebook/dinov2-small`` or ``hf:FOLDER``. Its own output is the pooled one."""
+    """``hf:facebook/dinov2-small`` or ``hf:FOLDER``. Its own output is the pooled one.
+
+    A checkpoint is refused unless it fills the network, and all its weights but those of a head or
+    a text tower are used. A repository's own code is never run.
+    """
 
     def load(self) -> nn.Module:
         with _quietly():
@@ -27,17 +35,29 @@ class HuggingFaceEncoder(PretrainedEncoder):
             self.shared["processor"] = transformers.AutoImageProcessor.from_pretrained(self.name)
         self.shared["config"] = json.loads(model.config.to_json_string(use_diff=False))
         network: nn.Module = _image_tower(model)
-        missing, unused = (
-            _in_image_tower(report[kind], model) for kind in ("missing_keys", "unexpected_keys")
-        )
+        missing = _in_image_tower(report["missing_keys"], model)
         if missing and all(key.startswith("pooler.") for key in missing):
             # A classifier's checkpoint has none, and ours would be random.
             model.pooler, missing = None, []
-        self._note_keys(missing, [key for key in unused if not key.endswith(_NOT_FEATURES)])
+        self._note_keys(missing, _dropped(report["unexpected_keys"], model))
         return network
+
+    def mismatch(self) -> str | None:
+        adapted = Path(self.name, "adapter_config.json").is_file()
+        if adapted and not transformers.utils.is_peft_available():
+            return "its adapter would be left out; merge it with PEFT's merge_and_unload and save"
+        return None
 
     def describe(self) -> dict[str, Any]:
         network = self.network
+        if code := (self.shared["config"].get("auto_map") or {}).get("AutoModel"):
+            warnings.warn(
+                f"{self.name} has code of its own, {code}, which is not run. Its weights are used "
+                f"in transformers' {type(network).__name__}. If the two differ, load the model "
+                "yourself and wrap it in fairreg.ModuleEncoder.",
+                FairregWarning,
+                stacklevel=2,
+            )
         n_channels = getattr(network.config, "num_channels", 3)
         described = ProcessorProbe(self.shared["processor"], self.name, n_channels).describe()
         layers = {
@@ -72,6 +92,7 @@ CLASS_TOKENS = ("cls_token", "class_embedding")
 _IRRELEVANT = {"_name_or_path", "id2label", "label2id", "transformers_version"}
 # What only pretraining uses, and tables that older versions of transformers saved.
 _NOT_FEATURES = ("mask_token", "_ids", "_index", "num_batches_tracked", "attn_mask", "inv_freq")
+_HEAD = re.compile(r"\w*(head|classif|decoder|logit|projection)|fc\d*$", re.IGNORECASE)
 
 
 def _image_tower(model: Any) -> Any:
@@ -80,12 +101,28 @@ def _image_tower(model: Any) -> Any:
 
 def _in_image_tower(keys: Iterable[str], model: Any) -> list[str]:
     """The keys inside the image tower's layers, by their names there. Heads and text are not."""
+    parts = {_plain(key, model).partition(".")[0] for key in _image_tower(model).state_dict()}
+    names = (_plain(key, model) for key in keys)
+    return [name for name in names if name.partition(".")[0] in parts]
 
-    def plain(key: str) -> str:
-        return key.removeprefix(f"{model.base_model_prefix}.").removeprefix("vision_model.")
 
-    parts = {plain(key).partition(".")[0] for key in _image_tower(model).state_dict()}
-    return [name for name in map(plain, keys) if name.partition(".")[0] in parts]
+def _dropped(unexpected: Iterable[str], model: Any) -> list[str]:
+    """The unused weights that may have shaped the features: all but those of heads and text."""
+    keys = [key for key in unexpected if not key.endswith(_NOT_FEATURES)]
+    if not keys:
+        return []
+    parts = {name for name, _ in model.named_children()}
+    for name in model.config.architectures or ():  # A task's class names its head as it likes.
+        if task := getattr(transformers, name, None):
+            with contextlib.suppress(Exception), _quietly(), torch.device("meta"):
+                parts |= {key.partition(".")[0] for key in task(model.config).state_dict()}
+    by_part = {name: name.partition(".")[0] for name in (_plain(key, model) for key in keys)}
+    strays = [name for name, part in by_part.items() if not (part in parts or _HEAD.match(part))]
+    return sorted({*_in_image_tower(keys, model), *strays})
+
+
+def _plain(key: str, model: Any) -> str:
+    return key.removeprefix(f"{model.base_model_prefix}.").removeprefix("vision_model.")
 
 
 class _Pooled(nn.Module):

@@ -23,20 +23,42 @@ from fairreg_encoders.pretrained import PretrainedEncoder
 STRUCTURAL = ("input_size", "fixed_input_size", "tag")
 # The names of classifier heads, which an encoder does without.
 HEAD = re.compile(r"\w*(head|classif|aux|logits|last_linear)|fc\.", re.IGNORECASE)
+# Any value makes timm build LayerScale, and the checkpoint's then replace it.
+LAYER_SCALE = {"init_values": 1e-5}
 
 
 class TimmEncoder(PretrainedEncoder):
-    """``timm:resnet18.a1_in1k``, ``timm:hf-hub:REPO`` or ``timm:FOLDER``."""
+    """``timm:resnet18.a1_in1k``, ``timm:hf-hub:REPO`` or ``timm:FOLDER``.
+
+    A checkpoint is refused unless it fills the network, and all its weights but those of a head are
+    used. Layer scales that its config leaves out, as UNI's does, are added. Other arguments of
+    ``timm.create_model`` go under ``model_args`` in the folder's config.json.
+    """
 
     def load(self) -> nn.Module:
-        name = self._full_name()
-        with _recording_loads() as loads:
-            network = timm.create_model(name, pretrained=True, num_classes=0)
-        # A few of timm's own weights are published without a layer, or with a spare one.
-        if timm.models.parse_model_name(name)[0] is not None and network in loads:
-            missing, unexpected = loads[network]
-            self._note_keys(missing, [key for key in unexpected if not HEAD.match(key)])
+        if hasattr(self, "state"):  # A saved model goes on with the network that it was fitted on.
+            saved = (self.state["config"] or {}).get("model_args", {})
+            return self._create({key: saved[key] for key in LAYER_SCALE if key in saved})[0]
+        network, unused = self._create({})
+        if any(key.endswith(".ls1.gamma") for key in unused):
+            network, _ = self._create(LAYER_SCALE)
         return network
+
+    def _create(self, arguments: dict[str, Any]) -> tuple[nn.Module, list[str]]:
+        """The network with its weights, and the names of those that it has no place for."""
+        name = self._full_name()
+        is_timms_own = timm.models.parse_model_name(name)[0] is None
+        with _recording_loads(lenient=not is_timms_own) as loads:
+            network = timm.create_model(name, pretrained=True, num_classes=0, **arguments)
+        missing, unexpected = loads.get(network, ([], []))
+        unused = [key for key in unexpected if not HEAD.match(key)]
+        if is_timms_own:
+            # A few are published with a spare layer, or without a norm, which starts as constants.
+            weights = network.state_dict()
+            missing, unused = [key for key in missing if len(weights[key].unique()) > 1], []
+        self.shared["added_arguments"] = arguments
+        self._note_keys(missing, unused)
+        return network, unused
 
     def describe(self) -> dict[str, Any]:
         config = self.network.pretrained_cfg
@@ -102,23 +124,23 @@ class TimmEncoder(PretrainedEncoder):
         if source == "hf-hub":
             model_args = timm.models.load_model_config_from_hf(place)[2]
         else:
-            model_args = json.loads(Path(place, "config.json").read_text()).get("model_args")
+            model_args = json.loads(Path(place, "config.json").read_bytes()).get("model_args")
         config = self.network.pretrained_cfg
         structure = {key: config[key] for key in STRUCTURAL if key in config}
         return {
             "architecture": config["architecture"],
-            "model_args": model_args or {},
+            "model_args": (model_args or {}) | self.shared.get("added_arguments", {}),
             "pretrained_cfg": structure | {"input_size": list(config["input_size"])},
         }
 
 
 @contextlib.contextmanager
-def _recording_loads() -> Iterator[dict[nn.Module, Any]]:
+def _recording_loads(*, lenient: bool) -> Iterator[dict[nn.Module, Any]]:
     """Each network's missing and unexpected keys. Once it drops a head, timm only logs them."""
     loads, load = {}, nn.Module.load_state_dict
 
-    def record(network: nn.Module, *arguments: Any, **options: Any) -> Any:
-        loads[network] = load(network, *arguments, **options)
+    def record(network: nn.Module, weights: Any, strict: bool = True, **options: Any) -> Any:
+        loads[network] = load(network, weights, strict and not lenient, **options)
         return loads[network]
 
     with mock.patch.object(nn.Module, "load_state_dict", record):

@@ -606,8 +606,7 @@ DAMAGE = {
 def test_weights_that_load_in_part_are_refused(folder, kind, key, damage):
     if kind == "timm":  # With a head to drop, timm does not insist on the other keys.
         save_timm(folder, "test_resnet", classifier="fc")
-        config = json.loads((folder / "config.json").read_text())
-        (folder / "config.json").write_text(json.dumps(config | {"num_classes": 2}))
+        rewrite_config(folder, num_classes=2)
     else:
         save_hf(folder, "vit", VIT) if kind == "hf" else save_clip(folder)
     rewrite_weights(folder, lambda weights: DAMAGE[damage](weights, key))
@@ -615,10 +614,89 @@ def test_weights_that_load_in_part_are_refused(folder, kind, key, damage):
         erm(f"{kind}:{folder}").fit(X, y)
 
 
+def rewrite_config(folder, **entries):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | entries))
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "key"),
+    [
+        ("vit", None, "register_tokens"),
+        ("vit", None, "adapters.0.weight"),
+        ("vit", "ImageClassification", "vit.prompts"),
+        ("vit", "ImageClassification", "neck.weight"),
+        ("clip", None, "vision_model.prompts"),
+    ],
+)
+def test_weights_beside_a_hugging_face_networks_layers_are_not_dropped(folder, family, task, key):
+    config = save_hf(folder, family, *HF_FAMILIES[family][:3])[0].config
+    if task:
+        getattr(transformers, f"AutoModelFor{task}").from_config(config).save_pretrained(folder)
+    rewrite_weights(folder, lambda weights: weights | {key: torch.ones(2)})
+    name = key.removeprefix("vit.").removeprefix("vision_model.")
+    with pytest.raises(WeightsError, match=f"has 1 tensors .* such as {name};"):
+        prepared(fairreg.HuggingFaceEncoder(str(folder)))
+
+
+def test_the_layers_of_a_task_and_a_head_of_ones_own_are_left_behind(folder):
+    config = save_hf(folder, "beit", VIT | {"vocab_size": 9})[0].config
+    model = transformers.BeitForMaskedImageModeling(config)  # It has a norm beside its head.
+    model.save_pretrained(folder)
+    rewrite_weights(folder, lambda weights: weights | {"fc1.weight": torch.ones(2)})
+    encoder = prepared(fairreg.HuggingFaceEncoder(str(folder)))
+    assert encoder.fingerprint == fairreg.checksum(model.beit)
+
+
+def test_code_and_adapters_that_transformers_would_pass_over_are_named(folder, monkeypatch):
+    save_hf(folder, "vit", VIT)
+    rewrite_config(folder, auto_map={"AutoModel": "modeling.Own"})
+    with pytest.warns(FairregWarning, match=r"modeling\.Own, which is not run"):
+        prepared(fairreg.HuggingFaceEncoder(str(folder)))
+    (folder / "adapter_config.json").write_text("{}")
+    monkeypatch.setattr(transformers.utils, "is_peft_available", lambda: False)
+    with pytest.raises(WeightsError, match="adapter would be left out"):
+        prepared(fairreg.HuggingFaceEncoder(str(folder)))
+
+
+@pytest.mark.parametrize("classes", [0, 2])
+def test_layer_scales_that_a_timm_config_leaves_out_are_loaded(folder, monkeypatch, classes):
+    sizes = {"embed_dim": 24, "depth": 1, "num_heads": 2, "img_size": 32}
+    model = save_timm(folder, "vit_tiny_patch16_224", sizes | {"init_values": 0.3})
+    rewrite_config(folder, model_args=sizes, num_classes=classes)
+    encoder = prepared(fairreg.TimmEncoder(str(folder)))
+    assert_same_features(features(encoder, SQUARE), model(encoder.transform([SQUARE], False)))
+    method = erm(f"timm:{folder}").fit(X, y)
+    method.save(folder.parent / "by name")
+    assert fairreg.load(folder.parent / "by name").embed(X) == pytest.approx(method.embed(X))
+    assert_survives_without(folder, method, monkeypatch)
+
+
+def test_a_model_that_was_fitted_without_its_layer_scales_keeps_its_network(folder):
+    sizes = {"embed_dim": 24, "depth": 1, "num_heads": 2, "img_size": 32}
+    save_timm(folder, "vit_tiny_patch16_224", sizes)
+    method = erm(f"timm:{folder}").fit(X, y)
+    method.save(folder.parent / "model")
+    rewrite_weights(folder, lambda weights: weights | {"blocks.0.ls1.gamma": torch.zeros(24)})
+    assert fairreg.load(folder.parent / "model").embed(X) == pytest.approx(method.embed(X))
+
+
+@pytest.mark.parametrize(("key", "is_random"), [("conv1.0.weight", True), ("bn1.bias", False)])
+def test_timms_own_weights_may_lack_only_what_is_not_random(monkeypatch, key, is_random):
+    weights = timm.create_model("test_resnet").state_dict()
+    del weights[key]
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: weights)
+    encoder = fairreg.TimmEncoder("test_resnet")
+    if is_random:
+        with pytest.raises(WeightsError, match=key):
+            prepared(encoder)
+    else:
+        assert torch.equal(encoder.network.conv1[0].weight, weights["conv1.0.weight"])
+
+
 def test_a_timm_folder_may_have_any_head(folder):
     model = save_timm(folder, "test_resnet", classifier="fc")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"num_classes": 2}))
+    rewrite_config(folder, num_classes=2)
     rewrite_weights(folder, lambda weights: weights | {"fc.1.weight": torch.ones(2, 96)})
     assert fairreg.TimmEncoder(str(folder)).fingerprint == fairreg.checksum(model)
 
