@@ -60,7 +60,6 @@ nav:
       - findings.md
       - inputs.md
       - dicom.md
-      - volumes.md
       - paper-data.md
       - outputs.md
       - limits.md

@@ -57,7 +57,8 @@ def load(path: str | os.PathLike[str], *, encoder: "Encoder | str | None" = None
       ``prior_correction=False`` leaves rebalanced scores unshifted, also when fitted again.
     - From 0.2: ``viewing`` cuts a volume into axial slices, scaled by its own range.
     - From 0.1 to 0.3: ``blocks="last"``, ``head_folds=0``, ``feature_summary=None``, and for a
-      search ``level_up=False``.
+      search ``level_up=False``. ``literal_pixels`` takes a DICOM image's padding for part of it,
+      leaves a deep TIFF negative as it is, and cuts JPEG 2000 and PPM colour to 8 bits.
     """
     try:
         metadata, has_tensors = model_file.read_metadata(path)

@@ -4,8 +4,9 @@ import contextlib
 import hashlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from fairreg._utils.outputs import file_digest
 from fairreg.data.containers import unwrap
+from fairreg.data.formats import deep
 from fairreg.data.formats.dicom import CTLimits, decode_dicom, has_display_range, is_dicom
 from fairreg.data.formats.stored import Scale, StoredImage, check_pixels, with_square_pixels
 from fairreg.errors import FairregError, FairregWarning, InputError
@@ -23,7 +25,6 @@ BIT_DEPTHS = (8, 10, 12, 14, 16, 32)
 # Where Pillow puts a file's pixels per unit of length, across and down.
 DENSITY_KEYS = ("dpi", "aspect", "resolution", "jfif_density")
 MOST_OBLONG = 10  # Beyond it, one of the two was left at a default.
-TURNED = (5, 6, 7, 8)  # The EXIF orientations that swap rows and columns.
 
 
 class UnreadableImageError(InputError):
@@ -35,11 +36,38 @@ def read_image(source: Any) -> NDArray[Any]:
 
     Files and PIL images come back as uint8, or if they are deeper as floats in [0, 1], scaled by
     their own brightest pixel. Arrays keep their values.
+
+    Notes
+    -----
+    A DICOM file is known by its first bytes, and needs no suffix, preamble or file meta
+    information. Its grey values take these steps:
+
+    1. The modality lookup table, or else the rescale. An empty or zero slope counts as 1.
+    2. The first VOI lookup table that is whole and not flat, from its lowest entry to its highest.
+       Otherwise the first window of positive width: LINEAR, LINEAR_EXACT or SIGMOID.
+    3. One inversion, if it is MONOCHROME1 or its PresentationLUTShape is INVERSE.
+    4. Padding becomes black, or without a window the image's darkest value. A stated padding value
+       with pixels on both sides of it is tissue, and stays.
+
+    A frame's functional groups come before the shared ones. RGB, YBR and palette images come back
+    as RGB, with no window. Oblong pixels are resampled to square ones, in any format.
+
+    pydicom decodes plain, deflated and RLE files, Pillow 8-bit JPEG and most JPEG 2000, and
+    imagecodecs the rest of JPEG, JPEG-LS and JPEG 2000. GDCM or pylibjpeg go first if installed.
+    imagecodecs, from the ``dicom`` extra, also reads the deep TIFF and JPEG 2000 files that Pillow
+    cannot. A PIL image is taken as Pillow decoded it, which keeps only 8 bits of each colour.
+
+    Alpha is ignored in a PNG file, with a warning if it could be a measurement. Elsewhere a fourth
+    channel must be opaque or empty.
     """
     if not isinstance(source, str | os.PathLike | Image.Image):
         with _naming(source):
             return _channels_last(np.asarray(unwrap(source, "the image")))
-    image = read_stored(source)
+    return on_own_scale(read_stored(source))
+
+
+def on_own_scale(image: StoredImage) -> NDArray[Any]:
+    """An image that does not say what black and white are, scaled by its own values."""
     if image.scale == "display":
         return image.values
     black, white = float(image.values.min()), float(image.values.max())
@@ -49,14 +77,18 @@ def read_image(source: Any) -> NDArray[Any]:
     return 1 - shown if image.inverted else shown
 
 
-def read_stored(source: Any, ct_limits: CTLimits = None) -> StoredImage:
-    """Decode an image as (height, width, 1 or 3), for a scale that all images share."""
+def read_stored(source: Any, ct_limits: CTLimits = None, literal: bool = False) -> StoredImage:
+    """Decode an image as (height, width, 1 or 3), for a scale that all images share.
+
+    `literal` takes the values as pydicom and Pillow give them: DICOM's padding counts as image, a
+    deep TIFF negative is not inverted, and deep colour in JPEG 2000 and PPM is cut to 8 bits.
+    """
     with _naming(source):
-        stored = _decode(source, ct_limits)
+        stored = _decode(source, ct_limits, literal)
         return replace(stored, values=_channels_last(stored.values))
 
 
-def is_display_ready(source: Any, ct_limits: CTLimits = None) -> bool:
+def is_display_ready(source: Any, ct_limits: CTLimits = None, literal: bool = False) -> bool:
     """Whether `read_stored` would give the scale ``"display"``. Only a file's header is read."""
     with _naming(source):
         if is_dicom(source):
@@ -64,7 +96,7 @@ def is_display_ready(source: Any, ct_limits: CTLimits = None) -> bool:
         if not isinstance(source, str | os.PathLike | Image.Image):
             return getattr(source, "display_ready", False) or np.asarray(source).dtype == np.uint8
         with _opened(source) as image:
-            return not (_is_deep_grey(image) or _is_deep_colour(image, source))
+            return not (deep.is_deep_grey(image) or _deep_reader(image, source, literal))
 
 
 def content_hash(source: Any) -> bytes:
@@ -98,21 +130,22 @@ def _naming(source: Any) -> Iterator[None]:
         raise UnreadableImageError(f"Cannot read the image {name}: {error}") from error
 
 
-def _decode(source: Any, ct_limits: CTLimits = None) -> StoredImage:
+def _decode(source: Any, ct_limits: CTLimits = None, literal: bool = False) -> StoredImage:
     if is_dicom(source):
-        return decode_dicom(Path(source), ct_limits)
+        return decode_dicom(Path(source), ct_limits, literal)
     if not isinstance(source, str | os.PathLike | Image.Image):
         values = np.asarray(source)
         if getattr(source, "display_ready", False) or values.dtype == np.uint8:
             return StoredImage(values, "display")
         return StoredImage(values, "integer" if values.dtype.kind in "iu" else "float")
     with _opened(source) as image:
-        deep_colour, size = _is_deep_colour(image, source), _pixel_size(image)
-        values = _read_deep_colour(source) if deep_colour else _from_pil(image)
+        read, size = _deep_reader(image, source, literal), _pixel_size(image)
+        values = with_square_pixels(read() if read else _from_pil(image), size)
         _warn_of_lost_alpha(image)
-        deep: Scale = "float" if image.mode == "F" else "integer"
-        scale = deep if deep_colour or _is_deep_grey(image) else "display"
-    return StoredImage(with_square_pixels(values, size), scale)
+        if not (read or deep.is_deep_grey(image)):
+            return StoredImage(values, "display")
+        scale: Scale = "float" if image.mode == "F" else "integer"
+        return StoredImage(values, scale, deep.is_white_at_zero(image) and not literal)
 
 
 def _pixel_size(image: Image.Image) -> tuple[float, float]:
@@ -122,7 +155,7 @@ def _pixel_size(image: Image.Image) -> tuple[float, float]:
     across, down = map(float, next(stated, (1, 1)))
     if across == down or not 0 < across / MOST_OBLONG <= down <= across * MOST_OBLONG:
         return 1, 1
-    turned = image.getexif().get(ExifTags.Base.Orientation) in TURNED
+    turned = image.getexif().get(ExifTags.Base.Orientation) in deep.TURNED
     return (down, across) if turned else (across, down)
 
 
@@ -171,35 +204,17 @@ def _check_samples(tiff: Any, path: Any) -> None:
 
 def _from_pil(image: Image.Image) -> NDArray[Any]:
     image = ImageOps.exif_transpose(image)
-    if _is_deep_grey(image):
+    if deep.is_deep_grey(image):
         return np.asarray(image, dtype=np.float32)
     return np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
 
 
-def _is_deep_grey(image: Image.Image) -> bool:
-    return image.mode == "F" or image.mode.startswith("I")
-
-
-def _is_deep_colour(image: Any, source: Any) -> bool:
-    from_file = image is not source and image.format in ("PNG", "TIFF")
-    return from_file and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args)
-
-
-def _read_deep_colour(path: Any) -> NDArray[Any]:
-    """Pillow keeps the high bytes alone. Told the other byte order, it gives the low ones."""
-    image: Any
-    with Image.open(path) as image:
-        high = _from_pil(image)
-    with Image.open(path) as image:
-        args = image.tile[0].args
-        mode, rest = (args, None) if isinstance(args, str) else (args[0], args[1:])
-        grey, other = mode.startswith("LA"), mode[:-1] + ("L" if mode.endswith("B") else "B")
-        other = "RGBA" if grey else other  # Grey with alpha is four bytes, and the second is low.
-        swapped = other if rest is None else (other, *rest)
-        image.tile = [tile._replace(args=swapped) for tile in image.tile]
-        low = _from_pil(image)
-    values: NDArray[Any] = 256 * high.astype(np.uint16) + (low[:, :, 1:2] if grey else low)
-    return values
+def _deep_reader(
+    image: Image.Image, source: Any, literal: bool
+) -> Callable[[], NDArray[Any]] | None:
+    """A PIL image has no file to go back to."""
+    read = None if image is source else deep.find_reader(image, Path(source), literal)
+    return read and partial(read, image, Path(source))
 
 
 def _channels_last(pixels: NDArray[Any]) -> NDArray[Any]:

@@ -17,7 +17,7 @@ from fairreg.data.formats.dicom import is_dicom
 from fairreg.data.formats.hounsfield import Units, find_units
 from fairreg.data.formats.nifti import open_nifti
 from fairreg.data.formats.series import holds_frames, open_series, series_files
-from fairreg.data.formats.stacks import PLANES, Plane, Stack
+from fairreg.data.formats.stacks import Plane, Stack
 from fairreg.data.images import UnreadableImageError, content_hash
 from fairreg.errors import FairregError, FairregWarning, InputError
 
@@ -30,11 +30,12 @@ class Slices:
     """Part of a volume, with the values of its file.
 
     `values` is shaped (slices, height, width), or has three colours as a last axis. `outside` is
-    where the file has NaN, and `values` its lowest value.
+    where the file has NaN, and `values` its lowest value. `padding` is what the scanner filled in.
     """
 
     values: NDArray[np.float32]
     outside: NDArray[np.bool_]
+    padding: NDArray[np.bool_]
     aspect: float  # A pixel's height over its width.
     stack: Stack
 
@@ -80,16 +81,17 @@ def read_slices(source: Any, count: int = DEFAULT_SLICES, plane: Plane | None = 
         plane = plane or own or "axial"
         planes, aspect = stack.slices(count, plane)
         values = np.array(planes, np.float32, order="C")
-        outside = np.isnan(values)  # As analysis tools mark what lies outside a mask.
-        if outside.all() or np.isinf(values).any():
+        padding, lacking = np.ma.getmaskarray(planes), np.isnan(values)
+        if lacking.all() or np.isinf(values).any():
             raise ValueError("it holds infinite values, or nothing but NaN.")
-        if outside.any():
-            values[outside] = np.nanmin(values)
-    if own in PLANES and plane in PLANES and own != plane:
+        if lacking.any():
+            values[lacking] = np.nanmin(values)
+    if stack.is_cut_across(plane):
         doubts.append(f"its thick {own} images are cut across, as the model takes {plane} slices.")
     for doubt in doubts:
         warnings.warn(f"In the volume {source}, {doubt}", FairregWarning, stacklevel=2)
-    return Slices(values, outside, aspect, stack)
+    # Analysis tools mark with NaN what lies outside a mask.
+    return Slices(values, lacking & ~padding, padding, aspect, stack)
 
 
 def check_header(source: Any) -> None:

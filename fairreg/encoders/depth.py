@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from fairreg._utils.digests import digest
 from fairreg._utils.outputs import file_digest
@@ -21,6 +22,7 @@ from fairreg.data.images import (
     black_and_white,
     content_hash,
     is_display_ready,
+    on_own_scale,
     read_image,
     read_stored,
 )
@@ -33,6 +35,8 @@ RANGES, SPANS = "pixel_ranges", "pixel_spans"
 CT_LIMITS = "ct_limits"
 # If set, the ranges are for arrays, and each deep file is scaled by its own brightest pixel.
 SCALES_EACH_FILE = "scales_each_file"
+# If set, files are read with `literal`; see `read_stored`.
+LITERAL = "literal_pixels"
 HOT_PIXEL_SHARE = 1e-4
 SCALES: tuple[Scale, ...] = ("integer", "float", "dicom")
 UNMEASURED = np.full(2, np.nan)  # Such a file says its own range, and is not decoded for it.
@@ -46,25 +50,28 @@ TITLES = {
 
 def learn(images: Iterable[Any], ct_limits: CTLimits = None) -> dict[str, Any]:
     """The entries of an encoder's state that say how deep images are scaled."""
-    found = _extremes_by_scale(images, ct_limits)
+    found = _extremes_by_scale(images, ct_limits, False)
     return {
         RANGES: {scale: _range_of(scale, found[scale]) for scale in SCALES if scale in found},
         SPANS: {scale: _usual_extremes(extremes) for scale, extremes in found.items()},
         CT_LIMITS: ct_limits or None,
+        LITERAL: False,
     }
 
 
 def read_pixels(
-    image: Any, ranges: Ranges | None, ct_limits: CTLimits
+    image: Any, ranges: Ranges | None, ct_limits: CTLimits, literal: bool = False
 ) -> tuple[NDArray[Any], float, float]:
     """An image's pixels, and the values that stand for black and white in them.
 
     Without `ranges`, a deep file is scaled by its own brightest pixel.
     """
     if ranges is None:
-        stored, ranges = StoredImage(read_image(image), "display"), {}
+        is_picture = isinstance(image, str | os.PathLike | Image.Image)
+        own = on_own_scale(read_stored(image, None, literal)) if is_picture else read_image(image)
+        stored, ranges = StoredImage(own, "display"), {}
     else:
-        stored = read_stored(image, ct_limits)
+        stored = read_stored(image, ct_limits, literal)
     pixels, scale = stored.values, stored.scale
     if scale == "display":
         return pixels, 0.0, 255.0 if pixels.dtype == np.uint8 else 1.0
@@ -80,7 +87,8 @@ def check(images: Iterable[Any], state: Mapping[str, Any], *, converts: bool = T
     if state.get(RANGES) is None:  # The encoder leaves the values to code of its own.
         return
     ranges, spans = state[RANGES], state[SPANS]
-    for scale, extremes in _extremes_by_scale(images, state[CT_LIMITS]).items():
+    measured = _extremes_by_scale(images, state[CT_LIMITS], state[LITERAL])
+    for scale, extremes in measured.items():
         if scale in ranges or scale in spans:
             usual = spans.get(scale)
             problem = _out_of_range(extremes, ranges.get(scale)) or _unusual(extremes, usual)
@@ -169,38 +177,44 @@ def _usual_extremes(extremes: NDArray[Any]) -> list[list[float]] | None:
     return np.quantile(measured, [0.01, 0.5, 0.99], axis=0).tolist() if len(measured) else None
 
 
-def _extremes_by_scale(images: Iterable[Any], ct_limits: CTLimits) -> dict[Scale, NDArray[Any]]:
+def _extremes_by_scale(
+    images: Iterable[Any], ct_limits: CTLimits, literal: bool
+) -> dict[Scale, NDArray[Any]]:
     """Each image's darkest and brightest value, shaped (images, 2) for each scale."""
     found, limits = defaultdict(list), tuple(ct_limits or ())
     for image in images:
         is_file = isinstance(image, str | os.PathLike)
         scale, extremes = (
-            _measure_file(image, _signature(image), limits) if is_file else _measure(image)
+            _measure_file(image, _signature(image), limits, literal)
+            if is_file
+            else _measure(image, literal)
         )
         found[scale].append(extremes)
     return {scale: np.array(extremes) for scale, extremes in found.items()}
 
 
-def _measure(image: Any) -> tuple[Scale, NDArray[Any]]:
+def _measure(image: Any, literal: bool) -> tuple[Scale, NDArray[Any]]:
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
         return "display", np.array([image.min(), image.max()], dtype=float)
-    if is_display_ready(image):
+    if is_display_ready(image, None, literal):
         return "display", UNMEASURED
     if isinstance(image, np.ndarray):  # Of any shape: a user's own network may take a volume.
         return "integer" if image.dtype.kind in "iu" else "float", _extremes(image)
-    stored = read_stored(image)
+    stored = read_stored(image, None, literal)
     return stored.scale, _extremes(stored.values)
 
 
 @functools.lru_cache(maxsize=2**19)
-def _measure_file(path: Any, signature: object, ct_limits: CTLimits) -> tuple[Scale, NDArray[Any]]:
+def _measure_file(
+    path: Any, signature: object, ct_limits: CTLimits, literal: bool
+) -> tuple[Scale, NDArray[Any]]:
     """Every fit asks again, so the answer is kept, and on disk if it takes decoding."""
-    if is_display_ready(path, ct_limits):
+    if is_display_ready(path, ct_limits, literal):
         return "display", UNMEASURED
-    cache, key = FeatureCache(f"extremes {reading_digest()}"), content_hash(path)
+    cache, key = FeatureCache(f"extremes {literal} {reading_digest()}"), content_hash(path)
     for _, value in cache.read([key]):
         return SCALES[value[0]], np.frombuffer(value[1:])
-    scale, extremes = _measure(path)
+    scale, extremes = _measure(path, literal)
     cache.write([(key, bytes([SCALES.index(scale)]) + extremes.tobytes())])
     return scale, extremes
 

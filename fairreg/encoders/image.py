@@ -32,6 +32,17 @@ class ImageEncoder(Encoder):
         it into the square. False is the centre crop, which cuts off the ends of an oblong image.
     augmentation : {"shrink", "crop", "rotate"} or None
         See `to_square`. The default is ``"shrink"``, or ``"crop"`` with ``stretch=False``.
+
+    Notes
+    -----
+    Files and arrays of more than 8 bits share one scale, which is learned from the training images:
+    the smallest of 8, 10, 12, 14, 16 or 32 bits that holds them, or 0 to 1, or their own range if
+    they have negative values. The brightest 0.01% of an image's pixels do not count, and nothing is
+    clipped. New images give a warning if their values lie far beyond that scale, if a quarter of
+    them have unusual extremes, or if their type cannot be converted with certainty.
+
+    CT files share the commonest window of the training files. `read_image` and `from_module` use
+    each file's own.
     """
 
     takes: ClassVar[str] = "images"
@@ -87,7 +98,9 @@ class ImageEncoder(Encoder):
         """An image's pixels, and the values that stand for black and white in them."""
         by_itself = self.state[depth.SCALES_EACH_FILE] and not isinstance(row, np.ndarray)
         ranges = None if by_itself else self.state[depth.RANGES]
-        return depth.read_pixels(row, ranges, self.state[depth.CT_LIMITS])
+        return depth.read_pixels(
+            row, ranges, self.state[depth.CT_LIMITS], self.state[depth.LITERAL]
+        )
 
     def unit_square(self, row: Any, augment: bool) -> Tensor:
         """One image as (3, side, side), with black at 0 and white at 1. Nothing is clipped."""

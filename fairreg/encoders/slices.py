@@ -166,8 +166,8 @@ def show(slices: Slices, window: Limits | None, scale: Scale | None = None) -> l
     """Apply the window, or else the range that the format fixes, or else the scale."""
     scale = scale or Scale(slices.is_ct)
     values, unseen, stack = slices.values, slices.outside, slices.stack
-    if stack.padding and scale.ceiling:
-        unseen = unseen | (values == values.clip(*stack.padding))
+    if scale.ceiling:
+        unseen = unseen | slices.padding
     if window:
         values, (black, white) = values.clip(*window), window
     elif stack.white:

@@ -46,6 +46,29 @@ class VolumeEncoder(Encoder):
         For CT: ``"lung"``, ``"soft-tissue"``, ``"brain"``, ``"bone"``, or a centre and a width in
         Hounsfield units. Without it, CT runs from -1000 to 1000, and any other volume of more than
         8 bits is scaled by its own range, as all are with ``"own"``.
+
+    Notes
+    -----
+    A fit reads up to eight training volumes, and settles the plane and the scale, which a saved
+    model keeps. Only the slices that are taken are held in memory. Each is padded to a square in
+    its true proportions, and all of a volume's slices get the same augmentation.
+
+    Slices are evenly spaced among the stored ones, whatever their thickness. Without positions, a
+    series follows its InstanceNumber, and a clip its frames. Images are thick if they lie at least
+    twice as far apart as their pixels. An oblique volume is cut along a stored axis, without
+    resampling. Convert NRRD, MHA and other formats to NIfTI first.
+
+    The named windows have a centre and a width of (-600, 1500), (40, 400), (40, 80) and
+    (400, 1800). A window clips. Without one, values may rise to twice white, so that dense bone
+    and bright lesions stay distinct. CT is known by its DICOM header, or by its air. If the
+    training volumes hold NaN, it marks what lies outside a mask, and is black; otherwise NaN is
+    refused.
+
+    Mixed passes are known by their positions and by DICOM's standard tags. No vendor's private
+    tag is read.
+
+    With attention, methods that train no network see all the slices' features side by side. A
+    `ModuleEncoder` must be wrapped by hand, and there is no Grad-CAM for volumes.
     """
 
     takes: ClassVar[str] = "volumes"

@@ -20,7 +20,7 @@ from fairreg.needs import Needs
 from fairreg.nn.layers import Features
 from fairreg.nn.runtime import seeded
 
-UNSCALED = {depth.RANGES: None, depth.CT_LIMITS: None}
+UNSCALED: dict[str, Any] = {depth.RANGES: None, depth.CT_LIMITS: None, depth.LITERAL: False}
 
 
 class ModuleEncoder(Encoder):
@@ -36,6 +36,12 @@ class ModuleEncoder(Encoder):
         (channels, height, width) floats in [0, 1], and other arrays and tensors pass unchanged.
     augment : callable, optional
         The same for augmented views.
+
+    Notes
+    -----
+    A dataset's item may also be a tuple of an index, an image and labels, and a list of
+    ``(image, label)`` pairs gives its images. Infinite values are refused, as is NaN that the
+    dataset, the transform or the network does not fill in.
     """
 
     def __init__(
@@ -67,7 +73,8 @@ class ModuleEncoder(Encoder):
     def transform(self, rows: Any, augment: bool) -> Tensor:
         state = getattr(self, "state", UNSCALED)
         transform = (augment and self.augment) or self.preprocess
-        return apply_transform(transform, rows, state[depth.RANGES], state[depth.CT_LIMITS])
+        reading = state[depth.RANGES], state[depth.CT_LIMITS], state[depth.LITERAL]
+        return apply_transform(transform, rows, *reading)
 
     def check_inputs(self, rows: Any) -> None:
         if not _go_unscaled(rows):
@@ -123,6 +130,7 @@ def apply_transform(
     rows: Any,
     ranges: depth.Ranges | None = None,
     ct_limits: CTLimits = None,
+    literal: bool = False,
 ) -> Tensor:
     """Run a user's transform on each row, and stack the results.
 
@@ -140,7 +148,7 @@ def apply_transform(
             return row
         if isinstance(row, np.ndarray) and row.dtype != np.uint8:
             return torch.tensor(row, dtype=torch.float32)
-        pixels, black, white = depth.read_pixels(row, ranges, ct_limits)
+        pixels, black, white = depth.read_pixels(row, ranges, ct_limits, literal)
         if transform is None:
             image = torch.from_numpy(pixels.astype(np.float32)).permute(2, 0, 1)
             return (image - black) / (white - black)

@@ -44,12 +44,16 @@ def complete(record: Record) -> Record:
     """A format-2 record with the keys that the first such files lack. It is changed in place."""
     if search := record.get("search"):
         search["params"].setdefault("level_up", False)
-    model = record.get("estimator", record)
+    model = record
+    while "estimator" in model:  # A site adapter may hold a repair, which holds the model.
+        model = model["estimator"]
     model.setdefault("feature_summary", None)
     if model.get("method") == "frp":  # Its prompts had no heads beneath them.
         model["params"].setdefault("head_folds", 0)
     encoder = model.get("encoder", {})
     state = encoder.get("state", {})
+    if "ct_limits" in state:  # An encoder of images, which took a scanner's padding for image.
+        state.setdefault("literal_pixels", True)
     if state.keys() >= {"interpolation", "fill", "layers"}:  # A published backbone.
         state.setdefault("taps", [])
         state.setdefault("output_dim", state.get("dim"))
@@ -135,7 +139,8 @@ def _upgrade_images(state: Record, *, pads: bool) -> Record:
         array_range = state.pop("array_range", [0.0, 1.0])
         state["pixel_ranges"] = {"integer": array_range, "float": array_range}
         state |= {"pixel_spans": {"display": None}, "scales_each_file": True}
-    return {"margin": 0, "ct_limits": None, "scales_each_file": False} | state
+    later = {"margin": 0, "ct_limits": None, "scales_each_file": False, "literal_pixels": True}
+    return later | state
 
 
 def _upgrade_backbone(state: Record) -> Record:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
+from transformers.utils import import_utils
 
 from fairreg import FairregWarning
 from fairreg.nn import Features
@@ -44,7 +45,7 @@ class HuggingFaceEncoder(PretrainedEncoder):
 
     def mismatch(self) -> str | None:
         adapted = Path(self.name, "adapter_config.json").is_file()
-        if adapted and not transformers.utils.is_peft_available():
+        if adapted and not import_utils.is_peft_available():
             return "its adapter would be left out; merge it with PEFT's merge_and_unload and save"
         return None
 

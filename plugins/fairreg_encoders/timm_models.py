@@ -141,7 +141,8 @@ def _recording_loads(*, lenient: bool) -> Iterator[dict[nn.Module, Any]]:
 
     def record(network: nn.Module, weights: Any, strict: bool = True, **options: Any) -> Any:
         loads[network] = load(network, weights, strict and not lenient, **options)
-        return loads[network]
+        # timm would log keys that are either refused, or loaded at the second try.
+        return type(loads[network])([], []) if lenient else loads[network]
 
     with mock.patch.object(nn.Module, "load_state_dict", record):
         yield loads

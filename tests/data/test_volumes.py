@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 from nibabel.testing import data_path
+from scipy.spatial.transform import Rotation
 
 import fairreg
 from fairreg.data.inputs import as_inputs
@@ -97,6 +98,8 @@ def edit(path, **tags):
         (lambda f: edit(f / "IM3", ImageOrientationPatient=[0, 1, 0, 0, 0, 1]), "scout"),
         (lambda f: edit(f / "IM3", ImagePositionPatient=None), "IM3 has no ImagePosition"),
         (lambda f: edit(f / "IM3", Rows=10), "differ in size"),
+        (lambda f: edit(f / "IM3", PhotometricInterpretation="MONOCHROME1"), "Photometric"),
+        (lambda f: upwards(f)[0].write_bytes(bytes(2000)), "empty or damaged"),
         (lambda f: (f / "IM3").write_bytes((f / "IM3").read_bytes()[:400]), "IM3 is cut short"),
         (lambda f: (f / "IM3").write_bytes(b""), "IM3 is empty"),
         (lambda f: lose(f, range(5, 20)), "about 15 slices are missing"),
@@ -181,12 +184,41 @@ def test_thick_images_keep_their_plane_with_the_head_up(tmp_path, monkeypatch, s
 def test_tomosynthesis_is_not_turned(tmp_path):
     edit(write_frames(tmp_path / "a.dcm", VOLUME, (2, 1, 0)), Modality="MG")
     np.testing.assert_array_equal(read_slices(tmp_path / "a.dcm", 25).values, VOLUME.T[::-1])
+    with pytest.warns(fairreg.FairregWarning, match="cut across"):
+        read_slices(tmp_path / "a.dcm", 24, "axial")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("write", [write_nifti, write_series])
+@pytest.mark.parametrize("degrees", [0, 40, 50, 70])
+def test_thick_oblique_images_are_kept_on_both_sides_of_45_degrees(
+    tmp_path, monkeypatch, write, degrees
+):
+    tilt = Rotation.from_euler("x", degrees, degrees=True)
+    monkeypatch.setattr("phantoms.STEPS", tilt.apply(np.eye(3)[::-1] * [[4], [1], [1]]).round(6))
+    path = write(tmp_path / "a.nii" if write is write_nifti else tmp_path, VOLUME)
+    if degrees < 60:
+        np.testing.assert_array_equal(read_slices(path, 24, "axial").values, VOLUME)
+    else:
+        with pytest.warns(fairreg.FairregWarning, match="thick coronal images are cut across"):
+            assert read_slices(path, 20, "axial").values.shape == (20, 24, 25)
 
 
 def test_a_nifti_file_without_an_orientation_is_named(tmp_path):
     nibabel.Nifti1Image(VOLUME, None).to_filename(tmp_path / "a.nii")
     with pytest.warns(fairreg.FairregWarning, match=r"a\.nii, the header gives no orientation"):
         read_slices(tmp_path / "a.nii")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_nifti_file_whose_two_orientations_are_mirrored_is_named(tmp_path):
+    image = nibabel.load(write_nifti(tmp_path / "plain.nii", VOLUME))
+    for name, sign in (("same.nii", 1), ("mirrored.nii", -1)):
+        image.header.set_qform(image.affine * [sign, 1, 1, 1], 1)
+        image.to_filename(tmp_path / name)
+    np.testing.assert_array_equal(read_slices(tmp_path / "same.nii", 24).values, VOLUME)
+    with pytest.warns(fairreg.FairregWarning, match="mirror images"):
+        np.testing.assert_array_equal(read_slices(tmp_path / "mirrored.nii", 24).values, VOLUME)
 
 
 def test_further_channels_and_other_formats_are_refused_with_the_fix(tmp_path):

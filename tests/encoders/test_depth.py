@@ -2,7 +2,9 @@
 
 import struct
 import zlib
+from functools import partial
 
+import imagecodecs
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from PIL import Image
 
 import fairreg
 from fairreg import CNNEncoder, ERMClassifier, FairregWarning, InputError
+from fairreg.data.images import is_display_ready, read_stored
 from fairreg.encoders import depth
 from phantoms import write_dicom
 from samples import Counting, image_files, images
@@ -33,8 +36,6 @@ def write_png(path, pixels, colour_type):
 
 
 def write_colour_tiff(path, pixels, **options):
-    import imagecodecs
-
     path.write_bytes(imagecodecs.tiff_encode(np.dstack([pixels] * 3), photometric="rgb", **options))
 
 
@@ -51,6 +52,9 @@ WRITERS = {
     "png with alpha": lambda path, pixels: write_png(path, np.dstack([pixels, pixels * 0]), 4),
     "colour tiff": write_colour_tiff,
     "packed colour tiff": lambda path, pixels: write_colour_tiff(path, pixels, compression="lzw"),
+    "inverted tiff": lambda path, pixels: path.write_bytes(
+        tiff(4095 - pixels, photometric="miniswhite")
+    ),
     "dicom": write_dicom,
     "inverted dicom": lambda path, pixels: write_dicom(path, 4095 - pixels, "MONOCHROME1"),
 }
@@ -71,7 +75,7 @@ def seen(encoder, training, new):
 @pytest.mark.parametrize("kind", WRITERS)
 def test_every_deep_format_is_scaled_as_the_training_images_are(tmp_path, kind):
     hot = DEEP[3].copy()
-    hot[0, 0] = 4096 * (kind != "inverted dicom")
+    hot[0, 0] = 4096 * ("inverted" not in kind)
     paths, expected = written(tmp_path, kind, [*DEEP, hot]), np.array([*DEEP, hot]) / 4095
     for training in (paths[:4], paths):
         assert seen(CNNEncoder(), training, paths) / 4 + 0.5 == pytest.approx(expected, abs=1e-5)
@@ -163,3 +167,59 @@ def test_one_run_lists_every_unreadable_image(tmp_path, encoder):
             work()
     paths[0].unlink()
     assert list(fairreg.find_unreadable(paths)) == [0, 3, 20, 39]
+
+
+COLOUR = np.random.default_rng(0).integers(0, 4096, (12, 20, 3)).astype(np.uint16)
+GREY = COLOUR[:, :, :1]
+
+
+def tiff(values, **options):
+    return imagecodecs.tiff_encode(values.squeeze().copy(), **options)  # It swaps bytes in place.
+
+
+def in_planes(values, **options):
+    return tiff(values.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", **options)
+
+
+def jpeg_2000(values):
+    return imagecodecs.jpeg2k_encode(values.squeeze().copy(), level=0)
+
+
+def packed_big_endian(values):
+    return tiff(values, byteorder=">", compression="lzw")
+
+
+@pytest.mark.parametrize(
+    ("values", "encode"),
+    [
+        (COLOUR, imagecodecs.png_encode),
+        (COLOUR, lambda values: tiff(values, photometric="rgb", byteorder=">")),
+        (COLOUR, in_planes),
+        (COLOUR, lambda values: in_planes(values, compression="lzw")),
+        (COLOUR, jpeg_2000),
+        (COLOUR, lambda values: b"P6 20 12 65535\n" + values.astype(">u2").tobytes()),
+        (GREY.astype(np.int16) - 1000, jpeg_2000),
+        (GREY.astype(np.int16) - 1000, packed_big_endian),
+        (GREY.astype(np.float32), packed_big_endian),
+        ((GREY // 16).astype(np.int8), tiff),
+        (GREY.astype(np.uint32) << 20, tiff),
+    ],
+)
+def test_what_pillow_would_cut_or_garble_keeps_every_value(tmp_path, values, encode):
+    (tmp_path / "image").write_bytes(encode(values))
+    assert not is_display_ready(tmp_path / "image")
+    np.testing.assert_array_equal(read_stored(tmp_path / "image").values, values)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_tiff_file_in_planes_is_turned_as_pillow_turns_others(tmp_path, orientation):
+    # The entry that says "centimetres" makes room for the orientation.
+    unit = struct.pack("<HHIH", 296, 3, 1, 3)
+    for name, encode in (("planes", in_planes), ("pixels", partial(tiff, photometric="rgb"))):
+        content = encode(COLOUR, resolution=(72, 72), resolutionunit=3)
+        assert content.count(unit) == 1
+        turned = content.replace(unit, struct.pack("<HHIH", 274, 3, 1, orientation))
+        (tmp_path / name).write_bytes(turned)
+    planes, pixels = (read_stored(tmp_path / name).values for name in ("planes", "pixels"))
+    assert np.array_equal(pixels, COLOUR) == (orientation == 1)
+    np.testing.assert_array_equal(planes, pixels)

@@ -654,7 +654,7 @@ def test_code_and_adapters_that_transformers_would_pass_over_are_named(folder, m
     with pytest.warns(FairregWarning, match=r"modeling\.Own, which is not run"):
         prepared(fairreg.HuggingFaceEncoder(str(folder)))
     (folder / "adapter_config.json").write_text("{}")
-    monkeypatch.setattr(transformers.utils, "is_peft_available", lambda: False)
+    monkeypatch.setattr(transformers.utils.import_utils, "is_peft_available", lambda: False)
     with pytest.raises(WeightsError, match="adapter would be left out"):
         prepared(fairreg.HuggingFaceEncoder(str(folder)))
 

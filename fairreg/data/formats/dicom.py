@@ -49,17 +49,18 @@ def has_display_range(path: Path, ct_limits: CTLimits = None) -> bool:
     return on_shared_scale or _is_colour(header) or display.find_voi(header) is not None
 
 
-def decode_dicom(path: Path, ct_limits: CTLimits = None) -> StoredImage:
+def decode_dicom(path: Path, ct_limits: CTLimits = None, literal: bool = False) -> StoredImage:
     """Decode the image, with square pixels, and take it as far towards the display as it says how.
 
     Without a window it stays in modality values. `ct_limits` take the place of a CT image's own.
+    Padding is shown as the darkest part of the image, unless `literal`.
     """
     dataset = open_dicom(path)
     stored = _stored_values(dataset)
     if _is_colour(dataset):
         image = StoredImage(_colours(stored, dataset), "display")
     else:
-        image = _greys(stored, dataset, ct_limits if display.is_ct(dataset) else None)
+        image = _greys(stored, dataset, ct_limits if display.is_ct(dataset) else None, literal)
     values = with_square_pixels(image.values.astype(np.float32), display.pixel_size(dataset))
     return replace(image, values=values)
 
@@ -92,7 +93,7 @@ def find_ct_limits(images: Sequence[Any]) -> CTLimits:
 def _units(path: Path) -> Units | None:
     with contextlib.suppress(Exception):  # Reading it gives the reason.
         dataset = open_dicom(path)
-        return find_units(display.modality_values(_stored_values(dataset), dataset))
+        return find_units(_without_padding(_stored_values(dataset), dataset)[0])
     return None
 
 
@@ -102,7 +103,10 @@ def count_frames(dataset: Any) -> int:
 
 
 def frame_values(path: Path, header: Any, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
-    """These frames' modality values, or their RGB in [0, 1]. The caller has checked their size."""
+    """These frames' RGB in [0, 1], or their modality values with the padding masked.
+
+    The caller has checked their size.
+    """
     if count_frames(header) == 1:
         stored = iter([_stored_values(open_dicom(path), any_size=True)] * len(frames))
     else:
@@ -118,11 +122,29 @@ def frame_values(path: Path, header: Any, frames: Sequence[int]) -> Iterator[NDA
         stored = read(source, indices=frames)
     colour = _is_colour(header)
     for frame, values in zip(frames, stored, strict=True):
-        yield _colours(values, header) if colour else display.modality_values(values, header, frame)
+        if colour:
+            yield _colours(values, header)
+        else:
+            padding = display.find_padding(values, header)
+            yield np.ma.array(display.modality_values(values, header, frame), mask=padding)
 
 
-def _greys(stored: NDArray[Any], dataset: Any, ct_limits: CTLimits) -> StoredImage:
-    values, voi = display.modality_values(stored, dataset), display.find_voi(dataset)
+def _without_padding(stored: NDArray[Any], dataset: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The modality values, with the darkest of them in place of padding, and where that lies."""
+    values = display.modality_values(stored, dataset)
+    padding = display.find_padding(stored, dataset)
+    if padding.any() and not padding.all():
+        seen = values[~padding]
+        values[padding] = seen.max() if display.is_inverted(dataset) else seen.min()
+    return values, padding
+
+
+def _greys(stored: NDArray[Any], dataset: Any, ct_limits: CTLimits, literal: bool) -> StoredImage:
+    if literal:
+        values, padding = display.modality_values(stored, dataset), np.zeros(stored.shape, bool)
+    else:
+        values, padding = _without_padding(stored, dataset)
+    voi = display.find_voi(dataset)
     if not np.isfinite(values).all():
         raise ValueError("it holds NaN or infinite values.")
     if ct_limits is not None:
@@ -133,7 +155,9 @@ def _greys(stored: NDArray[Any], dataset: Any, ct_limits: CTLimits) -> StoredIma
     if voi is None:
         return StoredImage(values, "dicom", display.is_inverted(dataset))
     shown = display.apply_voi(values, voi, dataset).astype(np.float32)
-    return StoredImage(1 - shown if display.is_inverted(dataset) else shown, "display")
+    shown = 1 - shown if display.is_inverted(dataset) else shown
+    shown[padding] = 0
+    return StoredImage(shown, "display")
 
 
 def _check_channels(dataset: Any) -> None:

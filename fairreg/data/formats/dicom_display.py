@@ -14,6 +14,7 @@ from scipy.special import expit
 
 Values = NDArray[Any]
 _WORD = 2**16
+_STRAY_SHARE = 0.01  # Of the pixels, which lossy compression may take beyond the padding.
 _PIXEL_SIZE_KEYWORDS = (
     "PixelSpacing",
     "ImagerPixelSpacing",
@@ -157,16 +158,21 @@ def pixel_size(dataset: Any, frame: int = 0) -> tuple[float, float]:
     return 1.0, 1.0
 
 
-def padding_limits(dataset: Any) -> tuple[float, float] | None:
-    """The range of modality values with which the scanner fills what it did not see."""
-    stored = np.array(numbers(dataset, "PixelPaddingValue")[:1])
-    if not stored.size:
-        return None
-    stored = np.append(stored, numbers(dataset, "PixelPaddingRangeLimit")[:1])
-    if dataset.get("PixelRepresentation"):  # Files often hold a negative value as an unsigned word.
-        stored = np.where(stored >= _WORD // 2, stored - _WORD, stored)
-    values = modality_values(stored, dataset).astype(np.float32)
-    return float(values.min()), float(values.max())
+def find_padding(stored: Values, dataset: Any) -> NDArray[np.bool_]:
+    """Where the scanner filled in what it did not see (PS3.3 C.7.5.1.1.2)."""
+    prefix = {"float32": "Float", "float64": "DoubleFloat"}.get(stored.dtype.name, "")
+    value = numbers(dataset, f"{prefix}PixelPaddingValue")[:1]
+    if not value:
+        return np.zeros(stored.shape, bool)
+    limits = np.array(value + numbers(dataset, f"{prefix}PixelPaddingRangeLimit")[:1])
+    if np.isnan(limits).any():
+        return np.asarray(np.isnan(stored))
+    if stored.itemsize == 2:  # Files often hold a negative value as an unsigned word, or back.
+        limits = limits.astype(np.int64).astype(stored.dtype)
+    below, above = stored < limits.min(), stored > limits.max()
+    # Padding lies beyond the image's values. Some CT files state 0, which is water.
+    is_tissue = min(below.mean(), above.mean()) > _STRAY_SHARE
+    return np.asarray(~(below | above | is_tissue))
 
 
 def is_inverted(dataset: Any) -> bool:

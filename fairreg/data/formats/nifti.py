@@ -18,6 +18,10 @@ NO_ORIENTATION = (
     "the header gives no orientation, so it may be shown mirrored or in another plane than the "
     "others. Save it with its affine."
 )
+MIRRORED = (
+    "the header's qform and sform are mirror images, and the sform is followed. If left and right "
+    "are swapped, save it with the right affine."
+)
 
 
 def open_nifti(path: Path) -> Stack:
@@ -56,9 +60,16 @@ def open_nifti(path: Path) -> Stack:
     plain = stored.dtype == np.uint8 and (stored.slope, stored.inter) == (1, 0)
     # NIfTI's coordinates point to the right, the front and the head.
     steps = image.affine[2::-1, :3].T * [1, -1, -1]
-    oriented = image.header["qform_code"] or image.header["sform_code"]
-    doubts = () if oriented else (NO_ORIENTATION,)
-    return Stack(shape[:3], take, steps, 255.0 if plain else None, doubts=doubts)
+    return Stack(shape[:3], take, steps, 255.0 if plain else None, doubts=_doubts(image.header))
+
+
+def _doubts(header: Any) -> tuple[str, ...]:
+    if not (header["qform_code"] or header["sform_code"]):
+        return (NO_ORIENTATION,)
+    both = header["qform_code"] and header["sform_code"]
+    # The qform's handedness is the sign in pixdim[0].
+    mirrored = both and np.linalg.det(header.get_sform()) * header["pixdim"][0] < 0
+    return (MIRRORED,) if mirrored else ()
 
 
 def _planes(path: Path, stored: Any, positions: Iterable[int]) -> Iterator[NDArray[Any]]:
