@@ -14,6 +14,11 @@ from fairreg.errors import ModelFileError
 from fairreg.io.model_file import as_arguments
 from fairreg.needs import Needs
 
+RENAMED_LAYERS = (
+    "If transformers or timm was upgraded since the fit, install the earlier version: a release "
+    "may rename a network's layers."
+)
+
 
 def encoder_to_record(encoder: Encoder, argument: object, *, referenced: bool) -> dict[str, Any]:
     """`argument` is the method's ``encoder``. A `referenced` backbone is needed on loading."""
@@ -43,12 +48,18 @@ def encoder_from_record(
     encoder = _stored(record) if given is None else _checked(given, record, kind, needs)
     encoder.state, expected = record["state"], record["fingerprint"]
     if record["pretrained"] and given is None and (weights or expected is None):
-        encoder.import_weights(weights or None)
+        try:
+            encoder.import_weights(weights or None)
+        except RuntimeError as error:  # torch's message lists every name that differs.
+            raise ModelFileError(
+                f"its backbone does not fit {describe_encoder(encoder)} as it is built here. "
+                f"{RENAMED_LAYERS}"
+            ) from error
     elif expected is not None and encoder.fingerprint != expected:
         raise ModelFileError(
             f"the weights of {describe_encoder(encoder)} have changed since the model was fitted. "
             "Pass the original ones as encoder=, or fit again; save(..., embed_backbone=True) "
-            "avoids this."
+            f"avoids this. {RENAMED_LAYERS}"
         )
     argument = given or record["argument"] or encoder
     # An encoder that is made with its defaults would pad where the model has seen the centre.

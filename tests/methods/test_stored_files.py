@@ -99,6 +99,15 @@ def test_a_stored_model_predicts_as_it_did_and_again_once_saved_anew(name, tmp_p
         assert each.predict(X, **others).tolist() == EXPECTED[name]["decisions"]
 
 
+def test_a_backbone_whose_layers_its_library_has_renamed_is_refused_with_the_cause(monkeypatch):
+    assemble = fairreg.HuggingFaceEncoder.assemble
+    monkeypatch.setattr(
+        fairreg.HuggingFaceEncoder, "assemble", lambda self: torch.nn.Sequential(assemble(self))
+    )
+    with pytest.raises(fairreg.errors.ModelFileError, match="may rename a network's layers"):
+        stored("0.3.0/hf")
+
+
 @pytest.mark.parametrize("name", FROM_COMMANDS)
 def test_what_a_command_stored_reads_its_table_as_it_did(name, cli, tmp_path):
     path = FIXTURES / f"{name}.fairreg"
