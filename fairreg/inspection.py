@@ -70,6 +70,7 @@ def grad_cam(model: Debiaser, X: Any, *, label: Any = None) -> NDArray[np.float3
 
     `label` is the class or finding to explain; by default each image's most probable one. The maps
     come from the last feature map, or from the patch tokens that enter a transformer's last block.
+    It needs the ``gradcam`` extra.
     """
     cam = import_extra("pytorch_grad_cam", "gradcam")
     pixels, task = _pixels(model, X), model.task_

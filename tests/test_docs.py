@@ -133,6 +133,14 @@ def test_the_example_of_another_hospital_finds_the_shift_and_gains_from_adapting
     assert page["shift"].shifted and after > before + 0.1
 
 
+@pytest.mark.long
+def test_the_example_of_a_study_marks_its_gain_in_the_papers_table():
+    page = follow(ROOT / "docs/benchmarks.md")
+    assert page["study"].differences["verdict"]["fair-probe", "delta_ed"] == "lower"
+    assert r"\textbf" in Path("table.tex").read_text() in Path("study/paper.tex").read_text()
+    assert page["audit"].overall["n"].item() == 2000
+
+
 def test_the_plugin_page_shows_the_example_package_as_it_is():
     blocks = BLOCK.findall((ROOT / "docs/plugins.md").read_text())
     shown = {title.partition("my_plugin/")[2]: code for _, _, title, code in blocks if "/" in title}

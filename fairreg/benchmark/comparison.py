@@ -14,7 +14,7 @@ import torch
 
 from fairreg._utils.files import check_writable
 from fairreg._utils.outputs import check_not_taken
-from fairreg.benchmark import COMMAND, FILES, choice, cohorts, entries, setup
+from fairreg.benchmark import COMMAND, FILES, choice, cohorts, entries, protocol, setup
 from fairreg.benchmark.design import AUTO, PARTS, Split, StudyDesign, merge_copies, separate
 from fairreg.benchmark.local_labels import check_local_labels
 from fairreg.benchmark.measures import study_metrics
@@ -27,12 +27,11 @@ from fairreg.data.thresholds import DEFAULT_RULE
 from fairreg.datasets import Dataset
 from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.errors import TrainingError
-from fairreg.methods import adapters
 from fairreg.methods.wrapping import inputs_for
 from fairreg.metrics.metric import Metric, Metrics
 from fairreg.metrics.selection import SelectionRule
 from fairreg.report.statements import Statement, Text, in_words
-from fairreg.report.statements.studies import DecisionRule, Thresholds
+from fairreg.report.statements.studies import Thresholds
 from fairreg.report.statements.study_notes import Caveat
 
 LIBRARIES = ("fairreg", "torch", "scikit-learn", "numpy", "timm", "transformers", "open_clip_torch")
@@ -102,7 +101,8 @@ def compare(
     validation_size : float
         The validation share of the rows that are not tested.
     budget : int
-        The settings that each method may try on each split. The first is the method as given.
+        The settings that each method may try on each split. The first is the method as given, and
+        the rest are drawn from its ``search_space``.
     selection, epoch_selection : str or Metric
         The rules that choose a setting and an epoch on the validation rows: ``"auc"``,
         ``"worst-group-auc"``, ``"gap:0.02"`` or ``"top-five"``. By default the last epoch counts.
@@ -111,9 +111,12 @@ def compare(
         ``"dpd:0.02"``.
     threshold : float, str or mapping
         A number, ``"prevalence"`` or ``"sensitivity:0.9"``, applied to the validation rows. A
-        mapping gives each of several findings its own. A method with its own threshold keeps it.
+        mapping gives each of several findings its own. A method with its own threshold keeps it,
+        and any other scikit-learn classifier is cut by this rule and not at 0.5.
     out : path, optional
         A folder for ``report.html``, ``results.csv`` and the trials, from which a sweep resumes.
+        Each ``trials/KEY.npz`` has a trial's row positions, scores and decisions with a JSON
+        ``record``, and only its owner can read it.
     n_jobs : int, optional
         Trials at a time: by default one for each GPU, or else for each core, up to 8. A torch
         Dataset stays in this process unless this is given.
@@ -129,9 +132,12 @@ def compare(
         predictions. ``"auto"`` is five folds, unless `split`, `folds` or `test_size` is given.
         None draws one test set for each seed, which sees only far larger differences.
     sites : array-like or str, optional
-        Each row's hospital, or the column of X that holds it. Each is left out in turn.
+        Each row's hospital, or the column of X that holds it. Each is left out in turn, and
+        whoever was also seen there is not trained on. Tiny sites are only trained on.
     external : dict, optional
         Data sets from other hospitals, by name. Every model is tested on them, and none trained.
+        They need the same attributes, but may have other groups, fewer findings and their own
+        ``pos_label``. Their patients whose inputs repeat the training data are left out.
     slurm : dict, optional
         For that backend: ``partition``, ``time``, ``gpus``, ``memory``, ``cpus``, ``account``,
         ``qos``, ``constraint`` and ``trials_per_job``.
@@ -205,23 +211,19 @@ def compare(
         problems.append(Caveat.OTHER_BASELINE.note(method=reference, baseline=stand_in))
         reference = stand_in
 
-    thresholds = Thresholds({method.label: _decision_rule(method, data) for method in listed})
+    thresholds = Thresholds({m.label: protocol.decision_rule(m, data) for m in listed})
     run = _describe_run(data, design, splits, thresholds, time.perf_counter() - started)
+    unnamed = patients is None or isinstance(patients, range)
+    who = protocol.population(data, None if unnamed else rows.patients)
+    how = protocol.splitting(data, design, split, splits, on_splits)
+    facts = protocol.describe(data, who, how, listed, settings or {}, rule, table, fits, reference)
     study = Study(
         data, fits, chosen_metrics, baseline=reference, thresholds=thresholds, trials=table,
-        remarks=[*map(Text, notes), *remarks, *problems], run=run, title=title,
+        remarks=[*map(Text, notes), *remarks, *problems], run=run, title=title, protocol=facts,
     )  # fmt: skip
     if out is not None:
         study.save(out)
     return study
-
-
-def _decision_rule(method: entries.Entry, data: StudyData) -> DecisionRule:
-    if not method.decides_itself:
-        return data.rules_of(method), "validation"
-    if adapters.decides_itself(method.estimator) or method.has_own_threshold:
-        return None, None
-    return data.rules_of(method), "own"
 
 
 def _data_notes(rows: Rows, *, has_patients: bool) -> list[Statement]:

@@ -43,13 +43,6 @@ def _baseline(study: StudyResults) -> Statement:
     return studies.BaselineGap(study.baseline, gap, floor, missed, several)
 
 
-def _more_missed(study: StudyResults, method: str) -> float:
-    """Of 1,000 cases, on the repeats that the method shares with the baseline."""
-    rows = study.repeats.query("attribute == @POOLED and metric == 'sensitivity'")
-    sensitivity = rows.pivot(index="repeat", columns="method", values="value")
-    return float(1000 * (sensitivity[study.baseline] - sensitivity[method]).mean())
-
-
 def _clear(rows: pd.DataFrame) -> dict[str, tuple[float, float, float]]:
     """By metric, those of one method's differences that have a winner."""
     clear = rows.loc[rows["verdict"].isin([HIGHER, LOWER]), ["metric", "difference", "low", "high"]]
@@ -62,7 +55,7 @@ def _differences(study: StudyResults, table: pd.DataFrame) -> Iterator[Statement
     for method in sorted(gaps.index, key=lambda method: gaps[method] != LOWER):
         rows = table[table["method"] == method]
         if changes := _clear(rows):
-            cost, same_gap = _more_missed(study, method), gaps[method] == NO_DIFFERENCE
+            cost, same_gap = study.more_missed(method), gaps[method] == NO_DIFFERENCE
             yield studies.Differs(method, study.baseline, changes, cost, same_gap)
         elif gaps[method] == UNDEFINED:
             yield studies.Inconclusive((method,), study.baseline, UNDEFINED)
@@ -77,7 +70,7 @@ def _differences(study: StudyResults, table: pd.DataFrame) -> Iterator[Statement
 def _further_differences(study: StudyResults, table: pd.DataFrame) -> Iterator[Statement]:
     for method in table["method"].unique():
         for metric, change in _clear(table[table["method"] == method]).items():
-            cost = _more_missed(study, method)
+            cost = study.more_missed(method)
             yield studies.Differs(method, study.baseline, {metric: change}, cost)
 
 
@@ -98,7 +91,7 @@ def _best(study: StudyResults) -> Iterator[Statement]:
         best, harm = rivals["best"].iloc[0], not study.harmed.empty
         tied = tuple(rivals["method"][~rivals["verdict"].isin([HIGHER, LOWER])])
         has_cost = metric == "delta_ed" and best != study.baseline
-        cost = _more_missed(study, best) if has_cost else np.nan
+        cost = study.more_missed(best) if has_cost else np.nan
         yield studies.Best(best, metric, tied, len(rivals), harm, study.baseline, cost)
 
 

@@ -79,6 +79,47 @@ def run_config(
         Replace keys of the ``[slurm]`` table, which only that backend reads.
     **study
         Replace keys of the ``[study]`` table.
+
+    Notes
+    -----
+    A wrong key or type is an error before any data is read. A config looks like this:
+
+    ```toml
+    title = "Effusion"
+    encoder = "timm:resnet18.a1_in1k"   # or an [encoder] table with name and options
+
+    [data]                 # loader = "table", "chexpert", "fairvlmed" or "harvard-gf"
+    path = "scans.csv"     # this and the following keys are the loader's arguments
+    image = "path"
+    target = "effusion"
+    sensitive = ["sex", "age:59"]
+    site = "hospital"      # optional
+
+    [amplify]              # optional: FCRO's bias amplification
+    gap = 0.12
+
+    [external.Boston]      # optional; it takes its other keys from [data]; false unsets one
+    path = "boston.csv"
+
+    [study]                # arguments of compare, such as folds, metrics and baseline
+    cv = 5
+    seeds = 2
+    budget = 4
+    selection = "gap:0.02"
+    threshold = "prevalence"
+
+    [settings]             # for every method
+    views = 4
+
+    [[methods]]
+    name = "erm"
+
+    [[methods]]
+    name = "fcro"
+    label = "FCRO, sex only"
+    params = { rank = 2 }
+    attributes = ["sex"]   # trains with these, and is judged on all
+    ```
     """
     path = Path(path)
     schema.check_keys(study, STUDY_KEYS, "[study]")

@@ -58,7 +58,7 @@ class Cohort(Measurements):
         inside, tables = pd.DataFrame(records).groupby("method").mean(), {}
         for metric, attribute in IN_BOTH_PLACES.items():
             both = {"inside": inside[metric], "outside": self.by_method(attribute, metric)["value"]}
-            tables[metric] = pd.DataFrame(both, self.methods)
+            tables[metric] = pd.DataFrame(both, self.labels)
         return tables
 
 

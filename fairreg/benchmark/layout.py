@@ -4,14 +4,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairreg.benchmark.measures import ENCODING, MEAN, METRICS, POOLED, WORST_SENSITIVITY
+from fairreg.benchmark import paper_figures
+from fairreg.benchmark.measures import ENCODING, MEAN, METRICS, POOLED
 from fairreg.benchmark.results import StudyResults
 from fairreg.data.groups import JOINT
 from fairreg.report import tradeoffs
 from fairreg.report.page import Block, Section
+from fairreg.report.reportable import METHODS
 from fairreg.report.statements.phrases import rounded
 from fairreg.report.statements.studies import NAMES
 from fairreg.report.tables import with_interval
+from fairreg.stats.paired.estimates import WORST_SENSITIVITY
 
 RATES = {
     "specificity": "specificity",
@@ -29,7 +32,7 @@ def _table(study: StudyResults, columns: dict[str, tuple[str, str]]) -> pd.DataF
     """One row for each method, and a column for each named (attribute, metric)."""
     rows = {title: study.by_method(*key) for title, key in columns.items()}
     texts = {t: list(map(_mean_and_deviation, r["value"], r["std"])) for t, r in rows.items()}
-    return pd.DataFrame(texts, study.methods)
+    return pd.DataFrame(texts, study.labels)
 
 
 def summary(study: StudyResults) -> pd.DataFrame:
@@ -42,17 +45,9 @@ def summary(study: StudyResults) -> pd.DataFrame:
             table[title] = values.round(3)
     table = table.join(_table(study, {"gap": (MEAN, "delta_ed"), "joint gap": (JOINT, "delta_ed")}))
     table["joint noise floor"] = study.by_method(JOINT, "delta_ed")["noise_floor"].round(3)
-    verdicts = [study.differences["verdict"].get((m, "delta_ed"), "") for m in study.methods]
+    verdicts = [study.differences["verdict"].get((m, "delta_ed"), "") for m in study.labels]
     table[f"gap against {study.baseline}"] = verdicts
     return table
-
-
-def plot(study: StudyResults) -> Figure:
-    gap, auc = study.by_method(MEAN, "delta_ed"), study.by_method(POOLED, "auc")
-    points = pd.DataFrame(
-        {"gap": gap["value"], "gap_std": gap["std"], "auc": auc["value"], "auc_std": auc["std"]}
-    )
-    return tradeoffs.auc_against_gap(points, noise_floor=float(gap["noise_floor"][study.baseline]))
 
 
 def overview(study: StudyResults) -> Section:
@@ -63,9 +58,12 @@ def overview(study: StudyResults) -> Section:
         f"Means and standard deviations over the repeats, on {rows}. The gap is the "
         "larger of the ranges in sensitivity and in false alarms (delta_ed), averaged over the "
         "attributes; the joint gap is that of their intersection. A noise floor is the gap of a "
-        "fair model on groups of these sizes. The worst group is that of any one attribute."
+        "fair model on groups of these sizes. The worst group is that of any one attribute. The "
+        "bars are each method's own 95% intervals."
     )
-    return Section("Accuracy against fairness", [caption, summary(study), plot(study)])
+    return Section(
+        "Accuracy against fairness", [caption, summary(study), paper_figures.tradeoff(study)]
+    )
 
 
 def sections(study: StudyResults) -> list[Section]:
@@ -75,7 +73,9 @@ def sections(study: StudyResults) -> list[Section]:
         "find a difference of the detectable size four times in five. Further metrics count as "
         "means over the attributes, and their intervals hold for all of them at once.",
         study.differences,
+        *_captioned(paper_figures.differences(study)),
     ]
+    groups = (paper_figures.by_group(study, name) for name in study.attributes[1:])
     cost = study.trials.groupby("method", sort=False).agg(
         trials=("seconds", "size"),
         failed=("error", "count"),
@@ -90,20 +90,26 @@ def sections(study: StudyResults) -> list[Section]:
         "Each finding": _each_finding(study) if len(study.by_target) else [],
         "Notes": list(study.notes),
         f"Differences from {study.baseline}": differences if len(study.differences) else [],
+        "Each group": [block for figure in groups for block in _captioned(figure)],
         "Who gains, and who pays": _by_group(study),
         "Gaps, jointly and by attribute (FCRO's layout)": [_fcro_table(study)],
         **{f"{name} (FRP's layout)": [_frp_table(study, name)] for name in study.attributes},
         "Further metrics": _further_metrics(study),
         "Calibration of the intersectional groups": _calibration(study),
         "Settings that tuning chose": [chosen[["method", "seed", "params"]]] if len(chosen) else [],
+        METHODS: [str(study.protocol)],
         "The run": [cost, run],
     }
     return [overview(study), *map(Section, by_title, by_title.values())]
 
 
+def _captioned(figure: Figure | None) -> list[Block]:
+    return [str(figure.get_label()), figure] if figure else []
+
+
 def inside_and_outside(study: StudyResults, cohort: str) -> pd.DataFrame:
     """Each method's figures on one cohort, beside those of the same models inside."""
-    table = pd.DataFrame(index=study.methods)
+    table = pd.DataFrame(index=study.labels)
     for metric, both in study.outside[cohort].in_both_places.items():
         table = table.join(both.add_prefix(f"{NAMES.get(metric, metric)} "))
     travel = study.travel.reindex([(cohort, method) for method in table.index])
@@ -185,7 +191,7 @@ def _each_finding(study: StudyResults) -> list[Block]:
     ):
         rows = study.by_target.query(f"attribute == {attribute!r} and metric == {metric!r}")
         values = rows.pivot(index="target", columns="method", values=["value", "noise_floor"])
-        table = pd.DataFrame(values["value"]).reindex(index=findings, columns=study.methods)
+        table = pd.DataFrame(values["value"]).reindex(index=findings, columns=study.labels)
         table.insert(0, "cases", cases.mean().round().astype(int), allow_duplicates=True)
         if metric == "delta_ed":
             floor = values["noise_floor", study.baseline]
@@ -213,13 +219,12 @@ def _fcro_table(study: StudyResults) -> pd.DataFrame:
 
 def _frp_table(study: StudyResults, attribute: str) -> pd.DataFrame:
     columns = {"DPD": (attribute, "dpd"), "DEOdds": (attribute, "deodds"), "AUC": (POOLED, "auc")}
-    aucs = {"ES-AUC": (attribute, "es_auc"), "worst group's AUC": (attribute, "worst_group_auc")}
-    table = _table(study, columns | aucs)
-    if len(study.group_aucs):
-        own = study.group_aucs[study.group_aucs["attribute"] == attribute]
-        for group, rows in own.groupby("group", sort=False):
-            auc = rows.groupby("method")["auc"].agg(["mean", "std"]).reindex(table.index)
-            table[f"AUC: {group}"] = list(map(_mean_and_deviation, auc["mean"], auc["std"]))
+    scaled = {"ES-AUC": (attribute, "es_auc"), "worst group's AUC": (attribute, "worst_group_auc")}
+    table = _table(study, columns | scaled)
+    aucs = study.groups[study.groups["attribute"] == attribute]
+    for group, rows in aucs[aucs["metric"] == "auc"].groupby("group", sort=False):
+        auc = study.by_method(attribute, "auc", rows)
+        table[f"AUC: {group}"] = list(map(_mean_and_deviation, auc["value"], auc["std"]))
     return table
 
 

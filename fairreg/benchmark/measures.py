@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,19 @@ from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.errors import FairregWarning
 from fairreg.metrics.metric import Metric, Metrics, get_metric, name_metrics
 from fairreg.metrics.selection import mean_over_attributes
-from fairreg.metrics.statistics import pooled_auc
+from fairreg.metrics.statistics import GAP_TERMS, defined_mean, pooled_auc
 from fairreg.report.statements import Statement
 from fairreg.report.statements.study_notes import Caveat, NotCompared, TooRare, UndefinedMetric
+from fairreg.stats.bounds import Summary
 from fairreg.stats.paired import performance
+from fairreg.stats.paired.estimates import WORST_SENSITIVITY, GroupEstimates, further_metric
 from fairreg.stats.paired.intervals import ByMethod
 
 POOLED = "overall"
 MEAN = "per-attribute mean"
 METRICS = ("delta_ed", "deodds", "dpd", "delta_auc", "es_auc", "worst_group_auc", "mean_group_auc")
-WORST_SENSITIVITY, ENCODING = "worst_group_sensitivity", "attribute_encoding"
+ENCODING = "attribute_encoding"
+FIGURES = ("value", "low", "high", "noise_floor")
 Record = dict[str, Any]
 
 
@@ -47,7 +51,8 @@ class Measurements:
         methods: Iterable[str],
         encodings: Iterable[Record] = (),
     ) -> None:
-        self.predictions, self.methods = predictions, pd.Index(list(methods), name="method")
+        self.predictions, self.metrics = predictions, metrics
+        self.labels = pd.Index(list(methods), name="method")
         by_part = _tabulate(predictions, partial(_metric_records, metrics))
         repeats = _mean_over_parts(by_part, "metric")
         self.caveats = list(_caveats(predictions, repeats))
@@ -57,15 +62,30 @@ class Measurements:
         by_target = _mean_over_repeats(by_part, "target")
         self.by_target = by_target if len(by_target) else pd.DataFrame()
 
-    def by_method(self, attribute: str, metric: str) -> pd.DataFrame:
-        """One attribute's and metric's rows of `results`, indexed by method."""
-        wanted = self.results["attribute"].eq(attribute) & self.results["metric"].eq(metric)
-        return self.results[wanted].set_index("method").reindex(self.methods)
+    def by_method(
+        self, attribute: str, metric: str, results: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """One attribute's and metric's rows of `results`, or of a table like it, by method."""
+        table = self.results if results is None else results
+        wanted = table["attribute"].eq(attribute) & table["metric"].eq(metric)
+        return table[wanted].set_index("method").reindex(self.labels)
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        means = _mean_over_repeats(self._group_repeats.assign(noise_floor=np.nan), "group")
+        return means[["method", "attribute", "group", "metric", "value", "low", "high", "std"]]
 
     @cached_property
     def group_aucs(self) -> pd.DataFrame:
-        aucs = _tabulate(self.predictions, _group_auc_records)
-        return _mean_over_parts(aucs, "group") if len(aucs) else aucs
+        aucs = self._group_repeats.query("metric == 'auc'").rename(columns={"value": "auc"})
+        return aucs[["method", "repeat", "attribute", "group", "auc"]].reset_index(drop=True)
+
+    @cached_property
+    def _group_repeats(self) -> pd.DataFrame:
+        if (records := _tabulate(self.predictions, _group_records)).empty:
+            keys = ["method", "repeat", "attribute", "group", "metric"]
+            return pd.DataFrame(columns=[*keys, *FIGURES]).astype(dict.fromkeys(FIGURES, float))
+        return _mean_over_parts(records, "group", "metric")
 
 
 def _tabulate(
@@ -84,23 +104,30 @@ def _tabulate(
 def _metric_records(metrics: Mapping[str, Metric], part: PredictedPart) -> Iterator[Record]:
     """One record for each attribute and metric."""
     ranked, floors = performance.ranked_within_folds(part), performance.noise_floors(part)
-    pooled = {"auc": pooled_auc(ranked.questions)} if part.has_scores else {}
-    for name, value in (pooled | performance.rates(part)).items():
-        yield {"attribute": POOLED, "metric": name, "value": value}
+    pooled = GroupEstimates(ranked)
+    auc, limits = {"auc": pooled_auc(ranked.questions)}, pooled.overall()
+    for name, value in ((auc if part.has_scores else {}) | performance.rates(part)).items():
+        yield {"attribute": POOLED, "metric": name, **_figures(value, *limits[name][1:])}
+
+    estimates = {own.name: GroupEstimates(ranked, own) for own in part.sample.groupings}
+    summaries = {name: own.summaries(pooled) for name, own in estimates.items()}
 
     def record(name: str, metric: Metric, groups: Grouping) -> Record:
-        value, floor, error = np.nan, np.nan, None
-        if name in METRICS:
-            floor = floors.get((groups.name, name), np.nan)
+        figures, error = _figures(np.nan), None
+        if name in METRICS or metric.fn is performance.lowest_sensitivity:
             value = metric.measure(ranked.questions, groups)
+            if name not in GAP_TERMS:
+                figures = _figures(value, *summaries[groups.name][name][1:])
+            elif not np.isnan(value):
+                figures = _figures(value, *estimates[groups.name].gap(name))
+            figures["noise_floor"] = floors.get((groups.name, name), np.nan)
         else:
             try:
-                value = metric.measure(part.questions, groups)
-                floor = np.nan if np.isnan(value) else performance.noise_floor(part, metric, groups)
+                figures["value"] = metric.measure(part.questions, groups)
+                figures |= further_metric(part, metric, groups, figures["value"])
             except Exception as failure:  # A user's metric must not cost the whole study.
                 error = f"{type(failure).__name__}: {failure}"
-        figures = {"value": value, "noise_floor": floor, "error": error}
-        return {"attribute": groups.name, "metric": name, **figures}
+        return {"attribute": groups.name, "metric": name, **figures, "error": error}
 
     groupings = list(map(part.sample.compared, part.sample.groupings))
     for name, metric in metrics.items():
@@ -109,36 +136,53 @@ def _metric_records(metrics: Mapping[str, Metric], part: PredictedPart) -> Itera
         with warnings.catch_warnings(action="ignore", category=FairregWarning):
             records = [record(name, metric, groups) for groups in groupings]
         each = [own for own in records if own["attribute"] != JOINT]
-        mean = {
-            key: mean_over_attributes(metric, [own[key] for own in each])
-            for key in ("value", "noise_floor")
-        }
         yield from each
         yield records[-1] | {"attribute": JOINT}  # A single attribute is its own intersection.
-        yield {"attribute": MEAN, "metric": name, **mean, "error": None}
+        yield {"attribute": MEAN, "metric": name, **_mean_figures(metric, each), "error": None}
 
 
-def _group_auc_records(part: PredictedPart) -> Iterator[Record]:
+def _figures(value: float, low: float = np.nan, high: float = np.nan) -> dict[str, float]:
+    """A value between its limits, which are NaN if it is."""
+    limits = {"low": float(np.minimum(low, value)), "high": float(np.maximum(high, value))}
+    return {"value": value, **limits, "noise_floor": np.nan}
+
+
+def _mean_figures(metric: Metric, records: Sequence[Record]) -> dict[str, float]:
+    """The limits are averaged too: the attributes share their rows, so errors need not cancel."""
+    each = {key: [own[key] for own in records] for key in FIGURES}
+    low, high = np.array([each["low"], each["high"]], float)
+    if metric.gap:  # One with a sign counts by its size.
+        low, high = np.maximum(low, -high).clip(0), np.maximum(-low, high)
+    means = {key: mean_over_attributes(metric, each[key]) for key in FIGURES}
+    return means | {"low": float(defined_mean(low)), "high": float(defined_mean(high))}
+
+
+def _group_records(part: PredictedPart) -> Iterator[Record]:
     ranked = performance.ranked_within_folds(part)
-    for groups in part.sample.compared_attributes.each() if part.has_scores else ():
-        for code in np.unique(groups.codes[groups.codes >= 0]):
-            auc = pooled_auc(ranked.questions, groups.codes == code)
-            yield {"attribute": groups.name, "group": groups.labels[code], "auc": auc}
+    for groups in part.sample.attributes.each():
+        rates, compared = GroupEstimates(ranked, groups).rates, ~part.sample.left_out(groups)
+        for code, (name, own) in product(np.flatnonzero(compared), rates.items()):
+            if part.has_scores or name != "auc":
+                key = {"attribute": groups.name, "group": groups.labels[code], "metric": name}
+                yield key | Summary.of(own[code])._asdict()
 
 
-def _mean_over_parts(table: pd.DataFrame, key: str) -> pd.DataFrame:
-    keys = ["method", "repeat", "attribute", key]
-    figures = table.columns.drop([*keys, "target", "judged"])
+def _mean_over_parts(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    index = ["method", "repeat", "attribute", *keys]
+    figures = table.columns.drop([*index, "target", "judged"])
     how = {name: "first" if name == "error" else "mean" for name in figures}
-    return table[table["judged"]].groupby(keys, sort=False).agg(how).reset_index()
+    return table[table["judged"]].groupby(index, sort=False).agg(how).reset_index()
 
 
 def _mean_over_repeats(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """Repeats test the same patients again, so the limits are averaged and do not narrow."""
     means = table.groupby(["method", *keys, "attribute", "metric"], sort=False).agg(
         value=("value", "mean"),
         std=("value", "std"),
         noise_floor=("noise_floor", "mean"),
         repeats=("value", "count"),
+        low=("low", "mean"),
+        high=("high", "mean"),
     )
     return means.reset_index()
 

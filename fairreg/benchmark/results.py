@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -16,7 +17,9 @@ from fairreg.data.groups import JOINT
 from fairreg.metrics.metric import Metric
 from fairreg.metrics.statistics import defined_mean
 from fairreg.report.statements import Statement, in_words
-from fairreg.report.statements.study_notes import Caveat
+from fairreg.report.statements.study_methods import Protocol
+from fairreg.report.statements.study_notes import Caveat, NotCompared, TooRare
+from fairreg.stats.paired.estimates import WORST_SENSITIVITY
 from fairreg.stats.paired.intervals import ByMethod
 
 
@@ -32,6 +35,7 @@ class StudyResults(Measurements):
         baseline: str,
         remarks: list[Statement],
         thresholds: Statement,
+        protocol: Protocol,
         trials: pd.DataFrame,
         run: dict[str, Any],
         title: str,
@@ -42,7 +46,7 @@ class StudyResults(Measurements):
         self.attributes = [JOINT, *data.sample.attributes.names]
         self.outside = external_validation.by_cohort(data, fits, metrics)
         self.local_labels, self.adapted = data.local_labels, local_labels.tabulate(data, fits)
-        standard = (*measures.METRICS, measures.WORST_SENSITIVITY, "auc")
+        standard = (*measures.METRICS, WORST_SENSITIVITY, "auc")
         further = {name: metric for name, metric in metrics.items() if name not in standard}
         self.differences = verdicts.against_baseline(self.predictions, baseline, further)
         self.remarks = remarks + self.caveats
@@ -50,10 +54,29 @@ class StudyResults(Measurements):
             own = (note for note in cohort.caveats if note not in self.caveats)
             self.remarks += [Caveat.IN_COHORT.note(cohort=name, note=note) for note in own]
         self.notes = in_words(self.remarks)
+        left_out = (
+            g for note in self.caveats if isinstance(note, NotCompared) for g in note.groups
+        )
+        self.protocol = msgspec.structs.replace(
+            protocol,
+            further_metrics=tuple(further),
+            not_compared=tuple(dict.fromkeys(attribute for attribute, _ in left_out)),
+            some_too_rare=any(isinstance(note, TooRare) for note in self.caveats),
+        )
+
+    @property
+    def each_cohort(self) -> dict[str, Measurements]:
+        return {INTERNAL: self, **self.outside}
+
+    def more_missed(self, method: str) -> float:
+        """Of 1,000 cases, on the repeats that the method shares with the baseline."""
+        rows = self.repeats.query("attribute == @POOLED and metric == 'sensitivity'")
+        sensitivity = rows.pivot(index="repeat", columns="method", values="value")
+        return float(1000 * (sensitivity[self.baseline] - sensitivity[method]).mean())
 
     @cached_property
     def cohorts(self) -> pd.DataFrame:
-        each = {name: cohort.results for name, cohort in {INTERNAL: self, **self.outside}.items()}
+        each = {name: cohort.results for name, cohort in self.each_cohort.items()}
         table = pd.concat(each, names=["cohort"]).reset_index()
         return table[["cohort", "method", "attribute", "metric", "value"]]
 

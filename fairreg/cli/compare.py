@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fairreg.benchmark import COMMAND, FILES
+from fairreg.benchmark import AUDIT, COMMAND, FILES, PAPER
 from fairreg.cli import options
 from fairreg.cli.destinations import claim_folder
 from fairreg.cli.output import print_notes, print_table, say
@@ -74,6 +74,12 @@ def compare(
     test_size: Annotated[
         float | None, Option(help="Test on this share of the rows, instead of on every patient.")
     ] = None,
+    paper: Annotated[
+        bool, Option("--paper", help="Also write paper.tex: the methods, tables and figures.")
+    ] = False,
+    audit: Annotated[
+        str | None, Option(help="Also write audit.html, of this method's test rows.")
+    ] = None,
     reading: options.Reading,
     encoding: options.Encoding,
 ) -> None:
@@ -87,7 +93,8 @@ def compare(
     study = {name: value for name, value in study.items() if value is not None}
     columns: dict[str, Any] = vars(labels) | vars(inputs) | vars(reading) | {"site": site}
     others = _external_tables(external or [])
-    out = claim_folder(out, COMMAND, FILES, *filter(None, [table, config]), *others.values())
+    files = [*FILES, *([PAPER] if paper else []), *([AUDIT] if audit else [])]
+    out = claim_folder(out, COMMAND, files, *filter(None, [table, config]), *others.values())
     if config is not None:
         flags = columns | vars(encoding)
         if any([table, target, sensitive, methods, settings, others, *flags.values()]):
@@ -97,7 +104,7 @@ def compare(
         from fairreg.benchmark.config import run_config
 
         finished = run_config(config, out=out, data=data, encoder=encoder, smoke=smoke, **study)
-        return show_study(finished, out)
+        return show_study(finished, out, paper=paper, audit=audit)
     if not (table and target and sensitive) or data or smoke:
         raise InputError(
             "Give a table with --target and --sensitive, or --config (with --data, --smoke)."
@@ -123,7 +130,7 @@ def compare(
         settings=shared,
         **study,
     )
-    return show_study(finished, out)
+    return show_study(finished, out, paper=paper, audit=audit)
 
 
 def _assigned(assignments: list[str] | None) -> dict[str, str]:
@@ -150,8 +157,8 @@ def _external_tables(given: list[str]) -> dict[str, Path]:
     return tables
 
 
-def show_study(study: "Study", out: Path) -> None:
-    """Print a study's summary, its findings and where it was written."""
+def show_study(study: "Study", out: Path, *, paper: bool = False, audit: str | None = None) -> None:
+    """Print a study's summary and findings, write what else was asked for, and say where."""
     from fairreg.report.tables import as_text
 
     summary = study.summary()
@@ -163,3 +170,7 @@ def show_study(study: "Study", out: Path) -> None:
     say(*study.findings())
     print_notes(study.notes)
     say(f"Wrote {out / 'report.html'} and {out / 'results.csv'}")
+    if paper or audit:
+        study.save(out, paper=paper, audit=audit or None)
+        asked = {PAPER: paper, AUDIT: audit}
+        say(f"Wrote {' and '.join(str(out / name) for name in asked if asked[name])}")

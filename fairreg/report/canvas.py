@@ -7,6 +7,7 @@ matplotlib's layout engines would take most of a page's time.
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,6 +21,17 @@ GREY, GRID = "#8a949e", "#e6ebf0"
 FONT_SIZE, LONGEST_LABEL = 9, 48
 TOP, BOTTOM, RIGHT, FOR_AN_AXIS, BETWEEN_SHARED = 0.3, 0.55, 0.2, 0.7, 0.35
 ROW_HEIGHT, LEGEND_ROW = 0.27, 0.2
+
+
+class PrintableFigure(Figure):
+    """A figure whose PDF and EPS files embed TrueType fonts, since publishers refuse Type 3."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        # The pages of a PdfPages share fonts, which are written under the settings at its end.
+        is_a_page = hasattr(fname, "get_pagecount")
+        settings: Any = {} if is_a_page else {"pdf.fonttype": 42, "ps.fonttype": 42}
+        with matplotlib.rc_context(settings):
+            super().savefig(fname, **options)
 
 
 def plain(label: object) -> str:
@@ -40,6 +52,11 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[colour], "linestyle": dashes, "linewidth": 1.3}
 
 
+def point_style(index: int) -> dict[str, Any]:
+    """The colour and the marker of a figure's `index`-th model."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
 def new_figure(
     label: str,
     panel_width: float,
@@ -56,7 +73,7 @@ def new_figure(
     left = FOR_AN_AXIS if rows is None else text_width(rows) + 0.2
     between = FOR_AN_AXIS if rows is None else BETWEEN_SHARED
     width = left + panels * panel_width + (panels - 1) * between + RIGHT
-    figure = Figure(figsize=(width, height * lines))
+    figure = PrintableFigure(figsize=(width, height * lines))
     figure.set_label(label)
     figure.subplots_adjust(
         left / width, BOTTOM / height / lines, 1 - RIGHT / width, 1 - TOP / height / lines,

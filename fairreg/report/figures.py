@@ -16,6 +16,7 @@ from fairreg.report.canvas import (
     FONT_SIZE,
     GREY,
     ROW_HEIGHT,
+    PrintableFigure,
     add_legend,
     line_style,
     name_panel,
@@ -224,7 +225,9 @@ def gap_map(
 
     A row is a name, a caption and whether it is muted. A cell is a value and a verdict, if any.
     """
-    figure = Figure(figsize=(2.2 + 2 * len(columns), 0.5 + 0.42 * len(rows)), layout="constrained")
+    figure = PrintableFigure(
+        figsize=(2.2 + 2 * len(columns), 0.5 + 0.42 * len(rows)), layout="constrained"
+    )
     figure.set_label("The gap of each finding by each attribute")
     axes = figure.subplots()
     for y, ((name, caption, faint), row) in enumerate(zip(rows, cells, strict=True)):

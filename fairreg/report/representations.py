@@ -7,7 +7,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairreg.report.canvas import COLOURS, GREY, MARKERS, add_legend, name_panel, new_figure, plain
+from fairreg.report.canvas import (
+    COLOURS,
+    GREY,
+    MARKERS,
+    PrintableFigure,
+    add_legend,
+    name_panel,
+    new_figure,
+    plain,
+)
 
 
 def variance_by_rank(shares: "pd.Series[float]") -> Figure:
@@ -41,7 +50,7 @@ def embedding_and_probe(points: Mapping[str, NDArray[Any]], probe: "pd.Series[fl
 
 def heat_maps(images: NDArray[Any], maps: NDArray[Any]) -> Figure:
     """Draw (n, height, width, 3) images in [0, 1] above the same with their maps laid over."""
-    figure = Figure(figsize=(2 * len(images), 4), layout="constrained")
+    figure = PrintableFigure(figsize=(2 * len(images), 4), layout="constrained")
     figure.set_label("Grad-CAM++")
     grid = figure.subplots(2, len(images), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for (bare, covered), image, heat in zip(grid.T, images, maps, strict=True):

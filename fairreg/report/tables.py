@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fairreg._utils.files import atomic_path
+from fairreg.report.latex import escape
 
 Destination = str | PathLike[str]
 
@@ -22,19 +23,6 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r" *[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)? *")
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    # At the start of a row, these would be read as options of the line break before it.
-    | {character: f"{{{character}}}" for character in "[*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
 
 
 def to_csv(table: pd.DataFrame, path: Destination | None = None) -> str:
@@ -68,9 +56,9 @@ def to_markdown(table: pd.DataFrame, path: Destination | None = None, *, digits:
 def to_latex(table: pd.DataFrame, path: Destination | None = None, *, digits: int = 3) -> str:
     """Return the table as a booktabs ``tabular``, and write it to `path` if one is given."""
     header, rows, numeric = as_text(table, digits)
-    escaped = pd.DataFrame(rows, columns=[name.translate(_LATEX) for name in header], dtype=object)
+    escaped = pd.DataFrame(rows, columns=[escape(name) for name in header], dtype=object)
     text = (
-        escaped.map(lambda cell: cell.translate(_LATEX))
+        escaped.map(escape)
         .style.hide()
         .to_latex(column_format="".join("r" if right else "l" for right in numeric), hrules=True)
     )

@@ -1,7 +1,7 @@
 """Figures that set several models side by side."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,22 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairreg.report.canvas import COLOURS, GREY, MARKERS, add_legend, name_panel, new_figure
+from fairreg.report.canvas import (
+    BOTTOM,
+    COLOURS,
+    GREY,
+    LEGEND_ROW,
+    TOP,
+    add_legend,
+    name_panel,
+    new_figure,
+    plain,
+    point_style,
+    shortened,
+)
 
-AUC_SPAN = 0.1
+LIMITS = ["value", "low", "high"]
+METHOD_HEIGHT = 0.085  # In inches.
 BINS = 5
 
 
@@ -23,39 +36,66 @@ def pareto_front(gap: NDArray[Any], auc: NDArray[Any]) -> NDArray[np.bool_]:
     return front
 
 
-def auc_against_gap(points: pd.DataFrame, *, noise_floor: float = math.nan) -> Figure:
-    """Draw ``auc`` against ``gap``, with bars for ``auc_std`` and ``gap_std`` where given.
+def against_gap(gaps: pd.DataFrame, panels: Mapping[str, pd.DataFrame], floor: float) -> Figure:
+    """Draw each panel's figure against the gap. The first also has the Pareto front.
 
-    Rows with the same index label share a marker.
+    Each table has a row for each model, with its ``value`` between ``low`` and ``high``.
     """
-    figure, (axes,) = new_figure("AUC against the fairness gap", 5.6, 4.6)
-    points = points.dropna(subset=["gap", "auc"])
-    # One model far below the rest would squeeze them into a line, so it is put on the axis.
-    floor, true_auc = points["auc"].max() - AUC_SPAN, points["auc"].groupby(level=0).max()
-    if (below := points["auc"] < floor).any():
-        floor = points["auc"][~below].min() - AUC_SPAN / 10
-        points = points.assign(auc=points["auc"].clip(lower=floor))
-        if "auc_std" in points:
-            points["auc_std"] = points["auc_std"].mask(below, 0)
-        axes.set_ylim(floor, points["auc"].max() + AUC_SPAN / 10)
-    handles: list[Any] = []
-    labels: list[object] = []
-    for i, (label, rows) in enumerate(points.groupby(level=0, sort=False)):
-        colour, marker = COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]
-        gap, auc, spreads = rows["gap"], rows["auc"], (rows.get("auc_std"), rows.get("gap_std"))
-        axes.errorbar(gap, auc, *spreads, "none", color=colour, elinewidth=0.8, alpha=0.35)
-        handles += axes.plot(gap, auc, marker, color=colour, zorder=3, clip_on=False)
-        off_scale = true_auc[str(label)] < floor
-        labels.append(f"{label} (AUC {true_auc[str(label)]:.2f})" if off_scale else label)
-    front = points[pareto_front(*points[["gap", "auc"]].to_numpy().T)].sort_values("gap")
-    if len(front) > 1:
-        handles += axes.plot(front["gap"], front["auc"], "--", color=GREY, linewidth=1)
-        labels.append("Pareto front")
-    if not math.isnan(noise_floor):
-        handles.append(axes.axvline(noise_floor, color=GREY, linestyle=":"))
-        labels.append("Noise floor")
-    axes.set(xlabel="Equalised-odds gap, mean over attributes (lower is fairer)", ylabel="AUC")
-    add_legend(figure, handles, labels)
+    height = max(2.9, LEGEND_ROW * (len(gaps) + 3))
+    figure, each = new_figure(
+        "Accuracy against the fairness gap", 0.67 * height, height, len(panels)
+    )
+    points: list[Any] = []
+    lines: dict[str, Any] = {}
+    for axes, (title, table) in zip(each, panels.items(), strict=True):
+        points = []
+        for k, label in enumerate(gaps.index):
+            (gap, *across), (value, *up) = (t.loc[label, LIMITS].tolist() for t in (gaps, table))
+            style = point_style(k)
+            cross = [*across, math.nan, gap, gap], [value, value, math.nan, *up]
+            axes.plot(*cross, color=style["color"], linewidth=0.9, alpha=0.5)
+            points += axes.plot(gap, value, linestyle="", markersize=5, zorder=3, **style)
+        gap, value = gaps["value"].to_numpy(), table["value"].to_numpy()
+        if axes is each[0] and len(front := np.flatnonzero(pareto_front(gap, value))) > 1:
+            front = front[gap[front].argsort()]
+            (lines["Pareto front"],) = axes.plot(gap[front], value[front], "--", c=GREY, lw=1)
+        if not math.isnan(floor):
+            lines["Noise floor"] = axes.axvline(floor, color=GREY, linestyle=":")
+        axes.set(xlabel="Equalised-odds gap", ylabel=title, xlim=(0, None))
+        axes.locator_params(nbins=4)
+    add_legend(figure, [*points, *lines.values()], [*gaps.index, *lines])
+    return figure
+
+
+def methods_in_rows(
+    table: pd.DataFrame, panels: Sequence[str], methods: Iterable[str], up: str = ""
+) -> Figure:
+    """Draw each ``method``'s ``value``, from ``low`` to ``high``, by ``row`` and ``panel``."""
+    rows, methods = pd.Index(table["row"].unique()), list(methods)
+    panels = [panel for panel in panels if table["panel"].eq(panel).any()]
+    height = TOP + BOTTOM + len(rows) * (METHOD_HEIGHT * len(methods) + 0.16)
+    height = max(height, LEGEND_ROW * (len(methods) + 1))
+    figure, each = new_figure("Each method", 1.35, height, len(panels), rows=list(rows))
+    offsets, points = np.linspace(-0.45, 0.45, len(methods) + 2)[1:-1], list[Any]()
+    for axes, panel in zip(each, panels, strict=True):
+        points = []
+        for k, method in enumerate(methods):
+            own, style = (
+                table[table["panel"].eq(panel) & table["method"].eq(method)],
+                point_style(k),
+            )
+            places = rows.get_indexer(pd.Index(own["row"])) + offsets[k]
+            axes.hlines(places, own["low"], own["high"], style["color"], linewidth=1)
+            points += axes.plot(own["value"], places, linestyle="", markersize=3.5, **style)
+        # The lines go between the rows, where they do not pass for intervals.
+        axes.collections[0].set_segments([[(0, k), (1, k)] for k in np.arange(0.5, len(rows) - 1)])  # type: ignore[attr-defined]
+        axes.locator_params("x", nbins=3)
+        name_panel(axes, panel)
+    room = max(16, *(len(str(row)) for row in rows))
+    figure.text(
+        0.005, 1 - (TOP - 0.09) / height, plain(shortened(up, room)), size=9, style="italic"
+    )
+    add_legend(figure, points, methods)
     return figure
 
 

@@ -15,7 +15,7 @@ from fairreg.stats.cells import Cells
 from fairreg.stats.clustered_rates import ClusteredRate
 from fairreg.stats.extra_metrics import SUMMARIES
 from fairreg.stats.gap_tests import GapTests
-from fairreg.stats.quantities import Mean, Rate, measure
+from fairreg.stats.quantities import Mean, Quantity, Rate, measure
 
 # Below this, a rate near one half is uncertain by more than 0.2 either way.
 FEWEST_PATIENTS = 20
@@ -53,7 +53,7 @@ def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
             tables.append(sample.withheld[name].apply(table, ["positives"], SIZES))
             aucs.append(replace(own["auc"], value=np.where(left_out, np.nan, own["auc"].value)))
         groups[name] = join_classes(tables, questions)
-        of_aucs = _auc_summaries([own["auc"] for own in of_all], aucs) if part.has_scores else {}
+        of_aucs = auc_summaries([own["auc"] for own in of_all], aucs) if part.has_scores else {}
         summaries[name] = of_aucs | draws.summaries
     return PartTables(join_classes(overall, questions), groups, summaries)
 
@@ -61,12 +61,15 @@ def describe_part(part: PredictedPart, tests: GapTests) -> PartTables:
 def _estimate(question: Question, cells: Cells, auc: Estimate | None = None) -> dict[str, Estimate]:
     """Each of `SHOWN`. The AUC is measured unless it is given."""
     measured = measure(question, cells, [name for name in SHOWN if not (name == "auc" and auc)])
-    estimates: dict[str, Estimate] = {"auc": auc} if auc else {}
-    for name, own in measured.items():
-        estimates[name] = (
-            ClusteredRate.of(own).estimate() if isinstance(own, Rate) else own.estimate
-        )
-    return estimates
+    given: dict[str, Estimate] = {"auc": auc} if auc else {}
+    return given | {name: shown_estimate(own) for name, own in measured.items()}
+
+
+def shown_estimate(quantity: Quantity) -> Estimate:
+    """The estimate behind a table's interval."""
+    return (
+        ClusteredRate.of(quantity).estimate() if isinstance(quantity, Rate) else quantity.estimate
+    )
 
 
 def _describe_class(
@@ -83,7 +86,7 @@ def _describe_class(
     return _table(cells, counts, _with_limits(limits) | {"too_small": rarer < FEWEST_PATIENTS})
 
 
-def _auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> dict[str, Summary]:
+def auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> dict[str, Summary]:
     """Each of `SUMMARIES`, from each class's AUC on all rows and in each group."""
     overall, each = mean_of_classes(pooled), mean_of_classes(by_group)
     rows = dict.fromkeys(SUMMARIES, Summary()) | {"auc": Summary.of(overall)}
@@ -93,14 +96,22 @@ def _auc_summaries(pooled: Sequence[Estimate], by_group: Sequence[Estimate]) -> 
     n_groups = defined.sum()
     each, simultaneous = each[defined], mean_of_classes(by_group, TAIL / n_groups)[defined]
     down, up = np.linalg.norm(each.down), np.linalg.norm(each.up)
-    # Noise picks the group that looks worst, so the upper limit must hold for all groups at once
-    # (Bonferroni). The lower limit need only hold for the group that truly is worst.
-    worst = Summary(each.value.min(), each.low.min(), simultaneous.high.min())
     return rows | {
-        "worst_group_auc": worst,
+        "worst_group_auc": lowest_group(by_group),
         "mean_group_auc": Summary.of(Bounds(*np.array([each.value.sum(), down, up]) / n_groups)),
         "es_auc": _equity_scaled(overall, each, simultaneous),
     }
+
+
+def lowest_group(by_class: Sequence[Estimate]) -> Summary:
+    """The lowest of the groups' means over the classes."""
+    each = mean_of_classes(by_class)
+    if not (defined := ~np.isnan(each.value)).any():
+        return Summary()
+    # Noise picks the group that looks worst, so the upper limit must hold for all groups at once
+    # (Bonferroni). The lower limit need only hold for the group that truly is worst.
+    simultaneous = mean_of_classes(by_class, TAIL / defined.sum())[defined]
+    return Summary(each[defined].value.min(), each[defined].low.min(), simultaneous.high.min())
 
 
 def _equity_scaled(overall: Bounds, each: Bounds, simultaneous: Bounds) -> Summary:

@@ -7,19 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairreg.data.groups import Flags, Grouping
+from fairreg.data.groups import Flags
 from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.targets import Question
 from fairreg.errors import FairregWarning
 from fairreg.metrics.metric import Metric
 from fairreg.metrics.selection import part_gap
 from fairreg.metrics.statistics import defined_mean, group_rates, largest, pooled_auc
-from fairreg.stats.extra_metrics import ExtraMetric
 from fairreg.stats.gap_tests import measure_parts
 
 N_BOOT = 399
-# A user's metric is called on every permutation. This many give its floor to about a tenth.
-N_PERMUTATIONS = 64
 
 
 def ranked_within_folds(part: PredictedPart) -> PredictedPart:
@@ -91,14 +88,6 @@ def noise_floors(part: PredictedPart) -> dict[tuple[str, str], float]:
         for attribute, own in tests.groupings.items()
         for metric in own.gaps
     }
-
-
-def noise_floor(part: PredictedPart, metric: Metric, grouping: Grouping) -> float:
-    """The same for a user's metric, if it is a gap."""
-    if not metric.gap or not np.ptp(part.labels.y):
-        return np.nan
-    extra = ExtraMetric("", metric, part, grouping)
-    return extra.noise_floor(N_PERMUTATIONS, np.random.default_rng(0))
 
 
 def lowest_sensitivity(y_true: Any, y_pred: Any, *, sensitive_features: pd.Categorical) -> float:
