@@ -18,8 +18,10 @@ def default_settings() -> Iterator[None]:
         if torch.get_default_device().type != "cpu":
             contexts.enter_context(torch.device("cpu"))
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
-            # Inside the caller's autocast, its cache would keep the weights of the first step.
-            contexts.enter_context(torch.autocast(kind, enabled=False, cache_enabled=False))
+            contexts.enter_context(torch.autocast(kind, enabled=False))
+        # Inside any autocast, even a disabled one, its cache would keep the first step's weights.
+        contexts.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
         yield
 
 
@@ -27,14 +29,19 @@ def default_settings() -> Iterator[None]:
 def cudnn_settings() -> Iterator[None]:
     """Convolutions that a seed repeats, and that do not round float32 to TensorFloat-32."""
     cudnn: Any = torch.backends.cudnn
-    with switched(cudnn, "deterministic", True), switched(cudnn.conv, "fp32_precision", "ieee"):
+    cuda = torch.backends.cuda
+    with contextlib.ExitStack() as contexts:
+        contexts.enter_context(switched(cudnn, "deterministic", True))
+        contexts.enter_context(switched(cudnn, "benchmark", False))
+        # Reading the older switch, as cudnn.flags does, raises while the newer two differ from it.
+        with contextlib.suppress(RuntimeError):
+            contexts.enter_context(switched(cudnn, "allow_tf32", False))
+        for operation in (cudnn.conv, cudnn.rnn):
+            contexts.enter_context(switched(operation, "fp32_precision", "ieee"))
         # cuDNN's attention is compiled for each new shape, which takes longer than most fits gain.
-        attends = torch.backends.cuda.cudnn_sdp_enabled()
-        torch.backends.cuda.enable_cudnn_sdp(False)
-        try:
-            yield
-        finally:
-            torch.backends.cuda.enable_cudnn_sdp(attends)
+        contexts.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+        cuda.enable_cudnn_sdp(False)
+        yield
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import torch
 
 import fairreg
 from fairreg.nn.runtime import Runtime, choose_runtime
+from fairreg.nn.settings import switched
 from samples import Counting, images, table
 
 
@@ -25,6 +26,7 @@ SETTINGS = {
     "no gradients": torch.no_grad,
     "inference mode": torch.inference_mode,
     "autocast": lambda: torch.autocast("cuda" if torch.cuda.is_available() else "cpu"),
+    "autocast that is switched off": lambda: torch.autocast("cpu", enabled=False),
     "float64": doubles,
     "another default device": lambda: torch.device("meta"),
 }
@@ -50,6 +52,7 @@ def test_the_callers_settings_do_not_reach_a_fit(model, setting, empty_cache):
     with SETTINGS[setting]():
         inside = scores()
     np.testing.assert_array_equal(inside, scores())
+    assert torch.is_autocast_cache_enabled()
 
 
 def test_a_fit_that_is_interrupted_without_gradients_switches_them_on_again():
@@ -63,15 +66,26 @@ def test_a_fit_that_is_interrupted_without_gradients_switches_them_on_again():
     assert torch.is_grad_enabled()
 
 
-def test_cudnn_is_exact_and_repeatable_only_while_our_networks_run():
-    def switches():
-        cudnn, attention = torch.backends.cudnn, torch.backends.cuda.cudnn_sdp_enabled()
-        return cudnn.deterministic, cudnn.conv.fp32_precision, attention
+@pytest.mark.parametrize("precision", ["tf32", "ieee"])
+def test_cudnn_is_exact_and_repeatable_only_while_our_networks_run(precision):
+    cudnn = torch.backends.cudnn
 
-    before = switches()
+    def switches():
+        attention = torch.backends.cuda.cudnn_sdp_enabled()
+        return cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision, attention
+
+    with switched(cudnn, "benchmark", True), switched(cudnn.conv, "fp32_precision", precision):
+        with Runtime(torch.device("cuda"), torch.float32).active():
+            assert switches() == (True, False, "ieee", False)
+        assert switches() == (False, True, precision, True)
+
+
+def test_a_network_may_still_use_cudnns_older_switches():
     with Runtime(torch.device("cuda"), torch.float32).active():
-        assert switches() == (True, "ieee", False) != before
-    assert switches() == before
+        assert not torch.backends.cudnn.allow_tf32
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_a_torch_that_does_not_list_the_processors_instructions_runs_in_float32(monkeypatch):
