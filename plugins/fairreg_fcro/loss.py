@@ -44,8 +44,8 @@ class FCROLoss(nn.Module):
         The weight of the column loss.
     lambda_row : float, optional
         The weight of the row loss. The default is as strong as 500 is on class-balanced batches of
-        128 rows and 128 columns, and makes up for other sizes and for rare classes. A number is
-        applied as it is, as in the authors' code.
+        128 rows and 128 columns, and makes up for other sizes, rare classes, rows with no class and
+        the scale of ``sample_weight``. A number is applied as it is, as in the authors' code.
     noise_free : bool
         Drop each row's product with itself from the row loss. That part is positive even for
         independent embeddings.
@@ -82,6 +82,7 @@ class FCROLoss(nn.Module):
         self.register_buffer("bases", torch.zeros(0, 0, 0))
         self.register_buffer("counts", torch.zeros(0, 0, dtype=torch.int64))
 
+    @torch.inference_mode(False)  # Or its tensors could take no part in training.
     def fit(self, sensitive_embeddings: Any, y: Any = None) -> Self:
         """Find the sensitive subspace of all the training rows, and with `y` that of each class.
 
@@ -103,7 +104,7 @@ class FCROLoss(nn.Module):
             y = self._columns(y, rows)
             y = as_codes("y", y, 2 if y.shape[1] > 1 else None, NO_CLASSES)
             n_classes = max(2, int(y.max()) + 1)
-            counts = F.one_hot(y + 1, n_classes + 1).sum(0)[:, 1:]
+            counts = F.one_hot(y + 1, n_classes + 1).sum(0)[:, 1:].clone()
             subsets += [rows[member] for member in self._members(y, n_classes)]
         with torch.autocast(rows.device.type, enabled=False):
             bases = torch.stack([leading_basis(own.T @ own, self.rank) for own in subsets])
@@ -154,7 +155,7 @@ class FCROLoss(nn.Module):
         """
         column, row = self._terms(
             embeddings, sensitive_embeddings, y, logits, head, sample_weight,
-            balance=self.lambda_row is None,
+            default_strength=self.lambda_row is None,
         )  # fmt: skip
         if (lambda_row := self.lambda_row) is None:
             n_rows, width = embeddings.shape
@@ -166,7 +167,9 @@ class FCROLoss(nn.Module):
         self, embeddings: Tensor, sensitive_embeddings: Any, y: Any = None
     ) -> tuple[Tensor, Tensor]:
         """The column loss and the row loss without any weights, as for a log."""
-        return self._terms(embeddings, sensitive_embeddings, y, None, None, None, balance=False)
+        return self._terms(
+            embeddings, sensitive_embeddings, y, None, None, None, default_strength=False
+        )
 
     def extra_repr(self) -> str:
         return f"rank={self.rank}, lambda_col={self.lambda_col}, lambda_row={self.lambda_row}"
@@ -180,7 +183,7 @@ class FCROLoss(nn.Module):
         head: Tensor | None,
         sample_weight: Any,
         *,
-        balance: bool,
+        default_strength: bool,
     ) -> tuple[Tensor, Tensor]:
         if not isinstance(embeddings, Tensor):
             raise InputError(f"embeddings must be a tensor, not a {type(embeddings).__name__}.")
@@ -188,6 +191,8 @@ class FCROLoss(nn.Module):
         sensitive = self._like_fitted("sensitive_embeddings", sensitive_embeddings, target)
         sensitive, weight = sensitive.detach().to(target.dtype), row_weights(sample_weight, target)
         bases, members = self._sets(y, target, findings=head is not None)
+        if default_strength:  # The row loss grows with the square of the rows' total weight.
+            weight = weight / weight.mean().clamp(min=1e-12)
         if logits is not None:
             logits = self._columns(logits, target, "logits").to(target.dtype)
         with torch.autocast(target.device.type, enabled=False):
@@ -196,8 +201,10 @@ class FCROLoss(nn.Module):
                     target, sensitive, bases, members, weight, logits, self._head(head, target),
                     self.counts.to(target.device).clamp(min=1), noise_free=self.noise_free,
                 )  # fmt: skip
-            if balance:
-                weight = weight * (class_weights(members.sum(1))[:, None] * members).sum(0)
+            if default_strength:
+                balancing = (class_weights(members.sum(1))[:, None] * members).sum(0)
+                labelled_share = members.sum().clamp(min=1) / len(target)
+                weight = weight * balancing / labelled_share
             return class_terms(
                 target, sensitive, bases, members, weight, logits, noise_free=self.noise_free
             )

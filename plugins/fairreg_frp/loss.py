@@ -45,8 +45,9 @@ class FRPLoss(nn.Module):
         If false, `y` only says which rows have a label.
     memory : bool
         Take the variance over running means of the groups' losses, so that small batches and rare
-        groups give a steady direction. The batch supplies the gradient. After ``eval()``, the
-        memory is neither read nor changed, and the result is the batch's own variance.
+        groups give a steady direction. The batch supplies the gradient. After ``eval()`` and
+        under ``no_grad``, the memory is neither read nor changed, and the result is the batch's own
+        variance.
     counts : array-like of shape (n_groups, n_classes), optional
         Training rows by group and class. With `memory`, a cell of n rows then counts by
         n / (n + 10); otherwise all count alike.
@@ -152,7 +153,8 @@ class FRPLoss(nn.Module):
         present = by_group(totals)
         means = by_group(sums) / present.clamp(min=1e-12)
         counts_as = (present > 0).to(losses.dtype)
-        if self.memory and self.training:
+        # A loop that calls only its network's eval() must not steer by its validation rows.
+        if self.memory and self.training and torch.is_grad_enabled():
             self._remember(sums.detach(), totals.detach(), len(losses))
             seen, sizes = by_group(self.totals), by_group(self.sizes)
             # The memory says which way each group should move; the batch supplies the gradient.

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.testing import assert_close
@@ -70,6 +71,14 @@ def test_frp_remembers_absent_groups_in_training_only():
     assert penalty.train()(LOSSES[one], GROUP[one]) > 0.1
 
 
+@pytest.mark.parametrize("validating", [torch.no_grad, torch.inference_mode])
+def test_validation_rows_stay_out_of_frps_memory_without_a_call_of_eval(validating):
+    penalty = FRPLoss(4)
+    with validating():
+        penalty(LOSSES.flip(0), GROUP, Y)
+    assert penalty(LOSSES, GROUP, Y) == frp()
+
+
 def test_a_step_that_overflows_does_not_spoil_frps_memory():
     penalty = FRPLoss(4)
     assert not penalty(LOSSES / 0, GROUP).isfinite()
@@ -106,6 +115,40 @@ def test_fcros_default_strength_holds_for_any_length_width_batch_size_and_preval
     assert row_term(z.repeat(1, 3), s.repeat(1, 3), y // 2) == expected
     assert row_term(z[:128], s[:128], y[:128]) == expected
     assert row_term(z, s, y // 3) == expected
+
+
+@BOTH
+def test_the_scale_of_the_weights_does_not_set_the_strength(penalty, values):
+    weight = 1.0 + GROUP
+    assert_close(
+        penalty(values, sample_weight=1000 * weight), penalty(values, sample_weight=weight)
+    )
+    assert_close(penalty(values, sample_weight=torch.full((64,), 1000)), penalty(values))
+
+
+def test_unlabelled_rows_do_not_weaken_fcros_default():
+    unknown = Y.where(torch.arange(64) < 32, -1)
+    assert_close(fcro(y=unknown), fcro(EMBEDDINGS[:32], SENSITIVE[:32], Y[:32]))
+    nothing = EMBEDDINGS.clone().requires_grad_()
+    fcro(nothing, y=Y * 0 - 1).backward()
+    assert not nothing.grad.any()
+
+
+def test_fcro_may_be_fitted_where_the_sensitive_embeddings_are_made():
+    with torch.inference_mode():
+        sensitive = SENSITIVE.clone()
+        penalty = FCROLoss().fit(sensitive, Y)
+    value = penalty(EMBEDDINGS.clone().requires_grad_(), sensitive, Y)
+    value.backward()
+    assert value == fcro()
+
+
+@pytest.mark.parametrize("y", [Y, FINDINGS])
+def test_safetensors_takes_the_state(tmp_path, y):
+    fitted, fresh = FCROLoss().fit(SENSITIVE, y), FCROLoss()
+    safetensors.torch.save_model(nn.ModuleList([fitted, FRPLoss(4)]), tmp_path / "state")
+    safetensors.torch.load_model(nn.ModuleList([fresh, FRPLoss(4)]), tmp_path / "state")
+    assert_close(fresh.state_dict(), fitted.state_dict())
 
 
 def test_one_logit_stands_for_two_classes():
