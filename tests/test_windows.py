@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ FORMS = {
     "list": list,
     "column": pd.Series,
     "table": lambda paths: pd.DataFrame({"path": paths}),
+    "Path objects": lambda paths: [Path(path) for path in paths],
     "pairs": lambda paths: [(path, 1) for path in paths],
 }
 
@@ -30,7 +32,7 @@ def test_backslashes_lead_to_the_same_files(tmp_path, monkeypatch, form, quote, 
     (tmp_path / "scans" / "series").mkdir(parents=True)
     Image.new("L", (8, 8)).save(tmp_path / "scans" / "a.png")
     inputs = as_inputs(FORMS[form]([f"{quote}scans\\{name}{quote}"] * 2))
-    assert (inputs.kind, inputs.rows) == (kind, [f"scans{os.sep}{name}"] * 2)
+    assert (inputs.kind, list(map(str, inputs.rows))) == (kind, [f"scans{os.sep}{name}"] * 2)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="There, the drive may exist.")

@@ -135,9 +135,10 @@ def _is_present_image(entry: Any) -> bool:
 
 def _local_path(entry: Any) -> Any:
     """A path that was written on Windows, as this system names it. Anything else stays as it is."""
-    if not (isinstance(entry, str) and "\\" in entry) or is_existing_path(entry):
+    text = str(entry) if isinstance(entry, str | Path) else ""
+    if "\\" not in text or is_existing_path(entry):
         return entry
-    path = entry.strip('"').replace("\\", os.sep)  # Windows' "Copy as path" adds quotes.
+    path = text.strip('"').replace("\\", os.sep)  # Windows' "Copy as path" adds quotes.
     return path if is_existing_path(path) else entry
 
 
