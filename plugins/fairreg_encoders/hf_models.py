@@ -93,7 +93,10 @@ CLASS_TOKENS = ("cls_token", "class_embedding")
 _IRRELEVANT = {"_name_or_path", "id2label", "label2id", "transformers_version"}
 # What only pretraining uses, and tables that older versions of transformers saved.
 _NOT_FEATURES = ("mask_token", "_ids", "_index", "num_batches_tracked", "attn_mask", "inv_freq")
-_HEAD = re.compile(r"\w*(head|classif|decoder|logit|projection)|fc\d*$", re.IGNORECASE)
+# What follows the features in a class of the user's own. A weighted loss saves its weights too.
+_HEAD = re.compile(
+    r"\w*(head|classif|decoder|logit|projection|regress|loss|criterion)|fc\d*$", re.IGNORECASE
+)
 
 
 def _image_tower(model: Any) -> Any:

@@ -643,7 +643,8 @@ def test_the_layers_of_a_task_and_a_head_of_ones_own_are_left_behind(folder):
     config = save_hf(folder, "beit", VIT | {"vocab_size": 9})[0].config
     model = transformers.BeitForMaskedImageModeling(config)  # It has a norm beside its head.
     model.save_pretrained(folder)
-    rewrite_weights(folder, lambda weights: weights | {"fc1.weight": torch.ones(2)})
+    own = ["fc1.weight", "regressor.bias", "loss_fct.weight", "criterion.pos_weight"]
+    rewrite_weights(folder, lambda weights: weights | {key: torch.ones(2) for key in own})
     encoder = prepared(fairreg.HuggingFaceEncoder(str(folder)))
     assert encoder.fingerprint == fairreg.checksum(model.beit)
 
