@@ -55,7 +55,8 @@ def read_image(source: Any) -> NDArray[Any]:
     pydicom decodes plain, deflated and RLE files, Pillow 8-bit JPEG and most JPEG 2000, and
     imagecodecs the rest of JPEG, JPEG-LS and JPEG 2000. GDCM or pylibjpeg go first if installed.
     imagecodecs, from the ``dicom`` extra, also reads the deep TIFF and JPEG 2000 files that Pillow
-    cannot. A PIL image is taken as Pillow decoded it, which keeps only 8 bits of each colour.
+    cannot. A PIL image is taken as Pillow decoded it, which keeps only 8 bits of each colour. So is
+    a JPEG 2000 or PPM file whose colours have 9 to 15 bits.
 
     Alpha is ignored in a PNG file, with a warning if it could be a measurement. Elsewhere a fourth
     channel must be opaque or empty.

@@ -21,17 +21,15 @@ RAMP = np.linspace(0, 4095, 256).reshape(16, 16)
 DEEP = [(RAMP * share).astype(np.uint16) for share in (0.05, 0.2, 0.5, 1)]
 
 
+def png_chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
 def write_png(path, pixels, colour_type):
     """Pillow writes no 16-bit colour."""
-
-    def chunk(kind, data):
-        return (
-            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-        )
-
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
     header = struct.pack(">IIBBBBB", 16, 16, 16, colour_type, 0, 0, 0)
-    parts = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows)), chunk(b"IEND", b"")
+    parts = map(png_chunk, [b"IHDR", b"IDAT", b"IEND"], [header, zlib.compress(rows), b""])
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
 
 
@@ -223,3 +221,12 @@ def test_a_tiff_file_in_planes_is_turned_as_pillow_turns_others(tmp_path, orient
     planes, pixels = (read_stored(tmp_path / name).values for name in ("planes", "pixels"))
     assert np.array_equal(pixels, COLOUR) == (orientation == 1)
     np.testing.assert_array_equal(planes, pixels)
+
+
+def test_deep_colour_with_oblong_pixels_keeps_its_depth(tmp_path):
+    content, density = imagecodecs.png_encode(COLOUR * 0 + 1000), struct.pack(">IIB", 2, 1, 0)
+    end = 33  # Of the signature and the first chunk.
+    (tmp_path / "image").write_bytes(content[:end] + png_chunk(b"pHYs", density) + content[end:])
+    values = read_stored(tmp_path / "image").values
+    assert values.shape == (24, 20, 3)
+    np.testing.assert_allclose(values, 1000, rtol=1e-6)

@@ -88,13 +88,13 @@ def _read_ppm(image: Any, path: Path) -> NDArray[Any]:
 
 def _read_both_bytes(image: Any, path: Path) -> NDArray[Any]:
     """Pillow keeps the high bytes alone. Told the other byte order, it gives the low ones."""
-    args = image.tile[0].args
-    mode, rest = (args, None) if isinstance(args, str) else (args[0], args[1:])
-    grey, other = mode.startswith("LA"), mode[:-1] + ("L" if mode.endswith("B") else "B")
-    other = "RGBA" if grey else other  # Grey with alpha is four bytes, and the second is low.
-    swapped = other if rest is None else (other, *rest)
     again: Any
     with path.open("rb") as file, Image.open(file) as again:
+        args = again.tile[0].args  # Reading a PNG file's EXIF may have emptied those of `image`.
+        mode, rest = (args, None) if isinstance(args, str) else (args[0], args[1:])
+        grey, other = mode.startswith("LA"), mode[:-1] + ("L" if mode.endswith("B") else "B")
+        other = "RGBA" if grey else other  # Grey with alpha is four bytes, and the second is low.
+        swapped = other if rest is None else (other, *rest)
         again.tile = [tile._replace(args=swapped) for tile in again.tile]
         high, low = (np.asarray(ImageOps.exif_transpose(each))[:, :, :3] for each in (image, again))
     values: NDArray[Any] = 256 * high.astype(np.uint16) + (low[:, :, 1:2] if grey else low)
