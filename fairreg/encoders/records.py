@@ -1,11 +1,14 @@
 """A prepared encoder as plain data for a model file, and back."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fairreg import registry
+from fairreg._utils.digests import digest
 from fairreg.encoders.base import Encoder, describe_encoder, make_encoder, resolve_encoder
 from fairreg.encoders.image import ImageEncoder
 from fairreg.encoders.volume import VolumeEncoder
@@ -30,6 +33,7 @@ def encoder_to_record(encoder: Encoder, argument: object, *, referenced: bool) -
         "volume": encoder.cutting() if isinstance(encoder, VolumeEncoder) else None,
         "pretrained": encoder.fingerprint is not None,
         "fingerprint": encoder.fingerprint if referenced else None,
+        "weights": _weight_digests(encoder) if referenced else None,
     }
 
 
@@ -55,7 +59,7 @@ def encoder_from_record(
                 f"its backbone does not fit {describe_encoder(encoder)} as it is built here. "
                 f"{RENAMED_LAYERS}"
             ) from error
-    elif expected is not None and encoder.fingerprint != expected:
+    elif expected is not None and encoder.fingerprint != expected and not _renamed(encoder, record):
         raise ModelFileError(
             f"the weights of {describe_encoder(encoder)} have changed since the model was fitted. "
             "Pass the original ones as encoder=, or fit again; save(..., embed_backbone=True) "
@@ -69,6 +73,19 @@ def encoder_from_record(
         if given is None and "stretch" in encoder.get_params(deep=False):
             argument = encoder
     return encoder, argument
+
+
+def _weight_digests(encoder: Encoder) -> dict[str, str]:
+    weights = encoder.export_weights()
+    as_bytes = (w.detach().cpu().reshape(-1).view(torch.uint8).numpy() for w in weights.values())
+    values = sorted(hashlib.sha256(each.data).hexdigest() for each in as_bytes)
+    return {"names": digest(sorted(weights)), "values": digest(values)}
+
+
+def _renamed(encoder: Encoder, record: Mapping[str, Any]) -> bool:
+    """Whether it has the same weights under other names. The probe then checks their places."""
+    now, then = _weight_digests(encoder), record["weights"]
+    return bool(then) and now["values"] == then["values"] and now["names"] != then["names"]
 
 
 def _naming(encoder: Encoder) -> dict[str, Any]:

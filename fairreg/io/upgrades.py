@@ -51,6 +51,7 @@ def complete(record: Record) -> Record:
     if model.get("method") == "frp":  # Its prompts had no heads beneath them.
         model["params"].setdefault("head_folds", 0)
     encoder = model.get("encoder", {})
+    encoder.setdefault("weights", None)
     state = encoder.get("state", {})
     if "ct_limits" in state:  # An encoder of images, which took a scanner's padding for image.
         state.setdefault("literal_pixels", True)
@@ -109,7 +110,7 @@ def _origin_of(threshold: object) -> str:
 
 def _upgrade_encoder(encoder: Record) -> Record:
     """A state is known by its keys, since a plugin's subclass has a name of its own."""
-    encoder = {"inner": {}, "volume": None} | encoder
+    encoder = {"inner": {}, "volume": None, "weights": None} | encoder
     state, pads = encoder["state"], encoder.pop("pads", False)
     if state.keys() >= {"augmentation", "stretch"}:
         state = _upgrade_images(state, pads=pads)

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -246,3 +247,22 @@ def test_the_callers_precision_does_not_look_like_a_changed_encoder(tmp_path):
     finally:
         torch.set_default_dtype(torch.float32)
     assert loaded.predict_proba(X) == pytest.approx(clf.predict_proba(X))
+
+
+def test_a_backbone_opens_after_its_library_renames_the_layers_but_not_with_other_weights(tmp_path):
+    def encoder(first, second, *, swapped=False, factor=1):
+        torch.manual_seed(0)
+        layers = [torch.nn.Conv2d(1, 1, 3), torch.nn.Conv2d(1, 1, 3)][:: -1 if swapped else 1]
+        layers[0].weight.data *= factor
+        named = OrderedDict({first: layers[0], "tanh": torch.nn.Tanh(), second: layers[1]})
+        return fairreg.ModuleEncoder(torch.nn.Sequential(named))
+
+    X, y, _ = images(20)
+    model = fairreg.ERMClassifier(encoder=encoder("a", "b"), epochs=1).fit(X, y)
+    model.save(tmp_path / "m")
+    renamed = fairreg.load(tmp_path / "m", encoder=encoder("z", "y"))
+    np.testing.assert_array_equal(renamed.predict_proba(X), model.predict_proba(X))
+    with pytest.raises(ModelFileError, match="have changed"):
+        fairreg.load(tmp_path / "m", encoder=encoder("z", "y", factor=1.0001))
+    with pytest.raises(ModelFileError, match="another output"):
+        fairreg.load(tmp_path / "m", encoder=encoder("c", "d", swapped=True))
