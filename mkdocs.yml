@@ -49,6 +49,7 @@ nav:
   - Check and deploy:
       - requirements.md
       - sites.md
+      - export.md
       - monitor.md
   - Studies and evidence:
       - benchmarks.md

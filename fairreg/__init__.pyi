@@ -45,6 +45,7 @@ from .data.images import read_image as read_image
 from .data.targets import Part as Part, Target as Target
 from .data.unreadable import find_unreadable as find_unreadable
 from .deployment.adapter import SiteAdapter as SiteAdapter
+from .deployment.export.writing import export as export
 from .deployment.shift import check_shift as check_shift
 from .encoders.base import (
     Encoder as Encoder,
@@ -62,6 +63,7 @@ from .encoders.table import TableEncoder as TableEncoder
 from .encoders.volume import VolumeEncoder as VolumeEncoder
 from .encoders.wrapped import ModuleEncoder as ModuleEncoder
 from .errors import (
+    ExportError as ExportError,
     FairregError as FairregError,
     FairregWarning as FairregWarning,
     InputError as InputError,

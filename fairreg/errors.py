@@ -37,6 +37,10 @@ class ModelFileError(FairregError, ValueError):
     """A saved model cannot be opened."""
 
 
+class ExportError(FairregError, ValueError):
+    """A model cannot be exported, or its file would disagree with it."""
+
+
 class MissingExtraError(FairregError, ImportError):
     """An optional dependency is not installed."""
 

@@ -14,7 +14,18 @@ import typer
 
 import fairreg
 from fairreg._utils.permissions import as_private_as
-from fairreg.cli import adapt, audit, compare, demo, manage, models, monitor, prediction, repair
+from fairreg.cli import (
+    adapt,
+    audit,
+    compare,
+    demo,
+    export,
+    manage,
+    models,
+    monitor,
+    prediction,
+    repair,
+)
 from fairreg.cli.output import say
 from fairreg.errors import FairregError, FairregWarning, InputError
 
@@ -52,6 +63,7 @@ app.command()(demo.demo)
 for _command in (compare.compare, audit.audit, repair.repair, models.fit, prediction.predict):
     _add(_command)
 _add(adapt.adapt)
+_add(export.export)
 _add(monitor.monitor)
 app.command()(manage.cache)
 

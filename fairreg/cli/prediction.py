@@ -51,30 +51,16 @@ def predict(
     from fairreg.cli.table_output import check_format, with_predictions, write_table
     from fairreg.io.model_file import read_table_options
     from fairreg.io.tables.attributes import read_attributes_like
-    from fairreg.io.tables.folders import list_folder
-    from fairreg.io.tables.table import Table
     from fairreg.loading import load
 
     loaded, stored = load(model, encoder=encoder), read_table_options(model)
     fitted = getattr(loaded, "best_estimator_", loaded)
-    task, image = getattr(fitted, "task_", None), image or stored.image  # A repair has no task.
-    if table.is_dir():
-        if image_root or task is None or task.kind == "table":
-            raise InputError(
-                f"{table} is a folder, which suits a model of images or volumes, without "
-                "--image-root. Give the path of a CSV, TSV, Excel or Parquet file."
-            )
-        image, image_root = image or "image", table
-        cells = list_folder(table, image, volumes=task.source.takes == "volumes")
-        print_notes(cells.notes, file=sys.stderr)
-    else:
-        reading.missing = [*stored.missing, *(reading.missing or [])]
-        reading.recode = [*stored.recode, *(reading.recode or [])]
-        cells = Table.open(table, **vars(reading))
+    task = getattr(fitted, "task_", None)  # A repair has no task.
+    cells, image, image_root = open_rows(table, task, stored, image, image_root, reading)
     written = cells.cells.reset_index(drop=True)
     check_format(destination, len(written))
     if task is None:
-        X = _read_scores(cells, stored, score, fitted.classes_.tolist())
+        X = read_scores(cells, stored, score, fitted.classes_.tolist())
     elif score:
         raise InputError("--score is for a repair of scores, and this model makes its own.")
     else:
@@ -94,6 +80,33 @@ def predict(
         _report_shift(fitted, cells, X, stored.patient_column(cells.cells.columns))
     say(f"The model decides {operating_point(fitted)}.")
     say(f"Wrote {len(written)} rows to {destination}")
+
+
+def open_rows(
+    table: Path,
+    task: Any,
+    stored: "TableOptions",
+    image: str | None,
+    root: Path | None,
+    reading: options.Reading,
+) -> tuple["Table", str | None, Path | None]:
+    """A table or a folder, read as the model's own was; its column of images, and their root."""
+    from fairreg.io.tables.folders import list_folder
+    from fairreg.io.tables.table import Table
+
+    image = image or stored.image
+    if not table.is_dir():
+        reading.missing = [*stored.missing, *(reading.missing or [])]
+        reading.recode = [*stored.recode, *(reading.recode or [])]
+        return Table.open(table, **vars(reading)), image, root
+    if root or task is None or task.kind == "table":
+        raise InputError(
+            f"{table} is a folder, which suits a model of images or volumes, without "
+            "--image-root. Give the path of a CSV, TSV, Excel or Parquet file."
+        )
+    cells = list_folder(table, image or "image", volumes=task.source.takes == "volumes")
+    print_notes(cells.notes, file=sys.stderr)
+    return cells, image or "image", table
 
 
 def read_model_inputs(
@@ -130,7 +143,7 @@ def _report_shift(fitted: Any, cells: "Table", X: Any, patient: str | None) -> N
         warnings.warn(" ".join(check.findings()), FairregWarning, stacklevel=1)
 
 
-def _read_scores(
+def read_scores(
     cells: "Table", stored: "TableOptions", score: list[str] | None, findings: list[Any]
 ) -> Any:
     """The scores that a repair takes."""

@@ -179,7 +179,8 @@ def _with_logits(target: Target, scores: Floats, corrected: dict[int, Floats]) -
     if not corrected:
         return scores
     if target.shape == (1, 2):
-        return np.asarray(expit(np.c_[-corrected[1], corrected[1]]))
-    replaced = scores.copy()
-    replaced[:, list(corrected)] = expit(np.column_stack(list(corrected.values())))
+        return np.asarray(expit(np.column_stack([-corrected[1], corrected[1]])))
+    replaced = np.column_stack(
+        [expit(corrected[k]) if k in corrected else scores[:, k] for k in range(target.n_outputs)]
+    )
     return replaced if target.findings else replaced / replaced.sum(axis=1, keepdims=True)

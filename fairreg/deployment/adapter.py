@@ -173,10 +173,12 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
         check_is_fitted(self)
         check_aligned(X=X, sensitive_features=sensitive_features)
         X = models.read_inputs(self.base_, X) if _ours(self.base_) else X
-        fitted = self._state.adaptation
         scores = adapters.probabilities(self.base_, X, sensitive_features)
-        features = models.features_of(self.base_, X) if fitted.uses_features else None
-        return fitted.probabilities(self._target, scores, features)
+        uses_features = self._state.adaptation.uses_features
+        return self._correct(scores, models.features_of(self.base_, X) if uses_features else None)
+
+    def _correct(self, scores: Floats, features: Any) -> Floats:
+        return self._state.adaptation.probabilities(self._target, scores, features)
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """Each row's class or findings, at `threshold_`. Without one, the most probable."""

@@ -46,6 +46,14 @@ class Encoder(BaseEstimator):
         """Turn raw rows into one tensor. Augmentation draws from torch's generator."""
         raise NotImplementedError
 
+    def export_transform(self) -> nn.Module | None:
+        """A module that does what `transform` does to a raw batch, so that `export` can hold it.
+
+        It gets a table as a float32 matrix, and other rows in the shape that training had. A
+        `TableEncoder` or an `ImageEncoder` needs none, unless it changes its preprocessing.
+        """
+        return None
+
     def check_inputs(self, rows: Any) -> None:
         """Warn if new rows are unlike those that `prepare` saw, so that results would be off."""
 

@@ -102,6 +102,10 @@ class ImageEncoder(Encoder):
             row, ranges, self.state[depth.CT_LIMITS], self.state[depth.LITERAL]
         )
 
+    def resizing(self) -> tuple[str, Sequence[float] | None]:
+        """For `export`: the Pillow filter that `unit_square` uses, and any colour it pads with."""
+        return "bicubic", None
+
     def unit_square(self, row: Any, augment: bool) -> Tensor:
         """One image as (3, side, side), with black at 0 and white at 1. Nothing is clipped."""
         state, (pixels, black, white) = self.state, self.read_pixels(row)

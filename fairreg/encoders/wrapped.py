@@ -76,6 +76,9 @@ class ModuleEncoder(Encoder):
         reading = state[depth.RANGES], state[depth.CT_LIMITS], state[depth.LITERAL]
         return apply_transform(transform, rows, *reading)
 
+    def export_transform(self) -> nn.Module | None:
+        return _AsNetworkInput() if self.preprocess is None else None
+
     def check_inputs(self, rows: Any) -> None:
         if not _go_unscaled(rows):
             depth.check(rows, self.state, converts=False)
@@ -123,6 +126,16 @@ class ModuleEncoder(Encoder):
         twin = copy.copy(self)
         twin.__dict__.pop("_shared", None)
         return twin
+
+
+class _AsNetworkInput(nn.Module):
+    """What `apply_transform` makes of a batch of arrays, without a transform."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if rows.dtype != torch.uint8:
+            return rows
+        images = rows[..., None] if rows.ndim == 3 else rows
+        return (images.permute(0, 3, 1, 2) if images.shape[3] in (1, 3) else images) / 255
 
 
 def apply_transform(

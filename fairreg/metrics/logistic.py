@@ -92,3 +92,9 @@ def principal_directions(rows: NDArray[np.floating]) -> tuple[Floats, Floats]:
     energies, mixtures = np.linalg.eigh(rows @ rows.T)
     kept = energies > 1e-12 * energies.max(initial=0)
     return energies[kept], (mixtures[:, kept] / np.sqrt(energies[kept])).T @ rows
+
+
+def softmax(logits: Floats) -> Floats:
+    """Along each row, in plain NumPy, which `export` can trace."""
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))

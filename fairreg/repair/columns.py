@@ -60,11 +60,17 @@ class ScoreColumns:
                     "the positive class's column alone."
                 )
             scores = class_scores(scores[:, [labels.index(label) for label in classes.tolist()]])
-        own = scores[:, None] if scores.ndim == 1 else scores[:, [self.positive]]
-        if len(classes) == 2:
-            return own, np.ones_like(own)
-        if not are_probabilities(scores):
+        if len(classes) > 2 and not are_probabilities(scores):
             raise InputError("With more than two classes, y_score must hold probabilities.")
+        return self.split(scores)
+
+    def split(self, scores: Floats) -> tuple[Floats, Floats | None]:
+        """As `read`, of scores that are checked and in the order of the classes."""
+        if self.target.findings:
+            return scores, None
+        own = scores[:, None] if scores.ndim == 1 else scores[:, [self.positive]]
+        if self.target.n_outputs == 2:
+            return own, np.ones((1, 1))
         others = np.delete(scores, self.positive, axis=1).clip(min=1e-300)
         return own, others / others.sum(axis=1, keepdims=True)
 
@@ -72,7 +78,8 @@ class ScoreColumns:
         """The inverse of `read`: a column for each class or finding."""
         if others is None:
             return probabilities
-        return np.insert((1 - probabilities) * others, [self.positive], probabilities, axis=1)
+        rest = (1 - probabilities) * others
+        return np.hstack([rest[:, : self.positive], probabilities, rest[:, self.positive :]])
 
     def decide(self, probabilities: Any, threshold: Threshold) -> NDArray[Any]:
         """The user's labels, from `write`'s columns or from the positive class's alone."""

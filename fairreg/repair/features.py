@@ -6,10 +6,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from fairreg.data.groups import MISSING, Codes, Flags, Floats, Grouping
-from fairreg.metrics.logistic import fit_logistic
+from fairreg.metrics.logistic import fit_logistic, softmax
 from fairreg.repair.path import ShiftFeatures, spread_of
 from fairreg.repair.rates import distinct_groups
 from fairreg.repair.rows import LabelledRows, ScoredRows
@@ -204,4 +203,4 @@ def _fit_head(
 
 def _estimate(design: NDArray[Any], head: Floats) -> Floats:
     logits = design @ head[:, :-2].T + head[:, -1]
-    return np.hstack([softmax(logits, axis=1), softmax(logits + head[:, -2], axis=1)])
+    return np.hstack([softmax(logits), softmax(logits + head[:, -2])])

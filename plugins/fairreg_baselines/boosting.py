@@ -43,11 +43,11 @@ class Trees(Classifier):
     def classify(self, z: Tensor) -> Tensor:
         rounds, n_scores, n_nodes = self.cuts.shape
         roots = torch.arange(rounds * n_scores, device=z.device) * n_nodes
-        nodes = roots.expand(len(z), -1)
-        for _ in range(n_nodes):
+        nodes = roots.expand(z.shape[0], -1)
+        for _ in range(n_nodes // 2):  # No path passes more splits than a tree has.
             right = z.gather(1, self.columns.take(nodes)) > self.cuts.take(nodes)
             nodes, before = roots + self.children_of.take(2 * nodes + right), nodes
-            if nodes.equal(before):
+            if not torch.compiler.is_exporting() and nodes.equal(before):
                 break
         scores = self.baseline + self.values.take(nodes).view(-1, rounds, n_scores).sum(1)
         return F.pad(scores, (1, 0)) if n_scores == 1 else scores

@@ -167,6 +167,9 @@ class PretrainedEncoder(ImageEncoder):
         """The part of `state` that sets the fixed layers around the network in `module`."""
         return dict(self.state["layers"]) if hasattr(self, "state") else {}
 
+    def resizing(self) -> tuple[str, Sequence[float] | None]:
+        return self.state["interpolation"], self.state["fill"]
+
     def unit_square(self, row: Any, augment: bool) -> Tensor:
         state = self.state
         interpolation, fill = state["interpolation"], state["fill"]

@@ -23,7 +23,7 @@ def replacing_tokens(
 
 def splice(x: Tensor, prompt: Tensor, start: int) -> Tensor:
     """Overwrite the tokens from `start` on; at the sequence's end, that appends them."""
-    prompt = prompt.to(x.dtype).expand(len(x), -1, -1)
+    prompt = prompt.to(x.dtype).expand(x.shape[0], -1, -1)
     return torch.cat([x[:, :start], prompt, x[:, start + prompt.shape[1] :]], dim=1)
 
 

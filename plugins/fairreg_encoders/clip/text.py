@@ -81,7 +81,7 @@ class _NativeTower:
         self, contexts: Tensor, deeper: Sequence[Tensor], start: int, tree: PromptTree
     ) -> Tensor:
         """The features of each context with each class, shaped (contexts, classes, dim)."""
-        x = splice(self.embedding(tree.ids).expand(len(contexts), -1, -1), contexts, start)
+        x = splice(self.embedding(tree.ids).expand(contexts.shape[0], -1, -1), contexts, start)
         x = x + self.text.positional_embedding[tree.positions]
         for depth, block in enumerate(self.blocks, 1):
             if depth == len(self.blocks):
@@ -169,7 +169,7 @@ class TextPrompts(PromptTower):
             if self.tree and isinstance(tower, _NativeTower):
                 features = tower.encode_tree(contexts, deeper, self.start, self.tree)
             else:
-                tokens = self.tokens.repeat(len(contexts), 1)
+                tokens = self.tokens.repeat(contexts.shape[0], 1)
                 each = contexts.repeat_interleave(n_classes, 0)
                 with replacing_tokens(tower.blocks[1:], deeper, self.start):
                     features = tower.encode(

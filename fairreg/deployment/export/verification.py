@@ -1,0 +1,157 @@
+"""Runs an exported file in onnxruntime, and compares it with the model."""
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from fairreg.data.groups import Codes, Floats
+from fairreg.deployment import models
+from fairreg.deployment.export.models import TracedModel
+from fairreg.deployment.export.repairs import ScoreInput
+from fairreg.deployment.export.tables import Feed, TableInput
+from fairreg.errors import ExportError, FairregWarning
+from fairreg.methods.debiaser import Debiaser
+from fairreg.nn.settings import switched
+from fairreg.repair.base import Postprocessor
+
+TOLERANCE, TOLERANCE_ON_IMAGES = 1e-4, 1e-2
+# Made-up rows may all score near 0 or 1, where a fault shows only in the ratio.
+LARGEST_RATIO, LEAST_PROBABILITY = 1.5, 1e-6
+MADE_UP_ROWS, IMAGES_IN_BATCH, ROWS_IN_BATCH = 256, 8, 255
+
+
+@dataclass
+class Verifier:
+    """Holds the file at `path` to the `model`, which was `traced` into it."""
+
+    model: Any
+    traced: TracedModel
+    path: Path
+
+    def __post_init__(self) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # Its errors are raised as well.
+        with _in_onnxruntime():
+            self.session = onnxruntime.InferenceSession(
+                self.path, options, ["CPUExecutionProvider"]
+            )
+        self.rng = np.random.default_rng(0)
+        self.on_images = not isinstance(self.traced.source, TableInput | ScoreInput)
+        self.tolerance = TOLERANCE_ON_IMAGES if self.on_images else TOLERANCE
+
+    def check_made_up(self) -> None:
+        self.check(self.traced.source.made_up(MADE_UP_ROWS, self.rng), "made-up rows")
+
+    def check(self, X: Any, rows: str, *, as_configured: bool = False) -> None:
+        """Raise `ExportError` if the file disagrees with the model in float32 on these `rows`.
+
+        With `as_configured`, warn if the model's own lower precision takes it further than that.
+        """
+        X, feeds = self.traced.source.read(X)
+        arguments, more = self._further_inputs(X)
+        with _in_float32(self.model):
+            expected = self.model.predict_proba(X, **arguments)
+            decided = self.traced.target.encode(self.model.predict(X, **arguments), "predict")
+        probabilities, decisions = self._run(feeds, more)
+        if problem := self._difference(expected, probabilities):
+            raise ExportError(f"the file disagrees with it on {rows}: {problem}.")
+        wrong = (decisions != decided).reshape(len(decided), -1).any(axis=1)
+        if n_wrong := (~self._at_edge(expected[wrong], decisions[wrong])).sum():
+            raise ExportError(
+                f"the file disagrees with it on {rows}: {n_wrong} of {len(wrong)} get another "
+                "decision than its predict gives."
+            )
+        if as_configured and self.on_images:
+            largest = np.abs(self.model.predict_proba(X, **arguments) - probabilities).max()
+            if largest > self.tolerance:
+                warnings.warn(
+                    f"The file computes in float32. The model's own lower precision on this "
+                    f"machine moves a probability by up to {largest:.2g} from that. With "
+                    "precision='float32' the two agree.",
+                    FairregWarning,
+                    stacklevel=3,
+                )
+
+    def _further_inputs(self, X: Any) -> tuple[dict[str, Any], Feed]:
+        """Made-up attributes or features for these rows, as the model and the file take them."""
+        if attributes := self.traced.attributes:
+            given, feed = attributes.made_up(X, len(X), self.rng)
+            return {"sensitive_features": given}, feed
+        if features := self.traced.features:
+            table, (feed,) = features.read(features.made_up(len(X), self.rng))
+            return {"features": table}, feed
+        unread = isinstance(self.model, Postprocessor) and self.model.needs_ == "features"
+        feed = {"features": np.zeros((len(X), 1), np.float32)} if unread else {}
+        return feed, feed
+
+    def _run(self, feeds: Iterable[Feed], more: Feed) -> tuple[Floats, Codes]:
+        results, done = [], 0
+        for feed in _stacked(feeds) if self.on_images else _divided(feeds):
+            n_rows = len(next(iter(feed.values())))
+            feed |= {name: column[done : done + n_rows] for name, column in more.items()}
+            done += n_rows
+            with _in_onnxruntime():
+                results.append(self.session.run(None, feed))
+        probabilities, decisions = map(np.concatenate, zip(*results, strict=True))
+        return probabilities, decisions
+
+    def _difference(self, expected: Floats, probabilities: Floats) -> str | None:
+        if expected.shape != probabilities.shape:
+            return f"its probabilities have the shape {probabilities.shape}, not {expected.shape}"
+        if not (largest := np.abs(probabilities - expected).max()) <= self.tolerance:
+            return f"a probability is off by {largest:.2g}, and {self.tolerance:g} is allowed"
+        ratios = (probabilities + LEAST_PROBABILITY) / (expected + LEAST_PROBABILITY)
+        if (largest := np.maximum(ratios, 1 / ratios).max()) > LARGEST_RATIO:
+            return f"a small probability is off by a factor of {largest:.2g}"
+        return None
+
+    def _at_edge(self, expected: Floats, decisions: Codes) -> Any:
+        """Which rows would get the file's decisions, had their probabilities moved a little."""
+        target = self.traced.target
+        towards = 2 * target.certain(decisions) - 1
+        moved = expected + self.tolerance * towards
+        same = target.decide(moved, self.traced.positive, self.traced.threshold) == decisions
+        usual = target.decide(expected, self.traced.positive, self.traced.threshold) == decisions
+        if target.findings:
+            same, usual = same.all(axis=1), usual.all(axis=1)
+        return same & ~usual  # If they need no move, the file has another rule than the model.
+
+
+def _divided(feeds: Iterable[Feed]) -> Iterator[Feed]:
+    """A table in batches. The made-up rows leave one over, so a single row is tried too."""
+    for feed in feeds:
+        for start in range(0, len(next(iter(feed.values()))), ROWS_IN_BATCH):
+            yield {name: column[start : start + ROWS_IN_BATCH] for name, column in feed.items()}
+
+
+def _stacked(feeds: Iterable[Feed]) -> Iterator[Feed]:
+    """Successive images of one size, in batches."""
+    for _, alike in groupby((feed["image"] for feed in feeds), np.shape):
+        while batch := list(islice(alike, IMAGES_IN_BATCH)):
+            yield {"image": np.concatenate(batch)}
+
+
+@contextlib.contextmanager
+def _in_onnxruntime() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Its errors have no common base.
+        raise ExportError(f"onnxruntime cannot run the file ({str(error)[:300]}).") from error
+
+
+@contextlib.contextmanager
+def _in_float32(model: Any) -> Iterator[None]:
+    """Predict as the file does: on the CPU, in float32, and without remarks on the rows."""
+    inner = model if isinstance(model, Postprocessor) else models.innermost(model)
+    with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as settings:
+        if isinstance(inner, Debiaser):
+            settings.enter_context(switched(inner, "device", "cpu"))
+            settings.enter_context(switched(inner, "precision", "float32"))
+        yield
