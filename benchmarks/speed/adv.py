@@ -4,17 +4,19 @@ python benchmarks/speed/adv.py
 """
 
 import numpy as np
+import torch
 from fairlearn.adversarial import AdversarialFairnessClassifier
 from torch import nn
 
 import fairreg
-from timing import announce, fastest
+from timing import announce, cpu_time, fastest
 
 ROWS, COLUMNS, BATCH, EPOCHS = 20_000, 64, 128, 5
 
 
 def main() -> None:
     announce(f"Adversarial training on a {ROWS} x {COLUMNS} table, on the CPU")
+    torch.set_num_threads(1)  # More threads add only their waiting to such small steps.
     rng = np.random.default_rng(0)
     X = rng.normal(size=(ROWS, COLUMNS)).astype(np.float32)
     y, attribute = (1 * (X[:, j] + rng.normal(size=ROWS) > 0) for j in (0, 1))
@@ -37,9 +39,9 @@ def main() -> None:
             shuffle=True,
         ).fit(X, y, sensitive_features=attribute)
 
-    our_time, their_time = fastest(ours, theirs)
-    print(f"Ours {our_time:.1f} s, Fairlearn {their_time:.1f} s")
-    print(f"{their_time / our_time:.2f} times as fast (target 1)")
+    our_time, their_time = fastest(ours, theirs, clock=cpu_time)
+    print(f"CPU time: ours {our_time:.1f} s, Fairlearn {their_time:.1f} s")
+    print(f"{their_time / our_time:.2f} times as fast (target 2)")
 
 
 if __name__ == "__main__":

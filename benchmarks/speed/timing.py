@@ -35,15 +35,22 @@ def now() -> float:
     return time.perf_counter()
 
 
-def seconds(work: Callable[[], object]) -> float:
-    started = now()
+def cpu_time() -> float:
+    """The CPU time of this process and its finished children, which other load hardly moves."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
+def seconds(work: Callable[[], object], clock: Callable[[], float] = now) -> float:
+    started = clock()
     work()
-    return now() - started
+    return clock() - started
 
 
-def fastest(*works: Callable[[], object], repeats: int = 3) -> list[float]:
+def fastest(
+    *works: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = now
+) -> list[float]:
     """Each work's best time. They take turns, so that a slow moment does not pick the winner."""
-    times = [[seconds(work) for work in works] for _ in range(repeats)]
+    times = [[seconds(work, clock) for work in works] for _ in range(repeats)]
     return [min(column) for column in zip(*times, strict=True)]
 
 

@@ -49,6 +49,8 @@ class Batch:
     _outputs: dict[Any, Any] = field(default_factory=dict, repr=False)
     # A batch that is made by hand has one class a row.
     target: Target = field(default=SingleLabel(np.empty(0)), repr=False, kw_only=True)
+    # The trainer's own `weight`, if all of it is 1 and no attribute is unknown.
+    _plain_weight: Tensor | None = field(default=None, repr=False, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -59,8 +61,16 @@ class Batch:
             self._outputs[network] = network(self.x)
         return self._outputs[network]
 
+    def once(self, compute: Callable[["Batch"], Any]) -> Any:
+        """``compute(self)``, computed once for all the steps on this batch."""
+        if compute not in self._outputs:
+            self._outputs[compute] = compute(self)
+        return self._outputs[compute]
+
     def losses(self, logits: Tensor) -> Tensor:
         """Each row's cross-entropy, unweighted."""
+        if type(self.target) is SingleLabel:  # The same values, in one operation and not seven.
+            return F.cross_entropy(logits, self.y, ignore_index=-1, reduction="none")
         return self.target.losses(logits, self.y)
 
     @property
@@ -91,22 +101,31 @@ class Batch:
 
     def cross_entropy(self, logits: Tensor) -> Tensor:
         """The weighted mean cross-entropy."""
+        if self._is_plain and type(self.target) is SingleLabel:
+            return F.cross_entropy(logits, self.y)
         return self.mean(self.losses(logits))
 
     def attribute_cross_entropy(self, logits: Tensor, attribute: int) -> Tensor:
         """The weighted cross-entropy of one attribute, over the rows where it is known."""
-        codes = self.s[:, attribute]
+        codes = self.s.select(1, attribute)
+        if self._is_plain:
+            return F.cross_entropy(logits, codes)
         losses = F.cross_entropy(logits, codes, ignore_index=-1, reduction="none")
         return (losses * self.weight).sum() / (self.weight * (codes >= 0)).sum().clamp(min=TINY)
 
     def attributes_cross_entropy(self, logits: Sequence[Tensor]) -> Tensor:
         """The mean of `attribute_cross_entropy`, given the logits of each attribute."""
-        return torch.stack(
-            [self.attribute_cross_entropy(z, j) for j, z in enumerate(logits)]
-        ).mean()
+        losses = [self.attribute_cross_entropy(z, j) for j, z in enumerate(logits)]
+        return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
 
     def means_by(self, values: Tensor, keys: Tensor, n_keys: int) -> tuple[Tensor, Tensor]:
         """Each key's weighted mean of `values` (0 if it is absent), and its total weight."""
         totals = sum_by(self.weight, keys, n_keys)
         sums = sum_by(values * self.weight, keys, n_keys)
         return sums / totals.clamp(min=TINY), totals
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether torch's own mean serves. It has the same gradient, in far fewer operations."""
+        # A method may have replaced the weights, or changed them in place.
+        return self.weight is self._plain_weight and not self.weight._version

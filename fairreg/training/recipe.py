@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fairreg.errors import InputError, unknown_name
+from fairreg.training.adam import Adam
 from fairreg.training.task import Task
 
 OPTIMIZERS = ("adamw", "adam", "sgd")
@@ -85,8 +86,16 @@ class Recipe:
         decay = self.weight_decay
         if self.optimizer == "sgd":
             return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=decay, fused=True)
-        adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
-        return adam(parameters, lr, self.betas, self.eps, decay, fused=True)
+        decoupled = self.optimizer == "adamw"
+        return Adam(
+            parameters,
+            lr,
+            self.betas,
+            self.eps,
+            decay,
+            fused=True,
+            decoupled_weight_decay=decoupled,
+        )
 
     def _by_height(
         self, parameters: Iterable[Tensor], lr: float, heights: Mapping[Tensor, float]

@@ -12,6 +12,7 @@ from fairreg.data.groups import Codes
 from fairreg.nn import distributed
 from fairreg.nn.finetuning import heights
 from fairreg.nn.runtime import Runtime
+from fairreg.training.adam import Adam
 from fairreg.training.batch import Batch
 from fairreg.training.recipe import Recipe
 
@@ -101,21 +102,30 @@ class Optimisation:
 
     def update(self, batch: Batch) -> Tensor:
         """Return the sum of the steps' losses, left on the device."""
-        total = batch.weight.new_zeros(())
+        total = None
         for step, optimizer in zip(self.steps, self.optimizers, strict=True):
             loss = step.loss(batch)
-            total += loss.detach()
-            moving = [p for p in step.parameters if p not in self.waiting]
-            if not (loss.requires_grad and moving):  # A term may have no usable rows.
-                continue
-            self.scaler.scale(loss).backward(inputs=moving)
-            if self.runtime.shared:
-                distributed.average_gradients(moving)
+            total = loss.detach() if total is None else total + loss.detach()
+            moving = step.parameters
+            if self.waiting:
+                moving = [parameter for parameter in moving if parameter not in self.waiting]
+            if loss.requires_grad and moving:  # A term may have no usable rows.
+                self._descend(loss, moving, optimizer)
+                for parameter in step.parameters:
+                    parameter.grad = None
+        return batch.weight.new_zeros(()) if total is None else total
+
+    def _descend(
+        self, loss: Tensor, moving: list[Tensor], optimizer: torch.optim.Optimizer
+    ) -> None:
+        _backward(self.scaler.scale(loss), moving)
+        if self.runtime.shared:
+            distributed.average_gradients(moving)
+        if isinstance(optimizer, Adam) and not self.scaler.is_enabled():
+            optimizer.quick_step()
+        else:
             self.scaler.step(optimizer)
             self.scaler.update()
-            for parameter in step.parameters:
-                parameter.grad = None
-        return total
 
     def is_finite(self) -> bool:
         # One sum, since each value that is read makes a GPU wait.
@@ -137,6 +147,17 @@ class Optimisation:
             optimizer.load_state_dict(saved)
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
+
+
+def _backward(loss: Tensor, inputs: list[Tensor]) -> None:
+    """``loss.backward``, whose checks in Python take a tenth of a small network's step on a CPU."""
+    if loss.device.type != "cpu" or loss.ndim:
+        loss.backward(inputs=inputs)
+        return
+    torch.autograd.Variable._execution_engine.run_backward(
+        (loss,), (torch.ones_like(loss),), keep_graph=False, create_graph=False,
+        inputs=tuple(inputs), allow_unreachable=True, accumulate_grad=True,
+    )  # fmt: skip
 
 
 def _start_momentum(optimizer: torch.optim.Optimizer) -> None:

@@ -236,10 +236,14 @@ class Trainer:
         parts = np.array_split(order, math.ceil(len(order) / (size or self.recipe.batch_size)))
         index, sizes = torch.from_numpy(order).to(self.device), list(map(len, parts))
         columns = [column[index] for column in (self.y, self.s, self.group, self.weight)]
+        plain = bool((self.weight == 1).all() & (self.s >= 0).all())
         pieces = zip(*(column.split(sizes) for column in [*columns, index]), strict=True)
         for x, (y, s, group, weight, rows) in zip(self._feed(parts, rng), pieces, strict=True):
             text = None if self._text is None else self._text[rows]
-            yield Batch(x, y, s, group, weight, rows, text, target=self.task.target)
+            yield Batch(
+                x, y, s, group, weight, rows, text,
+                target=self.task.target, _plain_weight=weight if plain else None,
+            )  # fmt: skip
 
     def _positions(self, rows: Positions | None) -> Codes:
         if rows is None:

@@ -54,29 +54,38 @@ class AdvClassifier(Debiaser):
         n_parts, n_classes = task.target.shape
         # Of several findings, an adversary sees one at a time, and is told which.
         which = torch.eye(n_parts, device=trainer.device)[:, 1:]
+        one_hot = torch.eye(n_classes, device=trainer.device)
         width = n_classes * (2 if self.given_label else 1) + which.shape[1]
         adversaries = nn.ModuleList(
             nn.Sequential(nn.Linear(width, self.hidden), nn.ReLU(), nn.Linear(self.hidden, size))
             for size in ([task.n_groups] if self.joint else task.n_values)
         )
 
-        def guessing_loss(logits: Tensor, batch: Batch) -> Tensor:
-            # A shift of all logits changes no decision, and must not serve to fool an adversary.
-            seen, each = task.target.part_logits(logits).flatten(0, 1), batch.by_part()
-            columns = [seen - seen.mean(1, keepdim=True), which.repeat(len(batch), 1)]
+        def forward(batch: Batch) -> tuple[Tensor, Tensor, Batch | None]:
+            """The task's loss, what the adversaries see, and of several findings its rows."""
+            logits, each, told = model(batch.x), None, []
+            error = batch.cross_entropy(logits)
+            if task.findings:
+                logits, each = task.target.part_logits(logits).flatten(0, 1), batch.by_part()
+                told.append(which.repeat(len(batch), 1))
             if self.given_label:
-                columns.append(F.one_hot(each.y, n_classes))
-            guesses = [adversary(torch.cat(columns, dim=1)) for adversary in adversaries]
+                told.append(F.embedding((each or batch).y, one_hot))
+            # A shift of all logits changes no decision, and must not serve to fool an adversary.
+            return error, torch.cat([logits - logits.mean(1, keepdim=True), *told], dim=1), each
+
+        def guessing_loss(seen: Tensor, rows: Batch) -> Tensor:
+            guesses = [adversary(seen) for adversary in adversaries]
             if self.joint:
-                return each.mean(F.cross_entropy(guesses[0], each.group, reduction="none"))
-            return each.attributes_cross_entropy(guesses)
+                return rows.mean(F.cross_entropy(guesses[0], rows.group, reduction="none"))
+            return rows.attributes_cross_entropy(guesses)
 
         def adversary_loss(batch: Batch) -> Tensor:
-            return guessing_loss(batch.output(model).detach(), batch)
+            _, seen, each = batch.once(forward)
+            return guessing_loss(seen.detach(), each or batch)
 
         def classifier_loss(batch: Batch) -> Tensor:
-            logits = batch.output(model)
-            return batch.cross_entropy(logits) - self.alpha * guessing_loss(logits, batch)
+            error, seen, each = batch.once(forward)
+            return torch.sub(error, guessing_loss(seen, each or batch), alpha=self.alpha)
 
         trainer.run(
             Step(adversary_loss, adversaries, trainer.optimizer(adversaries, lr=self.adversary_lr)),
