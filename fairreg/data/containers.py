@@ -121,6 +121,18 @@ def holds_vectors(column: Any) -> bool:
     return any(issubclass(kind, list | np.ndarray) for kind in set(map(type, column)))
 
 
+def is_number_type(dtype: Any) -> bool:
+    """Whether it is one of NumPy's own types of real numbers."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def holds_only_numbers(table: pd.DataFrame) -> bool:
+    """Whether all columns have such a type. It takes no step in Python for each column."""
+    dtypes = table.dtypes.to_numpy().tolist()
+    alike = bool(dtypes) and dtypes[0] is dtypes[-1] and dtypes.count(dtypes[0]) == len(dtypes)
+    return all(map(is_number_type, dtypes[:1] if alike else set(dtypes)))
+
+
 def _is_named_column(entry: Any) -> bool:
     # A table's row is a Series too, but its index holds the columns' names.
     named = isinstance(entry, pd.Series) and isinstance(entry.name, str)
@@ -229,7 +241,7 @@ def _rectangular(cell: Any, argument: str) -> Any:
 
 def _unwrap_frame(table: pd.DataFrame, argument: str) -> pd.DataFrame:
     table = table.copy(deep=False)
-    for position, dtype in enumerate(table.dtypes):
+    for position, dtype in enumerate([] if holds_only_numbers(table) else table.dtypes):
         if dtype.kind == "O" or isinstance(dtype, pd.SparseDtype):
             table.isetitem(position, _unwrap_series(table.iloc[:, position], argument).array)
     return table

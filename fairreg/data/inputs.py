@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from sklearn.utils import check_array
 
-from fairreg.data.containers import as_array, as_frame, holds_vectors, listed_columns, unwrap
+from fairreg.data.containers import (
+    as_array,
+    as_frame,
+    holds_only_numbers,
+    holds_vectors,
+    listed_columns,
+    unwrap,
+)
 from fairreg.data.groups import Codes
 from fairreg.data.items import IMAGE_KEYS, Items, as_items, is_existing_path, is_loaded_image
 from fairreg.data.volumes import is_volume, is_volume_file
@@ -218,7 +225,7 @@ def _as_table(X: Any) -> pd.DataFrame:
         raise InputError(f"X is empty: its shape is {X.shape}.")
     if X.columns.has_duplicates:
         raise InputError(f"X repeats the columns {preview(X.columns[X.columns.duplicated()])}.")
-    return _spread_vectors(X.infer_objects())
+    return X if holds_only_numbers(X) else _spread_vectors(X.infer_objects())
 
 
 def _spread_vectors(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fairreg._utils.memo import once_for_each
+from fairreg.data.containers import holds_only_numbers, is_number_type
 from fairreg.errors import FairregWarning, InputError, preview
 
 MAX_CATEGORIES = 200
@@ -16,6 +18,30 @@ RARE = "<rare>"
 # Numbers that pandas keeps as objects: those from a database, and those beside a None.
 NUMBER_KINDS = ("decimal", "floating", "mixed-integer-float", "integer")
 BLOCK_CELLS = 2**19  # Numbers are handled many columns at a time, in blocks that fit the cache.
+
+
+class _Layout(NamedTuple):
+    """The columns' descriptions as arrays."""
+
+    starts: NDArray[np.intp]  # Of each column's numbers in the encoded row, and then its width.
+    plain: NDArray[np.bool_]  # Whether it is a number without a flag for missing values.
+    means: NDArray[np.float64]
+    scales: NDArray[np.float64]
+    categorical: list[int]
+
+
+@once_for_each
+def _layout(columns: list[dict[str, Any]]) -> _Layout:
+    return _Layout(
+        np.cumsum([0, *map(_width, columns)]),
+        np.array(["mean" in column and not column["flag_missing"] for column in columns], bool),
+        np.array([column.get("mean", 0) for column in columns], float),
+        np.array([column.get("scale", 1) for column in columns], float),
+        [position for position, column in enumerate(columns) if "categories" in column],
+    )
+
+
+_as_index = once_for_each(pd.Index)
 
 
 def describe_columns(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -54,11 +80,10 @@ def encoded_names(names: list[str], columns: list[dict[str, Any]]) -> list[str]:
 
 def encode_table(table: pd.DataFrame, columns: list[dict[str, Any]]) -> NDArray[np.float32]:
     """Turn a table into numbers. A category that training did not see is all zeros."""
-    starts = np.cumsum([0, *map(_width, columns)])
+    starts, plain, means, scales, _ = _layout(columns)
     encoded, left = np.empty((len(table), starts[-1]), np.float32), np.ones(len(columns), bool)
-    plain = np.array(["mean" in column and not column["flag_missing"] for column in columns], bool)
     for positions, block in _complete_numbers(table, plain):
-        mean, scale = (np.array([columns[p][key] for p in positions]) for key in ("mean", "scale"))
+        mean, scale = means[positions], scales[positions]
         places = starts[positions]
         in_a_row = places[-1] - places[0] == len(places) - 1  # A slice is several times quicker.
         encoded[:, slice(places[0], places[-1] + 1) if in_a_row else places] = (
@@ -73,11 +98,11 @@ def encode_table(table: pd.DataFrame, columns: list[dict[str, Any]]) -> NDArray[
 
 def check_categories(table: pd.DataFrame, columns: list[dict[str, Any]]) -> None:
     """Warn of a column whose values are mostly new, as when it is spelt or coded another way."""
-    for position, (name, column) in enumerate(zip(table.columns, columns, strict=False)):
-        known = set(column.get("categories", []))
-        if not 0 < len(known) < MAX_CATEGORIES:
+    for position in _layout(columns).categorical:
+        known = set(columns[position]["categories"])
+        if position >= table.shape[1] or not 0 < len(known) < MAX_CATEGORIES:
             continue
-        values = table.iloc[:, position]
+        name, values = table.columns[position], table.iloc[:, position]
         counts = values.value_counts().drop(RARE, errors="ignore")
         new = counts[[count > 0 and spell(value) not in known for value, count in counts.items()]]
         if 2 * new.sum() > counts.sum():
@@ -94,11 +119,15 @@ def match_columns(
     table: pd.DataFrame, names: list[str] | None, count: int, owner: str
 ) -> pd.DataFrame:
     """Line a table up with the training columns: by name where both have names, else by order."""
-    if names is not None and any(isinstance(name, str) for name in table.columns):
-        missing = [repr(name) for name in names if name not in table.columns]
-        if missing:
-            raise InputError(f"X lacks columns that the model was fitted on: {preview(missing)}.")
-        return table[names]
+    if names is not None and table.columns.dtype.kind not in "biuf":
+        if table.columns.equals(wanted := _as_index(names)):
+            return table
+        if any(isinstance(name, str) for name in table.columns):
+            if missing := [repr(name) for name in wanted[~wanted.isin(table.columns)]]:
+                raise InputError(
+                    f"X lacks columns that the model was fitted on: {preview(missing)}."
+                )
+            return table[wanted]
     if table.shape[1] != count:
         raise InputError(
             f"X has {table.shape[1]} features, but {owner} is expecting {count} features as input."
@@ -110,10 +139,12 @@ def _complete_numbers(
     table: pd.DataFrame, wanted: NDArray[np.bool_]
 ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
     """The positions and values of those `wanted` columns that hold only finite NumPy numbers."""
-    plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in table.dtypes]
-    wanted, step = wanted & np.array(plain, bool), max(1, BLOCK_CELLS // max(1, len(table)))
+    if not holds_only_numbers(table):
+        wanted = wanted & np.array(list(map(is_number_type, table.dtypes)), bool)
+    step = max(1, BLOCK_CELLS // max(1, len(table)))
     for start in range(0, len(wanted) if len(table) else 0, step):
-        own, block = wanted[start : start + step], table.iloc[:, start : start + step]
+        own = wanted[start : start + step]
+        block = table if len(own) == len(wanted) else table.iloc[:, start : start + step]
         values = (block if own.all() else block.iloc[:, own]).to_numpy(np.float64)
         if (finite := np.isfinite(values).all(axis=0)).any():
             yield start + np.flatnonzero(own)[finite], values if finite.all() else values[:, finite]

@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, log_expit
 
+from fairreg._utils.memo import stored_array
 from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.metrics.logistic import fit_logistic, principal_directions
 from fairreg.stats.shift import effective_size
@@ -37,7 +38,7 @@ class Correction(msgspec.Struct, frozen=True):
     weights: list[float]
 
     def apply(self, logits: Floats, features: Any) -> Floats:
-        added = features @ np.array(self.weights) if self.weights else 0
+        added = features @ stored_array(self.weights) if self.weights else 0
         return np.asarray(self.slope * logits + added + self.intercept)
 
 

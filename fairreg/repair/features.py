@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fairreg._utils.memo import stored_array
 from fairreg.data.groups import MISSING, Codes, Flags, Floats, Grouping
 from fairreg.metrics.logistic import fit_logistic, softmax
 from fairreg.repair.path import ShiftFeatures, spread_of
@@ -144,7 +145,7 @@ class EstimatedAttributes(msgspec.Struct, frozen=True, tag="estimated"):
 
     def transform(self, rows: ScoredRows) -> ShiftFeatures:
         design = _design(rows, self.logit_scale)
-        estimates = [_estimate(design, np.array(head)) for head in self.heads]
+        estimates = [_estimate(design, stored_array(head)) for head in self.heads]
         return ShiftFeatures(np.hstack([design[:, :0], *estimates]), np.arange(len(design)))
 
 

@@ -1,5 +1,6 @@
 """Turns row positions into ``batch.x``: from a tensor on the device, or by decoding images."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,8 @@ from fairreg.training.loading import Request, is_finite, load_batches
 
 Views = int | str
 FRESH = "fresh"
+# `infer` fills a batch up, and projecting 64 wide rows takes longer than all else for one row.
+PROJECTED_ROWS, FEW_ROWS = 64, 4
 
 
 class VectorFeed:
@@ -98,8 +101,24 @@ def project(feed: Feed, projection: Projection | None) -> Feed:
     if isinstance(feed, ImageFeed):
         return replace(feed, projection=projection)
     quiet = replace(feed.runtime, verbose=False)
-    views = [infer(projection, VectorFeed(view[None], quiet), 64) for view in feed.vectors]
+    one_vector = feed.vectors.shape[2:] == projection.mean.shape
+    few = len(feed) <= FEW_ROWS and one_vector and feed.runtime.device.type == "cpu"
+    alike = few and _rounds_alike(*projection.basis.shape, torch.get_num_threads())
+    size = FEW_ROWS if alike else PROJECTED_ROWS
+    views = [infer(projection, VectorFeed(view[None], quiet), size) for view in feed.vectors]
     return VectorFeed(torch.stack(views), feed.runtime)
+
+
+@functools.cache
+def _rounds_alike(width: int, n_components: int, n_threads: int) -> bool:
+    """Whether this CPU's matrix product gives a row the same bits in both sizes of batch."""
+    generator = torch.Generator().manual_seed(0)
+    rows, basis = (
+        torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")
+        for shape in [(PROJECTED_ROWS, width), (width, n_components)]
+    )
+    with torch.autocast("cpu", enabled=False):
+        return torch.equal(rows[:FEW_ROWS] @ basis, (rows @ basis)[:FEW_ROWS])
 
 
 def infer(network: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Tensor:
