@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that ``fairreg list`` is instant."""
 
+import atexit
+import gc
 import inspect
 import sys
 import warnings
@@ -79,6 +81,8 @@ def _show_version(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake gives one message and exit status 1."""
+    if arguments is None:  # The process is ours.
+        _collect_less()
     if hasattr(sys.stdout, "reconfigure"):
         # A label that a Windows log or an ASCII terminal lacks is spelt out, and stays distinct.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -95,6 +99,12 @@ def main(arguments: list[str] | None = None) -> None:
         except MemoryError:
             say("Error: The input is too large for the memory that is free.", file=sys.stderr)
             raise SystemExit(1) from None
+
+
+def _collect_less() -> None:
+    """Full garbage collections, while torch loads and at exit, took a third of a short command."""
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
 
 
 def _check_repeats(program: Any, arguments: list[str]) -> None:

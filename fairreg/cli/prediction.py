@@ -72,12 +72,22 @@ def predict(
         more["sensitive_features"] = read_attributes_like(cells, stored.attributes).loc[X.index]
     elif task is not None and fitted.needs.attributes_at_predict:
         raise InputError(f"{model} needs attributes, and was saved from Python. Apply it there.")
-    scores = fitted.predict_proba(X, **more)
-    write_table(with_predictions(written, X.index, fitted, scores), destination)
-    if destination == DEFAULT_FILE:
-        remember(destination)
-    if task is not None:
-        _report_shift(fitted, cells, X, stored.patient_column(cells.cells.columns))
+    with contextlib.ExitStack() as contexts:
+        inputs = X
+        if task is not None:  # A repair of scores loads no torch.
+            from fairreg.deployment.models import read_inputs
+            from fairreg.training.reuse import reading_once
+
+            contexts.enter_context(reading_once())
+            inputs = read_inputs(fitted, X)
+        scores = fitted.predict_proba(inputs, **more)
+        write_table(with_predictions(written, X.index, fitted, scores), destination)
+        if destination == DEFAULT_FILE:
+            remember(destination)
+        if task is not None:
+            _report_shift(
+                fitted, cells, inputs, X.index, stored.patient_column(cells.cells.columns)
+            )
     say(f"The model decides {operating_point(fitted)}.")
     say(f"Wrote {len(written)} rows to {destination}")
 
@@ -128,7 +138,7 @@ def read_model_inputs(
     return X.drop(list(unreadable))
 
 
-def _report_shift(fitted: Any, cells: "Table", X: Any, patient: str | None) -> None:
+def _report_shift(fitted: Any, cells: "Table", X: Any, rows: Any, patient: str | None) -> None:
     """Warn if the rows clearly differ from those that the model knows."""
     from fairreg.deployment.shift import measure
     from fairreg.io.tables.patient_column import choose_patients, read_patients
@@ -136,7 +146,7 @@ def _report_shift(fitted: Any, cells: "Table", X: Any, patient: str | None) -> N
     patients: Any = range(len(X))
     with contextlib.suppress(InputError):  # Predicting needs no ids, so unclear ones are no fault.
         ids = read_patients(cells, choose_patients(cells, patient, cells.cells.columns, []))
-        patients = patients if ids is None else ids.to_numpy()[X.index]
+        patients = patients if ids is None else ids.to_numpy()[rows]
     with warnings.catch_warnings(action="ignore"):  # Predicting has warned of these rows already.
         check = measure(fitted, X, patients)
     if check.shifted:

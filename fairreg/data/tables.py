@@ -1,7 +1,7 @@
 """Learns a table's preprocessing as plain data, and applies it: impute, scale, one-hot encode."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ def _layout(columns: list[dict[str, Any]]) -> _Layout:
     )
 
 
-_as_index = once_for_each(pd.Index)
+_as_index: Callable[[list[str]], "pd.Index[Any]"] = once_for_each(pd.Index)
 
 
 def describe_columns(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -32,6 +32,7 @@ from fairreg.report.tables import Destination
 from fairreg.stats.shift import FeatureSummary
 from fairreg.training.fitting import draw_seed
 from fairreg.training.operating_point import MOST_PROBABLE
+from fairreg.training.reuse import reading_once
 from fairreg.training.summary import summarise
 
 _OF_THE_MODEL = ("encoder", "embed", "task_", "n_features_in_", "feature_names_in_")
@@ -133,12 +134,13 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
         model = copy.copy(next(models.layers(self.model)))  # The user may fit theirs again.
         rows = local_rows.check_rows(model, X, y, sensitive_features, patients)
         policy = local_rows.decision_policy(model, rows.target, self.threshold, self.pos_label)
-        scores = adapters.probabilities(
-            model, rows.inputs if _ours(model) else X, sensitive_features
-        )
-        local_rows.check_decisions(model, X, sensitive_features, rows.target, scores)
-        features = models.features_of(model, rows.inputs)
-        shifted = shift.measure(model, rows.inputs, rows.patients).shifted
+        with reading_once():
+            given = rows.inputs if _ours(model) else X
+            scores = adapters.probabilities(model, given, sensitive_features)
+            local_rows.check_decisions(model, X, sensitive_features, rows.target, scores)
+            features = models.features_of(model, rows.inputs)
+            whole = models.features_of(model, rows.inputs, projected=False)
+            shifted = shift.measure(model, rows.inputs, rows.patients).shifted
         site = ScoredSite(rows.target, rows.y, scores, features, rows.patients, shifted)
         columns = site.learnable(policy.positive)
         fitted = Adaptation.fit(site, policy, columns)
@@ -157,7 +159,6 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
                 folds=self.folds, seed=draw_seed(self.random_state),
             )  # fmt: skip
             statements = audit.statements()
-            whole = models.features_of(model, rows.inputs, projected=False)
             summary = summarise(torch.from_numpy(hide_rare(whole, rows.patients)), rows.patients)
         state = _State(
             rows.target.kind, policy.positive, fitted, policy.rules and policy.rules.written,
@@ -173,9 +174,11 @@ class SiteAdapter(ClassifierMixin, Hyperparameters):
         check_is_fitted(self)
         check_aligned(X=X, sensitive_features=sensitive_features)
         X = models.read_inputs(self.base_, X) if _ours(self.base_) else X
-        scores = adapters.probabilities(self.base_, X, sensitive_features)
         uses_features = self._state.adaptation.uses_features
-        return self._correct(scores, models.features_of(self.base_, X) if uses_features else None)
+        with reading_once():
+            scores = adapters.probabilities(self.base_, X, sensitive_features)
+            features = models.features_of(self.base_, X) if uses_features else None
+        return self._correct(scores, features)
 
     def _correct(self, scores: Floats, features: Any) -> Floats:
         return self._state.adaptation.probabilities(self._target, scores, features)

@@ -16,6 +16,7 @@ from fairreg.report.page import Section
 from fairreg.report.reportable import FirstScreen, Reportable
 from fairreg.report.statements import Statement, adaptation as says
 from fairreg.stats.shift import FEWEST_PATIENTS, FeatureShift, measure_shift
+from fairreg.training import reuse
 from fairreg.training.summary import sample_rows
 
 # More rows would change no verdict, and each image takes a pass through the network.
@@ -160,7 +161,7 @@ def measure(model: Any, X: Any, patients: Any) -> ShiftCheck:
     ids = pd.factorize(models.read_patients(patients, inputs)[rows])[0]
     if ids.max() + 1 < FEWEST_PATIENTS:
         return ShiftCheck(obstacle=says.Obstacle.TOO_FEW)
-    features = models.features_of(model, inputs.take(rows), projected=False)
+    features = models.features_of(model, reuse.take(inputs, rows), projected=False)
     return ShiftCheck(
         measured=measure_shift(owner.feature_summary_, features, ids),
         n_rows=len(inputs),

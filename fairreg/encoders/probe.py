@@ -1,6 +1,7 @@
 """A network's output on fixed, made-up rows, which shows a change that weights and names do not."""
 
 import contextlib
+import functools
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -91,9 +92,13 @@ def agree(first: Any, second: Any) -> bool:
 def _summarise(tensor: Tensor) -> Floats:
     output = tensor.flatten(1).double().nan_to_num(0, 0, 0).numpy()
     lengths = np.linalg.norm(output, axis=1, keepdims=True) + 1e-6
+    return np.hstack([np.log(lengths), output @ _directions(output.shape[1]) / lengths])
+
+
+@functools.lru_cache(maxsize=2)  # Every prediction from images draws a million of them.
+def _directions(width: int) -> Floats:
     # NumPy keeps the stream of RandomState fixed in every release.
-    directions = np.random.RandomState(0).standard_normal((output.shape[1], N_PROJECTIONS))
-    return np.hstack([np.log(lengths), output @ directions / lengths])
+    return np.random.RandomState(0).standard_normal((width, N_PROJECTIONS))
 
 
 def _shapes_to_try(form: Form) -> Iterator[Form]:

@@ -4,10 +4,12 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
@@ -27,20 +29,22 @@ from fairreg.methods import storage
 from fairreg.methods.adapters import check_target
 from fairreg.methods.scoring import ClassifierMixin
 from fairreg.needs import SINGLE_LABEL, Needs, Strength
-from fairreg.nn.layers import Classifier
+from fairreg.nn.layers import Classifier, UnitClassifier
 from fairreg.nn.runtime import choose_runtime
 from fairreg.nn.settings import default_settings
+from fairreg.training import reuse
 from fairreg.training.batch import Batch
-from fairreg.training.feeds import infer
+from fairreg.training.feeds import Feed, VectorFeed, infer, project
 from fairreg.training.fitting import Fitted, fit_model, placed
 from fairreg.training.operating_point import thresholded_class
-from fairreg.training.preparation import feed_like
+from fairreg.training.preparation import unprojected_feed
 from fairreg.training.recipe import Recipe, default_recipe
 from fairreg.training.steps import Step
 from fairreg.training.task import Task
 from fairreg.training.trainer import Trainer
 
 Settings = TypeVar("Settings")
+TWO_STAGES = (Classifier, UnitClassifier)  # Their logits are a head on `embed`, and no more.
 _being_fitted: ContextVar[object] = ContextVar("being_fitted", default=None)
 
 
@@ -343,15 +347,26 @@ class Debiaser(ClassifierMixin, Hyperparameters):
     def _infer(self, method: str | None, X: Any, *, projected: bool = True) -> Tensor:
         check_is_fitted(self)
         task, images = self.task_, self.task_.kind != "table"
-        task = task if projected else dataclasses.replace(task, projection=None)
         runtime = choose_runtime(self.device, self.precision, images=images, verbose=self.verbose)
         runtime = dataclasses.replace(runtime, batch_size=self.batch_size)
         whole = {None: nn.Flatten(), "forward": self.model_}
         network = whole[method] if method in whole else getattr(self.model_, str(method))
         inputs = as_inputs(X, keep_items=images)
         with default_settings(), listing_unreadable(inputs), placed(self.model_, task, runtime):
-            feed = feed_like(task, inputs, runtime, type(self).__name__)
-            return infer(network, feed, runtime.rows_at_once(self.recipe_.batch_size))
+            size, kept = runtime.rows_at_once(self.recipe_.batch_size), reuse.recall(self, X)
+            if kept is not None and task.vector_dim is not None:
+                feed: Feed = VectorFeed(kept[None], runtime)
+            elif kept is not None and method == "embed":
+                return kept.clone()
+            else:
+                feed = unprojected_feed(task, inputs, runtime, type(self).__name__)
+            if isinstance(feed, VectorFeed):
+                reuse.keep(self, X, feed.vectors[0])
+            elif method == "forward" and reuse.is_keeping() and type(self.model_) in TWO_STAGES:
+                both = infer(partial(_logits_and_embedding, self.model_), feed, size)
+                reuse.keep(self, X, both[:, task.n_classes :].contiguous())
+                return both[:, : task.n_classes]
+            return infer(network, project(feed, task.projection if projected else None), size)
 
     def _adopt(self, fitted: Fitted, classes: NDArray[Any]) -> Self:
         self.classes_, self.threshold_ = classes, fitted.threshold
@@ -365,3 +380,9 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         if fitted.task.columns is not None:
             self.feature_names_in_ = np.array(fitted.task.columns, dtype=object)
         return self
+
+
+def _logits_and_embedding(model: Any, x: Tensor) -> Tensor:
+    embedding = model.embed(x)
+    head = model.classify if type(model) is UnitClassifier else model.head
+    return torch.cat([head(embedding), embedding], dim=1)

@@ -28,6 +28,7 @@ from fairreg.repair.base import Postprocessor, as_postprocessor
 from fairreg.repair.fitted import as_plain
 from fairreg.repair.incumbent_decisions import read_incumbent
 from fairreg.report.statements.repairs import PerfectScores
+from fairreg.training.reuse import reading_once
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -213,15 +214,13 @@ class RepairClassifier(ClassifierMixin, Hyperparameters):
         """The repaired probability of each class or finding in `classes_`."""
         check_is_fitted(self)
         check_aligned(X=X, sensitive_features=sensitive_features)
-        scores, attributes = self.base_.scores(X, sensitive_features), None
+        with reading_once():
+            scores, attributes = self.base_.scores(X, sensitive_features), None
+            features = self.base_.features(X) if self.repair_.needs_ == "features" else None
         if self.repair_.needs_ == "attributes" and sensitive_features is not None:
             # Without their index, which is that of X and not that of the scores.
             attributes = encode_attributes(sensitive_features, len(scores))
-        return self.repair_.predict_proba(
-            scores,
-            sensitive_features=attributes,
-            features=self.base_.features(X) if self.repair_.needs_ == "features" else None,
-        )
+        return self.repair_.predict_proba(scores, sensitive_features=attributes, features=features)
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """Each row's class, at `threshold_`."""

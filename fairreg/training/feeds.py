@@ -125,7 +125,7 @@ def infer(network: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> T
     """Return the network's output for each row, on the CPU."""
     n_rows, runtime, vectors = len(feed), feed.runtime, isinstance(feed, VectorFeed)
     if isinstance(feed, VectorFeed):
-        size = min(batch_size, 256)
+        size = min(batch_size, 128)
     else:
         size = runtime.rows_at_once(min(batch_size, 64 // feed.encoder.images_per_row))
     # Matrix products round differently for different shapes. Vectors are cheap, so the last

@@ -128,7 +128,7 @@ def fit_model(method: Trainable, rows: Rows, validation: Any) -> Fitted:
         feed = project(feed, projection)
         task = preparation.describe_task(rows, encoder, feed, text, frozen=frozen)
         task = replace(task, last_blocks=last_blocks, projection=projection)
-        if projection:
+        if projection and getattr(method, "takes_steps", True):  # It sets the learning rate.
             task = replace(task, predictability=preparation.predictability(feed, rows))
         given = {p: getattr(method, p) for p in RECIPE_PARAMETERS if getattr(method, p) is not None}
         recipe = method.recipe(task).overridden(given)

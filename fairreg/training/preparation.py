@@ -127,6 +127,11 @@ def describe_task(
 
 def feed_like(task: Task, X: Any, runtime: Runtime, owner: str) -> Feed:
     """Check new inputs against those of training, and make their feed."""
+    return project(unprojected_feed(task, X, runtime, owner), task.projection)
+
+
+def unprojected_feed(task: Task, X: Any, runtime: Runtime, owner: str) -> Feed:
+    """`feed_like`, before wide features are narrowed."""
     inputs = as_inputs(X)
     if inputs.is_table and len((task.row_form or {}).get("shape", [])) == 1:
         inputs = Inputs("images", inputs.rows.to_numpy(np.float32))  # It had a dataset of vectors.
@@ -141,7 +146,7 @@ def feed_like(task: Task, X: Any, runtime: Runtime, owner: str) -> Feed:
     _check_feed(feed, task.frozen)
     if inputs.is_table:
         _warn_of_empty_rows(inputs.rows)
-    return project(feed, task.projection)
+    return feed
 
 
 def _check_feed(feed: Feed, frozen: bool) -> None:

@@ -68,7 +68,7 @@ class Task:
         What narrowed wide features to ``batch.x``.
     predictability : float
         With a `projection`, the labels' R² under a ridge regression, on held-out patients. It is
-        known only during a fit.
+        known only during a fit, and left at 0 for a method with ``takes_steps = False``.
     """
 
     classes: list[Any]

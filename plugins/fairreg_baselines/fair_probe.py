@@ -29,6 +29,7 @@ class FairProbeClassifier(Debiaser):
         "prior_variance": (1.0, 4.0, 16.0),
     }
     strength_range: ClassVar[Strength | None] = Strength("strength", 0.01, 10.0)
+    takes_steps: ClassVar[bool] = False  # On vectors, so the fit need not find a learning rate.
 
     strength: float = 0.3
     prior_variance: float = 4.0

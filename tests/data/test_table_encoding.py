@@ -34,3 +34,18 @@ def test_a_column_that_was_complete_is_imputed_in_new_rows_and_refuses_inf(mixed
     assert encoded[:, 3] == pytest.approx([0, 0, 0, 2**0.5])
     with pytest.raises(InputError, match="'b' holds inf"):
         tables.encode_table(mixed.assign(b=np.inf), columns)
+
+
+def test_named_columns_are_matched_in_any_order_and_missing_ones_are_named(mixed):
+    names = list(mixed)
+    for given in (mixed, mixed.iloc[:, ::-1].assign(more=1), mixed.set_axis(range(7), axis=1)):
+        matched = tables.match_columns(given, names, 7, "the model")
+        assert matched.set_axis(names, axis=1).equals(mixed)
+    with pytest.raises(InputError, match=r"lacks columns .*: 'gap', 'c'\.$"):
+        tables.match_columns(mixed.drop(columns=["c", "gap"]), names, 7, "the model")
+
+
+def test_each_of_many_short_lived_models_gets_its_own_statistics():
+    for mean in range(100):
+        table = pd.DataFrame({"a": [mean - 1, mean + 1]})
+        assert tables.encode_table(table, tables.describe_columns(table)).tolist() == [[-1], [1]]

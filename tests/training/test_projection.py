@@ -75,6 +75,7 @@ def test_a_probe_takes_components_only_for_its_penalty(strength, width, tmp_path
     (X, y), groups = embeddings(200), np.arange(200) % 2
     model = fairreg.create("fair-probe", strength=strength, threshold=None)
     assert model.fit(X, y, sensitive_features=groups).task_.vector_dim == width
+    assert model.task_.predictability == 0  # It has no learning rate to set.
     model.save(tmp_path / "model")
     assert np.array_equal(fairreg.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
 
@@ -121,3 +122,11 @@ def test_unknown_labels_do_not_count_in_how_predictable_findings_are():
     findings[::10, 1] = np.nan
     assert erm(epochs=1).fit(X, findings).task_.predictability == pytest.approx(full, abs=0.06)
     assert full > 0.45
+
+
+def test_a_wide_row_has_the_same_score_alone_as_among_others():
+    X, y = embeddings(200)
+    model = erm(epochs=1).fit(X, y)
+    scores = model.predict_proba(X)
+    for rows in ([7], [7, 199, 3], range(70)):
+        assert np.array_equal(model.predict_proba(X[rows]), scores[rows])
