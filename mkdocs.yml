@@ -55,6 +55,7 @@ nav:
       - benchmarks.md
       - clusters.md
       - results.md
+      - evidence.md
       - performance.md
   - Your data:
       - data.md

@@ -1,13 +1,11 @@
 """Checks the audit's false alarms, coverage and power on data whose true gaps are known.
 
-    python benchmarks/audit_simulation.py [--datasets 500] [--jobs 1]
-
-Exits with status 1 if a target is missed.
+The biased model's gap in sensitivity is an interaction of two attributes, so that neither shows it
+alone. Power is measured on twice the rows. With four rows a patient, the latent labels correlate
+at 0.7 and the scores' errors at 0.5. `make test-slow` holds each figure to its target.
 """
 
-import argparse
 import itertools
-import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -21,7 +19,6 @@ from scipy.stats import norm
 from fairreg.auditing import Audit, audit, audit_pair
 from fairreg.data.groups import Floats
 from fairreg.metrics import statistics
-from fairreg.report.tables import to_markdown
 
 # Independent attributes. The largest of the 12 groups holds 23% of patients, the smallest 1.4%.
 SHARES = {"sex": [0.55, 0.45], "age": [0.6, 0.4], "race": [0.7, 0.22, 0.08]}
@@ -34,6 +31,15 @@ SCORE_CORRELATION, LABEL_CORRELATION = 0.5, 0.7
 ROWS, ROWS_FOR_POWER = 2000, 4000
 DATASETS, N_BOOT = 500, 399
 LEVEL, MOST_ALARMS, LEAST_COVERAGE, LEAST_POWER = 0.05, 0.07, 0.92, 0.8
+SHOWN = {
+    "Fair model: mean joint delta_ed": "A fair model's raw gap",
+    "Fair model: its mean noise floor": "Its noise floor",
+    "False alarms: the verdict": "False verdicts",
+    "Highest alarm rate of any single gap": "False alarms, worst single test",
+    "Lowest coverage": "Coverage, worst interval",
+    "Power: joint delta_ed": "Power, single test",
+    "Power of the verdict, after adjustment": "Power, verdict",
+}
 
 
 @dataclass(frozen=True)
@@ -224,23 +230,8 @@ def missed_targets(figures: dict[str, float]) -> list[str]:
     return [name for name, (least, most) in ranges.items() if not least <= figures[name] <= most]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=int, default=DATASETS, help="datasets for each case")
-    parser.add_argument("--n-boot", type=int, default=N_BOOT, help="shuffles in each audit")
-    parser.add_argument("--jobs", type=int, default=1, help="processes")
-    options = parser.parse_args()
-    columns, missed = {}, []
-    for case in CASES:
-        name = str(case)
-        rates = simulate(case, options.datasets, options.n_boot, options.jobs)
-        columns[name] = summarise(rates)
-        missed += [f"{figure} ({name})" for figure in missed_targets(columns[name])]
-        print(f"Finished {name}", file=sys.stderr)
-    print(to_markdown(pd.DataFrame(columns).rename_axis("Prevalence, rows")))
-    print("Missed: " + "; ".join(missed) if missed else "All targets are met.")
-    return 1 if missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def tabulate(n_datasets: int = DATASETS) -> pd.DataFrame:
+    each = {str(case): summarise(simulate(case, n_datasets, N_BOOT, jobs=-1)) for case in CASES}
+    table = pd.DataFrame(each)
+    table.loc["Lowest coverage"] = table.filter(like="Coverage", axis=0).min()
+    return table.loc[list(SHOWN)].rename(SHOWN).rename_axis("Prevalence, rows")

@@ -2,9 +2,15 @@
 
 Every post-processor gets the same out-of-fold scores of a split's training rows, and the groups of
 sex and age. Its own decisions are measured on the test rows.
+
+- OxonFair solves the repair's own problem, with a threshold for each group: the smallest gap at
+  which no group finds fewer cases than the incumbent, within the incumbent's false alarms. To level
+  up, it may only lower thresholds, and gets the false alarms that the repair spent.
+- Fairlearn's ``ThresholdOptimizer`` takes no operating point and no floor for a group. Its cases
+  are repeated until its false alarms on the training rows are nearest to the incumbent's, or its
+  sensitivity to the floor.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +19,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from fairlearn.postprocessing import ThresholdOptimizer
-from peers import GivenScores
 from scipy.stats import binom
-from sixty_forty import SEEDS, ham10000_images, ham10000_scores, judge, split
+from sixty_forty import SEEDS, ham10000_images, ham10000_scores, in_one_cell, judge, split
+from sklearn.base import BaseEstimator
 
-from fairreg import FairregWarning, ScoreRepair
+from fairreg import ScoreRepair
 from fairreg.data.thresholds import ThresholdRule
 from fairreg.datasets import Dataset
 
@@ -26,6 +32,17 @@ FLOOR = 0.9
 MOST_REPEATS, OTHERS_REPEATS = 127, 5
 
 Decisions = tuple[np.ndarray, np.ndarray]  # Of the training rows, and of the test rows.
+
+
+class GivenScores(BaseEstimator):
+    """Hands `ThresholdOptimizer` scores that were made elsewhere."""
+
+    def fit(self, X: Any, y: Any) -> "GivenScores":
+        self.fitted_ = True
+        return self
+
+    def predict(self, X: Any) -> Any:
+        return X[:, 0]
 
 
 def groups_of(rows: Dataset) -> np.ndarray:
@@ -146,8 +163,9 @@ def against_incumbent(old: Scored, new: Scored) -> dict[str, Decisions]:
     alarms = old.false_alarm_rate(in_use[0])
     return {
         "Last block: the incumbent": in_use,
-        "+ repair, level_up=False": old.repair(level_up=False),
         "+ repair": levelled,
+        "+ repair, level_up=False": old.repair(level_up=False),
+        "+ repair, calibration": old.repair(constraints="calibration"),
         "+ OxonFair, levelling up": old.oxonfair_gap(old.false_alarm_rate(levelled[0])),
         "All blocks": new.at(new.threshold),
         "+ repair, against the incumbent": new.repair(in_use[0]),
@@ -159,15 +177,14 @@ def against_incumbent(old: Scored, new: Scored) -> dict[str, Decisions]:
     }
 
 
-def to_a_floor(old: Scored, new: Scored) -> dict[str, Decisions]:
+def to_a_floor(_: Scored, new: Scored) -> dict[str, Decisions]:
     from oxonfair import group_metrics
 
     return {
-        "Last block, one threshold": old.at(old.proving_floor()),
-        "All blocks, one threshold": new.at(new.proving_floor()),
-        "+ repair": new.repair(require={"sensitivity": FLOOR}),
-        "+ OxonFair": new.oxonfair(group_metrics.false_pos_rate, group_metrics.recall.min, FLOOR),
-        "+ Fairlearn": new.fairlearn("true_positive_rate_parity", new.sensitivity, FLOOR),
+        "One threshold": new.at(new.proving_floor()),
+        "Repair": new.repair(require={"sensitivity": FLOOR}),
+        "OxonFair": new.oxonfair(group_metrics.false_pos_rate, group_metrics.recall.min, FLOOR),
+        "Fairlearn": new.fairlearn("true_positive_rate_parity", new.sensitivity, FLOOR),
     }
 
 
@@ -183,28 +200,26 @@ def measure(test: Dataset, decided: np.ndarray) -> dict[Any, float]:
     return figures
 
 
-def tabulate(
-    folder: Path, ways: Callable[[Scored, Scored], dict[str, Decisions]], seeds: range = SEEDS
-) -> pd.DataFrame:
-    """Means over the splits. The change is from the first row, with its standard error."""
-    warnings.simplefilter("ignore", FairregWarning)
+def means_of(folder: Path, ways: Callable[[Scored, Scored], dict[str, Decisions]]) -> pd.DataFrame:
+    """Over the splits. Each group's errors stand in one cell."""
     data, runs = ham10000_images(folder), {}
-    for seed in seeds:
+    for seed in SEEDS:
         train, test = split(data, seed)
         scores = (ham10000_scores(folder, blocks, seed) for blocks in ("last", "auto"))
         for name, (_, decided) in ways(*(Scored(train, test, own, seed) for own in scores)).items():
             runs[name, seed] = measure(test, decided)
     every = pd.DataFrame(list(runs.values()), pd.MultiIndex.from_tuples(runs))
     means = every.groupby(level=0, sort=False).mean().rename_axis("decisions")
-    table = means[["gap", "sensitivity"]].copy()
-    if ways is to_a_floor:
-        table["floor held"] = means["floor held"].map("{:.0%}".format)
-    else:
-        gaps = every["gap"].unstack(0)
-        changes = gaps.sub(first := gaps[means.index[0]], axis=0) / first.mean()
-        shown = changes.loc[:, changes.any()].apply(lambda c: f"{c.mean():+.0%} ± {c.sem():.0%}")
-        table.insert(1, "change", shown.reindex(table.index, fill_value=""))
+    table = means[["gap", "sensitivity"]].assign(held=means["floor held"].map("{:.0%}".format))
     for group in dict.fromkeys(column[0] for column in means if isinstance(column, tuple)):
-        errors = means[[(group, "missed"), (group, "false alarms")]]
-        table[group] = errors.map("{:.1f}".format).agg(" / ".join, axis=1)
+        table[group] = in_one_cell(means[[(group, "missed"), (group, "false alarms")]], digits=1)
     return table
+
+
+def tabulate_promises(folder: Path) -> pd.DataFrame:
+    return means_of(folder, against_incumbent).drop(columns=["sensitivity", "held"])
+
+
+def tabulate_floor(folder: Path) -> pd.DataFrame:
+    table = means_of(folder, to_a_floor)[["gap", "sensitivity", "held", "all"]]
+    return table.rename(columns={"held": "floor held", "all": "missed / false alarms"})

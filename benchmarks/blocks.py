@@ -1,18 +1,16 @@
 """What the earlier blocks of DINOv2-small add, from images, on 60/40 splits by patient."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sixty_forty import ham10000, in_one_cell, judge, side_by_side, tabulate
+from sixty_forty import IN_SHORT, in_one_cell, judge, side_by_side
 
 import fairreg
 from fairreg.datasets import Dataset, load_table
 
 SPLITS = range(3)
-IN_SHORT = ["AUC", "gap", "sensitivity"]
 BY_SEX_AND_AGE = {"sensitive": ["sex", "age:59"], "patient": "patient"}
 IMAGE_SETS: dict[str, dict[str, Any]] = {
     "ham10000": {"target": "malignant", "missing": ["unknown"], **BY_SEX_AND_AGE},
@@ -44,27 +42,12 @@ def measure(data: Dataset, method: str, blocks: str, seed: int) -> dict[str, flo
     return {"AUC": fairreg.metrics.auc(test.y, probabilities[:, 1]), **judge(test, decided)}
 
 
-def on_image_sets(folder: Path, names: tuple[str, ...] = tuple(IMAGE_SETS)) -> pd.DataFrame:
-    warnings.simplefilter("ignore", fairreg.FairregWarning)
+def on_other_images(folder: Path) -> pd.DataFrame:
+    """HAM10000 has tables of its own."""
     means = {}
-    for name in names:
+    for name in ("fitzpatrick17k", "milk10k", "nih_cxr14"):
         data = image_set(folder, name)
         for method, blocks in MODELS:
             runs = pd.DataFrame([measure(data, method, blocks, seed) for seed in SPLITS])
             means[name, f"{method}, {blocks}"] = runs.mean()
-    table = pd.DataFrame(means).T[IN_SHORT]
-    mean = pd.concat({"mean": table.groupby(level=1, sort=False).mean()})
-    return side_by_side(in_one_cell(pd.concat([table, mean]))).rename_axis("set")
-
-
-def every_method(folder: Path) -> pd.DataFrame:
-    """Each bundled method that gives scores, on HAM10000's last block and on the default ones."""
-    made = {spec.name: fairreg.create(spec.name) for spec in fairreg.list_debiasers()}
-    trained = {
-        n: m for n, m in made.items() if isinstance(m, fairreg.Debiaser) and not m.needs.clip
-    }
-    features = {blocks: ham10000(folder, blocks) for blocks in ("last", "auto")}
-    return pd.DataFrame({
-        blocks: in_one_cell(tabulate(data, {"erm": made["erm"], **trained}, SPLITS)[IN_SHORT])
-        for blocks, data in features.items()
-    })  # fmt: skip
+    return side_by_side(in_one_cell(pd.DataFrame(means).T[IN_SHORT])).rename_axis("set")

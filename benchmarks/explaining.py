@@ -8,7 +8,6 @@ from sixty_forty import ham10000_images, ham10000_scores, split
 
 import fairreg
 from fairreg.auditing import Explanation, tables
-from fairreg.report.tables import to_markdown
 
 
 def scored_lesions(folder: Path) -> pd.DataFrame:
@@ -17,7 +16,7 @@ def scored_lesions(folder: Path) -> pd.DataFrame:
     table = pd.read_csv(folder / "ham10000/metadata.csv")
     table.index = pd.Index([Path(path).name for path in table["path"]])
     names = [Path(path).name for part in parts for path in np.ravel(part.X)]
-    scores = np.concatenate(ham10000_scores(folder, "last", 0))
+    scores = np.concatenate(ham10000_scores(folder, "auto", 0))
     return table.loc[names].assign(score=scores).reset_index(drop=True)
 
 
@@ -31,7 +30,7 @@ def explain(lesions: pd.DataFrame) -> Explanation:
     )
 
 
-def on_ham10000(folder: Path) -> str:
+def on_ham10000(folder: Path) -> pd.DataFrame:
     why = explain(scored_lesions(folder))
-    shown = [tables.gap_parts(table, why.audit) for table in (why.table, why.by_covariate)]
-    return "\n".join(to_markdown(table.droplevel("attribute")) for table in shown)
+    parts = tables.gap_parts(why.table, why.audit).droplevel("attribute")
+    return parts[["worse group", "observed", "case mix", "threshold", "discrimination"]]

@@ -1,6 +1,7 @@
 """Checks `explain_gap` on planted causes, whose true parts are found by integration.
 
-python benchmarks/explanation_simulation.py
+The covariates are a view and a size. Where patients have three rows on average, the noise of their
+scores correlates at 0.7. Coverage is over both error rates.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +14,6 @@ from scipy import optimize, special
 from fairreg.data.covariates import encode_covariates
 from fairreg.data.groups import Floats
 from fairreg.data.predictions import Predictions
-from fairreg.report.tables import to_markdown
 from fairreg.stats.decomposition import PARTS, Decomposer
 
 DATASETS = 500
@@ -141,8 +141,5 @@ def simulate(case: Case, seeds: range) -> dict[str, float]:
 
 def tabulate(seeds: range = range(DATASETS)) -> pd.DataFrame:
     table = pd.DataFrame({name: simulate(case, seeds) for name, case in CASES.items()}).T
-    return table.rename_axis("Planted")
-
-
-if __name__ == "__main__":
-    print(to_markdown(tabulate()))
+    table["Lowest coverage"] = table.loc[:, "Observed":"Discrimination"].min(axis=1)
+    return table[["Over 3/4", "Lowest coverage"]].rename_axis("Planted")

@@ -123,8 +123,5 @@ def simulate(design: Design, n_fits: int, seed: int = 0) -> dict[str, float]:
 def tabulate() -> pd.DataFrame:
     """A fit with features takes longer, so those designs get a third as many."""
     rows = {name: simulate(d, FITS // 3 if d.features else FITS) for name, d in DESIGNS.items()}
-    return shown(rows)
-
-
-def shown(rows: dict[str, dict[str, float]]) -> pd.DataFrame:
-    return pd.DataFrame(rows).T.map("{:.0%}".format).rename_axis("design")
+    table = pd.DataFrame(rows).T.drop(columns="fewer by")
+    return table.map("{:.0%}".format).rename_axis("design")

@@ -1,7 +1,5 @@
 """Checks how often `monitor` alarms when nothing changes, and when sensitivity falls.
 
-    python benchmarks/monitor_simulation.py
-
 Patients have a sex and an age band, which cross into four groups. The model has a sensitivity of
 0.8 and a specificity of 0.85 at the baseline.
 """
@@ -15,7 +13,6 @@ import pandas as pd
 from scipy import special
 
 import fairreg
-from fairreg.report.tables import to_markdown
 
 RUNS = 200
 SENSITIVITY, SPECIFICITY = 0.8, 0.85
@@ -93,7 +90,7 @@ CLINICS = {
 }
 
 
-def simulate(runs: int = RUNS) -> pd.DataFrame:
+def tabulate(runs: int = RUNS) -> pd.DataFrame:
     columns = {"nobody": "No fall", "women": "A fall in women", "everyone": "A fall in everyone"}
     with warnings.catch_warnings(action="ignore", category=fairreg.FairregWarning):
         rows = {
@@ -101,7 +98,3 @@ def simulate(runs: int = RUNS) -> pd.DataFrame:
             for name, clinic in CLINICS.items()
         }
     return pd.DataFrame(rows).T.rename_axis("Setting")
-
-
-if __name__ == "__main__":
-    print(to_markdown(simulate()))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 from sixty_forty import ham10000, ham10000_images, out_of_fold_scores
-from studies import ROOT
+
+PICTURE = Path(__file__).resolve().parents[1] / "docs/report.png"
 
 
 def first_screen(folder: Path) -> str:
@@ -24,7 +25,7 @@ def first_screen(folder: Path) -> str:
         page = Path(scratch, "repair/report.html")
         flags = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1100,860"]
         flags += ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
-        picture = f"--screenshot={ROOT / 'docs/report.png'}"
+        picture = f"--screenshot={PICTURE}"
         subprocess.run(
             ["chromium", *flags, picture, page.as_uri()], check=True, capture_output=True
         )

@@ -1,8 +1,7 @@
 """Checks a requirement's one-sided limits, and net benefit's intervals, where the truth is known.
 
-    python benchmarks/requirement_simulation.py
-
-Each figure is the worst over groups of 10 to 300 patients, and over the true rates.
+Each figure is the worst over groups of 10 to 300 patients, and over the true rates. The
+correlation is that of a latent normal error, and rows "on average" follow a geometric distribution.
 """
 
 from dataclasses import astuple, dataclass
@@ -14,7 +13,6 @@ from scipy import special
 
 from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.targets import Question
-from fairreg.report.tables import to_markdown
 from fairreg.stats.bounds import ALPHA, Proportion
 from fairreg.stats.cells import Cells, everyone
 from fairreg.stats.clustered_rates import ClusteredRate
@@ -100,7 +98,7 @@ def benefit_coverage(
     return of_level, of_change
 
 
-def simulate() -> pd.DataFrame:
+def tabulate() -> pd.DataFrame:
     """For each design, the worst of all the sizes and rates."""
     rows = {}
     for design in DESIGNS:
@@ -115,7 +113,3 @@ def simulate() -> pd.DataFrame:
         "Coverage: its change",
     ]
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("Each patient has")
-
-
-if __name__ == "__main__":
-    print(to_markdown(simulate()))

@@ -1,9 +1,9 @@
-"""Rebuilds the tables and figures of docs/results.md, and a few on other pages.
+"""Rebuilds the tables and pictures of docs/results.md and docs/evidence.md.
 
     python benchmarks/results.py DATA_FOLDER [NAME ...]
 
 Each stands between the comments <!-- NAME --> and <!-- end -->. With no NAME, all are rebuilt,
-which takes about six hours on two cores.
+which takes some hours on two cores. The simulations do not read DATA_FOLDER.
 """
 
 import re
@@ -13,71 +13,55 @@ from collections.abc import Callable
 from pathlib import Path
 
 import adaptation
-import backbones
+import audit_simulation
 import better_off
 import blocks
 import explaining
 import explanation_simulation
-import fairer
-import findings
 import finetuning
 import floor_simulation
-import levelling_up
 import monitor_simulation
 import pandas as pd
-import peers
 import real_clip
 import report_picture
 import requirement_simulation
+import review_simulation
+import shortcut_simulation
 import studies
 import study_simulation
-import unseen_site
-from sixty_forty import adult, ham10000
+import subgroup_peers
+import trend_simulation
 
 import fairreg
 from fairreg.report.tables import to_markdown
 
+DOCS = Path(__file__).parents[1] / "docs"
 BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
-    "better-off": lambda data: better_off.tabulate(data, better_off.against_incumbent),
-    "better-off-floor": lambda data: better_off.tabulate(data, better_off.to_a_floor),
-    "blocks": blocks.on_image_sets,
-    "blocks-methods": blocks.every_method,
-    "ham10000": lambda data: studies.with_figure(studies.run("ham10000", data), "ham10000"),
-    "nih-cxr14": lambda data: studies.every_method(studies.run("nih-cxr14", data)),
-    "adult": lambda data: studies.every_method(studies.run("adult", data)),
-    "support2": lambda data: studies.every_method(studies.run("support2", data)),
-    "sites": lambda data: studies.by_site(studies.run("ham10000-sites", data)),
-    "findings": lambda data: studies.each_finding(studies.run("nih-cxr14-findings", data)),
-    "findings-together": findings.together,
-    "findings-shortcuts": lambda data: findings.shortcuts(),
-    "findings-audits": lambda data: findings.audits(),
-    "backbones": backbones.on_chest_x_rays,
-    "finetuning": finetuning.against_frozen,
-    "finetuning-densenet": finetuning.densenet,
-    "finetuning-transformer": finetuning.transformer,
     "report": report_picture.first_screen,
-    "yardstick-ham10000": lambda data: fairer.targets(ham10000(data)),
-    "yardstick-adult": lambda data: fairer.targets(adult(data)),
-    "peers-ham10000": lambda data: peers.beside_fairlearn(ham10000(data)),
-    "peers-adult": lambda data: peers.beside_fairlearn(adult(data)),
-    "promises": levelling_up.on_ham10000,
+    "better-off": better_off.tabulate_promises,
+    "better-off-floor": better_off.tabulate_floor,
     "explain-ham10000": explaining.on_ham10000,
-    "explain-simulation": lambda data: explanation_simulation.tabulate(),
-    "floors": lambda data: floor_simulation.tabulate(),
-    "unseen-site": unseen_site.at_rosendahl,
-    "adaptation": adaptation.aucs,
-    "adaptation-decisions": adaptation.decisions,
-    "frp": fairer.frp,
+    "ham10000": lambda data: studies.changes(studies.run("ham10000", data)),
+    "findings": lambda data: studies.in_full(studies.run("nih-cxr14-findings", data)),
+    "tables": studies.on_tables,
+    "blocks": blocks.on_other_images,
+    "finetuning": finetuning.against_frozen,
+    "sites": adaptation.fairer_elsewhere,
+    "adaptation": adaptation.adapted,
     "real-clip": real_clip.on_all_blocks,
     "real-clip-embedding": real_clip.on_the_embedding,
     "real-clip-small": real_clip.on_small_images,
     "real-clip-time": real_clip.against_the_papers_time,
-    "fcro": fairer.fcro,
-    "attributes": lambda data: fairer.attributes(),
-    "sizes": lambda data: fairer.sizes(),
-    "requirement-simulation": lambda data: requirement_simulation.simulate(),
-    "monitor-simulation": lambda data: monitor_simulation.simulate(),
-    "study-simulation": lambda data: study_simulation.simulate(),
+    "audit-simulation": lambda data: audit_simulation.tabulate(),
+    "review-simulation": lambda data: review_simulation.tabulate(),
+    "subgroup-peers": lambda data: subgroup_peers.tabulate(),
+    "trend-simulation": lambda data: trend_simulation.tabulate(),
+    "requirement-simulation": lambda data: requirement_simulation.tabulate(),
+    "floor-simulation": lambda data: floor_simulation.tabulate(),
+    "shortcut-simulation": lambda data: shortcut_simulation.tabulate(),
+    "explanation-simulation": lambda data: explanation_simulation.tabulate(),
+    "monitor-simulation": lambda data: monitor_simulation.tabulate(),
+    "study-simulation": lambda data: study_simulation.tabulate(),
 }
 
 
@@ -86,7 +70,7 @@ def build(name: str, data: Path) -> str:
     return made if isinstance(made, str) else to_markdown(made)
 
 
-def replace_block(name: str, text: str, docs: Path = studies.ROOT / "docs") -> None:
+def replace_block(name: str, text: str, docs: Path = DOCS) -> None:
     block = re.compile(rf"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
     (page,) = (page for page in docs.glob("*.md") if block.search(page.read_text("utf-8")))
     filled = block.sub(lambda found: f"{found[1]}\n{text}\n{found[2]}", page.read_text("utf-8"))

@@ -1,12 +1,5 @@
-"""Checks calibration tests, value audits, the subgroup search and sample sizes on known truths.
+"""Checks the audit's other tests, the subgroup search and sample sizes on known truths."""
 
-    python benchmarks/review_simulation.py [STUDY ...] [--datasets 400] [--jobs 1]
-
-Each study prints a table of rates, with one row per patient and with four.
-"""
-
-import argparse
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +10,9 @@ from scipy import special  # Its functions, imported by name into a script, do n
 
 from fairreg import audit, audit_values, find_subgroups
 from fairreg.data.groups import Codes, Flags, Floats
-from fairreg.report.tables import to_markdown
 
 SHARES = [0.6, 0.25, 0.12, 0.03]
-ROWS, N_BOOT = 2000, 199
+ROWS, N_BOOT, DATASETS, N_FINDINGS = 2000, 199, 400, 14
 THRESHOLD = 0.5  # The planted sensitivities hold at this score.
 Outcomes = dict[str, Any]
 
@@ -145,32 +137,55 @@ def sample_size(rows_each: int, rng: np.random.Generator) -> Outcomes:
     return found
 
 
+def findings(rows_each: int, rng: np.random.Generator) -> Outcomes:
+    """A fair model's correlated findings of 1% to 25%, in 12 groups. A tenth are unknown."""
+    ids = np.arange(ROWS) // rows_each
+    shares = {"sex": [0.5, 0.5], "age": [0.6, 0.4], "race": [0.7, 0.2, 0.1]}
+    S = pd.DataFrame({name: rng.choice(len(p), ROWS, p=p)[ids] for name, p in shares.items()})
+
+    def correlated(in_patient: float) -> Any:
+        own = np.column_stack([noise(ids, in_patient, rng) for _ in range(N_FINDINGS + 1)])
+        return np.sqrt(0.3) * own[:, :1] + np.sqrt(0.7) * own[:, 1:]
+
+    y = correlated(0.7) < special.ndtri(np.geomspace(0.25, 0.01, N_FINDINGS))
+    scores, unknown = special.expit(correlated(0.5) + 1.7 * y - 1), rng.random(y.shape) < 0.1
+    y = np.where(unknown, np.nan, y)
+    joint: Any = audit(y, scores, sensitive_features=S, patients=ids, n_boot=N_BOOT)
+    return {
+        "False alarms": joint.gaps["exceeds_noise"].any(),
+        "Unadjusted": any(own.gaps["exceeds_noise"].any() for own in joint.by_target.values()),
+    }
+
+
 STUDIES: dict[str, Callable[[int, np.random.Generator], Outcomes]] = {
     study.__name__: study for study in (calibration, values, subgroups, sample_size)
+}
+# The tests hold STUDIES to their targets. Audits of 14 findings take too long for that.
+ALL_STUDIES = STUDIES | {"findings": findings}
+SHOWN = {
+    ("findings", "False alarms"): "14 findings in one audit: false verdicts",
+    ("findings", "Unadjusted"): "The same in 14 audits",
+    ("calibration", "False alarms"): "Calibration: false alarms",
+    ("calibration", "Power of the verdict, for odds off by a factor of e"): "Calibration: power",
+    ("values", "False alarms, with unequal spreads"): "audit_values: false alarms, unequal spreads",
+    ("values", "Coverage of the smallest group's mean"): "audit_values: coverage, smallest group",
+    ("values", "Power, for a gap of 0.4 standard deviations"): "audit_values: power",
+    ("sample_size", "Power with 4 groups, planned for 0.8"): "patients_needed: power, planned 0.8",
+    ("subgroups", "False alarms"): "find_subgroups: false alarms",
+    ("subgroups", "Power: the first rule names both planted columns"): "find_subgroups: power",
 }
 
 
 def simulate(study: str, rows_each: int, n_datasets: int, jobs: int = 1) -> "pd.Series[float]":
     """Each outcome's rate over the data sets."""
     streams = np.random.default_rng(rows_each).spawn(n_datasets)
-    runs = Parallel(jobs)(delayed(STUDIES[study])(rows_each, rng) for rng in streams)
+    runs = Parallel(jobs)(delayed(ALL_STUDIES[study])(rows_each, rng) for rng in streams)
     return pd.DataFrame(runs).astype(float).mean()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", help=", ".join(STUDIES))
-    parser.add_argument("--datasets", type=int, default=400)
-    parser.add_argument("--jobs", type=int, default=1)
-    options = parser.parse_args()
-    for study in options.studies or STUDIES:
-        started = time.perf_counter()
-        rates = {
-            f"{n} per patient": simulate(study, n, options.datasets, options.jobs) for n in (1, 4)
-        }
-        print(to_markdown(pd.DataFrame(rates).rename_axis(study)), flush=True)
-        print(f"{time.perf_counter() - started:.0f} s\n")
-
-
-if __name__ == "__main__":
-    main()
+def tabulate(n_datasets: int = DATASETS) -> pd.DataFrame:
+    rates = pd.DataFrame({
+        f"{n} per patient": pd.concat({s: simulate(s, n, n_datasets, jobs=-1) for s in ALL_STUDIES})
+        for n in (1, 4)
+    })  # fmt: skip
+    return rates.loc[list(SHOWN)].set_axis(pd.Index(SHOWN.values(), name="Rows"))

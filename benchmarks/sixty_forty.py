@@ -1,10 +1,9 @@
-"""The protocol of fairer.py and peers.py: random 60/40 splits of a standardised matrix.
+"""The protocol of most tables on real data: random 60/40 splits.
 
-Test rows are decided at the threshold that gives them the training rows' positive rate, so no
-model shrinks its gap by making fewer positive decisions.
+In `measure`, test rows are decided at the threshold that gives them the training rows' positive
+rate, so no model shrinks its gap by making fewer positive decisions.
 """
 
-import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,8 +14,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 import fairreg
@@ -27,12 +25,8 @@ from fairreg.nn.runtime import choose_runtime
 from fairreg.training.features import frozen_features
 
 SEEDS = range(10)  # Defaults are chosen on seeds from 100.
-YARDSTICK = GridSearchCV(
-    LogisticRegression(max_iter=1000),
-    {"C": [0.001, 0.003, 0.01, 0.03, 0.1, 1]},
-    scoring="roc_auc",
-    cv=3,
-)
+IN_SHORT = ["AUC", "gap", "sensitivity"]
+RESULTS = Path(__file__).parents[1] / "out/results"
 
 
 def ham10000_images(folder: Path) -> Dataset:
@@ -44,7 +38,7 @@ def ham10000_images(folder: Path) -> Dataset:
     return data.take(data.sensitive_features.notna().all(axis=1))
 
 
-def ham10000(folder: Path, blocks: str = "last") -> Dataset:
+def ham10000(folder: Path, blocks: str) -> Dataset:
     """DINOv2-small's features for those rows."""
     data = ham10000_images(folder)
     encoder = fairreg.HuggingFaceEncoder("facebook/dinov2-small")
@@ -74,9 +68,7 @@ def _ham10000_scores(folder: Path, blocks: str, seed: int) -> tuple[np.ndarray, 
 
 
 # Like a study's trials, these stay in out/results.
-ham10000_scores = joblib.Memory(Path(__file__).parents[1] / "out/results", verbose=0).cache(
-    _ham10000_scores
-)
+ham10000_scores = joblib.Memory(RESULTS, verbose=0).cache(_ham10000_scores)
 
 
 def encoded(data: Dataset, encoder: fairreg.Encoder, precision: str = "auto") -> np.ndarray:
@@ -85,14 +77,6 @@ def encoded(data: Dataset, encoder: fairreg.Encoder, precision: str = "auto") ->
     encoder.state = encoder.prepare(inputs.rows)
     runtime = choose_runtime("auto", precision, images=True, verbose=True)
     return frozen_features(encoder, inputs, 1, runtime)[0].numpy()
-
-
-def adult(folder: Path) -> Dataset:
-    """One-hot encoded, without race, sex and age."""
-    data = load_table(
-        folder / "adult/adult.csv", target="salary", sensitive=["race=White", "sex", "age:38"]
-    )
-    return replace(data, X=pd.get_dummies(data.X).to_numpy(np.float32), y=1 * data.y.eq(">50K"))
 
 
 def split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
@@ -109,12 +93,7 @@ def judge(test: Dataset, decided: Any) -> dict[str, float]:
     """The gap of some decisions, and what they cost."""
     y, attributes = np.asarray(test.y), test.sensitive_features
     gaps = [metrics.delta_ed(y, 1 * decided, sensitive_features=s) for _, s in attributes.items()]
-    sensitivity, specificity = decided[y == 1].mean(), 1 - decided[y == 0].mean()
-    return {
-        "gap": float(np.mean(gaps)),
-        "sensitivity": sensitivity,
-        "balanced accuracy": (sensitivity + specificity) / 2,
-    }
+    return {"gap": float(np.mean(gaps)), "sensitivity": decided[y == 1].mean()}
 
 
 def by_name(name: str, **params: Any) -> Any:
@@ -129,23 +108,16 @@ def scores_only(model: Any) -> Any:
 
 def measure(estimator: Any, data: Dataset, seed: int) -> dict[str, float]:
     warnings.simplefilter("ignore", fairreg.FairregWarning)
-    (train, test), model, started = split(data, seed), clone(estimator), time.perf_counter()
-    if isinstance(model, GridSearchCV):
-        model.fit(train.X, train.y)
-    else:
-        scores_only(model).set_params(random_state=seed)
-        model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
-    seconds = time.perf_counter() - started
+    train, test = split(data, seed)
+    model = scores_only(clone(estimator)).set_params(random_state=seed)
+    model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
     who: dict[str, Any] = {"sensitive_features": test.sensitive_features}
-    given = who if getattr(model, "use_attributes", False) else {}
-    scores = model.predict_proba(test.X, **given)[:, 1]
+    scores = model.predict_proba(test.X)[:, 1]
     threshold = float(np.quantile(scores, 1 - train.y.mean()))
     return {
         "AUC": metrics.auc(test.y, scores),
-        "within groups": metrics.mean_group_auc(test.y, scores, **who),
         **judge(test, scores >= threshold),
         "joint gap": metrics.delta_ed(test.y, 1 * (scores >= threshold), **who),
-        "seconds": seconds,
     }
 
 
@@ -153,22 +125,19 @@ def tabulate(data: Dataset, models: Mapping[str, Any], seeds: range = SEEDS) -> 
     """The change is from the first model, on the same splits, with its standard error."""
     runs = {}
     for name, model in models.items():
-        # A search uses every core itself.
-        jobs = 1 if isinstance(model, fairreg.FairSearch) else -1
         work = (joblib.delayed(measure)(model, data, seed) for seed in seeds)
-        runs[name] = pd.DataFrame(joblib.Parallel(jobs)(work))
+        runs[name] = pd.DataFrame(joblib.Parallel(-1)(work))
     first = next(iter(runs.values()))["gap"]
     table = pd.DataFrame({name: run.mean() for name, run in runs.items()}).T.rename_axis("model")
     changes = [(run["gap"] - first) / first.mean() for run in runs.values()]
     shown = [
         f"{c.mean():+.0%} ± {c.sem():.0%}".removesuffix(" ± nan%") * bool(c.any()) for c in changes
     ]
-    table.insert(3, "change", shown)
-    return table.assign(seconds=table["seconds"].map("{:.1f}".format))
+    return table.assign(change=shown)
 
 
-def in_one_cell(table: pd.DataFrame) -> "pd.Series[str]":
-    return table.map("{:.3f}".format).agg(" / ".join, axis=1)
+def in_one_cell(table: pd.DataFrame, digits: int = 3) -> "pd.Series[str]":
+    return table.map(lambda value: f"{value:.{digits}f}").agg(" / ".join, axis=1)
 
 
 def side_by_side(cells: "pd.Series[str]") -> pd.DataFrame:

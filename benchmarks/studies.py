@@ -1,87 +1,72 @@
-"""The studies in configs/, as the manual shows them."""
+"""The studies in configs/, as the manual shows them. Each one's own report has much more."""
 
 from pathlib import Path
 
 import pandas as pd
-from sixty_forty import in_one_cell, side_by_side
+from sixty_forty import RESULTS, in_one_cell
 
 import fairreg
-from fairreg.benchmark import layout
-from fairreg.benchmark.measures import ENCODING, MEAN, POOLED
+from fairreg.benchmark.measures import MEAN, POOLED
 from fairreg.benchmark.study import Study
-from fairreg.report.tables import to_markdown, with_interval
+from fairreg.report.tables import with_interval
 
-ROOT = Path(__file__).parents[1]
 MARKS = {"lower": " ↓", "higher": " ↑"}
+TABLES = {"Adult": "adult", "SUPPORT2": "support2"}
+SHOWN_ON_TABLES = [
+    "erm", "repair", "frp", "frp, paper", "fcro", "group-dro", "jtt", "boosting", "fairlearn-eg",
+    "fairlearn-threshold",
+]  # fmt: skip
 
 
 def run(name: str, folder: Path) -> Study:
     """Its report and trials stay in out/results, from which it resumes."""
-    config = ROOT / f"benchmarks/configs/{name}.toml"
-    return fairreg.run_config(config, data=folder, out=ROOT / "out/results" / name)
+    config = Path(__file__).parent / f"configs/{name}.toml"
+    return fairreg.run_config(config, data=folder, out=RESULTS / name)
 
 
-def every_method(study: Study) -> str:
-    shown = study.summary()
-    table = pd.DataFrame({
-        "AUC": study.by_method(POOLED, "auc")["value"],
-        "sensitivity": study.by_method(POOLED, "sensitivity")["value"],
-        "worst group's": shown["worst group's sensitivity"],
-        "specificity": shown["specificity"],
-        "gap": study.by_method(MEAN, "delta_ed")["value"],
-        "change in the gap": _changes(study),
-    }, shown.index)  # fmt: skip
-    floor = study.by_method(MEAN, "delta_ed")["noise_floor"][study.baseline]
-    sizes = study.differences["detectable"].groupby("metric").median()
-    behind = study.against_best.xs("delta_ed", level="metric")
-    tied = [behind["best"].iloc[0], *behind.index[behind["verdict"] != "higher"]]
-    harmful = study.harmed.index.unique("method")
-    facts = {
-        "The gap's noise floor": f"{floor:.3f}",
-        "Detectable": f"{sizes['delta_ed']:.3f} in the gap, and {sizes['auc']:.3f} in AUC",
-        "Makes a group worse off, with little or no gain for the worst-off": _listed(list(harmful)),
-        "Of the rest, the smallest gap": _listed(tied[:1]),
-        "Cannot be told from it": _listed(tied[1:]),
-    }
-    return to_markdown(table) + "\n" + "".join(f"- {k}: {v}.\n" for k, v in facts.items())
+def changes(study: Study) -> pd.DataFrame:
+    """Each method minus the baseline. The change in the gap is a share of the baseline's gap."""
+    values = _figures(study)
+    differences = (values - values.loc[study.baseline]).drop(study.baseline)
+    table = differences[["AUC", "sensitivity", "specificity"]].map("{:+z.3f}".format)
+    gaps = study.differences.xs("delta_ed", level="metric")[["difference", "low", "high"]]
+    shares = (gaps / values["gap"][study.baseline]).clip(lower=-1)  # No gap is below 0.
+    cells = ["{:+z.0%} [{:+z.0%}, {:+z.0%}]".format(*row) for row in shares.to_numpy()]
+    table["gap"] = pd.Series(cells, gaps.index) + _arrows(study)
+    return table.replace("+nan", "").rename(lambda method: method + _harm(study, method))
 
 
-def with_figure(study: Study, name: str) -> str:
-    study.plot().savefig(ROOT / f"docs/{name}.png", dpi=110)
-    return f"{every_method(study)}\n![AUC against the gap]({name}.png)\n"
-
-
-def each_finding(study: Study) -> str:
-    """The means over the findings, and then AUC / gap / sensitivity for each."""
-    values = study.by_target.set_index(["attribute", "metric", "target", "method"])["value"]
-    keys = (POOLED, "auc"), (MEAN, "delta_ed"), (POOLED, "sensitivity")
-    figures = pd.concat([values.xs(key) for key in keys], axis=1)
-    table = side_by_side(in_one_cell(figures)).rename_axis("finding")
-    parts = study.predictions[study.baseline][0].parts
-    table.insert(0, "cases", [int(parts[name].labels.y.sum()) for name in table.index])
-    return f"{every_method(study)}\n{to_markdown(table.sort_values('cases', ascending=False))}"
-
-
-def by_site(study: Study) -> str:
-    """The baseline inside and outside, and then each method's AUC / gap / sensitivity outside."""
-    both = {site: layout.inside_and_outside(study, site) for site in study.outside}
-    baseline = pd.DataFrame({site: own.loc[study.baseline].iloc[:-2] for site, own in both.items()})
-    cases = [int(cohort.example.labels[0].y.sum()) for cohort in study.outside.values()]
-    methods = pd.DataFrame({"encoding": study.by_method(MEAN, ENCODING)["value"]})
-    for site, own in both.items():
-        figures = own[["AUC outside", "gap outside", "sensitivity outside"]].map("{:.2f}".format)
-        verdicts = own["gain"].replace("no gain", "").map(lambda word: f", {word}" * bool(word))
-        methods[site] = figures.agg(" / ".join, axis=1) + verdicts
-    first = baseline.T.astype(float).rename_axis("site left out")
-    first.insert(0, "cases", cases)
-    return f"{to_markdown(first)}\n{to_markdown(methods)}"
-
-
-def _changes(study: Study) -> "pd.Series[str]":
+def in_full(study: Study) -> pd.DataFrame:
     gaps = study.differences.xs("delta_ed", level="metric")
     cells = [with_interval(*row) for row in gaps[["difference", "low", "high"]].to_numpy()]
-    return pd.Series(cells, gaps.index) + gaps["verdict"].map(lambda word: MARKS.get(word, ""))
+    table = _figures(study)
+    table["change in the gap"] = pd.Series(cells, gaps.index) + _arrows(study)
+    return table
 
 
-def _listed(methods: list[str]) -> str:
-    return ", ".join(f"`{method}`" for method in methods) or "none"
+def on_tables(folder: Path) -> pd.DataFrame:
+    columns = {}
+    for title, name in TABLES.items():
+        study = run(name, folder)
+        cells = in_one_cell(_figures(study)[["gap", "sensitivity", "specificity"]])
+        marks = _arrows(study).reindex(cells.index, fill_value="")
+        columns[title] = cells + marks + [_harm(study, method) for method in cells.index]
+    return pd.DataFrame(columns).loc[SHOWN_ON_TABLES]
+
+
+def _figures(study: Study) -> pd.DataFrame:
+    return pd.DataFrame({
+        "AUC": study.by_method(POOLED, "auc")["value"],
+        "sensitivity": study.by_method(POOLED, "sensitivity")["value"],
+        "specificity": study.by_method(POOLED, "specificity")["value"],
+        "gap": study.by_method(MEAN, "delta_ed")["value"],
+    }, pd.Index(study.labels, name="method"))  # fmt: skip
+
+
+def _arrows(study: Study) -> "pd.Series[str]":
+    verdicts = study.differences.xs("delta_ed", level="metric")["verdict"]
+    return verdicts.map(lambda verdict: MARKS.get(verdict, ""))
+
+
+def _harm(study: Study, method: str) -> str:
+    return " †" if method in study.harmed.index.unique("method") else ""

@@ -119,19 +119,14 @@ def judge(scored: ByMethod[str], truth: Mapping[str, float]) -> dict[str, float]
     }
     found["Coverage: all three probes at once"] = all(covered.values())
     for method, change in truth.items():
-        pair = {name: scored[name] for name in ("erm", method)}
-        alone: Any = verdicts.against_baseline(pair, "erm", {}).loc[method, "delta_ed"]
         found |= {
             f"Narrowed {method}: true change": change,
-            f"Narrowed {method}: coverage, as the only rival": alone["low"]
-            <= change
-            <= alone["high"],
             f"Narrowed {method}: power": everyone["verdict"][method] == "lower",
         }
     return {name: float(value) for name, value in found.items()}
 
 
-def simulate(seeds: range = range(STUDIES)) -> pd.DataFrame:
+def tabulate(seeds: range = range(STUDIES)) -> pd.DataFrame:
     studies = joblib.Parallel(-1)(map(joblib.delayed(one_study), seeds))
     means = {name: pd.DataFrame([study[name] for study in studies]).mean() for name in PROTOCOLS}
     return pd.DataFrame(means).rename_axis(f"{len(seeds)} studies")

@@ -1,6 +1,4 @@
-"""`find_subgroups` beside AIF360's `bias_scan`, and its time on 100,000 rows and 20 columns.
-
-    python benchmarks/subgroup_peers.py
+"""`find_subgroups` beside AIF360's `bias_scan`, on 10,000 rows and 20 columns.
 
 `bias_scan` gets the cases, their decisions and the numeric columns in quartiles, one of which is
 the planted cut. It returns its best subgroup with no p-value, so any subgroup counts as reported.
@@ -11,12 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from aif360.detectors.mdss_detector import bias_scan
 from review_simulation import cohort, overlap
 
 from fairreg import find_subgroups
 from fairreg.data.groups import Flags
-from fairreg.report.tables import to_markdown
 
 DATASETS = 10
 PENALTIES = (1e-17, 2.0)  # Its default, and one that asks for short rules.
@@ -29,6 +25,8 @@ def ours(data: dict[str, Any], scores: Any) -> Flags | None:
 
 
 def theirs(data: dict[str, Any], scores: Any, penalty: float) -> Flags | None:
+    from aif360.detectors.mdss_detector import bias_scan
+
     table = data["table"].apply(lambda c: pd.qcut(c, 4, labels=False) if c.dtype.kind == "f" else c)
     cases, decided = table[data["y"]], pd.Series(1 * (scores[data["y"]] >= 0.5))
     rule, _ = bias_scan(
@@ -38,7 +36,7 @@ def theirs(data: dict[str, Any], scores: Any, penalty: float) -> Flags | None:
     return np.asarray(table[list(rule)].isin(rule).all(axis=1)) if rule else None
 
 
-def main() -> None:
+def tabulate() -> pd.DataFrame:
     searches = {"find_subgroups": ours} | {
         f"bias_scan, penalty {p:g}": lambda data, scores, p=p: theirs(data, scores, p)
         for p in PENALTIES
@@ -51,12 +49,10 @@ def main() -> None:
             on_fair, on_biased = (search(data, data[scores]) for scores in ("fair", "biased"))
             shared = 0 if on_biased is None else overlap(on_biased, data["planted"])
             rows.append((name, on_fair is not None, shared, (time.process_time() - started) / 2))
-    columns = ["search", "reports on fair data", "overlap with the planted rows", "CPU seconds"]
-    print(to_markdown(pd.DataFrame(rows, columns=columns).groupby("search", sort=False).mean()))
-    large, started = cohort(100_000, 1, np.random.default_rng(0)), time.process_time()
-    ours(large, large["biased"])
-    print(f"100,000 rows: {time.process_time() - started:.1f} CPU seconds")
-
-
-if __name__ == "__main__":
-    main()
+    runs = pd.DataFrame(rows, columns=["search", "reports", "overlap", "seconds"])
+    searched = runs.groupby("search", sort=False)
+    return pd.DataFrame({
+        "reports on fair data": searched["reports"].sum().map(f"{{}} of {DATASETS}".format),
+        "overlap": searched["overlap"].mean().map("{:.2f}".format),
+        "CPU seconds": searched["seconds"].mean().map("{:.1f}".format),
+    })  # fmt: skip

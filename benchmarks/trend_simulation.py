@@ -1,13 +1,9 @@
 """Checks the audit's test of trend, at the group sizes of Fitzpatrick17k.
 
-    python benchmarks/trend_simulation.py [--datasets 300] [--jobs 1]
-
 A biased model is judged twice: with the order of skin types, and without it. A fair model gets
-three times the data sets. Exits with status 1 if a target is missed.
+three times the data sets. `make test-slow` holds each figure to its target.
 """
 
-import argparse
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +14,6 @@ from scipy import special
 
 from fairreg.data.groups import Floats
 from fairreg.data.predictions import Predictions
-from fairreg.report.tables import to_markdown
 from fairreg.stats.bounds import ALPHA
 from fairreg.stats.gap_tests import measure_gaps
 
@@ -150,23 +145,8 @@ def missed_targets(rates: pd.DataFrame, n_datasets: int = DATASETS) -> list[str]
     return [f"{kind} ({name})" for kind, rows in missed.items() for name in rates.index[rows]]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=int, default=DATASETS, help="data sets for each case")
-    parser.add_argument("--n-boot", type=int, default=N_BOOT, help="shuffles in each audit")
-    parser.add_argument("--jobs", type=int, default=1, help="processes")
-    options, rows = parser.parse_args(), {}
-    for name, case in (FALLING | FAIR | ONE_GROUP).items():
-        rows[name] = simulate(
-            case, datasets_for(case, options.datasets), options.n_boot, options.jobs
-        )
-        print(f"Finished {name}: {rows[name].round(3).to_dict()}", file=sys.stderr)
-    rates = pd.DataFrame(rows.values(), pd.Index(list(rows), name="Sensitivity"))
-    print(to_markdown(rates))
-    missed = missed_targets(rates, options.datasets)
-    print("Missed: " + "; ".join(missed) if missed else "All targets are met.")
-    return 1 if missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def tabulate(n_datasets: int = DATASETS) -> pd.DataFrame:
+    cases = FALLING | FAIR | ONE_GROUP
+    rates = [simulate(case, datasets_for(case, n_datasets), jobs=-1) for case in cases.values()]
+    table = pd.DataFrame(rates, pd.Index(list(cases), name="Sensitivity"))
+    return table[["Without order", "With order", "Coverage"]]

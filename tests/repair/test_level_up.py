@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fairreg
 from fairreg import RepairClassifier, ScoreRepair
+from fairreg.datasets import load_table
 from fairreg.repair import level_up
 from fairreg.repair.fewest_alarms import FewestAlarms, Targets
 from scored import SCALES, WHO, false_alarms, gap, inputs, patients, sensitivities
@@ -121,12 +122,24 @@ def test_the_gradient(monkeypatch, upward):
 @pytest.mark.long
 def test_the_benchmark_on_a_real_table(data_dir, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    protocol, benchmark = map(import_module, ("sixty_forty", "levelling_up"))
-    data = protocol.adult(data_dir)
+    protocol, benchmark = map(import_module, ("sixty_forty", "better_off"))
+    data = load_table(
+        data_dir / "adult/adult.csv", target="salary", sensitive=["race=White", "sex", "age:38"]
+    )
+    data = replace(data, X=pd.get_dummies(data.X).to_numpy(np.float32), y=1 * data.y.eq(">50K"))
     published, data = data.take(np.arange(8000)), data.take(np.arange(8000, len(data)))
     model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1)).fit(published.X, published.y)
-    data = replace(data, X=model.predict_proba(data.X)[:, 1])
-    table = benchmark.measure(data, 0, *(rows.X for rows in protocol.split(data, 0)))
-    plain, levelled, groups = table.loc["ERM"], table.loc["the default repair"], table.columns[3:]
-    assert levelled["gap"] < 0.55 * plain["gap"] and (levelled[groups] >= plain[groups]).all()
-    assert (table.loc["without levelling up", groups] < plain[groups]).any()
+    train, test = protocol.split(replace(data, X=model.predict_proba(data.X)[:, 1]), 0)
+    scored = benchmark.Scored(train, test, (train.X, test.X), seed=0)
+    plain, levelled, traded = (
+        benchmark.measure(test, decided)
+        for _, decided in (
+            scored.at(scored.threshold),
+            scored.repair(),
+            scored.repair(level_up=False),
+        )
+    )
+    missed = [(group, "missed") for group in set(scored.groups)]
+    assert levelled["gap"] < 0.55 * plain["gap"]
+    assert all(levelled[group] <= plain[group] for group in missed)
+    assert any(traded[group] > plain[group] for group in missed)
