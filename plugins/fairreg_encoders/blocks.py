@@ -131,15 +131,18 @@ class BlockFeatures(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         parts: dict[int, list[Tensor]] = {}
+        # torch's exporter cannot follow an exception, and drops the unread blocks by itself.
+        leaves = stops_early(self.taps) and not torch.compiler.is_exporting()
 
         def read(position: int, output: Tensor) -> None:
             parts[position] = _pool(output, self.taps[position])
-            if len(parts) == len(self.taps) and stops_early(self.taps):
+            if len(parts) == len(self.taps) and leaves:
                 raise _AllReadError
 
         own = []
         with contextlib.suppress(_AllReadError), _watching(self._layers, read):
-            own.append(self.network(images).float())
+            output = self.network(images).float()
+            own = [] if stops_early(self.taps) else [output]
         return torch.cat(
             [*own, *(part for _, pooled in sorted(parts.items()) for part in pooled)], 1
         )

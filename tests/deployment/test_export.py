@@ -216,6 +216,27 @@ def test_what_cannot_be_exported_is_refused_with_the_reason(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_rows_to_check_that_the_model_cannot_take_are_named(model, tmp_path):
+    new = new_patients()[0]
+    for rows, cause in [(new.assign(age="old"), "'age'"), (images(3)[0], "takes a table")]:
+        with pytest.raises(fairreg.InputError, match=cause):
+            fairreg.export(model, tmp_path / "model.onnx", check=rows)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["0.3.0/score-repair-findings", "d421ab6/score-repair"])
+def test_a_file_of_an_earlier_version_is_exported(name, tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    repair, rows = (
+        fairreg.load(fixtures / f"{name}.fairreg"),
+        pd.read_csv(fixtures / "d421ab6/rows.csv"),
+    )
+    scores = np.c_[rows.score, rows.score**2] if "findings" in name else rows.score
+    S = rows.filter(like="attribute").astype(float)  # Groups 0 and 1 then come as "0.0" and "1.0".
+    outputs = serve(repair, tmp_path)(score=scores, **S)
+    assert_repeats(outputs, repair, scores, sensitive_features=S)
+
+
 def test_weights_beyond_one_files_limit_are_refused(model, tmp_path, monkeypatch):
     monkeypatch.setattr(graph, "LARGEST_FILE", 100)
     with pytest.raises(fairreg.ExportError, match="smaller backbone"):

@@ -81,6 +81,19 @@ def test_deeper_images_are_floats_on_their_own_scale(tmp_path):
     assert served(image=np.where(X[:1] > 2000, np.nan, X[:1]))[1] == [-1]
 
 
+def test_it_warns_where_the_models_own_precision_takes_it_from_the_file(tmp_path):
+    X, y, _ = images()
+    model = fairreg.ERMClassifier(encoder="cnn", epochs=1, precision="bfloat16", random_state=0)
+    head = model.fit(X, y).model_.head
+    with torch.no_grad():  # A steep head, with the first row on its boundary.
+        head.weight *= 1000
+        head.bias -= head(torch.from_numpy(model.embed(X)))[0]
+    with pytest.warns(fairreg.FairregWarning, match="lower precision"):
+        served = serve(model, tmp_path, check=X)
+    assert model.precision == "bfloat16"
+    assert_repeats(served(image=X), model.set_params(precision="float32"), X, 1e-3)
+
+
 def test_frp_on_clip_leaves_the_text_tower_out(shallow_clip, tmp_path):
     X, y, S = images()
     findings = pd.DataFrame({"a": y, "b": X.mean((1, 2, 3)) > X.mean()})
@@ -94,6 +107,17 @@ def test_frp_on_clip_leaves_the_text_tower_out(shallow_clip, tmp_path):
         return [any(m.numpy().tobytes() in content for m in (w, w.T)) for w in matrices]
 
     assert any(stored("visual.transformer")) and not any(stored(("transformer", "text", "token")))
+
+
+def test_the_blocks_that_are_not_read_are_left_out(clip_folder, tmp_path):
+    X, y, _ = images()
+    encoder = fairreg.CLIPEncoder(str(clip_folder), blocks=[1])
+    model = fairreg.ERMClassifier(encoder=encoder, epochs=3, precision="float32").fit(X, y)
+    served = serve(model, tmp_path)
+    assert_repeats(served(image=X), model, X)
+    content, blocks = served.path.read_bytes(), encoder.network.visual.transformer.resblocks
+    weights = [block.mlp.c_fc.weight.numpy() for block in blocks]
+    assert [w.tobytes() in content or w.T.tobytes() in content for w in weights] == [1, 0, 0]
 
 
 def test_a_network_of_ones_own_exports_unless_it_has_a_python_transform(tmp_path):

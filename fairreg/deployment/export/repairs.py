@@ -121,7 +121,7 @@ def feature_input(graph: Graph, repair: Postprocessor) -> TableInput | None:
         return None
     # A finding's rows may lack a category that another's have.
     columns = [
-        {"categories": sorted({value for each in same for value in each.get("categories", [])})}
+        same[0] | {"categories": sorted({v for each in same for v in each.get("categories", [])})}
         if any("categories" in each for each in same)
         else same[0]
         for same in zip(*(coder.columns for coder in coders), strict=True)

@@ -13,7 +13,7 @@ from fairreg.data.inputs import as_inputs
 from fairreg.data.tables import encode_table, encoded_width, match_columns, spell
 from fairreg.deployment.export.graph import Graph
 from fairreg.deployment.export.tracing import EXAMPLE_ROWS, Traced
-from fairreg.errors import ExportError, preview
+from fairreg.errors import ExportError, InputError, preview
 from fairreg.repair.fitted import GroupCoder
 
 Column = dict[str, Any]  # As `describe_columns` makes it.
@@ -91,7 +91,10 @@ class TableInput:
 
     def read(self, X: Any) -> tuple[pd.DataFrame, list[Feed]]:
         """The rows with their numbers rounded to float32, and the same as the file takes them."""
-        table = match_columns(as_inputs(X).rows, self.names, len(self.columns), "the model")
+        if not (inputs := as_inputs(X)).is_table:
+            raise InputError(f"check is read as {inputs.kind}, and the model takes a table.")
+        table = match_columns(inputs.rows, self.names, len(self.columns), "the model")
+        encode_table(table, self.columns)  # It names a column that holds text or inf.
         numbers = table.iloc[:, self.numeric].to_numpy(np.float32, na_value=np.nan)
         if self.is_matrix:
             return pd.DataFrame(numbers, columns=table.columns), [{self.input_names[0]: numbers}]
@@ -178,6 +181,8 @@ def encode_numbers(numbers: Any, columns: Sequence[Column]) -> Any:
 def positions_among(graph: Graph, words: Any, known: Sequence[str]) -> Traced:
     """Each word's position. After those of the `known` ones come missing, and then unseen."""
     positions = dict.fromkeys(MISSING_SPELLINGS, len(known))
+    # A column of whole numbers turns into floats once one is missing.
+    positions |= {f"{w}.0": k for k, w in enumerate(known) if w.removeprefix("-").isdecimal()}
     positions |= {word: position for position, word in enumerate(known)}
     codes = graph.op(
         "LabelEncoder", words, domain="ai.onnx.ml", keys_strings=list(positions),

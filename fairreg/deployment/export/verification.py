@@ -1,7 +1,6 @@
 """Runs an exported file in onnxruntime, and compares it with the model."""
 
 import contextlib
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -10,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+import torch
 
 from fairreg.data.groups import Codes, Floats
 from fairreg.deployment import models
 from fairreg.deployment.export.models import TracedModel
 from fairreg.deployment.export.repairs import ScoreInput
 from fairreg.deployment.export.tables import Feed, TableInput
-from fairreg.errors import ExportError, FairregWarning
+from fairreg.errors import ExportError
 from fairreg.methods.debiaser import Debiaser
 from fairreg.nn.settings import switched
 from fairreg.repair.base import Postprocessor
@@ -37,23 +37,25 @@ class Verifier:
 
     def __post_init__(self) -> None:
         options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 4  # Its errors are raised as well.
         with _in_onnxruntime():
             self.session = onnxruntime.InferenceSession(
                 self.path, options, ["CPUExecutionProvider"]
             )
         self.rng = np.random.default_rng(0)
+        self.rounding = 0.0  # The furthest that the model's own precision takes it from the file.
         self.on_images = not isinstance(self.traced.source, TableInput | ScoreInput)
         self.tolerance = TOLERANCE_ON_IMAGES if self.on_images else TOLERANCE
 
     def check_made_up(self) -> None:
-        self.check(self.traced.source.made_up(MADE_UP_ROWS, self.rng), "made-up rows")
+        self._check(self.traced.source.made_up(MADE_UP_ROWS, self.rng), "made-up rows")
 
-    def check(self, X: Any, rows: str, *, as_configured: bool = False) -> None:
-        """Raise `ExportError` if the file disagrees with the model in float32 on these `rows`.
+    def check_given(self, X: Any) -> None:
+        self._check(X, "the rows of check=")
 
-        With `as_configured`, warn if the model's own lower precision takes it further than that.
-        """
+    def _check(self, X: Any, rows: str) -> None:
+        """Raise `ExportError` if the file disagrees with the model in float32 on these `rows`."""
         X, feeds = self.traced.source.read(X)
         arguments, more = self._further_inputs(X)
         with _in_float32(self.model):
@@ -68,16 +70,19 @@ class Verifier:
                 f"the file disagrees with it on {rows}: {n_wrong} of {len(wrong)} get another "
                 "decision than its predict gives."
             )
-        if as_configured and self.on_images:
-            largest = np.abs(self.model.predict_proba(X, **arguments) - probabilities).max()
-            if largest > self.tolerance:
-                warnings.warn(
-                    f"The file computes in float32. The model's own lower precision on this "
-                    f"machine moves a probability by up to {largest:.2g} from that. With "
-                    "precision='float32' the two agree.",
-                    FairregWarning,
-                    stacklevel=3,
-                )
+        if self.on_images:  # Only they run at a lower precision.
+            own = self.model.predict_proba(X, **arguments)
+            self.rounding = max(self.rounding, np.abs(own - probabilities).max())
+
+    def remarks(self) -> Iterator[str]:
+        """What the user should know of a file that has passed."""
+        yield from self.traced.graph.remarks
+        if self.rounding > self.tolerance:
+            yield (
+                "The file computes in float32. On this machine the model uses a lower precision, "
+                f"which moves a probability by up to {self.rounding:.2g}. With "
+                "precision='float32' the two agree."
+            )
 
     def _further_inputs(self, X: Any) -> tuple[dict[str, Any], Feed]:
         """Made-up attributes or features for these rows, as the model and the file take them."""
@@ -148,9 +153,9 @@ def _in_onnxruntime() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _in_float32(model: Any) -> Iterator[None]:
-    """Predict as the file does: on the CPU, in float32, and without remarks on the rows."""
+    """Predict as the file does: on the CPU, and in float32."""
     inner = model if isinstance(model, Postprocessor) else models.innermost(model)
-    with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as settings:
+    with contextlib.ExitStack() as settings:
         if isinstance(inner, Debiaser):
             settings.enter_context(switched(inner, "device", "cpu"))
             settings.enter_context(switched(inner, "precision", "float32"))

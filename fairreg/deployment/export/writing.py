@@ -49,17 +49,17 @@ def export(model: Any, path: str | os.PathLike[str], *, check: Any = None) -> di
     _check_fitted(model)
     check_writable(path)
     try:
-        with atomic_path(path) as temporary:
-            with full_precision(), warnings.catch_warnings(action="ignore"):
+        with atomic_path(path) as temporary, warnings.catch_warnings(action="ignore"):
+            with full_precision():
                 traced = trace(model)
-                traced.save(temporary)
-                verifier = Verifier(model, traced, temporary)
-                verifier.check_made_up()
+            traced.save(temporary)
+            verifier = Verifier(model, traced, temporary)
+            verifier.check_made_up()
             if check is not None:
-                verifier.check(check, "the rows of check=", as_configured=True)
+                verifier.check_given(check)
     except ExportError as error:
         raise ExportError(f"Cannot export this {type(model).__name__}: {error}") from error
-    for remark in traced.graph.remarks:
+    for remark in verifier.remarks():
         warnings.warn(remark, FairregWarning, stacklevel=2)
     return traced.graph.inputs
 
