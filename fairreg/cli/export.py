@@ -61,6 +61,8 @@ def export(
 
 def _row(name: str, about: dict[str, Any]) -> list[str]:
     values = about.get("scale") or preview(about.get("values") or about.get("columns", []))
+    if about.get("ignored") or about.get("values") == []:
+        values = "any; the model does not use it"
     if "white" in about:
         values = f"RGB, with black at {about['black']:g} and white at {about['white']:g}"
     return [name, about["type"], f"({', '.join(map(str, about['shape']))})", values]
