@@ -36,7 +36,7 @@ check-install:
 	bash .ci/check-install $(PYTHON)
 
 speed: $(VENV)/.installed-dev
-	for name in frp fcro encoding adv scaling audit explain monitoring repair wide one_row every_feature tables export compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
+	for name in frp fcro encoding adv scaling audit explain monitoring repair wide one_row every_feature tables export runtimes compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
 
 results: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"

@@ -89,8 +89,10 @@ class Debiaser(ClassifierMixin, Hyperparameters):
         two classes, a row that is not flagged gets the most probable of the others.
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
-    precision : {"auto", "float32", "bfloat16", "float16"}
+    precision : {"auto", "float32", "bfloat16", "float16", "int8"}
         Of image and text networks. ``"auto"`` is mixed where the hardware gains from it.
+        ``"int8"`` runs a frozen transformer on a CPU under onnxruntime, with 8-bit matrix products.
+        It needs the extra ``onnx``, and converts the backbone once, into the feature cache.
     checkpoint : str, optional
         A folder for the fit's progress. The same call resumes from its last finished epoch.
     verbose : bool

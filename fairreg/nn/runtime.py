@@ -17,6 +17,7 @@ from fairreg.nn import batch_norm, distributed, onednn
 from fairreg.nn.settings import cudnn_settings
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+INT8 = "int8"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Runtime:
     verbose: bool = False
     shared: bool = False  # Whether the processes of a torchrun job split each batch.
     batch_size: int | None = None  # The user's own, which bounds every pass over images.
+    quantized: bool = False  # Whether cached features are made with 8 bits, and not in `dtype`.
     cast_weights: dict[Tensor, Tensor] = field(default_factory=dict, compare=False, repr=False)
 
     def rows_at_once(self, usual: int) -> int:
@@ -57,14 +59,17 @@ def choose_runtime(
     device: str, precision: str, *, images: bool, verbose: bool, shared: bool = False
 ) -> Runtime:
     """Resolve ``"auto"``. Networks on tables are too small to gain from mixed precision."""
-    chosen = _choose_device(device)
-    if precision == "auto":
+    quantized = precision == INT8 and images
+    if quantized and device not in ("auto", "cpu"):
+        raise InputError(f"precision='int8' is for a CPU, and device={device!r}. Leave one out.")
+    chosen = _choose_device("cpu" if quantized else device)
+    if precision in ("auto", INT8):
         dtype = _fastest_dtype(chosen) if images else torch.float32
     elif precision in PRECISIONS:
         dtype = PRECISIONS[precision]
     else:
-        raise unknown_name("precision", precision, ["auto", *PRECISIONS])
-    return Runtime(chosen, dtype, verbose, shared and distributed.join(chosen))
+        raise unknown_name("precision", precision, ["auto", *PRECISIONS, INT8])
+    return Runtime(chosen, dtype, verbose, shared and distributed.join(chosen), quantized=quantized)
 
 
 def _choose_device(name: str) -> torch.device:

@@ -14,8 +14,9 @@ from fairreg.data.items import Items
 from fairreg.encoders.base import Encoder
 from fairreg.encoders.cache import FeatureCache
 from fairreg.encoders.identity import encoder_identity
+from fairreg.encoders.quantized import QuantizedBackbone
 from fairreg.errors import TrainingError
-from fairreg.nn.runtime import Runtime, mixed_precision
+from fairreg.nn.runtime import INT8, Runtime, mixed_precision
 from fairreg.training.loading import Request, load_batches
 
 # On a CPU, small batches stay in the processor's cache and run faster.
@@ -28,7 +29,8 @@ def frozen_features(encoder: Encoder, inputs: Inputs, views: int, runtime: Runti
         requests = list(map(Request, _batched(range(len(inputs)), 1024)))
         return torch.cat(list(_encode(encoder, inputs, requests, runtime)))[None]
     cached, pool = encoder.cached_stage()
-    cache = FeatureCache(f"{encoder_identity(cached, inputs)} {runtime.dtype}")
+    precision = INT8 if runtime.quantized else runtime.dtype
+    cache = FeatureCache(f"{encoder_identity(cached, inputs)} {precision}")
     size = runtime.rows_at_once(BATCH_SIZES.get(runtime.device.type, 32) // encoder.images_per_row)
 
     def all_views(part: Inputs, runtime: Runtime) -> Tensor:
@@ -63,7 +65,8 @@ def _view(
         for rows in _batched(wanted, batch_size)
     ]
     pending: list[tuple[bytes, bytes]] = []
-    for request, batch in zip(requests, _encode(encoder, inputs, requests, runtime), strict=True):
+    batches = _encode(encoder, inputs, requests, runtime, cache)
+    for request, batch in zip(requests, batches, strict=True):
         encoded = zip(request.positions, batch.numpy(), strict=True)
         pending += [(keys[position], row.tobytes()) for position, row in encoded]
         if len(pending) >= 128 or request is requests[-1]:
@@ -78,19 +81,25 @@ def _batched(positions: Sequence[int], size: int) -> list[Sequence[int]]:
 
 
 def _encode(
-    encoder: Encoder, inputs: Inputs, requests: list[Request], runtime: Runtime
+    encoder: Encoder,
+    inputs: Inputs,
+    requests: list[Request],
+    runtime: Runtime,
+    cache: FeatureCache | None = None,
 ) -> Iterator[Tensor]:
     if not requests:
         return
     backbone = encoder.backbone()
-    network = _WithinMemory(backbone, len(requests[0].positions))
+    network = (
+        QuantizedBackbone(backbone, cache)
+        if cache and runtime.quantized
+        else _WithinMemory(backbone, len(requests[0].positions), runtime)
+    )
     batches = load_batches(encoder, inputs, requests, runtime)
     try:
         backbone.to(runtime.device)
         for batch in track(batches, len(requests), "Encoding", verbose=runtime.verbose):
-            with torch.no_grad(), runtime.active(), mixed_precision(frozen=True):
-                features = network(batch)
-            yield features.float().cpu()
+            yield network(batch).float().cpu()
     except torch.OutOfMemoryError as error:
         raise _too_large(runtime.device) from error
     finally:
@@ -103,15 +112,17 @@ class _WithinMemory:
 
     backbone: nn.Module
     size: int
+    runtime: Runtime
 
     def __call__(self, batch: Tensor) -> Tensor:
-        while True:
-            try:
-                return torch.cat([self.backbone(part) for part in batch.split(self.size)])
-            except torch.OutOfMemoryError as error:
-                if self.size == 1:
-                    raise _too_large(batch.device) from error
-            self.size //= 2
+        with torch.no_grad(), self.runtime.active(), mixed_precision(frozen=True):
+            while True:
+                try:
+                    return torch.cat([self.backbone(part) for part in batch.split(self.size)])
+                except torch.OutOfMemoryError as error:
+                    if self.size == 1:
+                        raise _too_large(batch.device) from error
+                self.size //= 2
 
 
 def _too_large(device: torch.device) -> TrainingError:

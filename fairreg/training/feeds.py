@@ -91,6 +91,11 @@ def make_feed(
         return VectorFeed(frozen_features(encoder, inputs, n_views, runtime), runtime)
     if inputs.kind == "table":
         return VectorFeed(encoder.transform(inputs.rows, False)[None], runtime)
+    if runtime.quantized:
+        raise InputError(
+            "precision='int8' is for a frozen backbone's cached features, and this model is given "
+            "pixels, as with finetune or views='fresh'. Use precision='auto'."
+        )
     return ImageFeed(encoder, inputs, runtime, augment=views != 1, frozen=frozen)
 
 

@@ -1,8 +1,5 @@
 """A `Debiaser` in the graph: its encoder's preprocessing, and its networks by torch's exporter."""
 
-import contextlib
-import io
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +16,7 @@ from fairreg.deployment.export.tables import PLAIN_NUMBER, Feed, TableInput
 from fairreg.deployment.export.tracing import Traced, tracing
 from fairreg.encoders.base import Encoder, describe_encoder
 from fairreg.encoders.image import ImageEncoder
+from fairreg.encoders.quantized import quiet_exporter
 from fairreg.encoders.table import TableEncoder
 from fairreg.errors import ExportError
 from fairreg.methods.debiaser import Debiaser
@@ -109,7 +107,7 @@ class _Deployed(nn.Module):
 def _inline(module: nn.Module, rows: Traced) -> list[Traced]:
     example = (torch.from_numpy(np.ones(rows.shape, rows.dtype)),)
     try:
-        with torch.no_grad(), _quietly():
+        with torch.no_grad(), quiet_exporter():
             outputs = module(*example)
             open_rows = ({0: torch.export.Dim.DYNAMIC},)
             program = torch.export.export(module, example, dynamic_shapes=open_rows, strict=False)
@@ -126,15 +124,3 @@ def _inline(module: nn.Module, rows: Traced) -> list[Traced]:
     return [
         Traced(rows.graph, *pair) for pair in zip(values, map(Tensor.numpy, outputs), strict=True)
     ]
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter logs its own workings, and prints the whole graph when it fails."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)

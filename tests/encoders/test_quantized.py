@@ -1,0 +1,62 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import fairreg
+from fairreg.encoders import quantized
+from fairreg.errors import InputError
+
+pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+X = np.random.default_rng(0).random((24, 3, 8, 8), np.float32)
+y = np.arange(24) % 2
+
+
+def model(precision, *layers, **settings):
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Flatten(2), torch.nn.Linear(64, 4), *layers)
+    encoder = fairreg.ModuleEncoder(network.append(torch.nn.Flatten()))
+    return fairreg.ERMClassifier(encoder=encoder, precision=precision, epochs=1, **settings)
+
+
+def test_features_are_rounded_alike_in_any_company_and_converted_once(monkeypatch, tmp_path):
+    exact, rounded = (model(precision).fit(X, y) for precision in ("float32", "int8"))
+    error = np.abs(rounded.input_features(X) - exact.input_features(X)).max()
+    assert 1e-4 < error < 0.02
+
+    new = 1 - X
+    together = rounded.input_features(new)
+    monkeypatch.setenv("FAIRREG_CACHE", str(tmp_path / "another"))
+    np.testing.assert_array_equal(rounded.input_features(new[:1]), together[:1])
+
+    # Another process finds the converted backbone in the cache.
+    monkeypatch.delattr(quantized, "_quantize")
+    monkeypatch.setattr(quantized, "_sessions", {})
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(rounded)).input_features(new), together)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"finetune": True}, "frozen backbone's cached features"),
+        ({"views": "fresh"}, "frozen backbone's cached features"),
+        ({"device": "cuda"}, "is for a CPU"),
+    ],
+)
+def test_what_would_not_run_in_8_bits_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        model("int8", **settings).fit(X, y)
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def test_a_backbone_that_cannot_be_exported_is_refused(capsys):
+    with pytest.raises(InputError, match=r"cannot export.*precision='auto'"):
+        model("int8", Branching()).fit(X, y)
+    assert not capsys.readouterr().err
