@@ -18,6 +18,7 @@ import better_off
 import blocks
 import explaining
 import explanation_simulation
+import fast_encoder
 import finetuning
 import floor_simulation
 import monitor_simulation
@@ -52,6 +53,7 @@ BLOCKS: dict[str, Callable[[Path], pd.DataFrame | str]] = {
     "real-clip-embedding": real_clip.on_the_embedding,
     "real-clip-small": real_clip.on_small_images,
     "real-clip-time": real_clip.against_the_papers_time,
+    "fast-encoder": fast_encoder.against_a_plain_loop,
     "audit-simulation": lambda data: audit_simulation.tabulate(),
     "review-simulation": lambda data: review_simulation.tabulate(),
     "subgroup-peers": lambda data: subgroup_peers.tabulate(),

@@ -111,6 +111,26 @@ class Encoder(BaseEstimator):
         """The width of its vectors, if a method should see their principal components instead.
 
         The vectors are frozen features, or a table's. `feature_reader` is put on the components.
+
+        Notes
+        -----
+        There are 384 components of the standardised columns. With few rows there is one for every
+        four, and with many one for every ten, up to 1,024. They are learnt from at most 16,384
+        training rows, and saved with the model: 7 MB for the default backbone. Each is divided by
+        the square root of its size, which is halfway to whitening, and a random rotation then
+        gives all columns about one size. A column that they explain much worse than most, such as
+        an age beside an embedding, is kept as it is. If the width would not fall by a third,
+        nothing is projected.
+
+        Labels that the features predict well are worth fitting closely, and noisy ones are not. So
+        the usual learning rate is multiplied by (R² / 0.22)² where that is above 1, up to a rate
+        of 0.001. R² is that of a ridge regression on the components, with each patient left out
+        in turn.
+
+        FCRO and JTT, which need errors on the training rows, drop inputs a second time, at 0.6 of
+        the rate; a plugin asks for that with ``task.encoder(cautious=True)``. A method with
+        ``takes_components = False`` gets all the columns, as does the plain probe of a
+        `RepairClassifier`.
         """
         return None
 

@@ -7,6 +7,7 @@ from fairreg import Spec, hookimpl
 def fairreg_encoders() -> list[Spec]:
     entries = [
         ("auto", "auto:AutoEncoder", "mlp for tables; a pretrained backbone or CLIP for images"),
+        ("fast", "auto:FastEncoder", "As auto, but a part of DINOv2-small on smaller images"),
         ("identity", "tables:IdentityEncoder", "A table, imputed, scaled and one-hot encoded"),
         ("mlp", "tables:MLPEncoder", "The same, then layers of 256 and 128"),
         ("cnn", "cnn:CNNEncoder", "A small network trained from scratch; no download"),

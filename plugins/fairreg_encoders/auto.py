@@ -8,6 +8,7 @@ from fairreg_encoders.blocks import AUTO, check_blocks
 TABLES = "mlp"
 IMAGES = "hf:facebook/dinov2-small"
 PROMPTS = "clip:ViT-B-16-quickgelu/openai"
+FAST_SIZE, FAST_BLOCKS = 112, (2, 4, 6, 8)
 
 
 class AutoEncoder(Encoder):
@@ -27,8 +28,27 @@ class AutoEncoder(Encoder):
             if not isinstance(self.blocks, str):
                 raise InputError(f"blocks={self.blocks} is for images, and X is a table.")
             return resolve_encoder(TABLES, kind, needs)
-        name = PROMPTS if needs.prompts or needs.clip else IMAGES
-        of_images = resolve_encoder(name, "images", Needs())
+        of_images = self._of_images(needs)
         if check_blocks(self.blocks) != AUTO:
             of_images.set_params(blocks=self.blocks)
         return resolve_encoder(of_images, kind, needs)  # It takes volumes slice by slice.
+
+    def _of_images(self, needs: Needs) -> Encoder:
+        name = PROMPTS if needs.prompts or needs.clip else IMAGES
+        return resolve_encoder(name, "images", Needs())
+
+
+class FastEncoder(AutoEncoder):
+    """As ``auto``, but images go through eight of DINOv2-small's twelve blocks, at 112 px.
+
+    That is a sixth of the arithmetic. Prompt learners get the learned prompt tower, and not CLIP.
+
+    Parameters
+    ----------
+    blocks : "auto", "last" or list of int
+        ``"auto"`` is ``[2, 4, 6, 8]``.
+    """
+
+    def _of_images(self, needs: Needs) -> Encoder:
+        encoder = resolve_encoder(IMAGES, "images", Needs())
+        return encoder.set_params(size=FAST_SIZE, blocks=list(FAST_BLOCKS))

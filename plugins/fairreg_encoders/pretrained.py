@@ -60,6 +60,30 @@ class PretrainedEncoder(ImageEncoder):
         ``"crop"``.
     normalization : {"own", "imagenet"}
         Whose pixel statistics to use.
+
+    Notes
+    -----
+    A block is one of the network's repeated units, as for ``finetune="last:2"``. ``"auto"`` takes
+    them at even steps back from the end of each stage: every second block of DINOv2-small (4,608
+    numbers), or the four stages of ResNet-18 (960). A convolutional block gives its mean over
+    positions. A transformer's gives its class token and the mean of its patch tokens, after a
+    layer norm. The network's own output comes first, and stands for the last block's class token
+    or mean. For a Hugging Face model that is its pooled output, or else its class token, or else
+    the mean over positions. ViT-MAE sees all its patches.
+
+    The ``"shrink"`` augmentation shrinks each side of the whole image by up to a fifth, and moves
+    and flips it at random. ``"crop"`` takes at least half the area, flipped at random.
+    ``"rotate"`` turns it by up to half a turn, which cuts off corners.
+
+    The pixel statistics and the resizing filter follow the model's own library. A Hugging Face
+    processor is run on probe images, to learn its size, scaling and channel order. If `size` is no
+    multiple of the patch size, the image is fitted into the whole patches. A network with one
+    input channel gets grey images. One that was trained on oblong images gets squares, with a
+    warning.
+
+    These are refused, and need a `ModuleEncoder`: a network whose features are unpooled or random
+    in eval mode, and a processor that makes tiles, patches or video, or whose colours are not
+    linear in the pixels.
     """
 
     name: str

@@ -237,3 +237,21 @@ def test_the_command_takes_blocks(cli, clip_folder, tmp_path, flag, width):
     )  # fmt: skip
     assert status == 0
     assert fairreg.load(tmp_path / "model.fairreg").task_.vector_dim == width
+
+
+def test_the_fast_encoder_is_a_part_of_the_default_one_on_smaller_images(tmp_path):
+    settings = {"epochs": 1, "precision": "float32", "random_state": 0}
+    fast = fairreg.ERMClassifier(encoder="fast", **settings).fit(X, y)
+    backbone = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    pixels = fast.task_.source.transform(X[:2], False)
+    with torch.no_grad():
+        tokens = F.layer_norm(backbone(pixels, output_hidden_states=True).hidden_states[8], [384])
+    features = fast.input_features(X[:2], projected=False)
+    assert pixels.shape[2:] == (112, 112)
+    assert features.shape[1] == 4 * 2 * 384
+    np.testing.assert_allclose(features[:, -384:], tokens[:, 1:].mean(1), atol=1e-4)
+
+    fast.save(tmp_path / "fast.fairreg")
+    loaded = fairreg.load(tmp_path / "fast.fairreg")
+    assert loaded.encoder == "fast"
+    np.testing.assert_array_equal(loaded.predict_proba(X), fast.predict_proba(X))

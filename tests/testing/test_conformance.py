@@ -11,7 +11,9 @@ from fairreg.testing import check_debiaser, check_encoder, check_metric, debiase
 from samples import DINO, RESNET, Counting
 
 
-@pytest.mark.parametrize("name", ["auto", "identity", "mlp", "cnn", RESNET, DINO, "clip", "module"])
+@pytest.mark.parametrize(
+    "name", ["auto", "fast", "identity", "mlp", "cnn", RESNET, DINO, "clip", "module"]
+)
 def test_bundled_encoders(name, clip):
     check_encoder(
         {"clip": clip, "module": fairreg.ModuleEncoder(torch.nn.Linear(6, 3))}.get(name, name)

@@ -54,6 +54,19 @@ class CLIPEncoder(PretrainedEncoder, VisionLanguageEncoder):
         For a ready model whose text tower is neither CLIP's own nor Hugging Face's.
     blocks, augmentation, stretch, normalization
         As for the other pretrained encoders.
+
+    Notes
+    -----
+    Prompt learners and zero-shot CLIP compare only the image tower's own output with the text,
+    except that FRP's default reads all the `blocks`. Without its last block, the encoder has no
+    text tower, and prompt learners get the learned one.
+
+    A file of weights gets open_clip's default preprocessing, so prefer a folder with its
+    ``open_clip_config.json``. A note that is too long for the text tower is split into passages.
+    Its features are their mean, and FairCLIP draws one of them at each step.
+
+    Learned prompts cannot enter CoCa's or MaMMUT's text tower, and visual prompts cannot enter a
+    tower with rotary positions, such as EVA02's. Both are refused.
     """
 
     name: Any = "ViT-B-16-quickgelu/openai"
