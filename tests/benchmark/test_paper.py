@@ -204,12 +204,12 @@ def test_the_figures_draw_the_intervals_also_at_one_seed():
 
 def test_failures_are_told_wherever_the_figures_go(study):
     for fact in (
-        "900 rows of 450 patients", f"had {y.sum()} rows",
+        "900 records from 450 patients", f"positive in {y.sum()} of",
         f"“≥65”, n = {(S.age_band == '≥65').sum()}",
-        "3-fold cross-validation", "2 seeds (0 and 1)", "twin (LogisticRegression(C=0.9))",
-        "flaky failed in 2 of its 6 fits, and its figures are from 1 of the 2 repeats",
-        "broken failed in 6 of its 6 fits, and has no result", "paired with plain_lr",
-        f"fairreg {fairreg.__version__}",
+        "3-fold cross-validation", "2 seeds (0 and 1)", "twin (LogisticRegression, with C = 0.9)",
+        "flaky failed in 2 of its 6 fits, and its results are from 1 of the 2 repeats",
+        "broken failed in 6 of its 6 fits, and has no result", "compared with plain_lr",
+        f"fairreg {fairreg.__version__}", "effective sample size",
     ):  # fmt: skip
         assert fact in study.methods()
     assert "flaky finished only 1 of the repeats. broken failed" in study.to_latex()
@@ -229,17 +229,17 @@ NETWORKS = {"cv": None, "seeds": 1, "settings": {"epochs": 1}}
     [
         (
             {"cv": 2},
-            ["as a separate patient", "one seed (0)", "ranks within", "searched no"],
-            ["paired", "repeats", "encoder", "epoch", "failed", "external", "networks"],
+            ["as a separate patient", "one random seed (0)", "ranks within", "one configuration"],
+            ["paired", "repeats", "encoder", "epoch", "failed", "external", "effective"],
         ),
         (
             {"test_size": 0.3, "seeds": [5, 7], "threshold": 0.4},
-            ["about 30% of the rows", "(5 and 7), each with its own splits", "threshold of 0.4"],
+            ["about 30% of the data", "(5 and 7), each with its own splits", "fixed at 0.4"],
             ["cross-validation", "fold"],
         ),
         (
             {"folds": 2, "seeds": 2, "threshold": "sensitivity:0.8"},
-            ["through 2 folds", "same test set", "each seed and validation fold", "find 80% of"],
+            ["through 2 folds", "same test set", "seed and validation fold", "sensitivity of 80%"],
             ["cross-validation", "20%"],
         ),
         (
@@ -250,11 +250,11 @@ NETWORKS = {"cv": None, "seeds": 1, "settings": {"epochs": 1}}
         (
             {"y": THREE_CLASSES, "cv": 2},
             ["3 classes", "most probable class", "against the rest"],
-            ["threshold", "positive class"],
+            ["threshold", "positive"],
         ),
         (
             {"y": THREE_CLASSES, "pos_label": "ill", "cv": 2},
-            [f"positive class, “ill”, had {y.sum()} rows"],
+            [f"positive (“ill”) in {y.sum()} of"],
             ["classes"],
         ),
         (
@@ -270,11 +270,32 @@ NETWORKS = {"cv": None, "seeds": 1, "settings": {"epochs": 1}}
                 "budget": 2, "selection": "gap:0.02", "epoch_selection": "auc",
             },
             [
-                "erm, A (adv, alpha=2, trained with age_band only) and LogisticRegression on",
-                "trained with epochs=1", "(2 for erm and 2 for A)", "smallest gap within 0.02",
-                "erm and A kept the epoch with the best AUC",
+                "erm, A (the “adv” method, with alpha = 2, given only age_band in training) and "
+                "LogisticRegression on", "an epoch count of 1 for erm and A.",
+                "(2 for erm and 2 for A)", "smallest gap within 0.02",
+                "for erm and A the one with the best AUC",
             ],
-            ["searched no"],
+            ["one configuration"],
+        ),
+        (
+            {
+                "methods": {"Our ERM": "erm", "Linear": LogisticRegression(random_state=7)},
+                "settings": {"epochs": 1, "random_state": 7, "verbose": False, "threshold": 0.3},
+                "cv": None, "seeds": 1,
+            },
+            [
+                "Our ERM and Linear (LogisticRegression) on", "of 1 for Our ERM.",
+                "For Our ERM, the decision threshold was fixed at 0.3", "matched the prevalence",
+            ],
+            ["random_state", "verbose", "threshold ="],
+        ),
+        (
+            {
+                "y": pd.DataFrame({"Mass": y, "Edema": X.x0 > 0}), "cv": 2,
+                "threshold": {"Mass": "sensitivity:0.8", "Edema": 0.4},
+            },
+            ["for “Mass”, chosen on the validation data to reach", "for “Edema”, fixed at 0.4"],
+            ["classes", "prevalence"],
         ),
     ],
 )  # fmt: skip
@@ -290,8 +311,12 @@ def test_the_paragraph_says_who_changed_the_backbone(clip):
     paragraph = run(methods, X=X, y=y, sensitive_features=S, encoder=clip, **NETWORKS).methods()
     assert "60 images" in paragraph
     assert re.search(
-        "erm used CLIPEncoder .* a frozen encoder. tuned used .* a fine-tuned", paragraph
+        "For erm, the encoder was .*, kept frozen. For tuned, .* fine-tuned in its last block",
+        paragraph,
     )
+    assert "Encoder" not in paragraph and "finetune" not in paragraph
+    paragraph = run(["erm"], X=X, y=y, sensitive_features=S, encoder="cnn", **NETWORKS).methods()
+    assert "the “cnn” network, trained from scratch" in paragraph
 
 
 def test_an_audit_has_the_studys_own_decisions_and_threshold():
@@ -308,7 +333,7 @@ def test_an_audit_has_the_studys_own_decisions_and_threshold():
 
 def test_findings_and_cohorts_have_their_audits_tables_and_figures(findings):
     assert "findings with at least 20 cases" in findings.methods()
-    assert "St. Mary's (200 rows)" in findings.methods()
+    assert "St. Mary's (n = 200)" in findings.methods()
     assert {"findings", "cohorts"} < set(findings.figures())
     assert findings.by_target.query("metric == 'auc'")["low"].notna().all()
     inside = findings.audit("twin", n_boot=50)
@@ -367,9 +392,7 @@ def test_the_command_adds_a_paper_to_a_study_without_training(cli, tmp_path, mon
     added = {path.name for path in (tmp_path / "out").iterdir()} - plain
     assert added == {"paper.tex", "paper-tradeoff.pdf", "paper-groups-age-band.pdf", "audit.html"}
     assert status == 0 and "paper.tex" in output
-    assert (
-        "900 rows, each counted as a separate patient" in (tmp_path / "out/paper.tex").read_text()
-    )
+    assert "900 records, each treated as a separate" in (tmp_path / "out/paper.tex").read_text()
     assert cli(*command)[0] == 0  # A later study leaves no paper that is not its own.
     assert {path.name for path in (tmp_path / "out").iterdir()} == plain
     (tmp_path / "out/paper.tex").write_text("My own words")
