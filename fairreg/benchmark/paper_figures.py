@@ -1,12 +1,12 @@
 """A study's figures. Each one's label is its caption."""
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from fairreg.benchmark.measures import MEAN, POOLED
 from fairreg.benchmark.results import StudyResults
 from fairreg.report import figures, tradeoffs
+from fairreg.report.statements.study_methods import ONE_FIT
 
 MOST_GROUPS = 20
 RATES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "auc": "AUC"}
@@ -25,7 +25,7 @@ def by_name(study: StudyResults) -> dict[str, Figure]:
     if study.outside:
         each = {name: cohort.results for name, cohort in study.each_cohort.items()}
         table = pd.concat(each, names=["cohort"]).reset_index()
-        where = "on the internal test rows and in each external cohort"
+        where = "on the internal test data and in each external cohort"
         drawn["cohorts"] = _side_by_side(study, table, "cohort", where)
     return {name: figure for name, figure in drawn.items() if figure}
 
@@ -48,19 +48,19 @@ def differences(study: StudyResults) -> Figure | None:
     if study.differences.empty:
         return None
     table = pd.DataFrame(index=study.labels.drop(study.baseline))
-    for metric in ("delta_ed", "auc"):
-        own = study.differences.xs(metric, level="metric")[["difference", "low", "high"]]
-        table[[metric, f"{metric}_low", f"{metric}_high"]] = own.astype(float)
-    missed = [study.more_missed(method) for method in table.index]
-    table = table.assign(missed=missed, missed_low=np.nan, missed_high=np.nan)
-    titles = {"delta_ed": "Gap", "auc": "AUC", "missed": "Missed, of 1,000 cases"}
+    changes = {name: study.differences.xs(name, level="metric") for name in ("delta_ed", "auc")}
+    for name, own in (changes | {"missed": study.missed}).items():
+        table[[name, f"{name}_low", f"{name}_high"]] = own[["difference", "low", "high"]]
+    titles = {"delta_ed": "Gap", "auc": "AUC", "missed": "Missed per 1,000 cases"}
     figure = figures.intervals(table, titles, dict.fromkeys(titles, 0), panel_width=1.9)
     for axes in figure.axes:
         axes.locator_params("x", nbins=3)
         axes.margins(x=0.1)
     figure.set_label(
-        f"Each method minus {study.baseline}, on the same test rows. The 95% intervals hold for "
+        f"Each method minus {study.baseline}, on the same test data. The 95% intervals hold for "
         "all methods at once. One that crosses the dashed line shows no detectable difference."
+        + f" {ONE_FIT}"
+        * study.protocol.has_one_fit
     )
     return figure
 

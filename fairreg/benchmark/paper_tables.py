@@ -16,6 +16,7 @@ from fairreg.report import latex
 from fairreg.report.latex import BETTER, WORSE, Cell, Column, Panel
 from fairreg.report.statements import listed
 from fairreg.report.statements.studies import HIGHER, LOWER
+from fairreg.report.statements.study_methods import ONE_FIT
 from fairreg.stats.paired.estimates import WORST_SENSITIVITY
 
 ARROWS = {True: "\N{NO-BREAK SPACE}↑", False: "\N{NO-BREAK SPACE}↓"}
@@ -64,9 +65,11 @@ class Tables:
         if len(study.differences):
             columns.append(self.difference("Change in gap", "delta_ed"))
         floor = study.by_method(MEAN, "delta_ed")["noise_floor"][study.baseline]
-        caption = f"Accuracy and fairness on test rows. The gap is {GAP}{self.over}."
+        caption = f"Accuracy and fairness on the test data. The gap is {GAP}{self.over}."
         if not np.isnan(floor):
             caption += f" Sampling noise alone would give a fair model about {floor:.3f}."
+        if len(self.attributes) > 1:
+            caption += " The worst group is the one with the lowest value under any one attribute."
         if len(study.differences):
             caption += (
                 f" Changes are paired with {study.baseline}, and those intervals hold for all "
@@ -81,16 +84,16 @@ class Tables:
         names = {"auc": "AUC", "delta_ed": "Gap"}
         metrics = study.differences.index.unique("metric")
         columns = [self.difference(names.get(metric, metric), metric) for metric in metrics]
-        missed = map(study.more_missed, study.labels)
-        cells = [Cell() if np.isnan(count) else Cell(f"{count:+z.0f}") for count in missed]
-        panel = self.panel("Method", [*columns, Column("", "Missed, of 1,000 cases", cells)])
-        further = ", and for the further metrics among themselves" * (len(metrics) > len(names))
+        counts = Notation(digits=0)
+        columns.append(self.change("Missed per 1,000", study.missed, counts, is_gain=False))
+        panel = self.panel("Method", columns)
         caption = (
-            f"Each method minus {study.baseline}, on the same test rows. The gap is {GAP}"
-            f"{self.over}. The intervals hold for all methods' AUCs and gaps at once{further}."
+            f"Each method minus {study.baseline} on the same test data, with the change in missed "
+            f"cases per 1,000 cases. The gap is {GAP}{self.over}. Each column's intervals hold "
+            "for all methods at once."
         )
         rivals = panel.without(list(study.labels).index(study.baseline))
-        return [rivals], f"{caption} {self.tested('all but the missed cases')}"
+        return [rivals], f"{caption} {self.tested('every column')}"
 
     def groups(self) -> tuple[list[Panel], str]:
         study, panels = self.study, []
@@ -105,7 +108,7 @@ class Tables:
         if not panels:
             raise InputError("No group has enough test patients to be shown.")
         tested = self.tested("all groups' rates at once") if len(study.labels) > 1 else ""
-        return panels, f"Each group's sensitivity and specificity on test rows. {tested}"
+        return panels, f"Each group's sensitivity and specificity on the test data. {tested}"
 
     def fcro(self) -> tuple[list[Panel], str]:
         columns = [self.measured("", "AUC", POOLED, "auc")]
@@ -117,7 +120,7 @@ class Tables:
             columns.append(self.measured(group, "ΔED", name if several else MEAN, "delta_ed"))
         columns += [self.measured("Mean", "ΔED", MEAN, "delta_ed")] if several else []
         caption = (
-            "AUC, sensitivity and subgroup disparity on test rows. ΔAUC is the range of the "
+            "AUC, sensitivity and subgroup disparity on the test data. ΔAUC is the range of the "
             f"groups' AUCs, and ΔED is {GAP}."
         )
         caption += " Joint is the attributes' intersection, and the mean is over them." * several
@@ -138,8 +141,8 @@ class Tables:
             columns += [self.column(heading, *each) for each in self.by_group(name, "auc")]
             panels.append(self.panel(f"By {name}", columns))
         caption = (
-            "Fairness and accuracy on test rows (%). DPD is the range of the share flagged across "
-            "groups, DEOdds the largest sum of two groups' differences in sensitivity and "
+            "Fairness and accuracy on the test data (%). DPD is the range of the share flagged "
+            "across groups, DEOdds the largest sum of two groups' differences in sensitivity and "
             "specificity, and ES-AUC the equity-scaled AUC."
         )
         return panels, f"{caption} {self.tested('the overall AUC')}"
@@ -149,7 +152,8 @@ class Tables:
         if table.empty:
             raise InputError("layout='findings' is for several findings, and the study has one.")
         each = {str(name): rows for name, rows in table.groupby("target", sort=False)}
-        return [self.side_by_side(each)], f"Each finding on test rows. The gap is {GAP}{self.over}."
+        caption = f"Each finding on the test data. The gap is {GAP}{self.over}."
+        return [self.side_by_side(each)], caption
 
     def cohorts(self) -> tuple[list[Panel], str]:
         study = self.study
@@ -157,7 +161,7 @@ class Tables:
             raise InputError("layout='cohorts' needs a study with sites= or external=.")
         each = {name: cohort.results for name, cohort in study.each_cohort.items()}
         caption = (
-            "The internal test rows and each external cohort, on which no setting or threshold was "
+            "The internal test data and each external cohort, on which no setting or threshold was "
             f"chosen. The gap is {GAP}{self.over}."
         )
         for name, cohort in study.outside.items():
@@ -181,13 +185,17 @@ class Tables:
         return self.column(group, heading, rows, self.verdicts(metric) if tested else None)
 
     def difference(self, heading: str, metric: str) -> Column:
-        rows = self.study.differences.xs(metric, level="metric")
-        changes = rows.rename(columns={"difference": "value"}).to_dict("index")  # type: ignore[call-overload]
-        verdicts = self.verdicts(metric)
+        rows, is_gain = self.differences_in(metric)
+        return self.change(heading, rows, self.notation, is_gain=is_gain)
+
+    def change(
+        self, heading: str, rows: pd.DataFrame, notation: Notation, *, is_gain: bool
+    ) -> Column:
+        """Of a table of differences by method. The baseline's cell is empty."""
+        changes = rows.rename(columns={"difference": "value"}).to_dict("index")
+        marks = _marks(rows, is_gain=is_gain)
         cells = [
-            self.notation.cell(changes[label], verdicts.get(label), "+")
-            if label in changes
-            else Cell("")
+            notation.cell(changes[label], marks.get(label), "+") if label in changes else Cell("")
             for label in self.study.labels
         ]
         return Column("", heading, cells)
@@ -216,13 +224,14 @@ class Tables:
         for group, rows in own.groupby("group", sort=False):
             yield str(group), rows.set_index("method")
 
+    def differences_in(self, metric: str) -> tuple[pd.DataFrame, bool]:
+        """One metric's `differences` by method, and whether a rise in it is a gain."""
+        rows = self.study.differences.reset_index("metric").query("metric == @metric")
+        return rows, metric == "auc" or self.study.metrics[metric].greater_is_better
+
     def verdicts(self, metric: str) -> dict[str, str]:
-        """The methods whose difference from the baseline in this metric was detected."""
-        is_gain = metric == "auc" or self.study.metrics[metric].greater_is_better
-        words = {HIGHER: BETTER if is_gain else WORSE, LOWER: WORSE if is_gain else BETTER}
-        rows = self.study.differences.reset_index().query("metric == @metric")
-        each = zip(rows["method"], rows["verdict"], strict=True)
-        return {method: words[word] for method, word in each if word in words}
+        rows, is_gain = self.differences_in(metric)
+        return _marks(rows, is_gain=is_gain)
 
     def group_verdicts(self, *key: str) -> dict[str, str]:
         """By the attribute, group and rate. As in `differences`, one fit yields no winner."""
@@ -239,6 +248,12 @@ class Tables:
         if len(self.study.labels) < 2:
             return ""
         return f"Differences from {self.study.baseline} were tested in {what}."
+
+
+def _marks(differences: pd.DataFrame, *, is_gain: bool) -> dict[str, str]:
+    """The methods whose difference from the baseline was detected."""
+    marks = {HIGHER: BETTER if is_gain else WORSE, LOWER: WORSE if is_gain else BETTER}
+    return {str(method): marks[v] for method, v in differences["verdict"].items() if v in marks}
 
 
 def _one_decision(cohort: Measurements, where: str = "") -> str:
@@ -265,7 +280,7 @@ def layouts_of(study: StudyResults) -> list[str]:
     return [layout for layout in LAYOUTS if has.get(layout, True)]
 
 
-def to_latex(study: StudyResults, layout: str) -> str:
+def to_latex(study: StudyResults, layout: str, wide: bool | None) -> str:
     if layout not in LAYOUTS:
         raise unknown_name("layout", layout, LAYOUTS)
     arrange, notation = LAYOUTS[layout]
@@ -273,7 +288,7 @@ def to_latex(study: StudyResults, layout: str) -> str:
     notation = notation if n_repeats > 1 else replace(notation, deviation=None)
     panels, caption = arrange(Tables(study, notation))
     notes = " ".join(_notes(study, panels, notation, layout))
-    return latex.table(panels, f"{caption} {notes}", f"tab:{layout}")
+    return latex.table(panels, f"{caption} {notes}", f"tab:{layout}", wide=wide)
 
 
 def _notes(
@@ -286,16 +301,19 @@ def _notes(
     if WORSE in marks:
         yield "†: detectably worse."
     if marks == {None} and len(study.labels) > 1 and layout not in ("findings", "cohorts"):
-        yield "None was detected."
+        yield ONE_FIT if study.protocol.has_one_fit else "None was detected."
     if len(study.harmed):
-        yield "‡: makes a group worse off, with little or no gain for the worst-off groups."
+        where = " in the internal test data" * bool(study.outside)
+        yield f"‡: makes a group worse off{where}, with little or no gain for the worst-off groups."
     protocol = study.protocol
     means = [f"{protocol.n_repeats} repeats"] if protocol.n_repeats > 1 else []
     means += ["the findings"] if len(study.by_target) and layout != "findings" else []
     if layout == "cohorts":
         means[: protocol.n_repeats > 1] = ["the fitted models"]
     spread = "standard deviations over the repeats" if notation.deviation else "95% intervals"
-    yield f"Figures are {f'means over {listed(means)}, ' if means else 'given '}with {spread}."
+    yield f"Values are {f'means over {listed(means)}, ' if means else 'given '}with {spread}."
+    if protocol.population.has_several_classes:
+        yield "Rates and AUCs are means over the classes, and a gap is the widest of any class."
     for each in protocol.contenders:
         if not each.n_repeats:
             yield f"{each.label} failed, and has no result."

@@ -68,11 +68,12 @@ class StudyResults(Measurements):
     def each_cohort(self) -> dict[str, Measurements]:
         return {INTERNAL: self, **self.outside}
 
+    @cached_property
+    def missed(self) -> pd.DataFrame:
+        return verdicts.missed_cases(self.predictions, self.baseline)
+
     def more_missed(self, method: str) -> float:
-        """Of 1,000 cases, on the repeats that the method shares with the baseline."""
-        rows = self.repeats.query("attribute == @POOLED and metric == 'sensitivity'")
-        sensitivity = rows.pivot(index="repeat", columns="method", values="value")
-        return float(1000 * (sensitivity[self.baseline] - sensitivity[method]).mean())
+        return float(self.missed["difference"][method])
 
     @cached_property
     def cohorts(self) -> pd.DataFrame:

@@ -57,8 +57,11 @@ class Study(StudyResults):
         Each method minus `baseline`, with simultaneous 95% intervals and a verdict: in ``auc``,
         and in the per-attribute mean of ``delta_ed`` and of each further metric.
         ``detectable`` is the smallest difference that the study would find four times in five.
+    missed : DataFrame
+        The same for the cases that each method misses, per 1,000. These intervals hold for all
+        methods at once, apart from those of `differences`.
     against_best : DataFrame
-        The same from the ``best`` method in AUC, and from the best in the gap.
+        `differences` from the ``best`` method in AUC, and from the best in the gap.
     group_changes : DataFrame
         Each group's sensitivity and specificity, ``before`` (the baseline's) and ``after``.
     harmed : DataFrame
@@ -143,12 +146,14 @@ class Study(StudyResults):
         """
         return escape(str(self.protocol)) if latex else str(self.protocol)
 
-    def to_latex(self, path: Destination | None = None, *, layout: str = "summary") -> str:
+    def to_latex(
+        self, path: Destination | None = None, *, layout: str = "summary", wide: bool | None = None
+    ) -> str:
         """Return a booktabs table with its caption, and write it to `path` if one is given.
 
-        It is a ``table*`` with the label ``tab:LAYOUT``. Columns and rows that a page cannot hold
-        continue below. With graphicx loaded, it also shrinks to a narrower page. Bold marks a
-        figure that the study found to be better than the baseline's, and a dagger a worse one.
+        Its label is ``tab:LAYOUT``. Columns and rows that a page cannot hold continue below. With
+        graphicx loaded, it also shrinks to a narrower page. Bold marks a figure that the study
+        found to be better than the baseline's, and a dagger a worse one.
 
         Parameters
         ----------
@@ -158,10 +163,13 @@ class Study(StudyResults):
             the ``"findings"`` or ``"cohorts"``; or the main table of ``"fcro"`` or ``"frp"``. Those
             two also have the sensitivity. As in their papers they show the deviation over the
             repeats, or intervals if there is only one.
+        wide : bool, optional
+            True gives a ``table*`` across both columns of a page, and False a ``table`` in one. By
+            default a table is wide only if it must be.
         """
         if isinstance(path, str) and path in paper_tables.LAYOUTS:
             raise InputError(f"The first argument is a file. Pass layout={path!r}.")
-        return tables.save(paper_tables.to_latex(self, layout), path)
+        return tables.save(paper_tables.to_latex(self, layout, wide), path)
 
     def audit(
         self,

@@ -30,6 +30,16 @@ def against_baseline(
     return _tabulate(predictions, by_method, ["delta_ed", *of_decisions])
 
 
+def missed_cases(predictions: ByMethod[str], baseline: str) -> pd.DataFrame:
+    """How many more of 1,000 cases each method misses than the baseline."""
+    changes = differences(predictions, baseline, {"missed": Pair.sensitivity})
+    per_thousand = {
+        key: Difference(-1000 * value, -1000 * high, -1000 * low, 1000 * detectable, n_fits)
+        for key, (value, low, high, detectable, n_fits) in changes.items()
+    }
+    return _tabulate(predictions, per_thousand, ()).droplevel("metric")
+
+
 def against_best(predictions: ByMethod[str], best: Mapping[str, str]) -> pd.DataFrame:
     """Each method minus the one that `best` names for each metric."""
     changes: dict[tuple[str, str], Difference] = {}

@@ -12,21 +12,25 @@ from dataclasses import dataclass, replace
 
 # The text of a two-column page, in points across and in lines down, with room for a caption.
 PAGE_WIDTH, PAGE_LINES = 468, 48
+COLUMN_WIDTH = 240  # One of its columns, in a journal's page of seven inches.
 # In points, at \footnotesize: a digit, and the space between two columns.
 LETTER, BETWEEN_COLUMNS = 4.25, 8
 # A longer label or heading is wrapped.
 LABEL_LETTERS, HEADING_LETTERS = 26, 13
-NARROW_LABEL_LETTERS = 14  # Where the columns need the room.
+NARROW_LABEL_LETTERS, COLUMN_LABEL_LETTERS = 14, 11  # Where the columns need the room.
 BETTER, WORSE = "better", "worse"
 
 _SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _OPENING = r"""\documentclass[twocolumn]{article}
 \usepackage{booktabs,graphicx}
-\usepackage[textwidth=6.5in,textheight=9in]{geometry}
+\usepackage[textwidth=7in,textheight=9in,columnsep=0.25in]{geometry}
 \extrafloats{200}
 \begin{document}
 \sloppy
-\section*{Methods}
+"""
+# LaTeX floats no wide table on to the page where it is given, so this sets one above the columns.
+_HEADPIECE = r"""\twocolumn[{\renewenvironment{table*}[1][]
+{\expandafter\def\csname @captype\endcsname{table}}{\par\bigskip}
 """
 _MATH = {
     "≥": r"\geq", "≤": r"\leq", "≠": r"\neq", "≈": r"\approx", "±": r"\pm", "°": r"^\circ",
@@ -133,6 +137,7 @@ class Panel:
     labels: Sequence[str]
     columns: Sequence[Column]
     label_letters: int = LABEL_LETTERS
+    width: float = PAGE_WIDTH
 
     def without(self, row: int) -> "Panel":
         columns = [replace(c, cells=[*c.cells[:row], *c.cells[row + 1 :]]) for c in self.columns]
@@ -143,12 +148,28 @@ class Panel:
         """The points that the labels leave for the columns."""
         lines = (_wrapped(label, self.label_letters) for label in (self.heading, *self.labels))
         longest = max(len(line) + 2 * bool(k) for each in lines for k, line in enumerate(each))
-        return PAGE_WIDTH - 1.15 * LETTER * longest
+        return self.width - 1.15 * LETTER * longest
+
+    def fits(self, *, stacked: bool) -> bool:
+        return sum(column.width(stacked=stacked) for column in self.columns) <= self.room
+
+    def in_column(self) -> "Panel":
+        """For one column of the page, with its labels wrapped if the figures need the room."""
+        panel = replace(self, width=COLUMN_WIDTH)
+        if panel.fits(stacked=True):
+            return panel
+        return replace(panel, label_letters=COLUMN_LABEL_LETTERS)
 
 
-def table(panels: Sequence[Panel], caption: str, label: str) -> str:
-    """The panels under one caption, as many floats as they need. All text is escaped here."""
-    stacked = any(sum(c.width(stacked=False) for c in p.columns) > p.room for p in panels)
+def table(panels: Sequence[Panel], caption: str, label: str, *, wide: bool | None = None) -> str:
+    """The panels under one caption, as many floats as they need. All text is escaped here.
+
+    A `wide` table spans both columns. By default, only one that does not fit into a column is.
+    """
+    if wide is None:
+        wide = not all(panel.in_column().fits(stacked=True) for panel in panels)
+    panels = panels if wide else [panel.in_column() for panel in panels]
+    stacked = not all(panel.fits(stacked=False) for panel in panels)
     floats: list[list[str]] = [[]]
     free = PAGE_LINES
     for panel in (part for whole in panels for part in _narrowed(whole, stacked)):
@@ -159,7 +180,8 @@ def table(panels: Sequence[Panel], caption: str, label: str) -> str:
             free -= n_lines
     first = rf"\caption{{{escape(caption)}}}\label{{{label}}}"
     further = itertools.repeat(r"\addtocounter{table}{-1}\caption[]{(continued)}")
-    return "\n".join(map(_float, itertools.chain([first], further), floats))
+    each = zip(itertools.chain([first], further), floats, strict=False)
+    return "\n".join(_float("table*" if wide else "table", *parts) for parts in each)
 
 
 def document(paragraph: str, tables: Sequence[str], figures: dict[str, str]) -> str:
@@ -169,18 +191,22 @@ def document(paragraph: str, tables: Sequence[str], figures: dict[str, str]) -> 
         f"\\caption{{{escape(caption)}}}\n\\end{{figure*}}\n"
         for file, caption in figures.items()
     ]
-    return "\n".join([f"{_OPENING}{escape(paragraph)}\n", *tables, *floats, "\\end{document}\n"])
+    opening, (first, *others) = _OPENING, tables
+    if first.count(r"\begin{table*}") == 1 and first.count("\\\\") <= PAGE_LINES / 2:
+        opening, tables = f"{opening}{_HEADPIECE}{first}}}]\n", others
+    text = f"{opening}\\section*{{Methods}}\n{escape(paragraph)}\n"
+    return "\n".join([text, *tables, *floats, "\\end{document}\n"])
 
 
-def _float(caption: str, tabulars: Sequence[str]) -> str:
+def _float(environment: str, caption: str, tabulars: Sequence[str]) -> str:
     lines = [
-        r"\begin{table*}[tp]",
+        rf"\begin{{{environment}}}[{'tp' if environment == 'table*' else 'htp'}]",
         r"\centering",
         caption,
         r"\medskip\footnotesize\frenchspacing\setlength{\tabcolsep}{4pt}",
         r"\providecommand{\resizebox}[3]{#3}% Without graphicx, nothing shrinks.",
         "\n\\par\\medskip\n".join(tabulars),
-        r"\end{table*}",
+        rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"
 
@@ -191,8 +217,8 @@ def _narrowed(panel: Panel, stacked: bool) -> Iterator[Panel]:
     def width(columns: Sequence[Column]) -> float:
         return sum(column.width(stacked=stacked) for column in columns)
 
-    if width(panel.columns) > panel.room:
-        panel = replace(panel, label_letters=NARROW_LABEL_LETTERS)
+    if not panel.fits(stacked=stacked):
+        panel = replace(panel, label_letters=min(panel.label_letters, NARROW_LABEL_LETTERS))
     groups = [list(own) for _, own in itertools.groupby(panel.columns, lambda c: c.group)]
     units = [u for g in groups for u in ([g] if width(g) <= panel.room else [[c] for c in g])]
     # The panels are about equally wide, so that the last is not one lonely column.
@@ -221,7 +247,7 @@ def _tabulars(panel: Panel, stacked: bool) -> Iterator[tuple[str, int]]:
     for rows in pages:
         lines = [
             _SHRUNK + "{%",
-            rf"\begin{{tabular}}{{@{{}}l{'c' * len(panel.columns)}}}",
+            rf"\begin{{tabular}}{{@{{}}l{'c' * len(panel.columns)}@{{}}}}",
             *(r"\toprule", *header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}"),
         ]
         yield "\n".join(lines), len(header) + len(rows) + 2

@@ -163,7 +163,35 @@ def test_only_detected_differences_are_marked(study):
     one_fit = run(methods, cv=None, seeds=1)
     assert "no difference was taken as detected" in one_fit.methods()
     for layout in ("summary", "groups", "fcro", "frp", "differences"):
-        assert r"\textbf" not in one_fit.to_latex(layout=layout)
+        table = one_fit.to_latex(layout=layout)
+        assert r"\textbf" not in table and "With one fit" in table
+    assert "With one fit" in one_fit.figures()["differences"].get_label()
+
+
+@pytest.mark.parametrize("labels", [y, THREE_CLASSES], ids=["two", "three"])
+def test_missed_cases_have_a_paired_interval(labels):
+    study = run({**PLAIN, "noisy": Noisy() if labels is y else LogisticRegression(C=1e-3)},
+                y=labels, cv=None, seeds=1, test_size=0.6)  # fmt: skip
+    plain, noisy = (each[0].parts[None].questions for each in study.predictions.values())
+    lost = [
+        1000.0 * (1 * a.decided - b.decided)[a.truth] for a, b in zip(plain, noisy, strict=True)
+    ]
+    error = np.sqrt(sum(each.var() / len(each) for each in lost)) / len(lost)
+    value, low, high = study.missed.loc["noisy", ["difference", "low", "high"]]
+    assert value == pytest.approx(np.mean([each.mean() for each in lost]))
+    assert (value - low, high - value) == pytest.approx((1.96 * error,) * 2, rel=0.15)
+    table = study.to_latex(layout="differences")
+    assert f"[{low:z.0f}, {high:z.0f}]" in table.replace("$-$", "-")
+    assert ("means over the classes" in table) == (labels is not y)
+    whisker = study.figures()["differences"].axes[2].lines[1].get_xdata()
+    assert whisker[:2] == pytest.approx([low, high])
+
+
+def test_a_table_takes_one_column_if_it_fits(study):
+    assert r"\begin{table}" in study.to_latex(layout="differences")
+    assert r"\begin{table*}" in study.to_latex(layout="differences", wide=True)
+    assert r"\begin{table*}" in study.to_latex()
+    assert r"\begin{table}" in study.to_latex(wide=False)
 
 
 def test_the_papers_layouts_hold_the_studys_figures(study):
@@ -376,6 +404,7 @@ def test_the_paper_compiles(name, request, tmp_path):
     study.save(tmp_path, paper=True)
     text = compiled(tmp_path / "paper.tex")
     assert f"Table {5 if name == 'study' else 7}:" in text and "Figure 4:" in text
+    assert "Table 1:" in text.partition("\f")[0]
     assert f"{study.by_method('overall', 'auc')['low'].iloc[0]:.3f}" in text
     for figure in tmp_path.glob("paper-*.pdf"):
         assert font_types(figure) == {"CID TrueType"}

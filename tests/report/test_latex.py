@@ -58,6 +58,14 @@ def test_a_table_too_large_for_a_page_continues_and_loses_nothing(name, tmp_path
     assert "0.1000" in article(tmp_path, table, narrow)
 
 
+def test_a_table_in_one_column_stays_inside_it(tmp_path):
+    cells = [Cell("-0.123", "[-0.234, -0.012]", latex.WORSE)] * 2
+    panel = Panel("Method", ["ERM", "Score repair"], [Column("", "Gap", cells)] * 7)
+    table = latex.table([panel], "All", "a", wide=False)
+    text = article(tmp_path, table, r"\usepackage[textwidth=6.875in]{geometry}")
+    assert "table*" not in table and text.count("0.123") == 14
+
+
 def test_each_kind_of_figure_embeds_truetype_and_leaves_the_settings_alone(tmp_path):
     roc = figures.roc_curves({"≥65": ([0, 1], [0.1, 0.9])})
     grid = figures.gap_map([("Mass", "", False)], ["sex"], [[("0.1", "")]])

@@ -78,6 +78,11 @@ class Pair:
         tables = self._tables(means.class_placements, 1)
         return self.change([_linear_change(a.as_auc(), b.as_auc()) for a, b in tables])
 
+    def sensitivity(self) -> Change:
+        """On all rows, as a mean over the classes or findings."""
+        each = self._rates(None, _mean_over_classes)
+        return self.change([(rival - reference)[..., 0, 0] for rival, reference in each])
+
     def gap(self) -> Change:
         """The mean per-attribute ``delta_ed``."""
         by_attribute = [
@@ -119,9 +124,9 @@ class Pair:
             ]
 
     def _rates(
-        self, attribute: int, summary: Summary, *, between_groups: bool = False
+        self, attribute: int | None, summary: Summary, *, between_groups: bool = False
     ) -> Iterator[tuple[Floats, Floats]]:
-        n_groups = max(1, len(self.groupings[attribute].labels))
+        n_groups = 1 if attribute is None else max(1, len(self.groupings[attribute].labels))
         for rival, reference in self._tables(means.correct_decisions(attribute), n_groups):
             noises = draw_noise(rival, reference, between_groups=between_groups)
             first, second = add_variance_floor(noises, rival.counts, self.rng)

@@ -95,11 +95,11 @@ def folds_of(sample: Sample) -> Codes:
     return np.zeros(len(sample), np.int64) if sample.folds is None else sample.folds
 
 
-def correct_decisions(attribute: int) -> Reader:
-    """Each class's sensitivity and then its specificity, by the groups of one attribute."""
+def correct_decisions(attribute: int | None) -> Reader:
+    """Each class's sensitivity and then its specificity, by one attribute's groups or overall."""
 
     def read(part: PredictedPart) -> list[tuple[Floats, Codes]]:
-        groups = part.sample.compared_attributes.codes[:, attribute]
+        groups = 0 if attribute is None else part.sample.compared_attributes.codes[:, attribute]
         return [
             (1.0 * (question.decided == question.truth), np.where(side, groups, MISSING))
             for question in part.questions
