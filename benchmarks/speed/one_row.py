@@ -15,7 +15,8 @@ import fairreg
 from timing import announce, cpu_time, fastest
 from wide import NARROW, WIDE, generated
 
-ROWS, LOCAL_ROWS, CALLS = 2000, 400, 10
+ROWS, LOCAL_ROWS = 2000, 400
+TURNS, CALLS = 25, 3  # Short turns, so that both widths meet the same load.
 
 
 def predictors(X: pd.DataFrame, y: Any, groups: Any) -> dict[str, Callable[[Any], Any]]:
@@ -54,7 +55,9 @@ def main() -> None:
                 partial(repeat, own[name], convert(X[:1]))  # type: ignore[operator]
                 for own, X in zip(fitted, tables, strict=True)
             ]
-            narrow, wide = (1000 * t / CALLS for t in fastest(*calls, clock=cpu_time))
+            narrow, wide = (
+                1000 * t / CALLS for t in fastest(*calls, repeats=TURNS, clock=cpu_time)
+            )
             print(f"{name}, {form}: {narrow:.1f} and {wide:.1f} ms, {wide / narrow:.1f} times")
 
 
