@@ -53,7 +53,7 @@ nav:
       - monitor.md
   - Studies and evidence:
       - benchmarks.md
-      - clusters.md
+      - Clusters: clusters.md
       - results.md
       - evidence.md
       - performance.md

@@ -45,6 +45,9 @@ class Study(StudyResults):
         pairs them, and not by whether these overlap. Besides your attributes there are ``joint``,
         ``per-attribute mean`` and ``overall``. With more than two classes, AUCs and rates are
         means over each class against the rest, and a gap is that of the worst class.
+        ``overall`` has ``auc``, ``accuracy``, ``sensitivity``, ``specificity``,
+        ``balanced_accuracy`` and ``decision_rate``, and each attribute has its
+        ``worst_group_sensitivity``.
     repeats : DataFrame
         The same before averaging.
     groups : DataFrame
