@@ -123,10 +123,13 @@ def _last_spatial_layer(network: nn.Module, example: Tensor) -> nn.Module:
         network(example)
     for hook in hooks:
         hook.remove()
-    # After the last attention, patch tokens no longer reach the class token. That block's first
-    # norm is the third last, before its second one and the final one.
     norms = [layer for layer, ndim in calls if ndim == 3 and isinstance(layer, nn.LayerNorm)]
     grids = [layer for layer, ndim in calls if ndim == 4]
+    # After the last attention, patch tokens no longer reach the class token, so this takes that
+    # block's first norm. A network that stops early, or pools first, ends on the block's second.
+    last_two = set(norms[-2:])
+    if len(last_two) == 2 and any(last_two <= set(m.children()) for m in network.modules()):
+        return norms[-2]
     if len(norms) < 3 and not grids:
         raise InputError(
             "Grad-CAM finds no feature map in this model's trainable or cached network."

@@ -12,6 +12,7 @@ import transformers
 from torch.nn import functional as F
 
 import fairreg
+from fairreg import inspection
 from fairreg.encoders.records import encoder_to_record
 from fairreg.errors import InputError
 from samples import images, manifest
@@ -255,3 +256,16 @@ def test_the_fast_encoder_is_a_part_of_the_default_one_on_smaller_images(tmp_pat
     loaded = fairreg.load(tmp_path / "fast.fairreg")
     assert loaded.encoder == "fast"
     np.testing.assert_array_equal(loaded.predict_proba(X), fast.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("blocks", "pool", "last"),
+    [("auto", "token", 12), ("last", "avg", 12), ([2, 4], "token", 4), ([1], "token", 1)],
+)
+def test_grad_cam_reads_the_tokens_that_enter_the_last_block_that_runs(
+    from_timm, blocks, pool, last
+):
+    _, encoder = from_timm("vit_tiny_patch16_224", VIT | {"global_pool": pool}, blocks=blocks)
+    layer = inspection._last_spatial_layer(encoder.backbone(), pixels(encoder))
+    (name,) = (name for name, each in encoder.backbone().named_modules() if each is layer)
+    assert name.endswith(f"blocks.{last - 1}.norm1")
