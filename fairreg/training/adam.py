@@ -1,6 +1,6 @@
 """torch's fused Adam, with less work in Python around its kernel."""
 
-from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -18,18 +18,20 @@ class Adam(torch.optim.Adam):
         ]
         states = [[self.state[parameter] for parameter in moving] for _, moving in groups]
         hooked = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
-        # A scheduler wraps the instance's `step`, and a parameter's first step makes its state.
-        if hooked or "step" in vars(self) or not (all(map(all, states)) and self._is_uniform):
+        watched = hooked or "step" in vars(self)  # A scheduler wraps the instance's `step`.
+        started = all(map(all, states))  # A parameter's first `step` makes its state.
+        if watched or not started or not all(starmap(_fits_the_kernel, groups)):
             self.step()
             return
         for (group, moving), own in zip(groups, states, strict=True):
             if moving:
                 _update(group, moving, own)
 
-    @cached_property
-    def _is_uniform(self) -> bool:
-        """The kernel takes tensors of one device and type."""
-        return len({(p.device, p.dtype) for g in self.param_groups for p in g["params"]}) == 1
+
+def _fits_the_kernel(group: dict[str, Any], moving: list[Any]) -> bool:
+    """A plugin may change a group's options. One call takes tensors of one device and type."""
+    usual = group["fused"] and not group["amsgrad"]
+    return usual and len({(parameter.device, parameter.dtype) for parameter in moving}) <= 1
 
 
 def _update(group: dict[str, Any], moving: list[Any], states: list[dict[str, Tensor]]) -> None:

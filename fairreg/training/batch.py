@@ -49,8 +49,8 @@ class Batch:
     _outputs: dict[Any, Any] = field(default_factory=dict, repr=False)
     # A batch that is made by hand has one class a row.
     target: Target = field(default=SingleLabel(np.empty(0)), repr=False, kw_only=True)
-    # The trainer's own `weight`, if all of it is 1 and no attribute is unknown.
-    _plain_weight: Tensor | None = field(default=None, repr=False, kw_only=True)
+    # The trainer's own `y`, `s` and `weight`, if all weights are 1 and nothing is unknown.
+    _plain: tuple[Tensor, Tensor, Tensor] | None = field(default=None, repr=False, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -127,5 +127,9 @@ class Batch:
     @property
     def _is_plain(self) -> bool:
         """Whether torch's own mean serves. It has the same gradient, in far fewer operations."""
-        # A method may have replaced the weights, or changed them in place.
-        return self.weight is self._plain_weight and not self.weight._version
+        if self._plain is None:
+            return False
+        # A method may have reweighted or masked rows, in new tensors or in place.
+        y, s, weight = self._plain
+        replaced = y is not self.y or s is not self.s or weight is not self.weight
+        return not (replaced or y._version or s._version or weight._version)

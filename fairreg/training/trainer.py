@@ -235,14 +235,14 @@ class Trainer:
         # Equal parts leave no tiny last batch, on which batch statistics would be noise.
         parts = np.array_split(order, math.ceil(len(order) / (size or self.recipe.batch_size)))
         index, sizes = torch.from_numpy(order).to(self.device), list(map(len, parts))
-        columns = [column[index] for column in (self.y, self.s, self.group, self.weight)]
-        plain = bool((self.weight == 1).all() & (self.s >= 0).all())
-        pieces = zip(*(column.split(sizes) for column in [*columns, index]), strict=True)
+        y, s, group, weight = (own[index] for own in (self.y, self.s, self.group, self.weight))
+        plain = bool((weight == 1).all() & (y >= 0).all() & (s >= 0).all())
+        pieces = zip(*(column.split(sizes) for column in (y, s, group, weight, index)), strict=True)
         for x, (y, s, group, weight, rows) in zip(self._feed(parts, rng), pieces, strict=True):
             text = None if self._text is None else self._text[rows]
             yield Batch(
                 x, y, s, group, weight, rows, text,
-                target=self.task.target, _plain_weight=weight if plain else None,
+                target=self.task.target, _plain=(y, s, weight) if plain else None,
             )  # fmt: skip
 
     def _positions(self, rows: Positions | None) -> Codes:

@@ -1,6 +1,8 @@
 """The loop's shortcuts give what torch's own ways do, to the last bit."""
 
 import copy
+import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -66,3 +68,34 @@ def test_weights_that_a_method_gives_a_batch_count():
 
     for in_place in (False, True):
         assert scores(Reweighing(in_place=in_place, epochs=20, random_state=0))[:, 1].min() > 0.5
+
+
+@pytest.mark.parametrize("column", ["y", "s"])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_method_may_mark_labels_or_attributes_as_unknown(column, in_place):
+    losses = []
+
+    class Masking(fairreg.ERMClassifier):
+        def loss(self, model, batch):
+            codes = getattr(batch, column) if in_place else getattr(batch, column).clone()
+            codes[::2] = -1
+            batch, even_odds = replace(batch, **{column: codes}), torch.zeros(len(batch), 2)
+            losses[:] = batch.cross_entropy(even_odds), batch.attribute_cross_entropy(even_odds, 0)
+            return batch.cross_entropy(model(batch.x))
+
+    scores(Masking(epochs=1, batch_size=100, threshold=None))
+    known_labels = 0.5 if column == "y" else 1
+    assert losses == pytest.approx([known_labels * math.log(2), math.log(2)])
+
+
+def test_a_group_of_parameters_may_ask_for_amsgrad():
+    ours, theirs = (torch.ones(2, requires_grad=True) for _ in range(2))
+    quick, plain = (
+        adam([{"params": [parameter], "amsgrad": True}], betas=(0.9, 0.5), fused=True)
+        for adam, parameter in [(Adam, ours), (torch.optim.Adam, theirs)]
+    )
+    for size in (10.0, 0.1, 0.1):
+        ours.grad, theirs.grad = torch.full((2,), size), torch.full((2,), size)
+        quick.quick_step()
+        plain.step()
+    assert torch.equal(ours, theirs)
