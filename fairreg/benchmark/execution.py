@@ -24,6 +24,7 @@ from fairreg.errors import FairregError, FairregWarning, TrainingError
 from fairreg.methods import adapters
 from fairreg.methods.on_features import OnFeatures, as_method
 from fairreg.metrics.probes import probe_attributes
+from fairreg.nn.runtime import INT8
 from fairreg.training.feeds import FRESH
 from fairreg.training.risks import needs_unseen_rows
 
@@ -105,7 +106,7 @@ def _fit(data: StudyData, trial: Trial, device: str | None) -> Any:
     for layer in adapters.layers_of(estimator):
         adapters.offer(layer, verbose=False)
         if device is not None and getattr(layer, "device", None) == "auto":
-            layer.set_params(device=device)
+            layer.set_params(device="cpu" if getattr(layer, "precision", None) == INT8 else device)
     train, validation = map(data.rows.take, (trial.split.train, trial.split.validation))
     selects = False
     if "selection" in estimator.get_params(deep=False):

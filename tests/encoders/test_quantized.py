@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import fairreg
+from fairreg.benchmark.backends import jobs
 from fairreg.encoders import quantized
 from fairreg.errors import InputError
 
@@ -49,6 +50,17 @@ def test_features_are_rounded_alike_in_any_company_and_converted_once(monkeypatc
 def test_what_would_not_run_in_8_bits_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         model("int8", **settings).fit(X, y)
+
+
+def test_a_study_on_gpus_leaves_such_a_method_on_the_cpu(monkeypatch):
+    run_trial = jobs.run_trial
+    monkeypatch.setattr(jobs, "run_trial", lambda data, trial, _: run_trial(data, trial, "cuda:0"))
+    encoder, rounded = model("int8").encoder, fairreg.ERMClassifier(precision="int8", epochs=1)
+    study = fairreg.compare(
+        np.concatenate([X, 1 - X, X / 2]), np.tile(y, 3), sensitive_features=np.arange(72) // 2 % 2,
+        methods={"erm": rounded}, encoder=encoder, seeds=1, budget=1, cv=None, n_jobs=1,
+    )  # fmt: skip
+    assert study.trials["error"].isna().all()
 
 
 class Branching(torch.nn.Module):
