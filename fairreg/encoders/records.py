@@ -23,8 +23,13 @@ RENAMED_LAYERS = (
 )
 
 
-def encoder_to_record(encoder: Encoder, argument: object, *, referenced: bool) -> dict[str, Any]:
-    """`argument` is the method's ``encoder``. A `referenced` backbone is needed on loading."""
+def encoder_to_record(
+    encoder: Encoder, argument: object, *, referenced: bool, probed: bool
+) -> dict[str, Any]:
+    """`argument` is the method's ``encoder``. A `referenced` backbone is needed on loading.
+
+    Its layers may have new names then, if the model is `probed`, which shows a misplaced weight.
+    """
     return {
         **_naming(encoder),
         "argument": argument if isinstance(argument, str) else None,
@@ -33,7 +38,7 @@ def encoder_to_record(encoder: Encoder, argument: object, *, referenced: bool) -
         "volume": encoder.cutting() if isinstance(encoder, VolumeEncoder) else None,
         "pretrained": encoder.fingerprint is not None,
         "fingerprint": encoder.fingerprint if referenced else None,
-        "weights": _weight_digests(encoder) if referenced else None,
+        "weights": _weight_digests(encoder) if referenced and probed else None,
     }
 
 
@@ -76,7 +81,12 @@ def encoder_from_record(
 
 
 def _weight_digests(encoder: Encoder) -> dict[str, str]:
-    weights = encoder.export_weights()
+    # A backbone may also export other state, such as a tokenizer's files once it has been used.
+    weights = {
+        name: value
+        for name, value in encoder.export_weights().items()
+        if isinstance(value, Tensor) and value.is_floating_point()
+    }
     as_bytes = (w.detach().cpu().reshape(-1).view(torch.uint8).numpy() for w in weights.values())
     values = sorted(hashlib.sha256(each.data).hexdigest() for each in as_bytes)
     return {"names": digest(sorted(weights)), "values": digest(values)}
@@ -84,8 +94,10 @@ def _weight_digests(encoder: Encoder) -> dict[str, str]:
 
 def _renamed(encoder: Encoder, record: Mapping[str, Any]) -> bool:
     """Whether it has the same weights under other names. The probe then checks their places."""
-    now, then = _weight_digests(encoder), record["weights"]
-    return bool(then) and now["values"] == then["values"] and now["names"] != then["names"]
+    if not (then := record["weights"]):
+        return False
+    now = _weight_digests(encoder)
+    return bool(now["values"] == then["values"] and now["names"] != then["names"])
 
 
 def _naming(encoder: Encoder) -> dict[str, Any]:

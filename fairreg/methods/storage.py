@@ -100,12 +100,15 @@ def _describe(method: Saveable, embed_backbone: bool) -> tuple[Record, Tensors]:
         tensors |= _prefixed("projection.", task.projection.state_dict())
     if referenced and embed_backbone:
         tensors |= _prefixed("backbone.", task.source.export_weights())
+    outputs = _repeatable_probe(method.model_, task)
     record = {
         **identity,
         "kind": "debiaser",
         "params": {k: v for k, v in params.items() if k not in LOCAL_PARAMETERS},
-        "encoder": encoder_to_record(task.source, method.encoder, referenced=referenced),
-        "probe": _repeatable_probe(method.model_, task),
+        "encoder": encoder_to_record(
+            task.source, method.encoder, referenced=referenced, probed=outputs is not None
+        ),
+        "probe": outputs,
         "task": task.to_dict(),
         "classes_dtype": method.classes_.dtype.str,
         "recipe": asdict(method.recipe_),

@@ -249,20 +249,45 @@ def test_the_callers_precision_does_not_look_like_a_changed_encoder(tmp_path):
     assert loaded.predict_proba(X) == pytest.approx(clf.predict_proba(X))
 
 
-def test_a_backbone_opens_after_its_library_renames_the_layers_but_not_with_other_weights(tmp_path):
-    def encoder(first, second, *, swapped=False, factor=1):
-        torch.manual_seed(0)
-        layers = [torch.nn.Conv2d(1, 1, 3), torch.nn.Conv2d(1, 1, 3)][:: -1 if swapped else 1]
-        layers[0].weight.data *= factor
-        named = OrderedDict({first: layers[0], "tanh": torch.nn.Tanh(), second: layers[1]})
-        return fairreg.ModuleEncoder(torch.nn.Sequential(named))
+def two_layers(first, second, *, swapped=False, factor=1, transform=None):
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(1, 1, 3), torch.nn.Conv2d(1, 1, 3)][:: -1 if swapped else 1]
+    layers[0].weight.data *= factor
+    named = OrderedDict({first: layers[0], "tanh": torch.nn.Tanh(), second: layers[1]})
+    return fairreg.ModuleEncoder(torch.nn.Sequential(named), transform)
 
+
+def test_a_backbone_opens_after_its_library_renames_the_layers_but_not_with_other_weights(tmp_path):
     X, y, _ = images(20)
-    model = fairreg.ERMClassifier(encoder=encoder("a", "b"), epochs=1).fit(X, y)
+    model = fairreg.ERMClassifier(encoder=two_layers("a", "b"), epochs=1).fit(X, y)
     model.save(tmp_path / "m")
-    renamed = fairreg.load(tmp_path / "m", encoder=encoder("z", "y"))
+    renamed = fairreg.load(tmp_path / "m", encoder=two_layers("z", "y"))
     np.testing.assert_array_equal(renamed.predict_proba(X), model.predict_proba(X))
     with pytest.raises(ModelFileError, match="have changed"):
-        fairreg.load(tmp_path / "m", encoder=encoder("z", "y", factor=1.0001))
+        fairreg.load(tmp_path / "m", encoder=two_layers("z", "y", factor=1.0001))
     with pytest.raises(ModelFileError, match="another output"):
-        fairreg.load(tmp_path / "m", encoder=encoder("c", "d", swapped=True))
+        fairreg.load(tmp_path / "m", encoder=two_layers("c", "d", swapped=True))
+
+
+def test_renamed_layers_are_refused_where_no_probe_can_check_their_places(tmp_path):
+    def noisy(image):
+        return torch.from_numpy(np.random.default_rng().random((1, 8, 8), np.float32))
+
+    X, y, _ = images(20)
+    model = fairreg.ERMClassifier(encoder=two_layers("a", "b", transform=noisy), epochs=1)
+    model.fit(X, y).save(tmp_path / "m")
+    with pytest.raises(ModelFileError, match="have changed"):
+        fairreg.load(tmp_path / "m", encoder=two_layers("c", "d", swapped=True, transform=noisy))
+
+
+def test_a_backbone_may_export_state_that_is_no_weight(tmp_path):
+    class WithSettings(fairreg.ModuleEncoder):
+        def export_weights(self):
+            return {**super().export_weights(), "_extra_state": {"version": 2}}
+
+    X, y, _ = images(20)
+    encoder = WithSettings(torch.nn.Conv2d(1, 1, 3))
+    model = fairreg.ERMClassifier(encoder=encoder, epochs=1).fit(X, y)
+    model.save(tmp_path / "m")
+    loaded = fairreg.load(tmp_path / "m", encoder=encoder)
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
