@@ -1,5 +1,7 @@
 """Wrappers and commands that need a model's scores and its features read the rows once."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +42,18 @@ def test_what_is_kept_equals_a_fresh_reading(model):
         assert (model.input_features(inputs) == features).all()
         assert (model.input_features(reuse.take(inputs, some)) == features[some]).all()
         assert model.input_features(X[::-1]) == pytest.approx(features[::-1], abs=0.02)
+
+
+def test_kept_wide_features_are_projected_as_fresh_ones_are():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200, 10)) @ rng.normal(size=(10, 2100))
+    wide = fairreg.ERMClassifier(epochs=1, random_state=0).fit(rows, rows[:, 0] > 0)
+    calls = wide.predict_proba, wide.input_features, partial(wide.input_features, projected=False)
+    fresh = [call(rows) for call in calls]
+    assert fresh[1].shape[1] < fresh[2].shape[1]
+    with reuse.reading_once():
+        for call, expected in 2 * list(zip(calls, fresh, strict=True)):
+            np.testing.assert_array_equal(call(rows), expected)
 
 
 def test_nothing_is_kept_between_calls():
