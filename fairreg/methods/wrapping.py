@@ -88,7 +88,8 @@ class FittedBase:
         scores = self.scores(X, rows.attributes.to_frame())
         if self.findings:
             return read_finding_scores(scores, rows.classes, len(rows))
-        return np.asarray(scores[rows.classes.tolist()], dtype=float)
+        # Indexing would take the classes False and True for a mask.
+        return np.asarray(scores.reindex(columns=rows.classes.tolist()), dtype=float)
 
     def threshold(self, wrapper: Any, rows: Rows) -> Any:
         """The threshold that the estimator was given or has learnt, for `pos_label`; or None."""

@@ -72,6 +72,16 @@ def test_a_pipeline_and_a_frozen_model_get_the_table_as_it_is():
     assert gap(clf.predict(raw[test])) < PLAIN_GAP / 2
 
 
+def test_a_frozen_model_may_have_boolean_labels():
+    risks = []
+    for labels in (y, y == 1):
+        frozen = FrozenEstimator(LogisticRegression().fit(X[test], labels[test]))
+        repaired = RepairClassifier(frozen, use_attributes=True)
+        repaired.fit(X[train], labels[train], sensitive_features=S[train])
+        risks.append(repaired.predict_proba(X, sensitive_features=S))
+    np.testing.assert_array_equal(*risks)
+
+
 def test_a_frozen_model_is_refused_its_own_training_rows():
     forest = RandomForestClassifier(20, random_state=0).fit(X[train], y[train])
     with (
