@@ -16,6 +16,8 @@ from fairreg.errors import InputError, preview, unknown_name
 # It goes by ranks, so it suits a rare outcome and scores on any scale.
 DEFAULT_RULE = "prevalence"
 AUTO = "auto"  # An estimator's default, which is that rule wherever it can be applied.
+# Another device rounds a float32 network's risk by less than this share of it.
+DEVICE_ROUNDING = 1e-4
 _SEVERAL = (Mapping, pd.Series, list, tuple, np.ndarray)
 
 
@@ -60,6 +62,11 @@ class ThresholdRule:
         if self.name == "fixed":
             return self.value
         return f"sensitivity:{self.value!r}" if self.name == "sensitivity" else self.name
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is the user's own number, which stays exactly as it is."""
+        return self.name == "fixed" and not self.source
 
     def choose(self, truth: Flags, scores: Floats, weights: Floats | None = None) -> float:
         """Find the threshold on these rows."""
@@ -190,6 +197,17 @@ class ThresholdRules:
             "These findings are too rare to occur in the rows that set the thresholds, so hardly "
             f"anyone is flagged for them: {preview(names)}."
         ]
+
+
+def below_ties(threshold: float, risks: Floats) -> float:
+    """Lower a threshold on which several of these `risks` tie, without flagging more of them.
+
+    Patients with equal rows would all change sides on a device that rounds another way.
+    """
+    if np.sum(risks == threshold) < 2:
+        return threshold
+    next_lower = float(risks[risks < threshold].max(initial=0))
+    return max(threshold * (1 - DEVICE_ROUNDING), (threshold + next_lower) / 2)
 
 
 def check_threshold(threshold: Any) -> None:

@@ -13,7 +13,7 @@ from fairreg.data import splits
 from fairreg.data.disclosure import hide_rare
 from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.data.targets import Part, Target, Threshold, reaches
-from fairreg.data.thresholds import ThresholdRule, ThresholdRules
+from fairreg.data.thresholds import ThresholdRule, ThresholdRules, below_ties
 from fairreg.deployment.correction import Correction, FeatureBasis, learn_correction
 
 FEWEST_PATIENTS, FEWEST_OF_A_CLASS = 30, 5
@@ -123,7 +123,10 @@ class Adaptation(msgspec.Struct, frozen=True):
             enough = part.column in columns if site.target.findings else bool(columns)
             renew = policy.given or moved or not _holds(rule, truth, reaches(own_scores, old))
             applies = rule.name == "fixed" or (enough and truth.any() and renew)
-            thresholds.append(rule.choose(truth, own_scores) if applies else old)
+            chosen = rule.choose(truth, own_scores) if applies else old
+            if applies and not rule.is_given:
+                chosen = below_ties(chosen, own_scores)
+            thresholds.append(chosen)
         return cls(corrections, thresholds)
 
     def threshold(self, target: Target) -> Threshold:

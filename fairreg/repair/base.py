@@ -23,7 +23,13 @@ from fairreg.data.groups import Codes, Floats, encode_attributes
 from fairreg.data.requirements import check_requirement, read_requirement
 from fairreg.data.scores import are_probabilities
 from fairreg.data.targets import SingleLabel, too_rare
-from fairreg.data.thresholds import DEFAULT_RULE, ThresholdRule, ThresholdRules, check_threshold
+from fairreg.data.thresholds import (
+    DEFAULT_RULE,
+    ThresholdRule,
+    ThresholdRules,
+    below_ties,
+    check_threshold,
+)
 from fairreg.errors import FairregWarning, InputError, PluginError
 from fairreg.io.model_file import save_postprocessor
 from fairreg.metrics.constraints import CALIBRATION, Constraint
@@ -346,6 +352,8 @@ class Postprocessor(Hyperparameters):
                 groups = GroupCoder.of(rows.sample.attributes) if needs == "attributes" else None
                 threshold = self._threshold_after(rows, learnt, adjusted)
                 part = FittedPart(rows.scale, threshold, learnt.state, groups, coder, rows.promise)
+            if not rows.rule.is_given:
+                part = replace(part, threshold=below_ties(part.threshold, adjusted))
             searched = self.has_path and ranks
             report = review.report(baseline, learnt, adjusted, part.threshold, searched)
             parts[labels.name], reports[labels.name] = part, report

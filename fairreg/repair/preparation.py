@@ -14,7 +14,7 @@ from fairreg.data.predictions import PredictedPart, Predictions
 from fairreg.data.requirements import read_requirement
 from fairreg.data.sample import Sample
 from fairreg.data.targets import Part, read_target, too_rare
-from fairreg.data.thresholds import ThresholdRules
+from fairreg.data.thresholds import ThresholdRules, below_ties
 from fairreg.errors import InputError
 from fairreg.metrics.constraints import CALIBRATION, CONSTRAINTS, Constraint
 from fairreg.repair import risks
@@ -159,6 +159,8 @@ class RepairData:
                 own = probabilities[part.rows, part.column]
                 threshold = rule.choose(part.y == 1, own, weights[part.rows])
             lowest = probabilities[self.must_find(part), part.column].min(initial=threshold)
+            if not rule.is_given:
+                lowest = below_ties(lowest, probabilities[:, part.column])
             parts[part.name] = FittedPart(scale, float(lowest))
         return parts
 

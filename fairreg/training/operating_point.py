@@ -9,7 +9,7 @@ import numpy as np
 from fairreg.data.groups import Codes, Floats
 from fairreg.data.rows import Rows
 from fairreg.data.targets import Target
-from fairreg.data.thresholds import AUTO, ThresholdRules
+from fairreg.data.thresholds import AUTO, ThresholdRules, below_ties
 from fairreg.errors import FairregWarning, InputError
 
 HELD_OUT_SHARE = 0.2
@@ -21,8 +21,6 @@ FEWEST_ROWS, FEWEST_PATIENTS = 100, 25
 RARE_SHARE = 0.2
 # This near to a half, a risk equal to the prevalence flags about as many as the rule would.
 BALANCED_WITHIN = 0.05
-# Another device rounds a float32 network's risk by less than this share of it.
-ROUNDING = 1e-4
 MOST_PROBABLE = "not needed, since the most probable class is decided"
 
 
@@ -97,10 +95,8 @@ def settle_threshold(
             continue
         if part.column is not None and len(np.unique(part.y)) < 2:
             cuts[k] = 0.5  # The finding is not learnt, so its scores rank nothing.
-        elif np.sum(scores == cuts[k]) > 1:
-            # Patients with equal rows would all change sides on a device that rounds another way.
-            below = scores[scores < cuts[k]].max(initial=0)
-            cuts[k] = max(cuts[k] * (1 - ROUNDING), (cuts[k] + below) / 2)
+        else:
+            cuts[k] = below_ties(cuts[k], scores)
     return cuts if np.ndim(chosen) else float(cuts[0])
 
 
