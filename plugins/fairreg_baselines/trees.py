@@ -21,6 +21,8 @@ FEWEST_IN_LEAF = 20
 PATIENCE = 10  # Rounds without a gain on the held-out rows.
 # The search for a split reads every cut, so a wide or short table's columns get fewer each.
 ALL_CUTS, FEWEST_BINS, MOST_BINS = 8192, 32, 255
+# Exactly halfway between 7.2 and 7.4, a cut would leave a new 7.3 to be placed by its rounding.
+NEARLY_HALF = 0.5 + 0.01 / np.pi
 
 
 class Bins:
@@ -158,11 +160,12 @@ def _score(gradient: Matrix, hessian: Matrix) -> Matrix:
 
 
 def _cuts(values: Table, counts: Codes, n_bins: int) -> Table:
-    """Midpoints between neighbouring values: all of them, or those at the quantiles."""
+    """About midway between neighbouring values: all of them, or those at the quantiles."""
     below = np.arange(len(values) - 1)
     if len(values) > n_bins:
         # A value that most rows share, such as 0, must not use up the bins.
         running = np.cumsum(np.minimum(counts, counts.sum() / n_bins))
         quantiles = np.searchsorted(running, np.arange(1, n_bins) * running[-1] / n_bins)
         below = np.unique(quantiles.clip(max=len(values) - 2))
-    return np.asarray(values[below] / 2 + values[below + 1] / 2, np.float32)
+    lower, upper = values[below].astype(np.float64), values[below + 1]
+    return np.asarray(lower + NEARLY_HALF * (upper - lower), np.float32)
