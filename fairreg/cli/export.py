@@ -38,7 +38,7 @@ def export(
     from fairreg.io.model_file import read_table_options
 
     loaded, stored, X = fairreg.load(model, encoder=encoder), read_table_options(model), None
-    fitted = getattr(loaded, "best_estimator_", loaded)
+    fitted, checked = getattr(loaded, "best_estimator_", loaded), "made-up rows"
     if check is not None:
         task = getattr(fitted, "task_", None)  # A repair has no task.
         cells, image, image_root = open_rows(check, task, stored, image, image_root, reading)
@@ -46,6 +46,7 @@ def export(
             X = read_scores(cells, stored, None, fitted.classes_.tolist())
         else:
             X = read_model_inputs(cells, task, image, image_root, skip_unreadable=False)
+        checked += f" and the {len(X)} {'scores' if task is None else 'rows'} of {check}"
     inputs = fairreg.export(fitted, destination, check=X)
     if destination == DEFAULT_FILE:
         remember(destination)
@@ -54,7 +55,6 @@ def export(
     if len(inputs) > len(listed):
         say(f"The file's metadata lists {len(inputs) - len(listed)} more inputs.")
     print_notes(_left_to_the_server(stored))
-    checked = "made-up rows" if X is None else f"made-up rows and the {len(X)} rows of {check}"
     say(f"The model decides {operating_point(fitted)}.")
     say(f"Wrote {destination}, which agrees with the model on {checked}.")
 

@@ -116,6 +116,39 @@ def test_rows_that_tie_with_the_threshold_stay_flagged(tmp_path):
     assert np.array_equal(serve(model, tmp_path)(**X)[1], model.predict(X))
 
 
+def test_a_value_halfway_between_two_of_training_takes_the_same_branch(tmp_path):
+    steps = np.random.default_rng(0).integers(12, size=1000)
+    X, y = (36 + steps[:, None] / 5).round(1), steps % 2
+    model = fairreg.BoostingClassifier(rounds=10, leaves=4, random_state=0).fit(X, y)
+    halfway = np.arange(361, 382, 2)[:, None] / 10
+    assert_repeats(serve(model, tmp_path)(X=halfway), model, halfway)
+
+
+def test_rows_to_check_are_compared_as_they_are_and_not_rounded_to_float32(tmp_path):
+    X = 2e7 + np.random.default_rng(0).integers(10_000, size=(400, 1))
+    model = fairreg.ERMClassifier(epochs=30, lr=0.05, random_state=0).fit(X, X[:, 0] > X.mean())
+    with pytest.raises(fairreg.ExportError, match=r"rows of check=: .* too coarse"):
+        fairreg.export(model, tmp_path / "model.onnx", check=X)
+    rounded = X.astype(np.float32)
+    assert_repeats(serve(model, tmp_path, check=rounded)(X=X), model, rounded)
+
+
+def test_whole_numbers_that_float32_holds_may_vary_little(tmp_path):
+    X, y, _ = patients()
+    X["month"] = 202301 + 2 * y + X.index % 9
+    model = erm(X, y, lr=0.01)
+    assert_repeats(serve(model, tmp_path)(**X), model, X)
+
+
+def test_an_empty_string_that_the_fit_took_for_a_category_stays_one(tmp_path):
+    X, y, S = patients()
+    X, S = X.replace({"ICU": ""}), S.replace({"a": ""})
+    model = fairreg.RepairClassifier(use_attributes=True).fit(X, y, sensitive_features=S)
+    served = serve(model, tmp_path, check=X)
+    assert [served.metadata["inputs"][n]["missing"] for n in ("ward", "race")] == ["nan"] * 2
+    assert_repeats(served(**X, race=S.race), model, X, sensitive_features=S)
+
+
 def test_columns_may_have_the_names_of_the_files_own_values(tmp_path):
     X, y, _ = patients()
     X.columns = ["decision", "probabilities", "_0", "decision_input", "__1", "x"]
@@ -221,6 +254,8 @@ def test_rows_to_check_that_the_model_cannot_take_are_named(model, tmp_path):
     for rows, cause in [(new.assign(age="old"), "'age'"), (images(3)[0], "takes a table")]:
         with pytest.raises(fairreg.InputError, match=cause):
             fairreg.export(model, tmp_path / "model.onnx", check=rows)
+    with pytest.raises(fairreg.ExportError, match="'ward' of check= holds '', which the file"):
+        fairreg.export(model, tmp_path / "model.onnx", check=new.fillna({"ward": ""}))
     assert not any(tmp_path.iterdir())
 
 

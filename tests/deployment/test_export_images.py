@@ -88,9 +88,11 @@ def test_it_warns_where_the_models_own_precision_takes_it_from_the_file(tmp_path
     with torch.no_grad():  # A steep head, with the first row on its boundary.
         head.weight *= 1000
         head.bias -= head(torch.from_numpy(model.embed(X)))[0]
-    with pytest.warns(fairreg.FairregWarning, match="lower precision"):
+    with pytest.warns(fairreg.FairregWarning, match="lower precision. On the 65 images") as caught:
         served = serve(model, tmp_path, check=X)
     assert model.precision == "bfloat16"
+    moved = np.abs(model.predict_proba(X) - served(image=X)[0]).max()
+    assert moved > 0.01 and f"by up to {moved:.2g} and" in str(caught[-1].message)
     assert_repeats(served(image=X), model.set_params(precision="float32"), X, 1e-3)
 
 

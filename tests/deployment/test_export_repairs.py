@@ -57,6 +57,22 @@ def test_a_repair_by_features(promise, columns, tmp_path):
     assert_repeats(outputs, repair, logits(NEW), 1e-5, features=NEW[columns])
 
 
+def test_scores_to_check_may_have_any_index(tmp_path):
+    repair = fairreg.ScoreRepair().fit(logits(X), y, sensitive_features=S, features=X[["height"]])
+    served = serve(repair, tmp_path, check=pd.Series(logits(X)).sample(frac=1, random_state=0))
+    features = NEW[["height"]]
+    outputs = served(score=logits(NEW), features=features)
+    assert_repeats(outputs, repair, logits(NEW), features=features)
+
+
+def test_tied_scores_that_float32_rounds_down_stay_flagged(tmp_path):
+    for offset in (1000, 1000.03, 1000.07):
+        scores = offset + logits(X).round(1)
+        repair = fairreg.ScoreRepair(constraints="calibration").fit(scores, y, sensitive_features=S)
+        decisions = serve(repair, tmp_path)(score=scores, **S)[1]
+        assert np.array_equal(decisions, repair.predict(scores, sensitive_features=S))
+
+
 def test_one_of_several_classes(tmp_path):
     def scores(rows):
         return softmax(np.c_[rows.smoker, logits(rows), ~rows.smoker], axis=1)

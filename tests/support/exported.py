@@ -23,7 +23,8 @@ class Served:
 
     def _typed(self, name, values):
         if self.types[name] == "tensor(string)":
-            return np.array(["" if pd.isna(value) else str(value) for value in values], object)
+            missing = self.metadata["inputs"][name]["missing"]
+            return np.array([missing if pd.isna(each) else str(each) for each in values], object)
         return np.asarray(values, np.uint8 if self.types[name] == "tensor(uint8)" else np.float32)
 
     def each_image(self, images):

@@ -58,7 +58,7 @@ class ScoreInput:
         columns = self.fitted.columns
         scores, others = columns.read(y_score)
         scores = scores[:, 0] if self.one_column else columns.write(scores, others)
-        return y_score, [{"score": scores.astype(np.float32)}]
+        return scores, [{"score": scores.astype(np.float32)}]
 
 
 def attribute_input(graph: Graph, repair: Postprocessor, table: Any) -> AttributeInput:

@@ -1,7 +1,7 @@
 """A table, or the attributes, as inputs of the file."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +23,7 @@ Feed = dict[str, NDArray[Any]]
 MISSING_SPELLINGS = ("", "nan", "None", "<NA>")
 UNSEEN = "a value that training did not see"
 COARSEST_STEP = 1e-3  # Between two float32 values of a column, in its standard deviations.
+LARGEST_EXACT = 2**23  # Float32 holds every whole number up to twice this.
 PLAIN_NUMBER: Column = {"median": 0.0, "mean": 0.0, "scale": 1.0, "flag_missing": False}
 
 
@@ -45,7 +46,7 @@ class TableInput:
             numbers = []
             for position, (name, column) in enumerate(zip(labels, columns, strict=True)):
                 if (known := column.get("categories")) is not None:
-                    about = {"column": name, "missing": "", "values": known}
+                    about = {"column": name, "missing": missing_word(known), "values": known}
                     self.words[position] = graph.input(name, str, [], **about)
                 else:
                     number = Traced.input(graph, name, np.float32, [], column=name, missing="NaN")
@@ -86,25 +87,24 @@ class TableInput:
                 scale = column["scale"] if column["scale"] < 1e29 else 1.0  # Else it is constant.
                 numbers = rng.normal(column["mean"], scale, n_rows)
                 gaps = rng.random(n_rows) < (0 if column is PLAIN_NUMBER else 0.1)
-                made[position] = np.where(gaps, np.nan, numbers)
+                made[position] = np.where(gaps, np.nan, numbers).astype(np.float32)
         return pd.DataFrame(made).set_axis(self.names or list(made), axis=1)
 
     def read(self, X: Any) -> tuple[pd.DataFrame, list[Feed]]:
-        """The rows with their numbers rounded to float32, and the same as the file takes them."""
+        """The rows as the model takes them, and as the file does."""
         if not (inputs := as_inputs(X)).is_table:
             raise InputError(f"check is read as {inputs.kind}, and the model takes a table.")
         table = match_columns(inputs.rows, self.names, len(self.columns), "the model")
+        table = table.set_axis(self.names or range(table.shape[1]), axis=1)
         encode_table(table, self.columns)  # It names a column that holds text or inf.
         numbers = table.iloc[:, self.numeric].to_numpy(np.float32, na_value=np.nan)
         if self.is_matrix:
-            return pd.DataFrame(numbers, columns=table.columns), [{self.input_names[0]: numbers}]
+            return table, [{self.input_names[0]: numbers}]
         given = dict(zip(self.numeric, numbers.T, strict=True))
-        given |= {k: table.iloc[:, k].to_numpy(object) for k in self.words}
-        feed = {
-            name: as_strings(given[k]) if k in self.words else given[k]
-            for k, name in enumerate(self.input_names)
-        }
-        return pd.DataFrame({name: given[k] for k, name in enumerate(table.columns)}), [feed]
+        for k in self.words:
+            _check_missing_words(table.iloc[:, k], self.columns[k])
+            given[k] = as_strings(table.iloc[:, k], self.columns[k]["categories"])
+        return table, [{name: given[k] for k, name in enumerate(self.input_names)}]
 
 
 class AttributeInput:
@@ -126,7 +126,7 @@ class AttributeInput:
             else:
                 self.words[name] = graph.input(
                     f"{name}_group" if name in graph.inputs else name, str, [],
-                    attribute=name, missing="", values=known,
+                    attribute=name, missing=missing_word(known), values=known,
                 )  # fmt: skip
 
     def combination_of_rows(self, coder: GroupCoder) -> Traced:
@@ -145,7 +145,11 @@ class AttributeInput:
             name: rng.choice(np.array([*known, *known, None, UNSEEN], object), n_rows)
             for name, known in self.values.items()
         }
-        feed = {self.words[n].name: as_strings(made[n]) for n in made if n not in self.shared}
+        feed = {
+            self.words[name].name: as_strings(column, self.named[name])
+            for name, column in made.items()
+            if name not in self.shared
+        }
         made |= {name: X[name].to_numpy(object) for name in self.shared}
         codes = {name: pd.factorize(column) for name, column in made.items()}
         each = [Grouping(name, tuple(map(spell, v)), own) for name, (own, v) in codes.items()]
@@ -191,12 +195,30 @@ def positions_among(graph: Graph, words: Any, known: Sequence[str]) -> Traced:
     return Traced(graph, codes, np.zeros(EXAMPLE_ROWS, np.int64))
 
 
-def as_strings(column: NDArray[Any]) -> NDArray[Any]:
-    return np.array(["" if pd.isna(value) else spell(value) for value in column], object)
+def missing_word(known: Sequence[str]) -> str:
+    """What the server gives for a missing value: an empty string, unless that is a category."""
+    return next((word for word in MISSING_SPELLINGS if word not in known), "")
+
+
+def as_strings(column: Iterable[Any], known: Sequence[str]) -> NDArray[Any]:
+    missing = missing_word(known)
+    return np.array([missing if pd.isna(value) else spell(value) for value in column], object)
+
+
+def _check_missing_words(values: "pd.Series[Any]", column: Column) -> None:
+    words = set(values.dropna()) & set(MISSING_SPELLINGS) - set(column["categories"])
+    if words and column["flag_missing"]:
+        raise ExportError(
+            f"the column {values.name!r} of check= holds {preview(map(repr, sorted(words)))}, "
+            "which the file reads as missing, and the model as an unseen category. Replace it "
+            "with NaN."
+        )
 
 
 def _check_float32(columns: list[tuple[str, Column]]) -> None:
     for name, column in columns:
+        if column["median"] % 0.5 == 0 and abs(column["median"]) < LARGEST_EXACT:
+            continue  # Whole numbers, such as years, lose nothing.
         if np.spacing(np.float32(abs(column["mean"]))) > COARSEST_STEP * column["scale"]:
             raise ExportError(
                 f"the column {name!r} varies too little around {column['mean']:.3g} for float32, "

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 import torch
 
-from fairreg.data.groups import Codes, Floats
+from fairreg.data.groups import Codes, Flags, Floats
 from fairreg.deployment import models
 from fairreg.deployment.export.models import TracedModel
 from fairreg.deployment.export.repairs import ScoreInput
@@ -44,7 +44,9 @@ class Verifier:
                 self.path, options, ["CPUExecutionProvider"]
             )
         self.rng = np.random.default_rng(0)
-        self.rounding = 0.0  # The furthest that the model's own precision takes it from the file.
+        # How far the model's own precision moves each image, and whether past the threshold.
+        self.moved: list[float] = []
+        self.crossed: list[bool] = []
         self.on_images = not isinstance(self.traced.source, TableInput | ScoreInput)
         self.tolerance = TOLERANCE_ON_IMAGES if self.on_images else TOLERANCE
 
@@ -52,9 +54,14 @@ class Verifier:
         self._check(self.traced.source.made_up(MADE_UP_ROWS, self.rng), "made-up rows")
 
     def check_given(self, X: Any) -> None:
-        self._check(X, "the rows of check=")
+        # The file has passed on made-up rows, so the likely cause is in these rows' numbers.
+        rounded = (
+            " It takes numbers in float32, which may be too coarse for these. To accept that, "
+            "round them to float32 first, or leave out the check."
+        )
+        self._check(X, "the rows of check=", "" if self.on_images else rounded)
 
-    def _check(self, X: Any, rows: str) -> None:
+    def _check(self, X: Any, rows: str, advice: str = "") -> None:
         """Raise `ExportError` if the file disagrees with the model in float32 on these `rows`."""
         X, feeds = self.traced.source.read(X)
         arguments, more = self._further_inputs(X)
@@ -63,8 +70,8 @@ class Verifier:
             decided = self.traced.target.encode(self.model.predict(X, **arguments), "predict")
         probabilities, decisions = self._run(feeds, more)
         if problem := self._difference(expected, probabilities):
-            raise ExportError(f"the file disagrees with it on {rows}: {problem}.")
-        wrong = (decisions != decided).reshape(len(decided), -1).any(axis=1)
+            raise ExportError(f"the file disagrees with it on {rows}: {problem}.{advice}")
+        wrong = _differ(decisions, decided)
         if n_wrong := (~self._at_edge(expected[wrong], decisions[wrong])).sum():
             raise ExportError(
                 f"the file disagrees with it on {rows}: {n_wrong} of {len(wrong)} get another "
@@ -72,16 +79,20 @@ class Verifier:
             )
         if self.on_images:  # Only they run at a lower precision.
             own = self.model.predict_proba(X, **arguments)
-            self.rounding = max(self.rounding, np.abs(own - probabilities).max())
+            self.moved += np.abs(own - expected).max(axis=1).tolist()
+            self.crossed += _differ(self._decide(own), self._decide(expected)).tolist()
 
     def remarks(self) -> Iterator[str]:
         """What the user should know of a file that has passed."""
         yield from self.traced.graph.remarks
-        if self.rounding > self.tolerance:
+        # A few images seldom show the largest difference, so any clear one is reported.
+        if max(self.moved, default=0) > TOLERANCE:
             yield (
-                "The file computes in float32. On this machine the model uses a lower precision, "
-                f"which moves a probability by up to {self.rounding:.2g}. With "
-                "precision='float32' the two agree."
+                "The file computes in float32, and on this machine the model uses a lower "
+                f"precision. On the {len(self.moved)} images that were checked, that moves a "
+                f"probability by up to {max(self.moved):.2g} and changes {sum(self.crossed)} of "
+                "the decisions. Other images may differ more. With precision='float32' (--set "
+                "precision=float32 in the fit), the two agree."
             )
 
     def _further_inputs(self, X: Any) -> tuple[dict[str, Any], Feed]:
@@ -117,16 +128,21 @@ class Verifier:
             return f"a small probability is off by a factor of {largest:.2g}"
         return None
 
-    def _at_edge(self, expected: Floats, decisions: Codes) -> Any:
+    def _at_edge(self, expected: Floats, decisions: Codes) -> Flags:
         """Which rows would get the file's decisions, had their probabilities moved a little."""
-        target = self.traced.target
-        towards = 2 * target.certain(decisions) - 1
-        moved = expected + self.tolerance * towards
-        same = target.decide(moved, self.traced.positive, self.traced.threshold) == decisions
-        usual = target.decide(expected, self.traced.positive, self.traced.threshold) == decisions
-        if target.findings:
-            same, usual = same.all(axis=1), usual.all(axis=1)
-        return same & ~usual  # If they need no move, the file has another rule than the model.
+        towards = 2 * self.traced.target.certain(decisions) - 1
+        same_if_moved = ~_differ(self._decide(expected + self.tolerance * towards), decisions)
+        # If they need no move, the file has another rule than the model.
+        return same_if_moved & _differ(self._decide(expected), decisions)
+
+    def _decide(self, probabilities: Floats) -> Codes:
+        traced = self.traced
+        return np.asarray(traced.target.decide(probabilities, traced.positive, traced.threshold))
+
+
+def _differ(decisions: Codes, others: Codes) -> Flags:
+    """Which rows are decided otherwise, for any finding."""
+    return np.asarray((decisions != others).any(axis=tuple(range(1, decisions.ndim))))
 
 
 def _divided(feeds: Iterable[Feed]) -> Iterator[Feed]:

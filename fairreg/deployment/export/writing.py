@@ -14,7 +14,7 @@ def export(model: Any, path: str | os.PathLike[str], *, check: Any = None) -> di
     The file is run on made-up rows first. If it disagrees with the model, `ExportError` is raised
     and `path` stays as it was. Probabilities must agree to 1e-4, or on images to 1e-2, and so must
     the decisions of the rows that are further than that from the threshold. The file computes in
-    float32, so the model is compared at that precision, and on a table's values rounded to it.
+    float32, so the model is compared at that precision.
 
     The outputs are ``probabilities``, as from ``predict_proba``, and ``decision``: the position in
     ``classes_``, or 0 or 1 for each finding. A row with an infinite number, or with a score that is
