@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from fairreg.encoders.cache import FeatureCache
 from fairreg.errors import InputError, import_extra
+from fairreg.nn.runtime import cpu_capabilities
 
 EXTRA = "onnx"
 # The latest session, by cache file and shape of a row. One is slow to open, and cannot be pickled.
@@ -41,8 +42,9 @@ class QuantizedBackbone:
             onnxruntime = import_extra("onnxruntime", EXTRA)
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = torch.get_num_threads()
-            # Without VNNI instructions, the quickest kernel of an x86 processor overflows.
-            options.add_session_config_entry("session.x64quantprecision", "1")
+            # Without these instructions, an x86 processor's quickest kernel overflows.
+            if not any(map(cpu_capabilities().get, ("avx_vnni", "avx512_vnni"))):
+                options.add_session_config_entry("session.x64quantprecision", "1")
             model = self._model(row, f"onnxruntime {onnxruntime.__version__} {row.shape}".encode())
             session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
             _sessions.clear()
