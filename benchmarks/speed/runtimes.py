@@ -22,7 +22,7 @@ from fairreg.datasets import Dataset
 from fairreg.encoders.cache import FeatureCache
 from fairreg.encoders.quantized import QuantizedBackbone, quiet_exporter
 from fairreg.nn.runtime import choose_runtime
-from timing import announce, empty_cache, fastest, jpeg_files, seconds
+from timing import announce, cpu_time, empty_cache, fastest, jpeg_files, seconds
 
 Network = Callable[[Tensor], object]
 BACKBONE = "facebook/dinov2-small"
@@ -54,7 +54,8 @@ def print_speeds() -> None:
         encoder.state = encoder.prepare(paths)
         backbone, pixels = encoder.backbone(), encoder.transform(paths, False)
     quantized = QuantizedBackbone(backbone, FeatureCache("runtimes"))
-    print(f"Converting to 8 bits takes {seconds(lambda: quantized(pixels[:1])):.0f} s")
+    converting = seconds(lambda: quantized(pixels[:1]), cpu_time)
+    print(f"Converting to 8 bits takes {converting:.0f} s of CPU time")
     networks: dict[str, Network] = {
         "plain torch, float32": backbone,
         "precision='float32'": in_torch(backbone, "float32"),
@@ -62,9 +63,10 @@ def print_speeds() -> None:
         "precision='bfloat16'": in_torch(backbone, "bfloat16"),
         "precision='int8'": quantized,
     }
-    times = fastest(*(partial(network, pixels) for network in networks.values()), repeats=4)
+    passes = (partial(network, pixels) for network in networks.values())
+    times = fastest(*passes, repeats=4, clock=cpu_time)
     for name, taken in zip(networks, times, strict=True):
-        print(f"{name}: {times[0] / taken:.2f} times as fast, {len(paths) / taken:.1f} a second")
+        print(f"{name}: {times[0] / taken:.2f} times as fast, {taken / len(paths):.3f} s an image")
 
 
 def aucs(data: Dataset, exact: np.ndarray, rounded: np.ndarray, seed: int) -> list[float]:
