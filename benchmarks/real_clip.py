@@ -1,9 +1,12 @@
 """FRP on its paper's backbone, CLIP ViT-B/16, on 60/40 splits of HAM10000."""
 
-import time
+import math
+import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import open_clip
@@ -12,9 +15,18 @@ from sixty_forty import by_name, encoded, ham10000_images, split, tabulate
 
 import fairreg
 from fairreg.datasets import Dataset
+from fairreg.nn.runtime import choose_runtime
+from fairreg.training import feeds
+from fairreg.training.features import frozen_features
+
+sys.path.append(str(Path(__file__).with_name("speed")))
+from frp import BATCH, EPOCHS, plain_steps
+from timing import cpu_time, empty_cache, seconds
 
 Variants = Mapping[str, tuple[str, dict[str, Any]]]
 
+N_TIMED = 64
+cpu_seconds = partial(seconds, clock=cpu_time)
 SHOWN = ["AUC", "gap", "change", "sensitivity"]
 NAMED: dict[str, Any] = {"class_names": ["benign skin lesion", "malignant skin lesion"]}
 ON_ALL_BLOCKS: Variants = {
@@ -57,8 +69,11 @@ def on_all_blocks(folder: Path) -> pd.DataFrame:
 
 
 def on_the_embedding(folder: Path) -> pd.DataFrame:
-    encoder = fairreg.CLIPEncoder(blocks="last")
-    return compare(ham10000_images(folder), encoder, ON_THE_EMBEDDING, range(3))[SHOWN]
+    """The last row has all the blocks, so no change from this ERM is shown for it."""
+    data, seeds = ham10000_images(folder), range(3)
+    published = compare(data, fairreg.CLIPEncoder(blocks="last"), ON_THE_EMBEDDING, seeds)
+    default = compare(data, fairreg.CLIPEncoder(), {"frp, default": ("frp", NAMED)}, seeds)
+    return pd.concat([published, default])[SHOWN]
 
 
 def on_small_images(folder: Path) -> pd.DataFrame:
@@ -72,22 +87,34 @@ def on_small_images(folder: Path) -> pd.DataFrame:
     return table[["AUC", "gap", "sensitivity"]]
 
 
-def against_the_papers_time(folder: Path) -> str:
-    """The paper's 50 epochs are scaled up from the time that two more of them take."""
+def default_seconds(train: Dataset, encoder: Any, precision: str) -> tuple[float, float]:
+    """The default's time to encode the files, scaled up from a sample, and to fit on them."""
+    sample = train.take(np.arange(N_TIMED))
+    with empty_cache():
+        cold, warm = (cpu_seconds(lambda: encoded(sample, encoder, precision)) for _ in range(2))
+    model = fairreg.FRPClassifier(encoder=encoder, precision=precision, verbose=False, **NAMED)
+    fit = partial(model.fit, train.X, train.y, sensitive_features=train.sensitive_features)
+    # Both precisions read one cache, which saves a pass over all the images.
+    cached = choose_runtime("auto", "auto", images=True, verbose=False)
+
+    def from_that_cache(encoder: Any, inputs: Any, views: int, _: object) -> Any:
+        return frozen_features(encoder, inputs, views, cached)
+
+    with mock.patch.object(feeds, "frozen_features", from_that_cache):
+        return (cold - warm) * len(train) / N_TIMED, cpu_seconds(fit)
+
+
+def against_the_papers_time(folder: Path) -> pd.DataFrame:
+    """The default from JPEG files, against the paper's recipe scaled up from its steps."""
     (train, _), encoder = split(ham10000_images(folder), 0), fairreg.CLIPEncoder()
     encoded(train, encoder)
-
-    def seconds(**params: Any) -> float:
-        model = fairreg.FRPClassifier(encoder=encoder, verbose=False, **NAMED, **params)
-        started = time.process_time()
-        model.fit(train.X, train.y, sensitive_features=train.sensitive_features)
-        return time.process_time() - started
-
-    default = seconds()
-    one, three = (seconds(preset="paper", epochs=epochs) for epochs in (1, 3))
-    paper = one + 49 * (three - one) / 2
-    return (
-        f"On the cached features of {len(train):,} images, the default fits in {default:.0f} s of "
-        f'CPU time, which is {paper / default:.0f} times quicker than `preset="paper"`. That '
-        "preset's 50 epochs are scaled up from fits of one and three.\n"
-    )
+    step = plain_steps(encoder.network, list(train.X)[:BATCH])[0]
+    recipe = EPOCHS * math.ceil(len(train) / BATCH) * min(cpu_seconds(step) for _ in range(3))
+    rows = {"the paper's recipe, float32": [f"{recipe / 60:.0f}", "", ""]}
+    for precision in ("float32", "bfloat16"):
+        encoding, training = default_seconds(train, encoder, precision)
+        total = encoding + training
+        shown = [f"{total / 60:.1f}", f"{encoding / total:.0%}", f"{recipe / total:.0f}x"]
+        rows[f"the default, {precision}"] = shown
+    columns = ["CPU minutes", "encoding", "speed"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("FRP")

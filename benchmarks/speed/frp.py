@@ -7,7 +7,7 @@ On a CPU both runs are scaled up from measured steps. On a GPU ours also runs in
 
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ def relational_modules() -> nn.ModuleList:
     return nn.ModuleList([graph, PromptSynthesis(512, torch.Size([N_CTX, 512]))]).to(DEVICE)
 
 
-def plain_step_seconds(clip: Any, paths: Sequence[Path]) -> list[float]:
+def plain_steps(clip: Any, paths: Sequence[Path]) -> list[Callable[[], None]]:
     """The paper's step in float32, and under plain autocast. Decoding is left out.
 
     It encodes the images at every step, and all 77 text positions of each class.
@@ -84,8 +84,7 @@ def plain_step_seconds(clip: Any, paths: Sequence[Path]) -> list[float]:
         (losses.mean() + 0.1 * losses.view(4, -1).mean(1).var()).backward()
         optimizer.step()
 
-    steps = partial(step, False), partial(step, MIXED)
-    return fastest(*steps, repeats=2 if DEVICE.type == "cpu" else 10)
+    return [partial(step, False), partial(step, MIXED)]
 
 
 def step_seconds(clf: Any, paths: Sequence[Path], y: Any, S: Any) -> float:
@@ -96,6 +95,15 @@ def step_seconds(clf: Any, paths: Sequence[Path], y: Any, S: Any) -> float:
         [paths[row] for row in rows], y.take(rows, axis=0), sensitive_features=S[rows]
     )
     return statistics.median(b - a for a, b in itertools.pairwise(TICKS))
+
+
+def scaled_up_seconds(clf: Any, paths: Sequence[Path], y: Any, S: Any) -> tuple[float, float]:
+    """What the whole run spends on encoding, and on training. The cache must lack the images."""
+    with empty_cache():  # What happens once in a program must not be scaled up.
+        clf.fit(paths[:4], y[:4], sensitive_features=S[:4])
+    cold = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
+    warm = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
+    return (cold - warm) * IMAGES / len(paths), STEPS * step_seconds(clf, paths, y, S)
 
 
 def print_findings(clf: Any, paths: Sequence[Path], S: Any) -> None:
@@ -142,23 +150,22 @@ def main() -> None:
     encoder = fairreg.CLIPEncoder(clip, stretch=False, blocks="last")
     count = BATCH if DEVICE.type == "cpu" else 32 * BATCH
     y, S = labels(count)
-    with jpeg_files(count) as paths:
+    with jpeg_files(count) as paths, empty_cache():
         clf: Any = Clocked(encoder=encoder, preset="paper", views=VIEWS, epochs=1, verbose=False)
-        with empty_cache():  # What happens once in a program must not be scaled up.
-            clf.fit(paths[:4], y[:4], sensitive_features=S[:4])
-        with empty_cache():
-            cold = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
-            warm = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
-            training = STEPS * step_seconds(clf, paths, y, S)
-            print_findings(clf, paths, S)
-        encoding = (cold - warm) * IMAGES / count
-        print(
-            f"Ours, scaled up: {encoding / 60:.1f} min encoding, {training / 60:.1f} min training"
-        )
-        plain = plain_step_seconds(clip.to(DEVICE), paths[:BATCH])
-        for name, step in zip(BASELINES, plain, strict=True):
-            ratio = STEPS * step / (encoding + training)
-            print(f"{name}: {STEPS * step / 60:.0f} min, and ours is {ratio:.1f} times faster")
+        steps = plain_steps(clip.to(DEVICE), paths[:BATCH])
+        plain = fastest(*steps, repeats=2 if DEVICE.type == "cpu" else 10)
+        for precision in ("float32", "auto") if MIXED and DEVICE.type == "cpu" else ("auto",):
+            encoding, training = scaled_up_seconds(clf.set_params(precision=precision), paths, y, S)
+            print(
+                f"Ours with precision={precision!r}, scaled up: {encoding / 60:.1f} min encoding, "
+                f"{training / 60:.1f} min training"
+            )
+            for name, step in zip(BASELINES, plain, strict=True):
+                ratio = STEPS * step / (encoding + training)
+                print(
+                    f"  {name}: {STEPS * step / 60:.0f} min, and ours is {ratio:.1f} times faster"
+                )
+        print_findings(clf, paths, S)
         print_profile(clf)
 
         pixels = clf.task_.source.transform(paths, False).to(DEVICE)
