@@ -69,6 +69,9 @@ def test_files_of_any_size_through_an_adapter_of_a_network_on_pixels(tmp_path):
     assert_repeats(served.each_image(new), adapter, new)
     convolutions = [n for n in onnx.load(served.path).graph.node if n.op_type == "Conv"]
     assert len(convolutions) == 3  # The features and the scores come from one pass.
+    for shape in [(2, 0, 9, 3), (2, 9, 0, 3), (2, 0, 0, 3)]:
+        probabilities, decisions = served(image=np.zeros(shape))
+        assert np.isnan(probabilities).all() and decisions.tolist() == [-1, -1]
 
 
 def test_deeper_images_are_floats_on_their_own_scale(tmp_path):

@@ -56,10 +56,10 @@ class ImageInput:
         if margin := state["margin"]:
             like = np.pad(self.encoded.example, [(0, 0), (0, 0), (0, margin), (0, margin)])
             self.encoded = self.encoded.op("Pad", [0] * 6 + [margin] * 2, like=like)
-        self.invalid = []
+        self.invalid = [np.minimum(*_sides(planes)) == 0]  # As a failed decoding may give.
         if self.dtype == np.float32:
             total = planes.sum(axis=3).sum(axis=2).sum(axis=1)
-            self.invalid = [np.isnan(total) | np.isinf(total)]
+            self.invalid.append(np.isnan(total) | np.isinf(total))
 
     def _unit_square(self, planes: Any) -> Any:
         """As `ImageEncoder.unit_square`, of (rows, 3, height, width)."""
@@ -67,10 +67,7 @@ class ImageInput:
         if interpolation not in [*FILTERS, "nearest"]:
             raise ExportError(f"its encoder resizes images with the filter {interpolation!r}.")
         side, like_pillow = state["size"] - state["margin"], fill or interpolation != "bicubic"
-        height, width = (
-            planes.op("Shape", start=axis, end=axis + 1, like=np.ones(1, int)).astype(np.float64)
-            for axis in (2, 3)
-        )
+        height, width = _sides(planes)
         padded, insides = fill or state["stretch"] is None, []
         for axis, length in ((3, width), (2, height)):  # In torch's order, since each pass rounds.
             # The pixels from `start` to `start + extent` become `size` pixels from `offset` on.
@@ -122,6 +119,14 @@ class ImageInput:
         values = self.black + (self.white - self.black) * unit
         values = values.round().clip(0, 255) if self.dtype == np.uint8 else values
         return np.broadcast_to(values, (*values.shape[:2], 3)).astype(self.dtype)
+
+
+def _sides(planes: Any) -> list[Any]:
+    """The height and the width, which are known only when the file runs."""
+    return [
+        planes.op("Shape", start=axis, end=axis + 1, like=np.ones(1, int)).astype(np.float64)
+        for axis in (2, 3)
+    ]
 
 
 def _pixel_centres(length: Traced, in_example: int) -> Any:

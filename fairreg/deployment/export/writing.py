@@ -17,9 +17,10 @@ def export(model: Any, path: str | os.PathLike[str], *, check: Any = None) -> di
     float32, so the model is compared at that precision.
 
     The outputs are ``probabilities``, as from ``predict_proba``, and ``decision``: the position in
-    ``classes_``, or 0 or 1 for each finding. A row with an infinite number, or with a score that is
-    missing or off its scale, gets NaN and -1. So that rounding drops no row that ties with the
-    threshold, the file flags from 1e-5 below it, in log-odds.
+    ``classes_``, or 0 or 1 for each finding. An image without pixels gets NaN and -1, and so does a
+    row with an infinite number, a missing score, or a probability or percentage out of range. So
+    that rounding drops no row that ties with the threshold, the file flags from 1e-5 below it, in
+    log-odds.
 
     The metadata holds ``classes``, ``target``, ``threshold``, ``positive_class`` and ``inputs``,
     each as JSON. An input whose name is taken gets a suffix, which ``inputs`` shows.
