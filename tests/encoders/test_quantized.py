@@ -72,3 +72,9 @@ def test_a_backbone_that_cannot_be_exported_is_refused(capsys):
     with pytest.raises(InputError, match=r"cannot export.*precision='auto'"):
         model("int8", Branching()).fit(X, y)
     assert not capsys.readouterr().err
+
+
+def test_export_refuses_a_model_that_its_float32_file_would_not_repeat(tmp_path):
+    with pytest.raises(fairreg.ExportError, match="rounded to 8 bits"):
+        fairreg.export(model("int8").fit(X, y), tmp_path / "model.onnx")
+    assert not (tmp_path / "model.onnx").exists()

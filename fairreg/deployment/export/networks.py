@@ -21,6 +21,7 @@ from fairreg.encoders.table import TableEncoder
 from fairreg.errors import ExportError
 from fairreg.methods.debiaser import Debiaser
 from fairreg.metrics.logistic import softmax
+from fairreg.nn.runtime import INT8
 from fairreg.training.task import Task
 
 
@@ -47,6 +48,11 @@ class ArrayInput:
 def trace_debiaser(graph: Graph, model: Debiaser, *, with_features: bool) -> tuple[Any, Any, Any]:
     """Its input, its `predict_proba`, and if they are wanted and it has any, `input_features`."""
     task = model.task_
+    if model.precision == INT8 and task.kind != "table":
+        raise ExportError(
+            "it reads features that are rounded to 8 bits, and the file would decide some patients "
+            "otherwise. Fit it again with precision='float32'."
+        )
     with tracing():
         source, encoded, transform = _trace_encoder(graph, task)
     with_features &= bool(task.vector_dim) or hasattr(model.model_, "embed")
