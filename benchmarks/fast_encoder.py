@@ -3,13 +3,11 @@
 The encoder's size and blocks were chosen on Fitzpatrick17k's splits with seeds from 100.
 """
 
-import os
-import tempfile
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -25,6 +23,9 @@ from sklearn.preprocessing import StandardScaler
 
 import fairreg
 from fairreg.datasets import Dataset
+
+sys.path.append(str(Path(__file__).with_name("speed")))
+from timing import empty_cache, one_thread
 
 BACKBONE = "facebook/dinov2-small"
 N_SPLITS, N_TIMED = 5, 32
@@ -61,10 +62,13 @@ def plain_loop(paths: Sequence[Any], precision: str) -> tuple[np.ndarray, float]
 
 
 def fit(train: Dataset, encoder: str, precision: str, seed: int = 0) -> Any:
-    model = fairreg.ERMClassifier(encoder=encoder, precision=precision, random_state=seed)
+    model = fairreg.ERMClassifier(
+        encoder=encoder, device="cpu", precision=precision, random_state=seed
+    )
     return model.fit(train.X, train.y, patients=train.patients)
 
 
+@one_thread()
 def times_as_fast(train: Dataset, precision: str) -> float:
     """Ours is the whole fit. The loop is scaled up from a sample, and its regression is free."""
     sample = list(train.X)[:N_TIMED]
@@ -97,7 +101,7 @@ def plain_auc(data: Dataset) -> float:
 
 def measure(data: Dataset) -> dict[str, Any]:
     row: dict[str, Any] = {"AUC, plain loop": plain_auc(data), "AUC, auto": erm_auc(data, "auto")}
-    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, FAIRREG_CACHE=empty):
+    with empty_cache():
         train = data.take(next(splits(data))[0])
         speeds = {f"speed, {name}": f"{times_as_fast(train, name):.1f}x" for name in PRECISIONS}
         return row | {"AUC, fast": erm_auc(data, "fast")} | speeds

@@ -21,7 +21,7 @@ from fairreg.training.features import frozen_features
 
 sys.path.append(str(Path(__file__).with_name("speed")))
 from frp import BATCH, EPOCHS, plain_steps
-from timing import cpu_time, empty_cache, seconds
+from timing import cpu_time, empty_cache, one_thread, seconds
 
 Variants = Mapping[str, tuple[str, dict[str, Any]]]
 
@@ -87,12 +87,16 @@ def on_small_images(folder: Path) -> pd.DataFrame:
     return table[["AUC", "gap", "sensitivity"]]
 
 
+@one_thread()
 def default_seconds(train: Dataset, encoder: Any, precision: str) -> tuple[float, float]:
     """The default's time to encode the files, scaled up from a sample, and to fit on them."""
     sample = train.take(np.arange(N_TIMED))
     with empty_cache():
-        cold, warm = (cpu_seconds(lambda: encoded(sample, encoder, precision)) for _ in range(2))
-    model = fairreg.FRPClassifier(encoder=encoder, precision=precision, verbose=False, **NAMED)
+        encode = partial(encoded, sample, encoder, precision, device="cpu")
+        cold, warm = cpu_seconds(encode), cpu_seconds(encode)
+    model = fairreg.FRPClassifier(
+        encoder=encoder, device="cpu", precision=precision, verbose=False, **NAMED
+    )
     fit = partial(model.fit, train.X, train.y, sensitive_features=train.sensitive_features)
     # Both precisions read one cache, which saves a pass over all the images.
     cached = choose_runtime("auto", "auto", images=True, verbose=False)
@@ -109,7 +113,8 @@ def against_the_papers_time(folder: Path) -> pd.DataFrame:
     (train, _), encoder = split(ham10000_images(folder), 0), fairreg.CLIPEncoder()
     encoded(train, encoder)
     step = plain_steps(encoder.network, list(train.X)[:BATCH])[0]
-    recipe = EPOCHS * math.ceil(len(train) / BATCH) * min(cpu_seconds(step) for _ in range(3))
+    with one_thread():
+        recipe = EPOCHS * math.ceil(len(train) / BATCH) * min(cpu_seconds(step) for _ in range(3))
     rows = {"the paper's recipe, float32": [f"{recipe / 60:.0f}", "", ""]}
     for precision in ("float32", "bfloat16"):
         encoding, training = default_seconds(train, encoder, precision)

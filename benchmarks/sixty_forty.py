@@ -71,11 +71,13 @@ def _ham10000_scores(folder: Path, blocks: str, seed: int) -> tuple[np.ndarray, 
 ham10000_scores = joblib.Memory(RESULTS, verbose=0).cache(_ham10000_scores)
 
 
-def encoded(data: Dataset, encoder: fairreg.Encoder, precision: str = "auto") -> np.ndarray:
+def encoded(
+    data: Dataset, encoder: fairreg.Encoder, precision: str = "auto", device: str = "auto"
+) -> np.ndarray:
     """The images' frozen features, which also stay in the cache."""
     inputs = as_inputs(data.X)
     encoder.state = encoder.prepare(inputs.rows)
-    runtime = choose_runtime("auto", precision, images=True, verbose=True)
+    runtime = choose_runtime(device, precision, images=True, verbose=True)
     return frozen_features(encoder, inputs, 1, runtime)[0].numpy()
 
 

@@ -4,19 +4,18 @@ python benchmarks/speed/adv.py
 """
 
 import numpy as np
-import torch
 from fairlearn.adversarial import AdversarialFairnessClassifier
 from torch import nn
 
 import fairreg
-from timing import announce, cpu_time, fastest
+from timing import announce, cpu_time, fastest, one_thread
 
 ROWS, COLUMNS, BATCH, EPOCHS = 20_000, 64, 128, 5
 
 
+@one_thread()
 def main() -> None:
     announce(f"Adversarial training on a {ROWS} x {COLUMNS} table, on the CPU")
-    torch.set_num_threads(1)  # More threads add only their waiting to such small steps.
     rng = np.random.default_rng(0)
     X = rng.normal(size=(ROWS, COLUMNS)).astype(np.float32)
     y, attribute = (1 * (X[:, j] + rng.normal(size=ROWS) > 0) for j in (0, 1))

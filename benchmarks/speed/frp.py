@@ -8,6 +8,7 @@ On a CPU both runs are scaled up from measured steps. On a GPU ours also runs in
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,20 +23,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import fairreg
+import timing
 from fairreg_frp.graph import Graph, Modulator, PromptSynthesis
-from timing import (
-    BASELINES,
-    DEVICE,
-    MIXED,
-    RUNTIME,
-    announce,
-    empty_cache,
-    fastest,
-    jpeg_files,
-    labels,
-    now,
-    seconds,
-)
+from timing import BASELINES, DEVICE, MIXED, RUNTIME, announce, empty_cache, jpeg_files, labels
 
 IMAGES, EPOCHS, VIEWS, BATCH, N_CTX = 7000, 50, 4, 32, 32
 STEPS = EPOCHS * -(-IMAGES // BATCH)
@@ -44,6 +34,8 @@ FINDINGS = [
     "hernia", "infiltration", "mass", "nodule", "pleural thickening", "pneumonia", "pneumothorax",
 ]  # fmt: skip
 TICKS: list[float] = []
+now = timing.cpu_time if DEVICE.type == "cpu" else timing.now
+seconds, fastest = partial(timing.seconds, clock=now), partial(timing.fastest, clock=now)
 
 
 def relational_modules() -> nn.ModuleList:
@@ -58,18 +50,19 @@ def plain_steps(clip: Any, paths: Sequence[Path]) -> list[Callable[[], None]]:
 
     It encodes the images at every step, and all 77 text positions of each class.
     """
+    device = clip.logit_scale.device
     preprocess = open_clip.image_transform(224, is_train=True)
-    pixels = torch.stack([preprocess(Image.open(path)) for path in paths]).to(DEVICE)
-    y, attributes = torch.arange(BATCH, device=DEVICE) % 2, torch.rand(BATCH, 5, device=DEVICE)
-    tokens = open_clip.tokenize([f"{'X ' * N_CTX}{name}." for name in ("0", "1")]).to(DEVICE)
-    graph, synthesis = modules = relational_modules()
-    context = nn.Parameter(0.02 * torch.randn(N_CTX, 512, device=DEVICE))
+    pixels = torch.stack([preprocess(Image.open(path)) for path in paths]).to(device)
+    y, attributes = torch.arange(BATCH, device=device) % 2, torch.rand(BATCH, 5, device=device)
+    tokens = open_clip.tokenize([f"{'X ' * N_CTX}{name}." for name in ("0", "1")]).to(device)
+    graph, synthesis = modules = relational_modules().to(device)
+    context = nn.Parameter(0.02 * torch.randn(N_CTX, 512, device=device))
     optimizer = torch.optim.SGD(
         [context, *modules.parameters()], 0.002, momentum=0.9, weight_decay=5e-4
     )
 
     def step(mixed: bool) -> None:
-        autocast = partial(torch.autocast, DEVICE.type, RUNTIME.dtype, enabled=mixed)
+        autocast = partial(torch.autocast, device.type, RUNTIME.dtype, enabled=mixed)
         with torch.no_grad(), autocast():
             features = clip.encode_image(pixels, normalize=True).float()
         prompt = context + synthesis(features, graph(features, attributes))
@@ -196,4 +189,5 @@ def run_in_full(clf: Any) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with timing.one_thread() if DEVICE.type == "cpu" else nullcontext():
+        main()

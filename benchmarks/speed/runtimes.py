@@ -22,7 +22,7 @@ from fairreg.datasets import Dataset
 from fairreg.encoders.cache import FeatureCache
 from fairreg.encoders.quantized import QuantizedBackbone, quiet_exporter
 from fairreg.nn.runtime import choose_runtime
-from timing import announce, cpu_time, empty_cache, fastest, jpeg_files, seconds
+from timing import announce, cpu_time, empty_cache, fastest, jpeg_files, one_thread, seconds
 
 Network = Callable[[Tensor], object]
 BACKBONE = "facebook/dinov2-small"
@@ -48,6 +48,7 @@ def in_onnxruntime(backbone: nn.Module, image: Tensor) -> Network:
     return lambda pixels: [session.run(None, {"x": row.numpy()}) for row in pixels.split(1)]
 
 
+@one_thread()
 def print_speeds() -> None:
     encoder = fairreg.HuggingFaceEncoder(BACKBONE)
     with jpeg_files(8) as paths:
@@ -70,7 +71,7 @@ def print_speeds() -> None:
 
 
 def aucs(data: Dataset, exact: np.ndarray, rounded: np.ndarray, seed: int) -> list[float]:
-    """ERM in float32, in 8 bits, and trained in 8 bits but used in float32, as once exported."""
+    """ERM in float32, in 8 bits, and trained in 8 bits but used in float32."""
     y, order = np.asarray(data.y), np.random.default_rng(seed).permutation(len(data))
     train, test = np.split(order, [int(0.6 * len(data))])
     method = partial(fairreg.ERMClassifier, threshold=None, random_state=seed)

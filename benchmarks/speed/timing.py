@@ -14,6 +14,7 @@ import nibabel
 import numpy as np
 import torch
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from fairreg.nn.runtime import choose_runtime
 
@@ -52,6 +53,18 @@ def fastest(
     """Each work's best time. They take turns, so that a slow moment does not pick the winner."""
     times = [[seconds(work, clock) for work in works] for _ in range(repeats)]
     return [min(column) for column in zip(*times, strict=True)]
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For CPU time, to which more threads would add their waiting."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextlib.contextmanager
