@@ -45,7 +45,7 @@ results: $(VENV)/.installed-dev
 gpu: $(VENV)/.installed-dev
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device.')"
 	$(BIN)/pytest tests/training/test_gpu.py
-	for name in frp fcro encoding compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
+	for name in gpu frp fcro compiling; do $(BIN)/python benchmarks/speed/$$name.py || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -2,7 +2,7 @@
 
     python benchmarks/speed/frp.py
 
-On a CPU both runs are scaled up from measured steps. On a GPU ours also runs in full.
+Both runs are scaled up from measured steps.
 """
 
 import itertools
@@ -174,18 +174,6 @@ def main() -> None:
 
         ours, encoder_alone = fastest(predict, bare, repeats=2)
         print(f"Prediction: {ours / encoder_alone:.2f} times the bare encoder")
-    if DEVICE.type == "cuda":
-        run_in_full(fairreg.FRPClassifier(encoder=encoder, preset="paper", views=VIEWS))
-
-
-def run_in_full(clf: Any) -> None:
-    y, S = labels(IMAGES)
-    torch.cuda.reset_peak_memory_stats()
-    held = torch.cuda.memory_allocated()  # By the baseline.
-    with jpeg_files(IMAGES) as paths, empty_cache():
-        taken = seconds(lambda: clf.fit(paths, y, sensitive_features=S))
-    gigabytes = (torch.cuda.max_memory_allocated() - held) / 1e9
-    print(f"In full: {taken:.0f} s and {gigabytes:.1f} GB (target on an H100: 120 s and 4 GB)")
 
 
 if __name__ == "__main__":
