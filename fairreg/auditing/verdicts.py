@@ -173,12 +173,13 @@ def _difference(disparity: Disparity, sample: Sample) -> Statement:
 
 def _groups_differ(audit: AuditResults, harmed: list[Any]) -> Statement:
     within = audit.sample.within_name
+    in_prevalence = any(audit.parts[name].prevalences for name in harmed)
     if audit.several:
-        return says.GroupsDifferInFindings(tuple(harmed), len(audit.parts), within)
+        return says.GroupsDifferInFindings(tuple(harmed), len(audit.parts), within, in_prevalence)
     metrics: dict[str, list[str]] = {}
     for gap in own_gaps(audit.parts[None]):
         metrics.setdefault(gap.metric, []).append(gap.attribute)
-    return says.GroupsDiffer(harmed_by(audit.parts[None]), metrics, within)
+    return says.GroupsDiffer(harmed_by(audit.parts[None]), metrics, within, in_prevalence)
 
 
 def _no_harm(audit: AuditResults) -> list[Statement]:

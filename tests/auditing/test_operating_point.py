@@ -119,6 +119,7 @@ def test_the_first_screen_says_that_prevalence_differs_and_whether_calibration_h
     top = " ".join(audit(y, risk, **WHO).findings()[:4])
     assert f"prevalence differs: {y[~women].mean():.0%} in “M”" in top
     assert "Calibration holds by sex" in top
+    assert "(by sex). They differ in prevalence too." in top
     distorted = np.where(women, risk**0.3, risk)
     stated = audit(y, distorted, **WHO).statements()[3]
     assert stated.calibration is Calibration.FAILS and "Calibration does not hold" in str(stated)

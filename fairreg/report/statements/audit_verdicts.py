@@ -31,6 +31,7 @@ _HARMS = {
     "fpr": "false alarms",
     "auc": "how well cases are ranked",
 }
+_PREVALENCE_TOO = " They differ in prevalence too."
 _CONFLICT = (
     "Where prevalence differs, even true risks tend to miss more cases where the finding is rarer, "
     "and equal error rates cost calibration."
@@ -55,6 +56,7 @@ class GroupsDiffer(Statement, frozen=True):
     tests: dict[str, list[str]]
     metrics: dict[str, list[str]]
     within: str | None
+    in_prevalence_too: bool = False
 
     def words(self) -> str:
         named = {_HARMS[test]: by for test, by in self.tests.items()} | self.metrics
@@ -62,18 +64,23 @@ class GroupsDiffer(Statement, frozen=True):
             f"{what} (by {preview(attribute_name(a) for a in by if a != JOINT or len(by) == 1)})"
             for what, by in named.items()
         )
-        return f"Groups differ beyond sampling noise{within_levels(self.within)} in {kinds}."
+        return (
+            f"Groups differ beyond sampling noise{within_levels(self.within)} in {kinds}."
+            f"{_PREVALENCE_TOO * self.in_prevalence_too}"
+        )
 
 
 class GroupsDifferInFindings(Statement, frozen=True):
     findings: tuple[Any, ...]
     n_audited: int
     within: str | None
+    in_prevalence_too: bool = False
 
     def words(self) -> str:
         return (
             f"Groups differ beyond sampling noise{within_levels(self.within)} in "
             f"{len(self.findings)} of {self.n_audited} findings: {listed(self.findings)}."
+            f"{_PREVALENCE_TOO * self.in_prevalence_too}"
         )
 
 
