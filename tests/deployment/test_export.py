@@ -178,7 +178,7 @@ class Unfaithful(Classifier):
     """A network that exports as another, where its first input is above `limit`."""
 
     def forward(self, x):
-        fault = (x[:, :1] > self.limit) * torch.tensor([0, 0.01]) * torch.compiler.is_exporting()
+        fault = (x[:, :1] > self.limit) * x.new_tensor([0, 0.01]) * torch.compiler.is_exporting()
         return super().forward(x) + fault
 
 

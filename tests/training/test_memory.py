@@ -50,7 +50,7 @@ def test_a_fitted_model_predicts_in_smaller_batches(finetune):
 
 
 def test_without_a_batch_size_a_frozen_backbone_halves_its_batches():
-    model = OnFeatures(LogisticRegression(), encoder=encoder(3)).fit(X, y)
+    model = OnFeatures(LogisticRegression(), encoder=encoder(3), device="cpu").fit(X, y)
     assert Cramped.largest == 8
     features = model.features_
     restored = features.transform(X) * features.scale + features.mean

@@ -79,13 +79,13 @@ def test_a_method_may_mark_labels_or_attributes_as_unknown(column, in_place):
         def loss(self, model, batch):
             codes = getattr(batch, column) if in_place else getattr(batch, column).clone()
             codes[::2] = -1
-            batch, even_odds = replace(batch, **{column: codes}), torch.zeros(len(batch), 2)
+            batch, even_odds = replace(batch, **{column: codes}), batch.x.new_zeros(len(batch), 2)
             losses[:] = batch.cross_entropy(even_odds), batch.attribute_cross_entropy(even_odds, 0)
             return batch.cross_entropy(model(batch.x))
 
     scores(Masking(epochs=1, batch_size=100, threshold=None))
     known_labels = 0.5 if column == "y" else 1
-    assert losses == pytest.approx([known_labels * math.log(2), math.log(2)])
+    assert list(map(float, losses)) == pytest.approx([known_labels * math.log(2), math.log(2)])
 
 
 def test_a_group_of_parameters_may_ask_for_amsgrad():
