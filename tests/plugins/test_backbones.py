@@ -322,7 +322,7 @@ def save_timm(folder, architecture, model_args=None, **settings):
     safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
     config = {
         "architecture": architecture,
-        "model_args": model_args,
+        **({"model_args": model_args} if model_args else {}),
         "num_classes": 0,
         "pretrained_cfg": {"input_size": [3, 32, 32], "crop_pct": 1.0} | settings,
     }
